@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.22)
+file(STRINGS VERSION muster_version)
+project(muster VERSION ${muster_version} LANGUAGES CXX)
+
+option(MUSTER_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(MUSTER_REQUIRE_CUDA "Fail unless the CUDA Toolkit and NCCL are there to build against" OFF)
+set(MUSTER_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+# A room may use only the rooms above it in this list.
+add_subdirectory(base)
+add_subdirectory(proto)
+add_subdirectory(server)
+add_subdirectory(client)
+add_subdirectory(gpu)
+add_subdirectory(check)
+add_subdirectory(cli)
+include(cmake/Install.cmake)
+
+if(MUSTER_TESTS)
+  enable_testing()
+  include(cmake/Cuda.cmake)
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,28 @@
+#include "base/console.h"
+
+#include <unistd.h>
+
+#include "absl/strings/str_cat.h"
+#include "base/fd.h"
+#include "base/this_host.h"
+
+namespace muster {
+namespace {
+
+void Print(Colour colour, absl::string_view label, absl::string_view text) {
+  WriteAll(STDERR_FILENO, absl::StrCat(Paint(STDERR_FILENO, colour, label), " ", text, "\n"));
+}
+
+}  // namespace
+
+std::string Paint(int fd, Colour colour, absl::string_view text) {
+  if (isatty(fd) == 0 || Env("NO_COLOR") || Env("TERM") == "dumb") return std::string(text);
+  return absl::StrCat("\x1b[1;", static_cast<int>(colour), "m", text, "\x1b[0m");
+}
+
+void PrintError(const absl::Status& status) { Print(Colour::kRed, "error:", status.message()); }
+void PrintWarning(absl::string_view text) { Print(Colour::kYellow, "warning:", text); }
+void PrintWaiting(absl::string_view text) { Print(Colour::kYellow, "waiting:", text); }
+void PrintInfo(absl::string_view text) { Print(Colour::kCyan, "muster:", text); }
+
+}  // namespace muster

@@ -1,0 +1,55 @@
+#include "base/identify.h"
+
+#include <poll.h>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace muster {
+namespace {
+
+constexpr size_t kReplyBytes = 2048;
+constexpr size_t kShownBytes = 40;
+
+std::string Header(absl::string_view reply, absl::string_view name) {
+  for (const absl::string_view line : absl::StrSplit(reply, "\r\n")) {
+    if (line.empty()) break;
+    if (absl::StartsWithIgnoreCase(line, absl::StrCat(name, ":"))) {
+      return Printable(absl::StripAsciiWhitespace(line.substr(name.size() + 1)));
+    }
+  }
+  return "";
+}
+
+}  // namespace
+
+Identity Identify(const Ip& ip, uint16_t port, const Patience& patience) {
+  const SocketResult socket = Connect(ip, port, patience);
+  if (socket.error != 0) return {Identity::Kind::kGone, ErrnoText(socket.error)};
+  const int fd = socket.fd.get();
+  SendAll(fd, "GET /healthz HTTP/1.0\r\n\r\n", patience);
+  if (!AwaitReady(fd, POLLIN, patience)) return {Identity::Kind::kSilent, "it says nothing"};
+
+  const std::string reply = ReceiveUpTo(fd, kReplyBytes, patience);
+  if (reply.empty())
+    return {Identity::Kind::kOther, "it hangs up without a word, as PyTorch's own store does"};
+  if (absl::StartsWith(reply, "HTTP/")) {
+    if (std::string store = Header(reply, kIdentityHeader); !store.empty())
+      return {Identity::Kind::kStore, store};
+    const std::string server = Header(reply, "Server");
+    return {Identity::Kind::kOther,
+            absl::StrCat("it speaks HTTP", server.empty() ? "" : " (" + server + ")")};
+  }
+  constexpr char kSettingsFrame = 4;
+  if (reply.size() > 3 && reply[0] == 0 && reply[3] == kSettingsFrame) {
+    return {Identity::Kind::kOther, "it speaks HTTP/2, so it may be another gRPC service"};
+  }
+  return {Identity::Kind::kOther,
+          "it says " + Quoted(absl::StripAsciiWhitespace(reply.substr(0, kShownBytes)))};
+}
+
+}  // namespace muster

@@ -1,0 +1,25 @@
+// Asks whatever listens on a port who it is, with one HTTP request.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/address.h"
+#include "base/socket.h"
+
+namespace muster {
+
+// A store's /healthz reply carries a line about the store under this header.
+inline constexpr absl::string_view kIdentityHeader = "Muster-Store";
+
+struct Identity {
+  enum class Kind { kGone, kSilent, kStore, kOther };
+
+  Kind kind = Kind::kGone;
+  // The store's own line, or what the other program did, such as "it speaks HTTP (nginx)".
+  std::string description;
+};
+
+Identity Identify(const Ip& ip, uint16_t port, const Patience& patience);
+
+}  // namespace muster

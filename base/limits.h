@@ -1,0 +1,58 @@
+// Every limit and protocol timing, with its reason. docs/limits.md states them for users.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/time/time.h"
+
+namespace muster {
+
+inline constexpr uint16_t kDefaultPort = 29400;
+
+// Twice and eight times what PyTorch's store accepts, so that whatever worked there works here.
+inline constexpr size_t kKeyBytesMax = size_t{16} << 10;
+inline constexpr size_t kValueBytesMax = size_t{64} << 20;
+inline constexpr size_t kKeysPerRequestMax = size_t{1} << 18;
+// Room for a compare-and-set of two whole values.
+inline constexpr size_t kRequestBytesMax = 2 * kValueBytesMax + (size_t{1} << 20);
+// Protobuf cannot encode 2 GiB.
+inline constexpr size_t kReplyBytesMax = size_t{1} << 30;
+// Job, collective and host names. They appear in every diagnosis.
+inline constexpr size_t kNameBytesMax = 256;
+// Causes and agreed settings, which are copied to every member.
+inline constexpr size_t kTextBytesMax = size_t{64} << 10;
+inline constexpr size_t kAddressesMax = 32;
+inline constexpr uint32_t kWorldSizeMax = uint32_t{1} << 20;
+// Rounds of one name that some rank has yet to enter. Bounds a retry loop around a stuck rank.
+inline constexpr size_t kOpenRoundsMax = 1024;
+// Jobs with no keys and no members stay for `muster status`, newest first.
+inline constexpr size_t kFinishedJobsMax = 100;
+
+inline constexpr absl::Duration kDefaultTimeout = absl::Minutes(5);
+inline constexpr absl::Duration kTimeoutMax = absl::Hours(24 * 365);
+// A client waits this long past a deadline for the store's diagnosis, then gives its own.
+inline constexpr absl::Duration kDiagnosisWait = absl::Milliseconds(750);
+
+// Long enough to reconnect; short enough that peers hear of a killed member within 3 s.
+inline constexpr absl::Duration kResumeGrace = absl::Seconds(2);
+// How long the holder of a contested place has to show that it is alive.
+inline constexpr absl::Duration kPingTimeout = absl::Seconds(2);
+// How long replies are kept for a client that vanished, in case it resumes.
+inline constexpr absl::Duration kClientMemory = absl::Minutes(10);
+// Waits shorter than this stay quiet; longer ones are described afresh at this pace.
+inline constexpr absl::Duration kProgressInterval = absl::Seconds(2);
+
+// A client pings more often than the store would, so an idle connection carries one ping, not two.
+// It also gives up sooner, so that it is already redialling when a cut heals.
+inline constexpr absl::Duration kClientPingInterval = absl::Seconds(5);
+inline constexpr absl::Duration kClientPingTimeout = absl::Seconds(15);
+inline constexpr absl::Duration kStorePingInterval = absl::Seconds(6);
+// A member whose connection carries nothing for this long is lost.
+inline constexpr absl::Duration kSilenceLimit = absl::Seconds(30);
+// A connection must show which protocol it speaks within this time.
+inline constexpr absl::Duration kFirstBytesTimeout = absl::Seconds(30);
+// Descriptors that a store needs for itself, beyond one per connection.
+inline constexpr uint64_t kReservedFiles = 32;
+
+}  // namespace muster

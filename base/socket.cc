@@ -1,0 +1,179 @@
+#include "base/socket.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <future>
+#include <thread>
+
+#include "absl/strings/ascii.h"
+#include "base/time.h"
+
+namespace muster {
+namespace {
+
+constexpr absl::Duration kCancelCheckInterval = absl::Milliseconds(50);
+
+void SetOption(int fd, int level, int name, int value) {
+  setsockopt(fd, level, name, &value, sizeof value);
+}
+
+SocketResult Open(const Ip& ip) {
+  Fd fd(socket(ip.is_v4() ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!fd.valid()) return {Fd(), errno};
+  SetOption(fd.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted sockets inherit it.
+  // Lets a port be bound while old connections from it linger. It never lets two listeners share.
+  SetOption(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  return {std::move(fd)};
+}
+
+sockaddr_storage LocalName(int fd) {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  getsockname(fd, reinterpret_cast<sockaddr*>(&storage), &length);
+  return storage;
+}
+
+absl::StatusOr<std::vector<Ip>> ResolveBlocking(const std::string& host) {
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &found); error != 0) {
+    return absl::NotFoundError(absl::AsciiStrToLower(gai_strerror(error)));
+  }
+  std::vector<Ip> ips;
+  for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {
+    const std::optional<Ip> ip = Ip::FromSockaddr(entry->ai_addr);
+    if (ip && std::find(ips.begin(), ips.end(), *ip) == ips.end()) ips.push_back(*ip);
+  }
+  freeaddrinfo(found);
+  if (ips.empty()) return absl::NotFoundError("it has no IP address");
+  std::stable_partition(ips.begin(), ips.end(), [](const Ip& ip) { return ip.is_v4(); });
+  return ips;
+}
+
+}  // namespace
+
+bool Patience::Exhausted() const { return Now() >= deadline || (cancelled && cancelled()); }
+
+SocketResult Listen(const Ip& ip, uint16_t port) {
+  Ip local = ip;
+  SocketResult result = Open(local);
+  if (result.error == EAFNOSUPPORT && ip.is_wildcard()) {
+    local = Ip::Parse("0.0.0.0").value_or(ip);
+    result = Open(local);
+  }
+  if (result.error != 0) return result;
+  if (!local.is_v4()) SetOption(result.fd.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  sockaddr_storage storage{};
+  const socklen_t length = local.ToSockaddr(port, storage);
+  // The kernel trims the backlog to net.core.somaxconn.
+  if (bind(result.fd.get(), reinterpret_cast<sockaddr*>(&storage), length) != 0 ||
+      listen(result.fd.get(), INT_MAX) != 0) {
+    return {Fd(), errno};
+  }
+  return result;
+}
+
+SocketResult Accept(int listener) {
+  Fd fd(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  const int error = fd.valid() ? 0 : errno;
+  return {std::move(fd), error};
+}
+
+SocketResult Connect(const Ip& ip, uint16_t port, const Patience& patience) {
+  SocketResult result = Open(ip);
+  if (result.error != 0) return result;
+  const int fd = result.fd.get();
+  sockaddr_storage storage{};
+  const socklen_t length = ip.ToSockaddr(port, storage);
+  if (connect(fd, reinterpret_cast<sockaddr*>(&storage), length) != 0) {
+    if (errno != EINPROGRESS) return {Fd(), errno};
+    if (!AwaitReady(fd, POLLOUT, patience)) return {Fd(), ETIMEDOUT};
+    int error = 0;
+    socklen_t size = sizeof error;
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size);
+    if (error != 0) return {Fd(), error};
+  }
+  // Retrying a closed local port can connect a socket to itself, which would then hold that port.
+  if (LocalPort(fd) == port && PeerIp(fd) == LocalIp(fd)) return {Fd(), ECONNREFUSED};
+  return result;
+}
+
+absl::StatusOr<std::vector<Ip>> Resolve(const std::string& host, const Patience& patience) {
+  if (const std::optional<Ip> ip = Ip::Parse(host)) return std::vector<Ip>{*ip};
+  // getaddrinfo() has no deadline and cannot be interrupted, so it gets a thread to be left in.
+  std::packaged_task<absl::StatusOr<std::vector<Ip>>()> lookup(
+      [host] { return ResolveBlocking(host); });
+  auto result = lookup.get_future();
+  std::thread(std::move(lookup)).detach();
+  while (result.wait_for(absl::ToChronoMilliseconds(kCancelCheckInterval)) !=
+         std::future_status::ready) {
+    if (patience.Exhausted()) return absl::DeadlineExceededError("the name server does not answer");
+  }
+  return result.get();
+}
+
+bool AwaitReady(int fd, int16_t events, const Patience& patience) {
+  do {
+    pollfd entry = {fd, events, 0};
+    const timespec slice =
+        absl::ToTimespec(std::min(Until(patience.deadline), kCancelCheckInterval));
+    if (ppoll(&entry, 1, &slice, nullptr) > 0) return true;
+  } while (!patience.Exhausted());
+  return false;
+}
+
+bool SendAll(int fd, absl::string_view bytes, const Patience& patience) {
+  while (!bytes.empty()) {
+    const ssize_t sent = send(fd, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (sent >= 0) {
+      bytes.remove_prefix(static_cast<size_t>(sent));
+    } else if ((errno != EAGAIN && errno != EINTR) || !AwaitReady(fd, POLLOUT, patience)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+std::string ReceiveUpTo(int fd, size_t count, const Patience& patience) {
+  std::string bytes(count, '\0');
+  size_t filled = 0;
+  while (filled < count && AwaitReady(fd, POLLIN, patience)) {
+    const ssize_t got = recv(fd, &bytes[filled], count - filled, 0);
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) break;
+    if (got > 0) filled += static_cast<size_t>(got);
+  }
+  bytes.resize(filled);
+  return bytes;
+}
+
+Ip LocalIp(int fd) {
+  const sockaddr_storage storage = LocalName(fd);
+  return Ip::FromSockaddr(reinterpret_cast<const sockaddr*>(&storage)).value_or(Ip());
+}
+
+uint16_t LocalPort(int fd) {
+  const sockaddr_storage storage = LocalName(fd);
+  if (storage.ss_family == AF_INET) {
+    return ntohs(reinterpret_cast<const sockaddr_in&>(storage).sin_port);
+  }
+  if (storage.ss_family == AF_INET6) {
+    return ntohs(reinterpret_cast<const sockaddr_in6&>(storage).sin6_port);
+  }
+  return 0;
+}
+
+std::optional<Ip> PeerIp(int fd) {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  if (getpeername(fd, reinterpret_cast<sockaddr*>(&storage), &length) != 0) return std::nullopt;
+  return Ip::FromSockaddr(reinterpret_cast<const sockaddr*>(&storage));
+}
+
+}  // namespace muster

@@ -1,0 +1,36 @@
+// What this process can learn of its own host and environment, without sending a packet.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/address.h"
+
+namespace muster {
+
+struct Interface {
+  std::string name;
+  Ip ip;
+};
+
+// An environment variable's value. Empty counts as unset.
+std::optional<std::string> Env(const char* name);
+
+// The job that commands use when told of none: MUSTER_JOB, else Slurm's job and step, if any.
+std::optional<std::string> JobFromEnvironment();
+
+std::string HostName();
+
+// Equal in two processes exactly when they share a loopback interface.
+std::string NetworkIdentity();
+
+// This host's addresses that others might reach, likeliest first: the default route's interface
+// leads and container bridges trail. Loopback and link-local addresses are left out.
+std::vector<Interface> Interfaces();
+
+// Raises the soft limit on open files to the hard limit, and returns it.
+uint64_t RaiseFileLimit();
+
+}  // namespace muster

@@ -1,0 +1,137 @@
+#include "check/crew.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "absl/strings/str_cat.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/time.h"
+#include "check/worker.h"
+#include "proto/messages.h"
+
+namespace muster::check {
+namespace {
+
+// Past their own deadline, workers get this long to say what they were waiting for.
+constexpr absl::Duration kLastWordsTime = absl::Seconds(2);
+// After a failure, the others get this long to hear of it through the store.
+constexpr absl::Duration kCasualtyTime = absl::Seconds(4);
+// After all have passed. Freeing a large communicator takes a few seconds.
+constexpr absl::Duration kTeardownTime = absl::Seconds(10);
+constexpr absl::Duration kExitTime = absl::Seconds(2);
+constexpr int kPollMilliseconds = 100;
+
+struct Worker {
+  Child process;
+  // Invalid once the worker has closed it, by exiting.
+  Fd pipe;
+  uint32_t rank;
+  std::string partial_line = {};
+  Progress progress = {};
+
+  bool failed() const { return progress.has_failure() || (!pipe.valid() && !progress.concluded()); }
+};
+
+absl::StatusOr<Worker> Start(const Assignment& assignment) {
+  MUSTER_ASSIGN_OR_RETURN(Pipe pipe, Pipe::Open());
+  MUSTER_ASSIGN_OR_RETURN(
+      Child process,
+      Child::Start({{OwnExecutable(), kWorkerCommand, ToJson(assignment.task)},
+                    assignment.environment,
+                    {{STDOUT_FILENO, STDERR_FILENO}, {kProgressFd, pipe.write.get()}}}));
+  return Worker{std::move(process), std::move(pipe.read), assignment.task.rank()};
+}
+
+void Listen(std::vector<Worker>& workers) {
+  std::vector<pollfd> fds;
+  fds.reserve(workers.size());
+  for (const Worker& worker : workers) fds.push_back({worker.pipe.get(), POLLIN, 0});
+  poll(fds.data(), fds.size(), kPollMilliseconds);
+  for (size_t i = 0; i < workers.size(); ++i) {
+    if (fds[i].revents == 0) continue;
+    Worker& worker = workers[i];
+    std::array<char, 8192> buffer{};
+    const ssize_t got = read(worker.pipe.get(), buffer.data(), buffer.size());
+    if (got == 0) worker.pipe.Close();
+    if (got > 0) worker.partial_line.append(buffer.data(), static_cast<size_t>(got));
+    for (size_t end = 0; (end = worker.partial_line.find('\n')) != std::string::npos;) {
+      if (Progress progress; FromJson(worker.partial_line.substr(0, end), progress)) {
+        worker.progress = std::move(progress);
+      }
+      worker.partial_line.erase(0, end + 1);
+    }
+  }
+}
+
+// `cut_short` says that the worker was not given its full time, because another had failed.
+Progress LastWord(Worker& worker, bool cut_short, absl::Duration timeout) {
+  Progress progress = worker.progress;
+  progress.set_rank(worker.rank);
+  progress.set_pid(static_cast<uint32_t>(worker.process.pid()));
+  const std::optional<int> exit =
+      worker.pipe.valid() ? std::nullopt : worker.process.Wait(Now() + kExitTime);
+  if (progress.concluded()) {
+    if (!progress.has_failure() && exit != 0 && progress.teardown_trouble().empty()) {
+      progress.set_teardown_trouble(exit ? "the worker " + DescribeExit(*exit)
+                                         : "it hung, so the worker was killed");
+    }
+    return progress;
+  }
+  if (progress.current_phase().empty()) progress.set_current_phase("start-up");
+  absl::Status failure;
+  if (exit) {
+    failure = Failure("the worker " + DescribeExit(*exit))
+                  .Hint("look at its output above, and at `dmesg` on that host");
+  } else if (cut_short) {
+    failure = Error(absl::StatusCode::kAborted, "the worker was stopped after another had failed");
+  } else {
+    failure =
+        Failure(absl::StrCat("the worker hung, and was killed after ", DescribeDuration(timeout)))
+            .Hint("look at `nvidia-smi` and `dmesg` on that host");
+  }
+  *progress.mutable_failure() = ToProblem(failure);
+  return progress;
+}
+
+}  // namespace
+
+absl::StatusOr<NodeResult> RunCrew(const std::vector<Assignment>& assignments,
+                                   absl::Duration timeout,
+                                   const std::function<absl::Status()>& go_on) {
+  std::vector<Worker> workers;
+  for (const Assignment& assignment : assignments) {
+    MUSTER_ASSIGN_OR_RETURN(Worker worker, Start(assignment));
+    workers.push_back(std::move(worker));
+  }
+  const auto any = [&workers](auto condition) {
+    return std::any_of(workers.begin(), workers.end(), condition);
+  };
+  const absl::Time full_time = Now() + timeout + kLastWordsTime;
+  absl::Time deadline = full_time;
+  while (Now() < deadline && any([](const Worker& worker) { return worker.pipe.valid(); })) {
+    Listen(workers);
+    MUSTER_RETURN_IF_ERROR(go_on());
+    const bool at_work = any(
+        [](const Worker& worker) { return worker.pipe.valid() && !worker.progress.concluded(); });
+    if (any([](const Worker& worker) { return worker.failed(); })) {
+      deadline = std::min(deadline, Now() + (at_work ? kCasualtyTime : kExitTime));
+    } else if (!at_work) {
+      deadline = std::min(deadline, Now() + kTeardownTime);
+    }
+  }
+  // All at once, so that the waits for workers that are stuck in a driver overlap.
+  for (const Worker& worker : workers) {
+    if (worker.pipe.valid()) worker.process.Signal(SIGKILL);
+  }
+  NodeResult result;
+  for (Worker& worker : workers)
+    *result.add_workers() = LastWord(worker, deadline < full_time, timeout);
+  return result;
+}
+
+}  // namespace muster::check

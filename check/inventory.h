@@ -1,0 +1,13 @@
+// Finds out what this node has, and whether it can take part in the check at all.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "check/check.pb.h"
+#include "check/options.h"
+
+namespace muster::check {
+
+// A node that cannot take part gets a `fault`, so that it can still tell the others why.
+absl::StatusOr<Inventory> TakeInventory(const Options& options);
+
+}  // namespace muster::check

@@ -1,0 +1,14 @@
+// The self-test's backend for hosts without GPUs: the same collectives over a ring of TCP
+// connections, each rank sending to the next. Unlike NCCL, it can name the peer that failed.
+#pragma once
+
+#include <memory>
+
+#include "gpu/backend.h"
+#include "gpu/vigil.h"
+
+namespace muster::check {
+
+std::unique_ptr<gpu::Backend> MakeTcpRing(gpu::Vigil& vigil);
+
+}  // namespace muster::check

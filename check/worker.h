@@ -1,0 +1,16 @@
+// The process that touches CUDA and NCCL on behalf of `muster check`, and can be thrown away.
+#pragma once
+
+#include <string>
+
+namespace muster::check {
+
+// The hidden subcommand that runs a worker. Its one argument is a Task as JSON.
+inline constexpr const char* kWorkerCommand = "check-worker";
+// Each line written here is a Progress as JSON. Stdout will not do, because NCCL logs there.
+inline constexpr int kProgressFd = 3;
+
+// Returns the process's exit code.
+int RunWorker(const std::string& task_json);
+
+}  // namespace muster::check

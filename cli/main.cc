@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <array>
+#include <variant>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "check/worker.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "proto/messages.h"
+
+namespace muster::cli {
+namespace {
+
+struct Entry {
+  absl::string_view section;
+  absl::string_view name;
+  absl::string_view summary;
+  std::variant<Command*, ReportingCommand*> run;
+};
+
+constexpr auto kCommands = std::to_array<Entry>({
+    {"Jobs", "serve", "Run a store for the nodes to meet at", Serve},
+    {"Jobs", "check", "Test that these nodes and GPUs can train together", Check},
+    {"Jobs", "status", "Show who is there, who waits and who is missing", Status},
+    {"Jobs", "reset", "Delete a job's keys and fail its waiters", Reset},
+    {"Keys", "set", "Set a key", Set},
+    {"Keys", "get", "Wait for a key and print its value", Get},
+    {"Keys", "wait", "Wait for keys", Wait},
+    {"Keys", "add", "Add to a counter", Add},
+    {"Keys", "append", "Append to a key", Append},
+    {"Keys", "delete", "Delete keys", Delete},
+    {"Keys", "list", "List keys", List},
+    {"Collectives", "barrier", "Wait for every rank", Barrier},
+    {"Collectives", "broadcast", "Give every rank one rank's value", Broadcast},
+    {"Collectives", "allgather", "Give every rank all ranks' values", AllGather},
+});
+
+std::string Overview() {
+  std::string text =
+      "muster gets the processes of a training job talking, or says who is missing and why.\n\n"
+      "Usage: muster COMMAND [FLAGS]\n";
+  absl::string_view section;
+  for (const Entry& entry : kCommands) {
+    if (std::exchange(section, entry.section) != entry.section)
+      absl::StrAppend(&text, "\n", section, ":\n");
+    absl::StrAppendFormat(&text, "  %-11s%s\n", entry.name, entry.summary);
+  }
+  return text +
+         "\nExamples:\n"
+         "  muster check                  # this machine alone\n"
+         "  muster serve                  # on one host; paste the line that it prints on each "
+         "node\n"
+         "  muster check --nnodes 4       # then this on each node\n"
+         "\n`muster COMMAND --help` describes a command.\n"
+         "Exit codes: 0 done, 1 failed, 2 bad usage, 3 timed out, 4 no store, 5 port in use, 6 "
+         "refused.\n";
+}
+
+const Entry* Find(const std::string& name) {
+  const auto* entry = std::find_if(kCommands.begin(), kCommands.end(),
+                                   [&name](const Entry& e) { return e.name == name; });
+  return entry == kCommands.end() ? nullptr : entry;
+}
+
+absl::StatusOr<int> Succeeded(const absl::Status& status) {
+  if (!status.ok()) return status;
+  return 0;
+}
+
+absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocation) {
+  if (words.empty()) return UsageError("no command was given").Hint("`muster --help` lists them");
+  if (words[0] == check::kWorkerCommand) return check::RunWorker(words.back());
+  if (words[0] == "--version" || words[0] == "version")
+    return Succeeded(Print(absl::StrCat("muster ", Version(), "\n")));
+  if (words[0] == "help") words[0] = "--help";
+
+  // Flags may come before the command, as in `muster --job llama status`.
+  auto command = words.begin();
+  while (command != words.end() && absl::StartsWith(*command, "-")) {
+    const bool takes_value = *command == "--addr" || *command == "--job" || *command == "--timeout";
+    command += takes_value && command + 1 != words.end() ? 2 : 1;
+  }
+  if (command == words.end() && (words[0] == "--help" || words[0] == "-h"))
+    return Succeeded(Print(Overview()));
+  const Entry* entry = command == words.end() ? nullptr : Find(*command);
+  if (entry == nullptr) {
+    return UsageError(command == words.end() ? "no command was given"
+                                             : "unknown command " + Quoted(*command))
+        .Hint("`muster --help` lists them");
+  }
+  invocation.command = *command;
+  words.erase(command);
+  invocation.arguments = std::move(words);
+  if (auto* const* plain = std::get_if<Command*>(&entry->run))
+    return Succeeded((*plain)(invocation));
+  return (*std::get_if<ReportingCommand*>(&entry->run))(invocation);
+}
+
+int Main(std::vector<std::string> words) {
+  Invocation invocation;
+  const absl::StatusOr<int> exit_code = Dispatch(std::move(words), invocation);
+  if (exit_code.ok()) return *exit_code;
+  PrintError(exit_code.status());
+  if (invocation.json) {
+    Print(absl::StrCat("{\"error\":", ToJson(ToProblem(exit_code.status())), "}\n")).IgnoreError();
+  }
+  return ExitCode(exit_code.status());
+}
+
+}  // namespace
+}  // namespace muster::cli
+
+int main(int argc, char** argv) { return muster::cli::Main({argv + 1, argv + argc}); }

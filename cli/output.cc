@@ -1,0 +1,71 @@
+#include "cli/output.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/text.h"
+
+namespace muster::cli {
+namespace {
+
+nlohmann::json Encode(const std::string& bytes) {
+  if (IsUtf8(bytes)) return bytes;
+  return {{"base64", absl::Base64Escape(bytes)}};
+}
+
+nlohmann::json Encode(const std::vector<std::string>& values) {
+  nlohmann::json array = nlohmann::json::array();
+  for (const std::string& value : values) array.push_back(Encode(value));
+  return array;
+}
+
+template <typename Scalar>
+nlohmann::json Encode(Scalar scalar) {
+  return scalar;
+}
+
+}  // namespace
+
+absl::Status Print(absl::string_view text) {
+  if (WriteAll(STDOUT_FILENO, text)) return absl::OkStatus();
+  return Failure("cannot write the result: " + ErrnoText(errno));
+}
+
+absl::Status PrintIfJson(const Invocation& invocation, const std::string& name,
+                         const JsonValue& value) {
+  if (!invocation.json) return absl::OkStatus();
+  nlohmann::json object;
+  object[name] = std::visit([](const auto& specific) { return Encode(specific); }, value);
+  return Print(object.dump() + "\n");
+}
+
+absl::Status PrintValue(const Invocation& invocation, const std::string& value) {
+  if (invocation.json) return PrintIfJson(invocation, "value", value);
+  if (isatty(STDOUT_FILENO) == 0) return Print(value);
+  return PrintValues(invocation, "", absl::StrSplit(absl::StripSuffix(value, "\n"), '\n'));
+}
+
+absl::Status PrintValues(const Invocation& invocation, const std::string& name,
+                         const std::vector<std::string>& values) {
+  if (invocation.json) return PrintIfJson(invocation, name, values);
+  const bool terminal = isatty(STDOUT_FILENO) != 0;
+  std::string text;
+  for (const std::string& value : values)
+    absl::StrAppend(&text, terminal ? Printable(value) : value, "\n");
+  return Print(text);
+}
+
+absl::Status PrintNumber(const Invocation& invocation, const std::string& name, int64_t number) {
+  return invocation.json ? PrintIfJson(invocation, name, number)
+                         : Print(absl::StrCat(number, "\n"));
+}
+
+}  // namespace muster::cli

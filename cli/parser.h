@@ -1,0 +1,75 @@
+// Parses one subcommand's arguments, with CLI11 behind it so that only one file compiles that.
+//
+//   Parser parser(invocation, {"KEY", "Waits for a key and prints it.", "muster get ready"});
+//   parser.Duration("--timeout", timeout, "How long to wait");
+//   MUSTER_ASSIGN_OR_RETURN(const auto operands, parser.Parse(1, 1));
+//
+// Long flags may be spelt with underscores, and the last of a repeated flag wins.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace CLI {
+class App;
+}
+
+namespace muster::cli {
+
+struct Invocation {
+  std::string command;
+  std::vector<std::string> arguments;
+  // Set by --json, so that main() can give errors in that form too.
+  bool json = false;
+};
+
+struct Help {
+  // What follows the flags in the usage line.
+  std::string operands;
+  std::string description;
+  // One command per line.
+  std::string examples;
+};
+
+class Parser {
+ public:
+  static constexpr size_t kUnlimited = SIZE_MAX;
+
+  Parser(Invocation& invocation, Help help);
+  ~Parser();
+
+  // `names` are separated by commas. Targets must outlive Parse(), and keep their value if the flag
+  // is not given.
+  void Switch(const std::string& names, bool& target, const std::string& help);
+  // `take` is called with each value given. An error that it returns is put down to this flag.
+  void Option(const std::string& names, const std::string& value_name, const std::string& help,
+              std::function<absl::Status(const std::string&)> take);
+  void Text(const std::string& names, const std::string& value_name,
+            std::optional<std::string>& target, const std::string& help);
+  void Integer(const std::string& names, std::optional<int>& target, int min, int max,
+               const std::string& help);
+  void Duration(const std::string& names, absl::Duration& target, const std::string& help);
+  void Json();
+
+  // Returns the operands. For --help it prints the help and exits.
+  absl::StatusOr<std::vector<std::string>> Parse(size_t operands_min, size_t operands_max);
+
+ private:
+  std::string Usage() const;
+  absl::Status Mistake(std::string headline) const;
+
+  Invocation& invocation_;
+  const Help help_;
+  std::unique_ptr<CLI::App> app_;
+  // Run after parsing, in the order declared.
+  std::vector<std::function<absl::Status()>> takers_;
+};
+
+}  // namespace muster::cli

@@ -1,0 +1,151 @@
+// The values that muster::Client takes and returns.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+
+namespace muster {
+
+// Unset means ClientOptions::timeout. Zero means "do not wait".
+using Timeout = std::optional<absl::Duration>;
+
+struct ClientOptions {
+  // "host" or "host:port". Empty means MUSTER_ADDR, else this host.
+  std::string address = {};
+  // Empty means MUSTER_JOB, else Slurm's job and step, else "default".
+  std::string job = {};
+  // For each call that is given none. It covers reaching the store as well.
+  absl::Duration timeout = absl::Minutes(5);
+  // Told why a call is taking long, on the calling thread. Empty prints to stderr.
+  std::function<void(const std::string& text)> on_progress = nullptr;
+};
+
+// With nothing set, Join() follows the environment: under `muster run` it acts for the worker's
+// rank, and otherwise it asks for RANK in a world of WORLD_SIZE, where those are set.
+struct JoinOptions {
+  // The number of ranks, or of nodes if `sized_in_nodes`. The store's default applies if neither
+  // this nor WORLD_SIZE is set.
+  std::optional<int> world_size = std::nullopt;
+  // The first rank wanted, or the node rank if `sized_in_nodes`. The store assigns one if neither
+  // this nor RANK is set.
+  std::optional<int> rank = std::nullopt;
+  Timeout timeout = std::nullopt;
+
+  // How many consecutive ranks this process holds, as a launcher does for its workers.
+  int rank_count = 1;
+  // Whether each member is a node, whatever its rank count. The environment is then not consulted.
+  bool sized_in_nodes = false;
+  // Makes the world elastic: its roster closes at `world_size`, or `last_call` after this many.
+  std::optional<int> world_size_min = std::nullopt;
+  absl::Duration last_call = absl::Seconds(30);
+  // The flag or variable that gave `world_size`, for errors.
+  std::string world_size_source = {};
+
+  // The hosts expected, so that errors can name those that are missing.
+  std::vector<std::string> hosts = {};
+  // Settings that must be equal on all the members that state them.
+  std::map<std::string, std::string> agree = {};
+  // How long the next roster waits for this member once its attempt has ended.
+  absl::Duration hold_place = absl::ZeroDuration();
+  // Fail, rather than wait on, when another process is refused for contradicting this roster.
+  bool fail_on_conflict = false;
+};
+
+struct Membership {
+  // This process holds `rank_count` ranks, from `rank` on.
+  int rank = 0;
+  int rank_count = 0;
+  int world_size = 0;
+  int local_rank = 0;
+  int local_world_size = 0;
+  int node_rank = 0;
+  int node_count = 0;
+
+  // Counts the job's rosters from 1.
+  uint64_t attempt = 0;
+  // The same through restarts, and safe as a folder name.
+  std::string run_id;
+  int restart_count = 0;
+
+  // Rank 0's host name, and the IP addresses at which it may be reached, likeliest first.
+  std::string leader_host;
+  std::vector<std::string> leader_addresses;
+};
+
+// Lets a process that has not joined take part in a collective. Guests meet only other guests.
+struct Guest {
+  int rank = 0;
+  // Zero means the store's default.
+  int world_size = 0;
+  // The flag or variable that gave `world_size`, for errors.
+  std::string world_size_source = {};
+};
+
+struct CollectiveOptions {
+  Timeout timeout = std::nullopt;
+  // The ranks that take part. Empty means all.
+  std::vector<int> group = {};
+  // Whose value Broadcast() spreads. Unset means the lowest rank that takes part.
+  std::optional<int> root = std::nullopt;
+  std::optional<Guest> guest = std::nullopt;
+};
+
+struct CompareSetResult {
+  bool written = false;
+  // What the key holds now. Unset if it does not exist.
+  std::optional<std::string> value;
+};
+
+// Ranks of which the same is known.
+struct RankReport {
+  enum class Presence { kAlive, kExited, kLost, kNotSeen, kWithdrawn };
+
+  // Empty where only the host is known.
+  std::vector<int> ranks;
+  Presence presence = Presence::kNotSeen;
+  std::vector<std::string> hosts;
+  // Set where the report is about a single process.
+  int pid = 0;
+  std::vector<std::string> addresses;
+  // Such as "rank 17 (gpu-03, pid 4121) is alive but waiting at barrier `load`".
+  std::string text;
+};
+
+struct Ending {
+  enum class Outcome { kFinished, kFailed, kResized };
+
+  Outcome outcome = Outcome::kFailed;
+  // One line.
+  std::string cause = {};
+  // Further lines, such as a worker's last output.
+  std::vector<std::string> details = {};
+};
+
+struct AttemptState {
+  uint64_t number = 0;
+  // Rises when a member is lost, the queue changes or the attempt ends.
+  uint64_t version = 0;
+  // Unset while the attempt runs.
+  std::optional<Ending> ending;
+  std::vector<RankReport> lost;
+  // Processes that wait for the next attempt.
+  int queued = 0;
+};
+
+// The data behind an error's text.
+struct Diagnosis {
+  // For a join or a collective: ranks, or nodes where the world is sized in nodes.
+  int expected = 0;
+  int arrived = 0;
+  std::vector<RankReport> missing;
+  // For a wait on keys: the first 100 that do not exist.
+  std::vector<std::string> missing_keys;
+};
+
+}  // namespace muster

@@ -1,0 +1,316 @@
+#include "client/session.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "base/this_host.h"
+#include "base/time.h"
+#include "proto/messages.h"
+#include "proto/validate.h"
+
+namespace muster {
+namespace {
+
+constexpr absl::Duration kBackOffMin = absl::Milliseconds(20);
+// Well within the store's grace for resuming.
+constexpr absl::Duration kBackOffMax = absl::Milliseconds(500);
+// A store that thousands are dialling at once may take this long to say hello.
+constexpr absl::Duration kHelloTimeout = absl::Seconds(15);
+constexpr absl::Duration kGoodbyeTimeout = absl::Milliseconds(100);
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options) {
+  absl::StatusOr<Endpoint> endpoint = Endpoint::Parse(
+      options.address.empty() ? Env("MUSTER_ADDR").value_or("127.0.0.1") : options.address);
+  if (endpoint.ok() && endpoint->port == 0) {
+    endpoint = absl::Status(
+        UsageError("port 0 cannot be dialled").Hint("use the address that `muster serve` printed"));
+  }
+  if (!endpoint.ok()) {
+    if (!options.address.empty()) return endpoint.status();
+    return Error(endpoint.status()).During("MUSTER_ADDR");
+  }
+  if (options.job.empty()) options.job = JobFromEnvironment().value_or("default");
+  MUSTER_RETURN_IF_ERROR(ValidateName("job name", options.job));
+  if (!options.on_progress)
+    options.on_progress = [](const std::string& text) { PrintWaiting(text); };
+  return std::unique_ptr<Session>(new Session(std::move(options), *std::move(endpoint)));
+}
+
+Session::Session(ClientOptions options, Endpoint endpoint)
+    : options_(std::move(options)),
+      endpoint_(std::move(endpoint)),
+      client_id_(RandomHex(32)),
+      pid_(getpid()),
+      thread_([this] { Run(); }) {}
+
+Session::~Session() { Close(); }
+
+bool Session::inherited() const { return getpid() != pid_; }
+
+void Session::Close() {
+  if (inherited()) return;
+  std::call_once(closed_, [this] {
+    Lock lock(mutex_);
+    if (greeted_ && fatal_.ok()) {
+      lock.unlock();
+      v1::Request goodbye;
+      goodbye.mutable_goodbye();
+      Exchange(std::move(goodbye), kGoodbyeTimeout).IgnoreError();
+      lock.lock();
+    }
+    FailForGood(absl::CancelledError("the client was closed"));
+    lock.unlock();
+    thread_.join();
+  });
+}
+
+absl::StatusOr<v1::Reply> Session::Call(v1::Request request, Timeout timeout) {
+  if (inherited()) {
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 "this client belongs to the process from which this one was forked")
+        .Hint(
+            "gRPC does not survive fork(): start children with exec, or use the client in the "
+            "parent");
+  }
+  const absl::Duration allowed = std::min(timeout.value_or(options_.timeout), kTimeoutMax);
+  SetTimeout(request, allowed);
+  MUSTER_RETURN_IF_ERROR(Validate(request));
+  return Exchange(std::move(request), allowed);
+}
+
+absl::StatusOr<v1::Reply> Session::Exchange(v1::Request request, absl::Duration timeout) {
+  Pending pending = {std::move(request), Now() + timeout};
+  Lock lock(mutex_);
+  if (!fatal_.ok()) return fatal_;
+  const uint64_t id = ++last_id_;
+  pending.request.set_id(id);
+  pending_[id] = &pending;
+  if (greeted_) Send(pending);
+  Await(pending, timeout, lock);
+  pending_.erase(id);
+  if (pending.result) return *std::move(pending.result);
+
+  if (greeted_) {
+    v1::Request cancel;
+    cancel.set_cancel(id);
+    stream_->Write(cancel);
+  }
+  Error error(DescribeOutage(timeout, /*final=*/true));
+  if (pending.sent && !IsReadOnly(pending.request)) {
+    error.Note("the request was sent, so it may have been applied");
+  }
+  return error;
+}
+
+void Session::Await(Pending& pending, absl::Duration timeout, Lock& lock) {
+  const absl::Time started = pending.deadline - timeout;
+  const absl::Time give_up = pending.deadline + kDiagnosisWait;
+  absl::Time next_look = started + kProgressInterval;
+  std::string reported_obstacle;
+  while (!pending.result && Now() < give_up) {
+    std::string text;
+    if (pending.progress) {
+      text = std::string(ToStatus(*std::exchange(pending.progress, std::nullopt)).message());
+    } else if (Now() >= next_look) {
+      next_look = Now() + kProgressInterval;
+      const std::string obstacle = !greeted_ && obstacle_ ? obstacle_->what : "";
+      if (std::exchange(reported_obstacle, obstacle) != obstacle && !obstacle.empty() &&
+          Now() < pending.deadline) {
+        text = std::string(DescribeOutage(Until(pending.deadline), /*final=*/false).message());
+      }
+    } else {
+      pending.changed.wait_for(lock,
+                               absl::ToChronoNanoseconds(Until(std::min(next_look, give_up))));
+    }
+    if (text.empty()) continue;
+    lock.unlock();
+    options_.on_progress(text);
+    lock.lock();
+  }
+}
+
+absl::Status Session::DescribeOutage(absl::Duration time, bool final) const {
+  const std::string store = "the store at " + endpoint_.ToString();
+  if (greeted_ || !obstacle_) {
+    return Error(absl::StatusCode::kUnavailable,
+                 absl::StrCat(store, " gave no answer within ", DescribeDuration(time)))
+        .Hint("check that its process is running and not stopped, and the network to its host");
+  }
+  return Error(absl::StatusCode::kUnavailable,
+               absl::StrCat(store_id_.empty() ? "cannot reach " : "lost contact with ", store, ": ",
+                            obstacle_->what))
+      .Note(obstacle_->note)
+      .Note((final ? "gave up after " : "trying for another ") + DescribeDuration(time))
+      .Hint(obstacle_->hint);
+}
+
+void Session::Send(Pending& pending) {
+  pending.sent = true;
+  SetTimeout(pending.request, Until(pending.deadline));
+  pending.request.mutable_acknowledged()->Assign(to_acknowledge_.begin(), to_acknowledge_.end());
+  to_acknowledge_.clear();
+  stream_->Write(pending.request);
+}
+
+void Session::FailForGood(const absl::Status& error) {
+  if (fatal_.ok()) fatal_ = error;
+  over_ = true;
+  for (const auto& [id, pending] : pending_) {
+    if (!pending->result) pending->result = fatal_;
+    pending->changed.notify_one();
+  }
+  if (stream_ != nullptr) stream_->Cancel();
+  wake_thread_.notify_one();
+}
+
+void Session::Run() {
+  // The host program's signals are not for this thread, nor for those that gRPC starts from it.
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+
+  Dialer dialer(
+      endpoint_,
+      [this](Obstacle obstacle) {
+        const Lock lock(mutex_);
+        // What an earlier try established says more than what this one is still finding out.
+        if (!obstacle.tentative || !obstacle_ || obstacle_->tentative)
+          obstacle_ = std::move(obstacle);
+      },
+      [this] { return over_.load(); });
+  std::minstd_rand random(std::random_device{}());
+  absl::Duration back_off = kBackOffMin;
+  while (!over_) {
+    if (Fd socket = dialer.Dial(); socket.valid()) {
+      if (Converse(std::move(socket))) {
+        back_off = kBackOffMin;
+      } else if (!over_) {
+        dialer.ExplainSilence();
+      }
+    }
+    const absl::Duration pause = back_off * std::uniform_real_distribution(0.5, 1.0)(random);
+    back_off = std::min(back_off * 2, kBackOffMax);
+    Lock lock(mutex_);
+    wake_thread_.wait_for(lock, absl::ToChronoNanoseconds(pause), [this] { return over_.load(); });
+  }
+}
+
+bool Session::Converse(Fd socket) {
+  const v1::Request hello = MakeHello(LocalIp(socket.get()));
+  const std::unique_ptr<Stream> stream = Stream::Open(std::move(socket));
+  Lock lock(mutex_);
+  if (over_) return false;
+  stream_ = stream.get();
+  lock.unlock();
+
+  stream->Write(hello);
+  const std::optional<v1::Reply> greeting = stream->Next(Now() + kHelloTimeout);
+  const bool greeted = greeting && greeting->has_hello();
+  if (greeted) {
+    Resume(greeting->hello());
+    while (auto reply = stream->Next(absl::InfiniteFuture())) Deliver(*std::move(reply));
+  }
+
+  lock.lock();
+  stream_ = nullptr;
+  greeted_ = false;
+  if (greeting && greeting->has_error() && greeting->error().code() != v1::Problem::NO_STORE) {
+    FailForGood(ToStatus(greeting->error()));
+  }
+  return greeted;
+}
+
+v1::Request Session::MakeHello(const Ip& local) {
+  std::vector<std::string> addresses;
+  if (!local.is_loopback()) addresses.push_back(local.ToString());
+  for (const Interface& interface : Interfaces()) {
+    if (interface.ip != local && addresses.size() < kAddressesMax) {
+      addresses.push_back(interface.ip.ToString());
+    }
+  }
+  v1::Request request;
+  v1::HelloRequest& hello = *request.mutable_hello();
+  hello.set_client_id(client_id_);
+  hello.set_job(options_.job);
+  hello.mutable_process()->set_host(HostName());
+  hello.mutable_process()->set_pid(static_cast<uint32_t>(pid_));
+  hello.mutable_process()->mutable_addresses()->Assign(addresses.begin(), addresses.end());
+
+  const Lock lock(mutex_);
+  addresses_ = std::move(addresses);
+  request.set_id(++last_id_);
+  hello.set_store_id(store_id_);
+  for (const auto& [id, pending] : pending_) hello.add_unanswered(id);
+  to_acknowledge_.clear();
+  return request;
+}
+
+void Session::Resume(const v1::HelloReply& hello) {
+  const Lock lock(mutex_);
+  if (!store_id_.empty() && !hello.resumed()) {
+    return FailForGood(
+        Error(absl::StatusCode::kDataLoss, "the store has forgotten this client")
+            .Note("it was out of contact for more than " + DescribeDuration(kClientMemory))
+            .Hint("make a new client, and join again"));
+  }
+  store_id_ = hello.store_id();
+  greeted_ = true;
+  obstacle_.reset();
+  for (const auto& [id, pending] : pending_) {
+    if (!pending->result) Send(*pending);
+  }
+}
+
+void Session::Deliver(v1::Reply reply) {
+  const Lock lock(mutex_);
+  if (reply.ping()) {
+    v1::Request pong;
+    pong.mutable_pong()->set_stopping(stopping_);
+    return stream_->Write(pong);
+  }
+  // Not about any request: the store could not even read one.
+  if (reply.id() == 0 && reply.has_error()) return FailForGood(ToStatus(reply.error()));
+  if (!reply.has_progress()) to_acknowledge_.push_back(reply.id());
+  const auto it = pending_.find(reply.id());
+  if (it == pending_.end() || it->second->result) return;
+  Pending& pending = *it->second;
+  // After a goodbye the store hangs up, which must not be taken for a break.
+  if (pending.request.has_goodbye()) over_ = true;
+  if (reply.has_progress()) {
+    pending.progress = std::move(*reply.mutable_progress());
+  } else if (reply.has_error()) {
+    pending.result = ToStatus(reply.error());
+  } else {
+    pending.result = std::move(reply);
+  }
+  pending.changed.notify_one();
+}
+
+std::vector<std::string> Session::addresses() const {
+  const Lock lock(mutex_);
+  return addresses_;
+}
+
+std::optional<Membership> Session::membership() const {
+  const Lock lock(mutex_);
+  return membership_;
+}
+
+void Session::set_membership(std::optional<Membership> membership) {
+  const Lock lock(mutex_);
+  membership_ = std::move(membership);
+}
+
+}  // namespace muster

@@ -1,0 +1,101 @@
+// A client's conversation with a store, which outlasts any one connection.
+//
+// A thread of its own dials, says hello, reads replies and answers pings, and after a break dials
+// again and resends what is unanswered. Callers block in Call(). Thread-safe.
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/dialer.h"
+#include "client/stream.h"
+#include "muster/types.h"
+
+namespace muster {
+
+class Session {
+ public:
+  static absl::StatusOr<std::unique_ptr<Session>> Create(ClientOptions options);
+  ~Session();
+
+  // Returns the reply, or its error as a status. `timeout` covers reaching the store too.
+  absl::StatusOr<v1::Reply> Call(v1::Request request, Timeout timeout = {});
+  void Close();
+  void MarkStopping() { stopping_ = true; }
+
+  const std::string& job() const { return options_.job; }
+  const Endpoint& endpoint() const { return endpoint_; }
+  // Whether this is a copy in a forked child, which must be neither used nor destroyed.
+  bool inherited() const;
+  std::vector<std::string> addresses() const;
+  std::optional<Membership> membership() const;
+  void set_membership(std::optional<Membership> membership);
+
+ private:
+  // Lives on its caller's stack.
+  struct Pending {
+    v1::Request request;
+    absl::Time deadline;
+    bool sent = false;
+    std::optional<v1::Problem> progress = std::nullopt;
+    std::optional<absl::StatusOr<v1::Reply>> result = std::nullopt;
+    std::condition_variable changed = {};
+  };
+  using Lock = std::unique_lock<std::mutex>;
+
+  Session(ClientOptions options, Endpoint endpoint);
+
+  // On callers' threads.
+  absl::StatusOr<v1::Reply> Exchange(v1::Request request, absl::Duration timeout);
+  void Await(Pending& pending, absl::Duration timeout, Lock& lock);
+  // `time` is how long the call waited if this is `final`, and otherwise how long it has left.
+  absl::Status DescribeOutage(absl::Duration time, bool final) const;
+
+  // On the session's thread.
+  void Run();
+  // Returns whether the store said hello.
+  bool Converse(Fd socket);
+  v1::Request MakeHello(const Ip& local);
+  void Resume(const v1::HelloReply& hello);
+  void Deliver(v1::Reply reply);
+
+  // These need mutex_.
+  void Send(Pending& pending);
+  void FailForGood(const absl::Status& error);
+
+  const ClientOptions options_;
+  const Endpoint endpoint_;
+  const std::string client_id_;
+  const pid_t pid_;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> over_ = false;
+  std::once_flag closed_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable wake_thread_;
+  // Guarded by mutex_, from here on.
+  Stream* stream_ = nullptr;
+  bool greeted_ = false;
+  std::string store_id_;
+  std::vector<std::string> addresses_;
+  std::optional<Obstacle> obstacle_;
+  absl::Status fatal_;
+  uint64_t last_id_ = 0;
+  std::map<uint64_t, Pending*> pending_;
+  std::vector<uint64_t> to_acknowledge_;
+  std::optional<Membership> membership_;
+
+  std::thread thread_;
+};
+
+}  // namespace muster

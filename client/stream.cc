@@ -1,0 +1,132 @@
+#include "client/stream.h"
+
+#include <grpcpp/create_channel_posix.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+
+#include <deque>
+#include <mutex>
+
+#include "base/limits.h"
+#include "base/time.h"
+
+namespace muster {
+namespace {
+
+std::shared_ptr<grpc::Channel> OpenChannel(Fd socket) {
+  // gRPC starts with its first user and stops with its last, and doing both on every reconnect is
+  // slow and races with its own threads. So there is always one user.
+  [[maybe_unused]] static const bool kPinned = (grpc_init(), true);
+  const auto milliseconds = [](absl::Duration duration) {
+    return static_cast<int>(absl::ToInt64Milliseconds(duration));
+  };
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, milliseconds(kClientPingInterval));
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, milliseconds(kClientPingTimeout));
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  // The probe costs the store a ping per reply. A wide window does its job.
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
+  return grpc::CreateCustomInsecureChannelFromFd("muster", socket.Release(), arguments);
+}
+
+class GrpcStream final : public Stream {
+ public:
+  explicit GrpcStream(Fd socket) : stub_(OpenChannel(std::move(socket))) {
+    call_ = stub_.PrepareCall(&context_, "/muster.v1.Store/Session", &queue_);
+    call_->StartCall(&writing_);  // It takes the place of a write.
+    call_->Read(&incoming_, &reading_);
+  }
+
+  ~GrpcStream() override {
+    Cancel();
+    while (Next(absl::InfiniteFuture())) {
+    }
+    void* tag = nullptr;
+    bool ok = false;
+    if (writing_) queue_.Next(&tag, &ok);
+    grpc::Status status;
+    call_->Finish(&status, &status);
+    queue_.Shutdown();
+    while (queue_.Next(&tag, &ok)) {
+    }
+  }
+
+  void Write(const v1::Request& request) override {
+    const grpc::Slice bytes(request.SerializeAsString());
+    const std::lock_guard lock(mutex_);
+    unsent_.emplace_back(&bytes, 1);
+    WriteNext();
+  }
+
+  std::optional<v1::Reply> Next(absl::Time deadline) override {
+    while (reading_) {
+      void* tag = nullptr;
+      bool ok = false;
+      const gpr_timespec until =
+          deadline == absl::InfiniteFuture()
+              ? gpr_inf_future(GPR_CLOCK_MONOTONIC)
+              : gpr_time_add(
+                    gpr_now(GPR_CLOCK_MONOTONIC),
+                    gpr_time_from_micros(absl::ToInt64Microseconds(Until(deadline)), GPR_TIMESPAN));
+      if (queue_.AsyncNext(&tag, &ok, until) != grpc::CompletionQueue::GOT_EVENT) break;
+      if (tag == &writing_) {
+        const std::lock_guard lock(mutex_);
+        writing_ = false;
+        broken_ = broken_ || !ok;
+        WriteNext();
+        continue;
+      }
+      v1::Reply reply;
+      reading_ = ok && Decode(reply);
+      if (!reading_) break;
+      call_->Read(&incoming_, &reading_);
+      return reply;
+    }
+    return std::nullopt;
+  }
+
+  void Cancel() override {
+    const std::lock_guard lock(mutex_);
+    broken_ = true;
+    context_.TryCancel();
+  }
+
+ private:
+  bool Decode(v1::Reply& reply) {
+    grpc::ProtoBufferReader reader(&incoming_);
+    return reader.status().ok() && reply.ParseFromZeroCopyStream(&reader);
+  }
+
+  // Needs mutex_.
+  void WriteNext() {
+    if (writing_ || broken_ || unsent_.empty()) return;
+    writing_ = true;
+    call_->Write(unsent_.front(), &writing_);
+    unsent_.pop_front();
+  }
+
+  grpc::GenericStub stub_;
+  grpc::CompletionQueue queue_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
+  grpc::ByteBuffer incoming_;
+  // The addresses of the two flags are their operations' tags.
+  bool reading_ = true;
+
+  std::mutex mutex_;
+  bool writing_ = true;                  // Guarded by mutex_.
+  bool broken_ = false;                  // Guarded by mutex_.
+  std::deque<grpc::ByteBuffer> unsent_;  // Guarded by mutex_.
+};
+
+}  // namespace
+
+std::unique_ptr<Stream> Stream::Open(Fd socket) {
+  return std::make_unique<GrpcStream>(std::move(socket));
+}
+
+}  // namespace muster

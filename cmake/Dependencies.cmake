@@ -1,0 +1,48 @@
+# Finds the libraries. Rooms are compiled against `muster_headers`; executables are linked against
+# `muster_runtime`, which uses static archives where all are installed, so that copying the
+# executable is an install.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_program(PROTOC protoc REQUIRED)
+find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
+
+# What the installed client library needs. musterConfig.cmake asks for the same.
+set(MUSTER_CLIENT_MODULES grpc++ protobuf absl_statusor absl_time absl_str_format)
+pkg_check_modules(LIBS REQUIRED ${MUSTER_CLIENT_MODULES} absl_flat_hash_map libevent_core
+                  libevent_pthreads)
+
+add_library(muster_headers INTERFACE)
+target_include_directories(muster_headers SYSTEM INTERFACE ${LIBS_INCLUDE_DIRS})
+
+set(glibc_parts c m dl rt pthread)
+set(archives "")
+set(link_statically ON)
+set(names grpc++_reflection ${LIBS_STATIC_LIBRARIES})
+list(REMOVE_DUPLICATES names)
+# pkg-config names libatomic for other architectures, and the whole of libevent beside its core.
+list(REMOVE_ITEM names ${glibc_parts} atomic event)
+foreach(name IN LISTS names)
+  find_library(ARCHIVE_${name} lib${name}.a HINTS ${LIBS_STATIC_LIBRARY_DIRS})
+  if(ARCHIVE_${name})
+    list(APPEND archives ${ARCHIVE_${name}})
+  else()
+    set(link_statically OFF)
+  endif()
+endforeach()
+
+add_library(muster_runtime INTERFACE)
+if(link_statically)
+  target_link_libraries(muster_runtime INTERFACE -Wl,--start-group ${archives} -Wl,--end-group)
+  # Nothing is exported, so libnccl, loaded later, keeps to its own C++ runtime.
+  target_link_options(muster_runtime INTERFACE -Wl,--gc-sections -Wl,--exclude-libs,ALL)
+  if(NOT MUSTER_SANITIZE)
+    target_link_options(muster_runtime INTERFACE -static-libstdc++ -static-libgcc)
+  endif()
+else()
+  message(STATUS "Some static libraries are missing, so executables will need shared ones")
+  target_link_directories(muster_runtime INTERFACE ${LIBS_LIBRARY_DIRS})
+  target_link_libraries(muster_runtime INTERFACE grpc++_reflection ${LIBS_LINK_LIBRARIES})
+endif()
+target_link_libraries(muster_runtime INTERFACE Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,26 @@
+# How this project's own code is compiled.
+add_library(muster_options INTERFACE)
+target_include_directories(muster_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(muster_options INTERFACE muster_headers)
+target_compile_options(muster_options INTERFACE
+  -Wall -Wextra -Wshadow -Wconversion -Wnon-virtual-dtor -Werror -ffunction-sections -fdata-sections
+  # GCC 12 and 13 report these falsely in std::string and std::optional.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>)
+if(MUSTER_SANITIZE)
+  add_compile_options(-fsanitize=${MUSTER_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${MUSTER_SANITIZE})
+endif()
+
+# muster_library(NAME SOURCES ... [USES ...]) makes the static library muster_NAME.
+function(muster_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  add_library(muster_${name} STATIC ${arg_SOURCES})
+  target_link_libraries(muster_${name} PRIVATE $<BUILD_INTERFACE:muster_options> PUBLIC ${arg_USES})
+endfunction()
+
+# muster_executable(NAME SOURCES ... [USES ...])
+function(muster_executable name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE muster_options ${arg_USES})
+endfunction()

@@ -1,0 +1,32 @@
+// Processes meet, and all learn a value that only rank 0 has, as they would an NCCL id.
+//
+//   muster serve &
+//   for i in 1 2 3 4; do WORLD_SIZE=4 rendezvous & done
+#include <muster/client.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <string>
+
+namespace {
+
+absl::Status Meet() {
+  absl::StatusOr<muster::Client> client = muster::Client::Create();
+  if (!client.ok()) return client.status();
+  const absl::StatusOr<muster::Membership> me = client->Join();
+  if (!me.ok()) return me.status();
+  const absl::StatusOr<std::string> id = client->Broadcast("id", std::to_string(getpid()));
+  if (!id.ok()) return id.status();
+
+  std::cout << "rank " + std::to_string(me->rank) + " of " + std::to_string(me->world_size) +
+                   ": rank 0 is pid " + *id + "\n";
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+int main() {
+  const absl::Status status = Meet();
+  if (!status.ok()) std::cerr << "error: " << status.message() << "\n";
+  return status.ok() ? 0 : 1;
+}

@@ -1,0 +1,100 @@
+#include "gpu/cuda_driver.h"
+
+#include <dlfcn.h>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace muster::gpu {
+namespace {
+
+std::string HintFor(int code) {
+  switch (code) {
+    case kCudaStubLibrary:
+      return "take the CUDA Toolkit's `stubs` folder off LD_LIBRARY_PATH";
+    case kCudaSystemNotReady:
+      return "on an NVSwitch system, check that nvidia-fabricmanager runs and matches the driver";
+    case kCudaDriverMismatch:
+      return "the driver's library and kernel module differ, as after an upgrade: reboot this host";
+    case kCudaOutOfMemory:
+      return "`nvidia-smi` shows what else uses this GPU";
+    default:
+      return "look at `nvidia-smi` and at `dmesg | grep Xid` on this host";
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<CudaDriver> CudaDriver::Load() {
+  // Plain libcuda.so may be the toolkit's stub.
+  void* library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) {
+    return Error(absl::StatusCode::kNotFound, "the NVIDIA driver's library cannot be loaded")
+        .Note(dlerror())
+        .Hint("install the driver; give a container its GPUs with `--gpus all` or the like");
+  }
+  CudaDriver driver;
+#define MUSTER_LOAD(symbol, ...)                                                             \
+  driver.symbol = reinterpret_cast<decltype(driver.symbol)>(dlsym(library, #symbol));        \
+  if (driver.symbol == nullptr) {                                                            \
+    return Failure("the NVIDIA driver lacks " #symbol).Hint("install release 470 or later"); \
+  }
+  MUSTER_CUDA_FUNCTIONS(MUSTER_LOAD)
+#undef MUSTER_LOAD
+  const int code = driver.cuInit(0);
+  if (code == kCudaNoDevice) return Error(absl::StatusCode::kNotFound, "the driver sees no GPU");
+  MUSTER_RETURN_IF_ERROR(driver.Check(code, "cuInit"));
+  return driver;
+}
+
+absl::Status CudaDriver::Check(int code, absl::string_view call) const {
+  if (code == kCudaSuccess) return absl::OkStatus();
+  const char* text = nullptr;
+  cuGetErrorString(code, &text);
+  return Failure(absl::StrCat(call, " failed with CUDA error ", code,
+                              text != nullptr ? absl::StrCat(": ", text) : ""))
+      .Hint(HintFor(code));
+}
+
+absl::StatusOr<Gpu> CudaDriver::Describe(int device) const {
+  std::array<char, 256> name{};
+  GpuUuid uuid{};
+  MUSTER_RETURN_IF_ERROR(
+      Check(cuDeviceGetName(name.data(), name.size() - 1, device), "cuDeviceGetName"));
+  MUSTER_RETURN_IF_ERROR(Check(cuDeviceGetUuid_v2(&uuid, device), "cuDeviceGetUuid"));
+  const std::string hex = absl::BytesToHexString({uuid.bytes.data(), uuid.bytes.size()});
+  return Gpu{Printable(name.data()),
+             absl::StrCat("GPU-", hex.substr(0, 8), "-", hex.substr(8, 4), "-", hex.substr(12, 4),
+                          "-", hex.substr(16, 4), "-", hex.substr(20))};
+}
+
+absl::StatusOr<std::vector<Gpu>> CudaDriver::ListGpus() const {
+  int count = 0;
+  MUSTER_RETURN_IF_ERROR(Check(cuDeviceGetCount(&count), "cuDeviceGetCount"));
+  std::vector<Gpu> gpus;
+  for (int index = 0; index < count; ++index) {
+    int device = 0;
+    MUSTER_RETURN_IF_ERROR(Check(cuDeviceGet(&device, index), "cuDeviceGet"));
+    MUSTER_ASSIGN_OR_RETURN(gpus.emplace_back(), Describe(device));
+  }
+  return gpus;
+}
+
+absl::Status CudaDriver::Select(int index) const {
+  int device = 0;
+  CUctx_st* context = nullptr;
+  MUSTER_RETURN_IF_ERROR(Check(cuDeviceGet(&device, index), absl::StrCat("selecting GPU ", index)));
+  MUSTER_RETURN_IF_ERROR(
+      Check(cuDevicePrimaryCtxRetain(&context, device), absl::StrCat("opening GPU ", index)));
+  return Check(cuCtxSetCurrent(context), "cuCtxSetCurrent");
+}
+
+absl::StatusOr<Gpu> CudaDriver::Current() const {
+  int device = 0;
+  MUSTER_RETURN_IF_ERROR(Check(cuCtxGetDevice(&device), "cuCtxGetDevice"));
+  return Describe(device);
+}
+
+}  // namespace muster::gpu

@@ -1,0 +1,50 @@
+#include "muster/nccl.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "gpu/communicator.h"
+#include "gpu/id_swap.h"
+
+namespace muster {
+namespace {
+
+absl::Status SelectGpu(const gpu::CudaDriver& cuda, std::optional<int> device, int local_rank) {
+  if (device) return cuda.Select(*device);
+  if (cuda.Current().ok()) return absl::OkStatus();
+  // Where a scheduler shows each rank only its own GPU, that is GPU 0. Where ranks really outnumber
+  // GPUs, CompareRanks() says so.
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<gpu::Gpu> gpus, cuda.ListGpus());
+  return cuda.Select(local_rank % std::max(static_cast<int>(gpus.size()), 1));
+}
+
+absl::StatusOr<ncclComm*> BringUp(Client& client, const Membership& me,
+                                  const NcclOptions& options) {
+  gpu::Vigil vigil(client, options.timeout);
+  MUSTER_ASSIGN_OR_RETURN(const auto cuda, gpu::CudaDriver::Load());
+  MUSTER_ASSIGN_OR_RETURN(const auto nccl, gpu::NcclLibrary::Linked());
+  MUSTER_RETURN_IF_ERROR(SelectGpu(cuda, options.device, me.local_rank));
+  MUSTER_ASSIGN_OR_RETURN(const gpu::Gpu current, cuda.Current());
+  MUSTER_RETURN_IF_ERROR(gpu::CompareRanks(vigil, nccl, current));
+  MUSTER_ASSIGN_OR_RETURN(auto ids, gpu::SwapIds(vigil, nccl, options.ranks_per_id));
+  if (options.blocking) return gpu::InitBlocking(vigil, cuda, nccl, std::move(ids));
+  // A half-made communicator is left as it is, because aborting one can hang.
+  ncclComm* comm = nullptr;
+  MUSTER_RETURN_IF_ERROR(gpu::InitNonBlocking(vigil, nccl, std::move(ids), comm));
+  return comm;
+}
+
+}  // namespace
+
+absl::StatusOr<ncclComm*> CreateNcclComm(Client& client, const NcclOptions& options) {
+  const std::optional<Membership> me = client.membership();
+  if (!me || me->rank_count != 1) {
+    return UsageError("CreateNcclComm() needs a client that has joined for one rank");
+  }
+  if (options.ranks_per_id < 1) return UsageError("`ranks_per_id` must be at least 1");
+  absl::StatusOr<ncclComm*> comm = BringUp(client, *me, options);
+  if (!comm.ok()) gpu::TellPeers(client, comm.status());
+  return comm;
+}
+
+}  // namespace muster

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "gpu/backend.h"
+#include "gpu/vigil.h"
+
+namespace muster::gpu {
+
+// Runs on the `device`th visible GPU, with the library that NcclLibrary::Load(library_path) finds.
+std::unique_ptr<Backend> MakeNcclBackend(Vigil& vigil, int device, std::string library_path);
+
+}  // namespace muster::gpu

@@ -1,0 +1,39 @@
+// Keeps a wait that the store cannot see, inside NCCL or on a socket, from outlasting its deadline
+// or a peer. The waiting loop calls Check() as often as it likes.
+#pragma once
+
+#include <functional>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+#include "muster/client.h"
+
+namespace muster::gpu {
+
+class Vigil {
+ public:
+  // `client` must have joined. The deadline is `timeout` from now.
+  Vigil(Client& client, absl::Duration timeout);
+
+  // Fails as kDeadlineExceeded past the deadline, and as kAborted if a member is lost or the
+  // attempt has ended. `doing` is the subject of the message.
+  absl::Status Check(absl::string_view doing);
+  // Polls until `done` returns true or fails, or Check() fails.
+  absl::Status Await(absl::string_view doing, const std::function<absl::StatusOr<bool>()>& done);
+
+  Client& client() const { return client_; }
+  absl::Duration remaining() const;
+
+ private:
+  Client& client_;
+  const absl::Duration timeout_;
+  const absl::Time deadline_;
+  absl::Time next_question_;
+};
+
+// Ends the attempt with `failure` as this rank's cause, so that peers stop waiting. A failure that
+// came from the store, or that every rank reaches by itself, is left for them to meet.
+void TellPeers(Client& client, const absl::Status& failure);
+
+}  // namespace muster::gpu

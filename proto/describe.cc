@@ -1,0 +1,76 @@
+#include "proto/describe.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/host_list.h"
+#include "base/rank_set.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "proto/messages.h"
+#include "proto/problem.h"
+
+namespace muster {
+namespace {
+
+std::string Predicate(const v1::MemberState& state, bool many) {
+  const std::string when = state.has_since() ? " at " + FormatClock(FromProto(state.since())) : "";
+  switch (state.presence()) {
+    case v1::ALIVE:
+      if (state.waiting().empty()) {
+        return many ? "are alive but have not got here" : "is alive but has not got here";
+      }
+      return absl::StrCat(many ? "are" : "is", " alive but waiting ", state.waiting());
+    case v1::EXITED:
+      if (state.waiting().empty()) return "exited" + when;
+      return absl::StrCat("left", when, " and ", many ? "are" : "is", " waiting ", state.waiting());
+    case v1::LOST:
+      return absl::StrCat(many ? "were" : "was", " lost", when,
+                          ": killed, crashed or cut off from the store");
+    case v1::WITHDRAWN:
+      return "came, but gave up or disconnected" + when;
+    default:
+      return "never connected";
+  }
+}
+
+}  // namespace
+
+std::string Describe(const v1::Process& process) {
+  const std::string host = Printable(process.host());
+  return process.pid() == 0 ? host : absl::StrCat(host, ", pid ", process.pid());
+}
+
+std::string DescribePlace(const v1::MemberState& state) {
+  const std::string hosts = Printable(FoldHosts({state.hosts().begin(), state.hosts().end()}));
+  return state.pid() == 0 ? hosts : absl::StrCat(hosts, ", pid ", state.pid());
+}
+
+std::string Describe(const v1::MemberState& state, absl::string_view noun) {
+  const RankSet ranks = RankSet::Parse(state.ranks()).value_or(RankSet());
+  std::string place = DescribePlace(state);
+  if (ranks.empty()) {
+    const bool many = state.hosts_size() > 1;
+    const std::string subject = state.pid() != 0 ? absl::StrCat("a process (", place, ")")
+                                                 : absl::StrCat(many ? "hosts " : "host ", place);
+    return absl::StrCat(subject, " ", Predicate(state, many));
+  }
+  if (state.presence() == v1::NOT_SEEN && !place.empty()) place = "expected on " + place;
+  return absl::StrCat(ranks.Describe(noun), place.empty() ? " " : " (" + place + ") ",
+                      Predicate(state, ranks.size() > 1));
+}
+
+v1::Problem DescribeEnding(absl::string_view job, const v1::AttemptState& attempt) {
+  const v1::Ending& ending = attempt.ending();
+  v1::Problem problem =
+      MakeProblem(v1::Problem::PEER_FAILED,
+                  absl::StrCat("attempt ", attempt.number(), " of job ", Quoted(job),
+                               ending.outcome() == v1::Ending::FAILED ? " failed" : " ended",
+                               ending.cause().empty() ? "" : ": ", Printable(ending.cause())));
+  for (const std::string& detail : ending.details()) problem.add_notes(Printable(detail));
+  return problem;
+}
+
+std::string StatusHint(absl::string_view job) {
+  return absl::StrCat("`muster status --job ", Printable(ShellWord(job)), "` lists every rank");
+}
+
+}  // namespace muster

@@ -1,0 +1,28 @@
+// Puts into words who a process is and what is known of a rank. Diagnoses, the log and
+// `muster status` all use these, so that they say the same thing in the same way.
+#pragma once
+
+#include <string>
+
+#include "absl/strings/string_view.h"
+#include "muster/v1/store.pb.h"
+
+namespace muster {
+
+// "gpu-03, pid 4121".
+std::string Describe(const v1::Process& process);
+
+// "gpu-03, pid 4121" or "gpu-[03-05]".
+std::string DescribePlace(const v1::MemberState& state);
+
+// "rank 17 (gpu-03, pid 4121) is alive but waiting at barrier `load`". `noun` is what the numbers
+// in `state.ranks` count.
+std::string Describe(const v1::MemberState& state, absl::string_view noun = "rank");
+
+// "attempt 2 of job `llama` failed: ...", with the cause's details as notes.
+v1::Problem DescribeEnding(absl::string_view job, const v1::AttemptState& attempt);
+
+// "`muster status --job llama` lists every rank".
+std::string StatusHint(absl::string_view job);
+
+}  // namespace muster

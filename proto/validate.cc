@@ -1,0 +1,172 @@
+#include "proto/validate.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/address.h"
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "proto/messages.h"
+
+namespace muster {
+namespace {
+
+using Strings = google::protobuf::RepeatedPtrField<std::string>;
+
+constexpr size_t kClientIdBytesMin = 16;
+constexpr size_t kClientIdBytesMax = 64;
+
+absl::Status CheckSize(absl::string_view what, size_t bytes, size_t limit) {
+  if (bytes <= limit) return absl::OkStatus();
+  return Error(
+      absl::StatusCode::kResourceExhausted,
+      absl::StrCat(what, " has ", bytes, " bytes, over the limit of ", FormatBytes(limit)));
+}
+
+absl::Status CheckCount(absl::string_view what, uint64_t count, uint64_t limit) {
+  if (count <= limit) return absl::OkStatus();
+  return Error(absl::StatusCode::kResourceExhausted,
+               absl::StrCat(what, " is ", count, ", over the limit of ", limit));
+}
+
+absl::Status CheckKey(const std::string& key) {
+  if (key.empty()) return UsageError("the key is empty");
+  return CheckSize("the key", key.size(), kKeyBytesMax);
+}
+
+absl::Status CheckValue(const std::string& value) {
+  return CheckSize("the value", value.size(), kValueBytesMax);
+}
+
+absl::Status CheckKeyCount(int count) {
+  return CheckCount("the number of keys", static_cast<uint64_t>(count), kKeysPerRequestMax);
+}
+
+absl::Status CheckKeys(const Strings& keys) {
+  for (const std::string& key : keys) MUSTER_RETURN_IF_ERROR(CheckKey(key));
+  return CheckKeyCount(keys.size());
+}
+
+absl::Status CheckDuration(absl::string_view what, absl::Duration duration) {
+  if (duration >= absl::ZeroDuration() && duration <= kTimeoutMax) return absl::OkStatus();
+  return UsageError(absl::StrCat(what, " must be from 0s to ", DescribeDuration(kTimeoutMax),
+                                 ", not ", absl::FormatDuration(duration)));
+}
+
+absl::Status CheckHello(const v1::HelloRequest& hello) {
+  const size_t id_bytes = hello.client_id().size();
+  if (id_bytes < kClientIdBytesMin || id_bytes > kClientIdBytesMax) {
+    return UsageError(absl::StrCat("client_id must have ", kClientIdBytesMin, " to ",
+                                   kClientIdBytesMax, " bytes, not ", id_bytes));
+  }
+  for (const std::string& address : hello.process().addresses()) {
+    if (!Ip::Parse(address)) return UsageError(Quoted(address) + " is not an IP address");
+  }
+  MUSTER_RETURN_IF_ERROR(CheckCount("the number of addresses",
+                                    static_cast<uint64_t>(hello.process().addresses_size()),
+                                    kAddressesMax));
+  return ValidateName("host name", hello.process().host());
+}
+
+absl::Status CheckSet(const v1::SetRequest& set) {
+  for (const v1::Entry& entry : set.entries()) {
+    MUSTER_RETURN_IF_ERROR(CheckKey(entry.key()));
+    MUSTER_RETURN_IF_ERROR(CheckValue(entry.value()));
+  }
+  return CheckKeyCount(set.entries_size());
+}
+
+absl::Status CheckCollective(const v1::CollectiveRequest& collective) {
+  if (collective.name().empty()) return UsageError("the collective's name is empty");
+  MUSTER_RETURN_IF_ERROR(ValidateName("collective's name", collective.name()));
+  MUSTER_RETURN_IF_ERROR(ValidateName("size's source", collective.world_size_source()));
+  for (const std::string& value : collective.values()) MUSTER_RETURN_IF_ERROR(CheckValue(value));
+  return CheckCount("the world size", collective.world_size(), kWorldSizeMax);
+}
+
+absl::Status CheckJoin(const v1::JoinRequest& join) {
+  const v1::World& world = join.world();
+  if (!v1::World::Unit_IsValid(world.unit())) return UsageError("the world's unit is unknown");
+  if (world.max() != 0 && (world.min() == 0 || world.min() > world.max())) {
+    return UsageError(absl::StrCat("the world's minimum must be from 1 to its maximum of ",
+                                   world.max(), ", not ", world.min()));
+  }
+  MUSTER_RETURN_IF_ERROR(
+      CheckCount("the world size", std::max(world.min(), world.max()), kWorldSizeMax));
+  MUSTER_RETURN_IF_ERROR(CheckCount("the number of ranks", join.rank_count(), kWorldSizeMax));
+  MUSTER_RETURN_IF_ERROR(ValidateName("size's source", world.source()));
+  MUSTER_RETURN_IF_ERROR(CheckDuration("the last call", FromProto(world.last_call())));
+  MUSTER_RETURN_IF_ERROR(CheckDuration("hold_place", FromProto(join.hold_place())));
+  for (const std::string& host : join.hosts()) {
+    MUSTER_RETURN_IF_ERROR(ValidateName("host name", host));
+  }
+  size_t agreed_bytes = 0;
+  for (const auto& [name, value] : join.agree()) {
+    if (!IsUtf8(name) || !IsUtf8(value)) return UsageError(Quoted(name) + " is not UTF-8 text");
+    agreed_bytes += name.size() + value.size();
+  }
+  return CheckSize("the list of agreed settings", agreed_bytes, kTextBytesMax);
+}
+
+absl::Status CheckEnd(const v1::Ending& ending) {
+  if (ending.outcome() == v1::Ending::OUTCOME_UNSPECIFIED ||
+      !v1::Ending::Outcome_IsValid(ending.outcome())) {
+    return UsageError("the attempt's outcome is missing or unknown");
+  }
+  return CheckSize("the cause", ending.ByteSizeLong(), kTextBytesMax);
+}
+
+}  // namespace
+
+absl::Status ValidateName(absl::string_view what, absl::string_view name) {
+  if (!IsUtf8(name)) {
+    return UsageError(absl::StrCat("the ", what, " ", Quoted(name), " is not UTF-8 text"));
+  }
+  if (name.size() <= kNameBytesMax) return absl::OkStatus();
+  return CheckSize(absl::StrCat("the ", what), name.size(), kNameBytesMax);
+}
+
+absl::Status Validate(const v1::Request& request) {
+  MUSTER_RETURN_IF_ERROR(ValidateName("job name", JobOf(request)));
+  MUSTER_RETURN_IF_ERROR(CheckDuration("the timeout", TimeoutOf(request)));
+  MUSTER_RETURN_IF_ERROR(CheckSize("the request", request.ByteSizeLong(), kRequestBytesMax));
+  switch (request.op_case()) {
+    case v1::Request::OP_NOT_SET:
+      return UsageError("the request holds no operation that this store knows")
+          .Hint("if the client is newer than the store, upgrade the store");
+    case v1::Request::kHello:
+      return CheckHello(request.hello());
+    case v1::Request::kSet:
+      return CheckSet(request.set());
+    case v1::Request::kGet:
+      return CheckKeys(request.get().keys());
+    case v1::Request::kWait:
+      return CheckKeys(request.wait().keys());
+    case v1::Request::kDelete:
+      return CheckKeys(request.delete_().keys());
+    case v1::Request::kAdd:
+      return CheckKey(request.add().key());
+    case v1::Request::kCompareSet:
+      MUSTER_RETURN_IF_ERROR(CheckKey(request.compare_set().key()));
+      return CheckValue(request.compare_set().desired());
+    case v1::Request::kAppend:
+      MUSTER_RETURN_IF_ERROR(CheckKey(request.append().key()));
+      return CheckValue(request.append().value());
+    case v1::Request::kBarrier:
+      return CheckCollective(request.barrier());
+    case v1::Request::kBroadcast:
+      return CheckCollective(request.broadcast());
+    case v1::Request::kAllGather:
+      return CheckCollective(request.all_gather());
+    case v1::Request::kJoin:
+      return CheckJoin(request.join());
+    case v1::Request::kAttach:
+      return ValidateName("run id", request.attach().run_id());
+    case v1::Request::kEnd:
+      return CheckEnd(request.end().ending());
+    default:
+      return absl::OkStatus();
+  }
+}
+
+}  // namespace muster

@@ -1,0 +1,126 @@
+// One closed roster: who holds which ranks, what has become of them, and their collectives.
+//
+// An attempt runs until its ranks are all gone or a member ends it. It is kept after that for as
+// long as any client that belonged to it, so that a straggler can be told why it is refused.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/core/member_rounds.h"
+#include "server/core/placement.h"
+
+namespace muster::core {
+
+struct Member {
+  RankSet ranks() const { return RankSet::Span(place.rank, place.rank_count); }
+
+  ClientPtr client;
+  Place place;
+  absl::Duration hold_place;
+  // ALIVE, EXITED or LOST.
+  v1::Presence presence = v1::ALIVE;
+  std::optional<absl::Time> gone_since = std::nullopt;
+};
+
+class Attempt {
+ public:
+  struct Charter {
+    std::string job;
+    uint64_t number = 0;
+    std::string run_id;
+    uint32_t restart_count = 0;
+    v1::World world;
+    std::map<std::string, std::string> agreed;
+  };
+
+  // `may_be_replaced` is called whenever blocks_next() may have turned false.
+  Attempt(Context& context, Charter charter, const std::vector<Member>& members,
+          std::function<void()> may_be_replaced);
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+
+  const Charter& charter() const { return charter_; }
+  uint32_t world_size() const { return world_size_; }
+  uint32_t node_count() const { return node_count_; }
+  // By first rank.
+  const std::map<uint32_t, Member>& members() const { return members_; }
+  // `rank` must be below world_size().
+  const Member& MemberAt(uint32_t rank) const;
+  v1::Membership MembershipOf(const RankSet& ranks) const;
+
+  bool running() const { return !ending_; }
+  bool failed() const { return ending_ && ending_->outcome() == v1::Ending::FAILED; }
+  // Whether the next roster must wait: for this attempt's end, or for members to rejoin.
+  bool blocks_next() const { return running() || !held_places_.empty(); }
+  // Whether `member` still has a claim on this job that a newcomer could contradict.
+  bool HasStake(const Member& member) const;
+  // Why the holder of `rank` can no longer act in this attempt, if it cannot.
+  std::optional<v1::Problem> Refusal(uint32_t rank) const;
+
+  void Enter(Arrival arrival) { rounds_.Enter(std::move(arrival)); }
+  void Watch(const Call& call, uint64_t seen_version, absl::Duration timeout);
+  void Attach(uint32_t rank, const ClientPtr& client);
+  void Detach(uint32_t rank, const Client& client);
+  void ReportExit(uint32_t rank);
+  // The member that holds `rank` has EXITED or is LOST.
+  void Remove(uint32_t rank, v1::Presence how);
+  // Does nothing if it has ended already.
+  void End(const v1::Ending& ending);
+  // Stops waiting for members to rejoin.
+  void ReleasePlaces();
+  void SetQueued(uint32_t queued);
+
+  v1::AttemptState State() const;
+  void Explain(const RankSet& ranks, RollCall& roll) const;
+  const RankSet& gone() const { return rounds_.gone(); }
+  // Why the next roster must wait.
+  std::string DescribeHold() const;
+  std::vector<v1::Problem> DescribeWaits() const { return rounds_.DescribeWaits(); }
+
+ private:
+  struct Watcher {
+    Call call;
+    Timer deadline;
+  };
+
+  void ExplainMember(const Member& member, RankSet ranks, RollCall& roll) const;
+  void MarkGone(const RankSet& ranks);
+  void Changed();
+  SharedReply StateReply();
+
+  Context& context_;
+  const Charter charter_;
+  const std::function<void()> may_be_replaced_;
+  const absl::Time started_;
+  std::map<uint32_t, Member> members_;
+  uint32_t world_size_ = 0;
+  uint32_t node_count_ = 0;
+
+  // Workers that act for a member's rank.
+  std::multimap<uint32_t, ClientPtr> attached_;
+  // Ranks whose exit their member reported, and when.
+  std::map<uint32_t, absl::Time> reported_exits_;
+  RankSet lost_;
+  std::string first_loss_;
+  MemberRounds rounds_;
+
+  std::optional<v1::Ending> ending_;
+  // First ranks of the members for whom the next roster waits.
+  std::set<uint32_t> held_places_;
+  Timer release_places_;
+
+  uint64_t version_ = 1;
+  uint32_t queued_ = 0;
+  // State() for `version_`, once someone has asked.
+  SharedReply state_reply_;
+  std::map<uint64_t, Watcher> watchers_;
+  uint64_t watcher_serial_ = 0;
+};
+
+}  // namespace muster::core

@@ -1,0 +1,109 @@
+#include "server/core/client.h"
+
+#include <set>
+#include <vector>
+
+#include "proto/messages.h"
+
+namespace muster::core {
+
+Client::Client(Context& context, uint64_t serial, std::string id, v1::Process process,
+               std::string job)
+    : context_(context),
+      serial_(serial),
+      id_(std::move(id)),
+      process_(std::move(process)),
+      job_(std::move(job)) {}
+
+std::string Client::waiting() const {
+  for (const auto& [id, pending] : pending_) {
+    if (pending.parking.waiting != nullptr) return *pending.parking.waiting;
+  }
+  return "";
+}
+
+void Client::Disconnect() {
+  link_.reset();
+  std::vector<uint64_t> ids;
+  for (const auto& [id, pending] : pending_) {
+    if (!pending.parking.outlives_link) ids.push_back(id);
+  }
+  for (const uint64_t id : ids) {
+    Withdraw(id);
+    pending_.erase(id);
+  }
+}
+
+bool Client::Begin(uint64_t id, bool remember_reply) {
+  if (const auto it = remembered_.find(id); it != remembered_.end()) {
+    Notify(id, it->second);
+    return false;
+  }
+  return pending_.try_emplace(id, Pending{remember_reply && has_session(), {}}).second;
+}
+
+void Client::AcknowledgeAllBut(const google::protobuf::RepeatedField<uint64_t>& unanswered) {
+  const std::set<uint64_t> keep(unanswered.begin(), unanswered.end());
+  std::erase_if(remembered_, [&keep](const auto& entry) { return !keep.contains(entry.first); });
+}
+
+void Client::Withdraw(uint64_t id) {
+  const auto it = pending_.find(id);
+  if (it == pending_.end()) return;
+  const Parking parking = std::exchange(it->second.parking, {});
+  if (parking.withdraw) parking.withdraw();
+}
+
+void Client::Abort(uint64_t id, const v1::Problem& problem) {
+  Withdraw(id);
+  Answer(id, ErrorReply(problem));
+}
+
+void Client::AbortAll(const v1::Problem& problem) {
+  while (!pending_.empty()) Abort(pending_.begin()->first, problem);
+}
+
+void Client::AbortPlaces(const v1::Problem& problem) {
+  std::vector<uint64_t> ids;
+  for (const auto& [id, pending] : pending_) {
+    if (!pending.parking.outlives_link && pending.parking.waiting != nullptr) ids.push_back(id);
+  }
+  for (const uint64_t id : ids) Abort(id, problem);
+}
+
+void Client::Notify(uint64_t id, SharedReply reply) {
+  if (has_session() && link_) context_.effects.emplace_back(Send{*link_, id, std::move(reply)});
+}
+
+void Client::Answer(uint64_t id, SharedReply reply) {
+  const auto pending = pending_.extract(id);
+  if (pending.empty()) return;
+  if (pending.mapped().remember_reply) remembered_[id] = reply;
+  if (link_) context_.effects.emplace_back(Send{*link_, id, std::move(reply)});
+}
+
+void Call::Answer(v1::Reply reply) const {
+  Answer(std::make_shared<const v1::Reply>(std::move(reply)));
+}
+
+void Call::Succeed() const {
+  static const SharedReply& empty = *new SharedReply(std::make_shared<const v1::Reply>());
+  Answer(empty);
+}
+
+void Call::Fail(v1::Problem problem) const { Answer(ErrorReply(std::move(problem))); }
+
+void Call::Fail(const absl::Status& error) const { Fail(ToProblem(error)); }
+
+void Call::Park(Parking parking) const {
+  const auto it = client_->pending_.find(id_);
+  if (it != client_->pending_.end()) it->second.parking = std::move(parking);
+}
+
+SharedReply ErrorReply(v1::Problem problem) {
+  auto reply = std::make_shared<v1::Reply>();
+  *reply->mutable_error() = std::move(problem);
+  return reply;
+}
+
+}  // namespace muster::core

@@ -1,0 +1,119 @@
+// The store's record of one client, and of the requests that it has yet to answer.
+//
+// A client outlives its links. A reply that changed something is remembered until the client
+// acknowledges it, so a request that is resent after a reconnect gets the old reply and applies
+// once. A request that merely waits is withdrawn with its link, and resending it starts it again.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "server/core/context.h"
+
+namespace muster::core {
+
+// How a request waits.
+struct Parking {
+  // Such as "at barrier `load`", for other waiters' diagnoses. It must outlive the wait. Null for a
+  // wait that tells nothing about what the process is doing.
+  const std::string* waiting = nullptr;
+  // Makes the owner of the wait forget the call, without answering it.
+  std::function<void()> withdraw;
+  // Whether the wait goes on while the client has no link.
+  bool outlives_link = false;
+};
+
+class Client {
+ public:
+  // `serial` orders clients by age, so that nothing depends on addresses in memory.
+  // `id` is the one that its session chose, or empty for a unary caller.
+  Client(Context& context, uint64_t serial, std::string id, v1::Process process, std::string job);
+
+  uint64_t serial() const { return serial_; }
+  const std::string& id() const { return id_; }
+  const v1::Process& process() const { return process_; }
+  const std::string& job() const { return job_; }
+  // A unary caller has none: it cannot be pinged, and gets no progress.
+  bool has_session() const { return !id_.empty(); }
+  std::optional<LinkId> link() const { return link_; }
+  // What its oldest telling wait is for, or the empty string.
+  std::string waiting() const;
+
+  bool stopping() const { return stopping_; }
+  void MarkStopping() { stopping_ = true; }
+
+  void Connect(LinkId link) { link_ = link; }
+  void Disconnect();
+
+  // Returns whether `id` is new and should be handled. An answered one is answered again.
+  bool Begin(uint64_t id, bool remember_reply);
+  void Acknowledge(uint64_t id) { remembered_.erase(id); }
+  void AcknowledgeAllBut(const google::protobuf::RepeatedField<uint64_t>& unanswered);
+  // Withdraws a waiting request and fails it with `problem`.
+  void Abort(uint64_t id, const v1::Problem& problem);
+  void AbortAll(const v1::Problem& problem);
+  // Aborts the requests that a disconnect would withdraw, and that others can see.
+  void AbortPlaces(const v1::Problem& problem);
+  // Sends something that is not a request's answer. Does nothing without a session and a link.
+  void Notify(uint64_t id, SharedReply reply);
+
+ private:
+  friend class Call;
+
+  struct Pending {
+    bool remember_reply = false;
+    Parking parking;
+  };
+
+  void Answer(uint64_t id, SharedReply reply);
+  void Withdraw(uint64_t id);
+
+  Context& context_;
+  const uint64_t serial_;
+  const std::string id_;
+  const v1::Process process_;
+  const std::string job_;
+  bool stopping_ = false;
+  std::optional<LinkId> link_;
+  std::map<uint64_t, Pending> pending_;
+  std::map<uint64_t, SharedReply> remembered_;
+};
+
+using ClientPtr = std::shared_ptr<Client>;
+
+// One request of one client. Whoever is handed a Call must answer it or park it.
+class Call {
+ public:
+  Call(ClientPtr client, uint64_t id) : client_(std::move(client)), id_(id) {}
+
+  const ClientPtr& client() const { return client_; }
+
+  void Answer(SharedReply reply) const { client_->Answer(id_, std::move(reply)); }
+  void Answer(v1::Reply reply) const;
+  // Answers with an empty reply.
+  void Succeed() const;
+  void Fail(v1::Problem problem) const;
+  void Fail(const absl::Status& error) const;
+  void Park(Parking parking) const;
+  void Report(SharedReply progress) const { client_->Notify(id_, std::move(progress)); }
+
+ private:
+  ClientPtr client_;
+  uint64_t id_;
+};
+
+SharedReply ErrorReply(v1::Problem problem);
+
+// A request contradicts what `holder` said first. It is refused if the holder proves to be alive.
+struct Rivalry {
+  ClientPtr holder;
+  v1::Problem refusal;
+  // Tells those who wait that the request was refused. May be empty. Call it at once or never.
+  std::function<void(const v1::Problem& refusal)> on_refused = nullptr;
+};
+
+}  // namespace muster::core

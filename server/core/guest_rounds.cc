@@ -1,0 +1,108 @@
+#include "server/core/guest_rounds.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/limits.h"
+#include "base/time.h"
+#include "proto/messages.h"
+#include "server/core/terms.h"
+
+namespace muster::core {
+
+GuestRounds::GuestRounds(Context& context, std::string job)
+    : context_(context), job_(std::move(job)) {}
+
+std::optional<Rivalry> GuestRounds::Enter(const Call& call, v1::Request& request) {
+  const auto refuse = [&call](const absl::Status& error) {
+    call.Fail(error);
+    return std::nullopt;
+  };
+  const v1::CollectiveRequest& collective = CollectiveOf(request);
+  const uint32_t rank = collective.rank();
+  v1::World stated;
+  stated.set_min(collective.world_size());
+  stated.set_source(collective.world_size_source());
+  const absl::StatusOr<v1::World> world = CompleteWorld(stated, context_.options);
+  if (!world.ok()) return refuse(world.status());
+  if (auto in_range = CheckInRange(job_, *call.client(), rank, 1, *world); !in_range.ok()) {
+    return refuse(in_range);
+  }
+  v1::Request spare = request;
+  absl::StatusOr<Arrival> arrival = Arrival::From(call, spare, RankSet::Of(rank), world->max());
+  if (!arrival.ok()) return refuse(arrival.status());
+  if (auto room = context_.options.CheckRoomFor(arrival->group.size()); !room.ok()) {
+    return refuse(room);
+  }
+
+  const auto found = table_.find(arrival->series);
+  if (found != table_.end()) {
+    Round& round = *found->second.round;
+    if (std::optional<Rivalry> rivalry = FindRival(found->second, *call.client(), rank, *world)) {
+      rivalry->on_refused = [&round](const v1::Problem& refusal) {
+        round.Remark(DescribeRefusal(refusal));
+      };
+      return rivalry;
+    }
+    if (const absl::Status shape = round.CheckShape(*arrival); !shape.ok()) {
+      round.Remark(DescribeRefusal(ToProblem(shape)));
+      return refuse(shape);
+    }
+  }
+  const Arrival::Series series = arrival->series;
+  Round& round = *(found != table_.end() ? found->second : Start(*arrival, *world)).round;
+  round.Enter(*std::move(arrival));
+  if (!round.open()) table_.erase(series);
+  return std::nullopt;
+}
+
+std::optional<Rivalry> GuestRounds::FindRival(const Open& open, const Client& caller, uint32_t rank,
+                                              const v1::World& world) const {
+  if (!SameSize(open.world, world)) {
+    return SizeRivalry(job_, open.round->Waiter(), open.world, caller, world);
+  }
+  if (const ClientPtr holder = open.round->Waiter(rank)) {
+    return PositionRivalry(job_, holder, caller, RankSet::Of(rank), "rank");
+  }
+  return std::nullopt;
+}
+
+GuestRounds::Open& GuestRounds::Start(const Arrival& first, const v1::World& world) {
+  const auto entry = table_.try_emplace(first.series, Open{world, nullptr}).first;
+  Round::Hooks hooks;
+  hooks.explain = [this](const RankSet& missing, RollCall& roll) { Explain(missing, roll); };
+  hooks.timed_out = [this, entry] {
+    last_timeout_ = {
+        entry->first,
+        absl::StrCat("an earlier round of this name timed out at ", FormatClock(context_.now),
+                     ", with ", entry->second.round->arrived().Describe(), " in it"),
+        context_.After(kClientMemory, [this] { last_timeout_.reset(); })};
+    table_.erase(entry);
+  };
+  entry->second.round = std::make_unique<Round>(context_, job_, first, hooks, [this, entry] {
+    if (entry->second.round->arrived().empty()) table_.erase(entry);
+  });
+  if (last_timeout_ && last_timeout_->series == first.series) {
+    entry->second.round->Recall(last_timeout_->note);
+    last_timeout_.reset();
+  }
+  return entry->second;
+}
+
+void GuestRounds::Explain(const RankSet& missing, RollCall& roll) const {
+  RankSet unseen = missing;
+  for (const auto& [series, open] : table_) unseen.Remove(open.round->AddWaiters(unseen, roll));
+  roll.Add({unseen});
+}
+
+void GuestRounds::FailAll(const v1::Problem& problem) {
+  for (const auto& [series, open] : table_) open.round->Fail(problem);
+  table_.clear();
+  last_timeout_.reset();
+}
+
+std::vector<v1::Problem> GuestRounds::DescribeWaits() const {
+  std::vector<v1::Problem> descriptions;
+  for (const auto& [series, open] : table_) descriptions.push_back(open.round->DescribeProgress());
+  return descriptions;
+}
+
+}  // namespace muster::core

@@ -1,0 +1,49 @@
+// The collectives of a job's guests: callers, such as shell scripts, that state a rank and a world
+// size without joining. A name has one round at most, which is forgotten as soon as it is over.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/core/round.h"
+
+namespace muster::core {
+
+class GuestRounds {
+ public:
+  GuestRounds(Context& context, std::string job);
+
+  // If this returns a rivalry, the call is unanswered and `request` unchanged.
+  std::optional<Rivalry> Enter(const Call& call, v1::Request& request);
+  void FailAll(const v1::Problem& problem);
+
+  std::vector<v1::Problem> DescribeWaits() const;
+  bool idle() const { return table_.empty() && !last_timeout_; }
+
+ private:
+  struct Open {
+    v1::World world;
+    std::unique_ptr<Round> round;
+  };
+  struct Timeout {
+    Arrival::Series series;
+    std::string note;
+    Timer forget;
+  };
+
+  std::optional<Rivalry> FindRival(const Open& open, const Client& caller, uint32_t rank,
+                                   const v1::World& world) const;
+  Open& Start(const Arrival& first, const v1::World& world);
+  void Explain(const RankSet& missing, RollCall& roll) const;
+
+  Context& context_;
+  const std::string job_;
+  std::map<Arrival::Series, Open> table_;
+  // The latest round to time out, so that whoever just missed it can be told.
+  std::optional<Timeout> last_timeout_;
+};
+
+}  // namespace muster::core

@@ -1,0 +1,328 @@
+#include "server/core/job.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/error.h"
+#include "base/host_list.h"
+#include "base/text.h"
+#include "proto/describe.h"
+#include "proto/messages.h"
+#include "proto/problem.h"
+#include "server/core/key_writes.h"
+#include "server/core/terms.h"
+
+namespace muster::core {
+namespace {
+
+// Past this many members in one state, `muster status` gets them as ranges.
+constexpr size_t kListedSinglyMax = 4096;
+
+std::string NewRunId(Context& context) {
+  return absl::StrFormat("%s-%06x",
+                         absl::FormatTime("%Y%m%d-%H%M%S", context.now, absl::UTCTimeZone()),
+                         context.random() % 0x1000000);
+}
+
+absl::StatusOr<Joiner> MakeJoiner(const std::string& job, const Call& call,
+                                  const v1::Request& request, const Options& options) {
+  Joiner joiner = {call, request.join(), TimeoutOf(request), std::nullopt};
+  v1::JoinRequest& join = joiner.request;
+  join.set_rank_count(std::max(join.rank_count(), 1U));
+  MUSTER_ASSIGN_OR_RETURN(*join.mutable_world(), CompleteWorld(join.world(), options));
+  MUSTER_RETURN_IF_ERROR(
+      CheckInRange(job, *call.client(), join.position(), joiner.width(), join.world()));
+  MUSTER_RETURN_IF_ERROR(options.CheckRoomFor(join.world().min() / joiner.width()));
+  return joiner;
+}
+
+}  // namespace
+
+Job::Job(Context& context, std::string name)
+    : context_(context),
+      name_(std::move(name)),
+      key_reads_(context, name_, keys_, [this](v1::Problem& problem) { AddCasualties(problem); }),
+      guest_rounds_(context, name_),
+      lobby_(context, name_, {[this] { return attempt_.get(); }, [this] { MaybeStartSoon(); }}) {}
+
+std::optional<Rivalry> Job::Handle(const Call& call, v1::Request& request) {
+  last_used_ = context_.now;
+  switch (request.op_case()) {
+    case v1::Request::kGet:
+    case v1::Request::kWait:
+      key_reads_.Await(call, request);
+      break;
+    case v1::Request::kList:
+      key_reads_.List(call, request.list().prefix());
+      break;
+    case v1::Request::kBarrier:
+    case v1::Request::kBroadcast:
+    case v1::Request::kAllGather:
+      if (CollectiveOf(request).has_rank()) return guest_rounds_.Enter(call, request);
+      ActAsMember(call, request);
+      break;
+    case v1::Request::kReportExit:
+    case v1::Request::kEnd:
+    case v1::Request::kWatch:
+      ActAsMember(call, request);
+      break;
+    case v1::Request::kJoin:
+      return Join(call, request);
+    case v1::Request::kAttach:
+      Attach(call, request.attach());
+      break;
+    case v1::Request::kLeave:
+      Remove(*call.client(), v1::EXITED);
+      call.Succeed();
+      break;
+    case v1::Request::kReset:
+      Reset(call, request.reset().force());
+      break;
+    default:
+      Write(call, request);
+  }
+  return std::nullopt;
+}
+
+const Job::Seat* Job::FindSeat(const Client& client) const {
+  const auto it = seats_.find(client.serial());
+  return it == seats_.end() ? nullptr : &it->second;
+}
+
+void Job::Write(const Call& call, v1::Request& request) {
+  // Members of an attempt that has ended may write, say to note a checkpoint, until the next
+  // starts.
+  if (const Seat* seat = FindSeat(*call.client());
+      seat != nullptr && seat->attempt != attempt_ && !lobby_.Contains(*call.client())) {
+    v1::Problem problem = DescribeEnding(name_, seat->attempt->State());
+    problem.add_notes(absl::StrCat("attempt ", attempt_->charter().number,
+                                   " has started since, so this process may no longer write"));
+    problem.set_hint("exit, or join again");
+    return call.Fail(std::move(problem));
+  }
+  absl::StatusOr<v1::Reply> reply = ApplyWrite(keys_, request);
+  if (!reply.ok()) return call.Fail(reply.status());
+  call.Answer(*std::move(reply));
+}
+
+std::optional<Rivalry> Job::Join(const Call& call, const v1::Request& request) {
+  const Client& client = *call.client();
+  absl::StatusOr<Joiner> joiner = MakeJoiner(name_, call, request, context_.options);
+  if (lobby_.Contains(client)) joiner = absl::Status(UsageError("this client is already joining"));
+  if (!joiner.ok()) {
+    call.Fail(joiner.status());
+    return std::nullopt;
+  }
+  if (std::optional<Rivalry> rivalry = lobby_.FindRival(*joiner)) return rivalry;
+
+  if (const Seat* seat = FindSeat(client); seat != nullptr && seat->attached) {
+    Forget(client);
+  } else if (seat != nullptr) {
+    // The seat stays until it is replaced, so a join that is retried is still a survivor's.
+    if (seat->attempt->charter().run_id == attempt_->charter().run_id) {
+      joiner->previous_rank = seat->ranks.first();
+    }
+    seat->attempt->Remove(seat->ranks.first(), v1::EXITED);
+  }
+  lobby_.Add(*std::move(joiner));
+  MaybeStart();
+  return std::nullopt;
+}
+
+void Job::MaybeStartSoon() {
+  start_soon_ = context_.After(absl::ZeroDuration(), [this] { MaybeStart(); });
+}
+
+void Job::MaybeStart() {
+  if (const std::optional<Lobby::Roster> roster = lobby_.Close()) {
+    Attempt::Charter charter;
+    charter.job = name_;
+    charter.number = attempt_ == nullptr ? 1 : attempt_->charter().number + 1;
+    charter.world = roster->front().first.request.world();
+    std::vector<Member> members;
+    std::vector<std::string> hosts;
+    for (const auto& [joiner, place] : *roster) {
+      members.push_back({joiner.call.client(), place, FromProto(joiner.request.hold_place())});
+      hosts.push_back(joiner.call.client()->process().host());
+      charter.agreed.insert(joiner.request.agree().begin(), joiner.request.agree().end());
+      if (joiner.previous_rank) {
+        charter.run_id = attempt_->charter().run_id;
+        charter.restart_count = attempt_->charter().restart_count + (attempt_->failed() ? 1 : 0);
+      }
+    }
+    if (charter.run_id.empty()) charter.run_id = NewRunId(context_);
+    attempt_ = std::make_shared<Attempt>(context_, charter, members, [this] { MaybeStartSoon(); });
+    context_.Info(absl::StrCat("attempt ", charter.number, " of job ", Quoted(name_),
+                               " started: ", Count(attempt_->world_size(), "rank"), " on ",
+                               Printable(FoldHosts(std::move(hosts))), ", run ", charter.run_id));
+    for (const auto& [joiner, place] : *roster) {
+      const RankSet ranks = RankSet::Span(place.rank, place.rank_count);
+      seats_[joiner.call.client()->serial()] = {attempt_, ranks};
+      v1::Reply reply;
+      *reply.mutable_membership() = attempt_->MembershipOf(ranks);
+      joiner.call.Answer(std::move(reply));
+    }
+  }
+  if (attempt_ != nullptr) attempt_->SetQueued(static_cast<uint32_t>(lobby_.size()));
+}
+
+void Job::Attach(const Call& call, const v1::AttachRequest& request) {
+  if (attempt_ == nullptr || request.attempt() != attempt_->charter().number ||
+      (!request.run_id().empty() && request.run_id() != attempt_->charter().run_id)) {
+    return call.Fail(MakeProblem(
+        v1::Problem::PEER_FAILED,
+        absl::StrCat("attempt ", request.attempt(), " of job ", Quoted(name_), " is not running"),
+        {attempt_ == nullptr ? "this store knows of no attempt of that job"
+                             : absl::StrCat("the latest is attempt ", attempt_->charter().number,
+                                            ", of run ", attempt_->charter().run_id)},
+        "this process is left from an earlier launch, or inherited MUSTER_ATTEMPT by mistake"));
+  }
+  v1::World world;
+  world.set_min(attempt_->world_size());
+  world.set_max(attempt_->world_size());
+  if (auto in_range = CheckInRange(name_, *call.client(), request.rank(), 1, world);
+      !in_range.ok()) {
+    return call.Fail(in_range);
+  }
+  if (const auto refusal = attempt_->Refusal(request.rank())) return call.Fail(*refusal);
+  const Seat* seat = FindSeat(*call.client());
+  if ((seat != nullptr && !seat->attached) || lobby_.Contains(*call.client())) {
+    return call.Fail(UsageError("this client has joined, so it cannot attach as well"));
+  }
+  Forget(*call.client());
+  const RankSet ranks = RankSet::Of(request.rank());
+  seats_[call.client()->serial()] = {attempt_, ranks, true};
+  attempt_->Attach(request.rank(), call.client());
+  v1::Reply reply;
+  *reply.mutable_membership() = attempt_->MembershipOf(ranks);
+  call.Answer(std::move(reply));
+}
+
+void Job::ActAsMember(const Call& call, v1::Request& request) {
+  const Seat* seat = FindSeat(*call.client());
+  if (seat == nullptr) {
+    return call.Fail(UsageError(absl::StrCat("this client has not joined job ", Quoted(name_)))
+                         .Hint("join first; a collective can instead be given a rank and a size"));
+  }
+  Attempt& attempt = *seat->attempt;
+  if (request.has_watch()) {
+    return attempt.Watch(call, request.watch().seen_version(), TimeoutOf(request));
+  }
+  if (request.has_end()) {
+    if (request.end().attempt() != attempt.charter().number) {
+      return call.Fail(
+          MakeProblem(v1::Problem::CONFLICT,
+                      absl::StrCat("cannot end attempt ", request.end().attempt(),
+                                   ": this client belongs to attempt ", attempt.charter().number)));
+    }
+    attempt.End(request.end().ending());
+    key_reads_.ReportNow();
+    return attempt.Watch(call, 0, absl::ZeroDuration());
+  }
+  if (request.has_report_exit()) {
+    if (!seat->ranks.Contains(request.report_exit().rank())) {
+      return call.Fail(
+          MakeProblem(v1::Problem::CONFLICT,
+                      absl::StrCat("cannot report on rank ", request.report_exit().rank(),
+                                   ": this client holds ", seat->ranks.Describe())));
+    }
+    attempt.ReportExit(request.report_exit().rank());
+    return call.Succeed();
+  }
+  if (const auto refusal = attempt.Refusal(seat->ranks.first())) return call.Fail(*refusal);
+  absl::StatusOr<Arrival> arrival = Arrival::From(call, request, seat->ranks, attempt.world_size());
+  if (!arrival.ok()) return call.Fail(arrival.status());
+  attempt.Enter(*std::move(arrival));
+}
+
+void Job::Remove(const Client& client, v1::Presence how) {
+  const Seat* seat = FindSeat(client);
+  if (seat == nullptr) return;
+  last_used_ = context_.now;
+  if (!seat->attached) {
+    seat->attempt->Remove(seat->ranks.first(), how);
+    if (how == v1::LOST) key_reads_.ReportNow();
+  }
+  if (how == v1::EXITED) Forget(client);
+}
+
+void Job::Forget(const Client& client) {
+  const auto seat = seats_.extract(client.serial());
+  if (seat && seat.mapped().attached) {
+    seat.mapped().attempt->Detach(seat.mapped().ranks.first(), client);
+  }
+}
+
+void Job::Reset(const Call& call, bool force) {
+  const bool running = attempt_ != nullptr && attempt_->running();
+  if (running && !force) {
+    return call.Fail(MakeProblem(
+        v1::Problem::CONFLICT, absl::StrCat("cannot reset job ", Quoted(name_), ": it is running"),
+        {absl::StrCat("attempt ", attempt_->charter().number, " has ",
+                      Count(attempt_->world_size() - attempt_->gone().size(), "live rank"))},
+        "stop the job first, or pass --force to end its attempt"));
+  }
+  const std::string by_whom = "reset by " + Describe(call.client()->process());
+  const v1::Problem problem =
+      MakeProblem(v1::Problem::PEER_FAILED, absl::StrCat("job ", Quoted(name_), " was ", by_whom));
+  context_.Info(problem.message());
+  key_reads_.FailAll(problem);
+  guest_rounds_.FailAll(problem);
+  lobby_.FailAll(problem);
+  if (attempt_ != nullptr) {
+    v1::Ending ending;
+    ending.set_outcome(v1::Ending::FAILED);
+    ending.set_cause("the job was " + by_whom);
+    attempt_->End(ending);
+    attempt_->ReleasePlaces();
+    if (seats_.empty()) attempt_.reset();
+  }
+  v1::Reply reply;
+  reply.set_number(static_cast<int64_t>(keys_.size()));
+  keys_.Clear();
+  call.Answer(std::move(reply));
+}
+
+void Job::AddCasualties(v1::Problem& problem) const {
+  if (attempt_ == nullptr || seats_.empty()) return;
+  if (attempt_->failed()) {
+    problem.add_notes(DescribeEnding(name_, attempt_->State()).message());
+  } else if (attempt_->running()) {
+    RollCall roll;
+    attempt_->Explain(attempt_->gone(), roll);
+    roll.AppendTo(problem);
+  }
+}
+
+v1::JobStatus Job::Status(bool list_members) const {
+  v1::JobStatus status;
+  status.set_name(name_);
+  status.set_keys(keys_.size());
+  status.set_bytes(keys_.bytes());
+  const auto add_waits = [&status](std::vector<v1::Problem> waits) {
+    for (v1::Problem& wait : waits) *status.add_waits() = std::move(wait);
+  };
+  if (lobby_.size() > 0) add_waits({lobby_.DescribeProgress()});
+  if (attempt_ != nullptr) {
+    status.set_run_id(attempt_->charter().run_id);
+    status.set_restart_count(attempt_->charter().restart_count);
+    *status.mutable_attempt() = attempt_->State();
+    add_waits(attempt_->DescribeWaits());
+    if (list_members) {
+      RollCall roll(kListedSinglyMax);
+      attempt_->Explain(RankSet::Span(0, attempt_->world_size()), roll);
+      for (v1::MemberState& state : roll.States()) *status.add_members() = std::move(state);
+    }
+  }
+  add_waits(guest_rounds_.DescribeWaits());
+  add_waits(key_reads_.DescribeWaits());
+  return status;
+}
+
+bool Job::idle() const {
+  return keys_.size() == 0 && key_reads_.idle() && guest_rounds_.idle() && lobby_.size() == 0 &&
+         seats_.empty();
+}
+
+}  // namespace muster::core

@@ -1,0 +1,71 @@
+// One job: its keys, its lobby, its latest attempt, and which client belongs to which attempt.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "server/core/attempt.h"
+#include "server/core/guest_rounds.h"
+#include "server/core/key_reads.h"
+#include "server/core/key_space.h"
+#include "server/core/lobby.h"
+
+namespace muster::core {
+
+class Job {
+ public:
+  Job(Context& context, std::string name);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  // Handles a valid request for this job, and may move its values out. If this returns a rivalry,
+  // the call is unanswered and `request` unchanged.
+  std::optional<Rivalry> Handle(const Call& call, v1::Request& request);
+  // `client` has EXITED or is LOST. A lost one keeps its seat, to be told so if it returns.
+  void Remove(const Client& client, v1::Presence how);
+  void Forget(const Client& client);
+
+  v1::JobStatus Status(bool list_members) const;
+  // Whether dropping the job would lose nothing but history.
+  bool idle() const;
+  // Whether it has, or has had, anything that `muster status` could show.
+  bool has_history() const { return attempt_ != nullptr; }
+  absl::Time last_used() const { return last_used_; }
+
+ private:
+  struct Seat {
+    std::shared_ptr<Attempt> attempt;
+    RankSet ranks;
+    // Acts for a member's rank, and is no member itself.
+    bool attached = false;
+  };
+
+  void Write(const Call& call, v1::Request& request);
+  std::optional<Rivalry> Join(const Call& call, const v1::Request& request);
+  void Attach(const Call& call, const v1::AttachRequest& request);
+  void ActAsMember(const Call& call, v1::Request& request);
+  void Reset(const Call& call, bool force);
+
+  // Starts the next attempt if its roster is complete.
+  void MaybeStart();
+  // MaybeStart(), once whatever is changing now has finished.
+  void MaybeStartSoon();
+  void AddCasualties(v1::Problem& problem) const;
+  const Seat* FindSeat(const Client& client) const;
+
+  Context& context_;
+  const std::string name_;
+  absl::Time last_used_;
+  KeySpace keys_;
+  KeyReads key_reads_;
+  GuestRounds guest_rounds_;
+  Lobby lobby_;
+  std::shared_ptr<Attempt> attempt_;
+  // By the client's serial.
+  std::map<uint64_t, Seat> seats_;
+  Timer start_soon_;
+};
+
+}  // namespace muster::core

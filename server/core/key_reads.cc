@@ -1,0 +1,172 @@
+#include "server/core/key_reads.h"
+
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "proto/describe.h"
+#include "proto/messages.h"
+#include "proto/problem.h"
+#include "server/core/reporter.h"
+
+namespace muster::core {
+namespace {
+
+constexpr int kMissingKeysMax = 100;
+constexpr size_t kNamedKeysMax = 10;
+constexpr size_t kDescribedWaitsMax = 50;
+
+v1::Problem ReplyTooLarge(std::string hint) {
+  return MakeProblem(v1::Problem::LIMIT,
+                     "the reply would pass the limit of " + FormatBytes(kReplyBytesMax), {},
+                     std::move(hint));
+}
+
+}  // namespace
+
+struct KeyReads::Wait {
+  explicit Wait(Call waiting_call) : call(std::move(waiting_call)) {}
+
+  Call call;
+  std::vector<std::string> keys;
+  bool wants_values = false;
+  // The key being listened for.
+  size_t cursor = 0;
+  std::string waiting;
+  std::optional<KeySpace::Listener> listener;
+  std::optional<Reporter> reporter;
+  Timer deadline;
+};
+
+KeyReads::KeyReads(Context& context, std::string job, KeySpace& keys,
+                   std::function<void(v1::Problem&)> add_casualties)
+    : context_(context),
+      job_(std::move(job)),
+      keys_(keys),
+      add_casualties_(std::move(add_casualties)) {}
+
+KeyReads::~KeyReads() = default;
+
+void KeyReads::Await(const Call& call, const v1::Request& request) {
+  const auto& keys = (request.has_get() ? request.get() : request.wait()).keys();
+  const uint64_t id = ++wait_serial_;
+  auto owned = std::make_unique<Wait>(call);
+  Wait& wait = *owned;
+  wait.keys.assign(keys.begin(), keys.end());
+  wait.wants_values = request.has_get();
+  if (Advance(id, wait)) return;
+
+  waits_.emplace(id, std::move(owned));
+  call.Park({&wait.waiting, [this, id] { waits_.erase(id); }});
+  const absl::Duration timeout = TimeoutOf(request);
+  wait.deadline = context_.After(timeout, [this, id, &wait, timeout] {
+    v1::Problem problem = Describe(wait, " timed out after " + DescribeDuration(timeout));
+    problem.set_code(v1::Problem::TIMED_OUT);
+    problem.set_hint(absl::StrCat("`muster list --job ", Printable(ShellWord(job_)),
+                                  "` shows the keys that exist"));
+    wait.call.Fail(std::move(problem));
+    waits_.erase(id);
+  });
+  wait.reporter.emplace(
+      context_,
+      [this, &wait] {
+        return Describe(wait, " has lasted " + DescribeDuration(wait.reporter->waited()));
+      },
+      [&wait](const SharedReply& progress) { wait.call.Report(progress); });
+}
+
+bool KeyReads::Advance(uint64_t id, Wait& wait) {
+  // Go once round from the cursor, so that keys set in order cost one look each, while a key that
+  // was deleted meanwhile is still noticed.
+  for (size_t seen = 0; seen < wait.keys.size(); ++seen) {
+    const std::string& key = wait.keys[wait.cursor];
+    if (keys_.Find(key) == nullptr) {
+      wait.waiting = "for key " + Quoted(key);
+      wait.listener.emplace(keys_, key, [this, id, &wait] {
+        if (Advance(id, wait)) waits_.erase(id);
+      });
+      return false;
+    }
+    wait.cursor = (wait.cursor + 1) % wait.keys.size();
+  }
+  if (wait.wants_values) {
+    AnswerWithValues(wait);
+  } else {
+    wait.call.Succeed();
+  }
+  return true;
+}
+
+void KeyReads::AnswerWithValues(const Wait& wait) const {
+  size_t bytes = 0;
+  for (const std::string& key : wait.keys) bytes += keys_.Find(key)->size();
+  if (bytes > kReplyBytesMax) return wait.call.Fail(ReplyTooLarge("get fewer keys at a time"));
+  v1::Reply reply;
+  for (const std::string& key : wait.keys) reply.add_values(*keys_.Find(key));
+  wait.call.Answer(std::move(reply));
+}
+
+void KeyReads::List(const Call& call, const std::string& prefix) const {
+  v1::Reply reply;
+  size_t bytes = 0;
+  for (std::string& key : keys_.List(prefix)) {
+    bytes += key.size();
+    reply.add_values(std::move(key));
+  }
+  if (bytes > kReplyBytesMax) return call.Fail(ReplyTooLarge("give a longer prefix"));
+  call.Answer(std::move(reply));
+}
+
+v1::Problem KeyReads::Describe(const Wait& wait, const std::string& outcome) const {
+  v1::Problem problem;
+  std::vector<std::string> named;
+  size_t missing = 0;
+  for (const std::string& key : wait.keys) {
+    if (keys_.Find(key) != nullptr) continue;
+    if (++missing <= kNamedKeysMax) named.push_back(Quoted(key));
+    if (problem.missing_keys_size() < kMissingKeysMax) problem.add_missing_keys(key);
+  }
+  const bool single = wait.keys.size() == 1;
+  problem.set_message(absl::StrCat("the wait for ",
+                                   single ? "key " + named[0] : Count(wait.keys.size(), "key"),
+                                   " in job ", Quoted(job_), outcome));
+  if (!single) {
+    if (missing > named.size())
+      named.push_back(absl::StrCat("and ", missing - named.size(), " more"));
+    problem.add_notes("not set: " + absl::StrJoin(named, ", "));
+  }
+  if (keys_.size() == 0) problem.add_notes("the job has no keys at all");
+  add_casualties_(problem);
+  return problem;
+}
+
+void KeyReads::ReportNow() {
+  for (const auto& [id, wait] : waits_) wait->reporter->ReportNow();
+}
+
+void KeyReads::FailAll(const v1::Problem& problem) {
+  const SharedReply reply = ErrorReply(problem);
+  for (const auto& [id, wait] : waits_) wait->call.Answer(reply);
+  waits_.clear();
+}
+
+std::vector<v1::Problem> KeyReads::DescribeWaits() const {
+  std::map<std::string, std::vector<const Wait*>> by_key;
+  for (const auto& [id, wait] : waits_) by_key[wait->keys[wait->cursor]].push_back(wait.get());
+  std::vector<v1::Problem> descriptions;
+  for (const auto& [key, waits] : by_key) {
+    if (descriptions.size() == kDescribedWaitsMax) break;
+    const Wait& oldest = *waits.front();
+    v1::Problem& problem = descriptions.emplace_back(
+        Describe(oldest, " has lasted " + DescribeDuration(oldest.reporter->waited())));
+    problem.add_notes(absl::StrCat(
+        "waiting: ", muster::Describe(oldest.call.client()->process()),
+        waits.size() > 1 ? absl::StrCat(", and ", Count(waits.size() - 1, "other")) : ""));
+  }
+  return descriptions;
+}
+
+}  // namespace muster::core

@@ -1,0 +1,295 @@
+#include "server/core/lobby.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "proto/messages.h"
+#include "proto/problem.h"
+#include "server/core/lobby_diagnosis.h"
+#include "server/core/terms.h"
+
+namespace muster::core {
+namespace {
+
+constexpr size_t kRefusalsMax = 8;
+constexpr size_t kDeparturesMax = 4096;
+// Joiners that started together time out together. They share a diagnosis, which is cheaper, and
+// keeps the first of them out of the list of missing in the second's.
+constexpr absl::Duration kTimeoutSharing = absl::Seconds(1);
+
+const std::string& WaitingToJoin() {
+  static const std::string& text = *new std::string("to join the next attempt");
+  return text;
+}
+
+// The first setting, by name, that `request` states differently from `agreed`.
+std::optional<std::string> FirstDifference(const std::map<std::string, std::string>& agreed,
+                                           const v1::JoinRequest& request) {
+  for (const auto& [name, value] : agreed) {
+    const auto it = request.agree().find(name);
+    if (it != request.agree().end() && it->second != value) return name;
+  }
+  return std::nullopt;
+}
+
+std::optional<Rivalry> FindRivalIn(const Attempt& attempt, const Joiner& joiner) {
+  const Attempt::Charter& charter = attempt.charter();
+  const Client& caller = *joiner.call.client();
+  const v1::World& world = joiner.request.world();
+  const bool same_size = SameSize(charter.world, world);
+  const std::optional<std::string> setting = FirstDifference(charter.agreed, joiner.request);
+  const RankSet wanted = attempt.running() ? joiner.positions() : RankSet();
+  if (same_size && !setting && wanted.empty()) return std::nullopt;
+
+  for (const auto& [rank, member] : attempt.members()) {
+    if (!attempt.HasStake(member) || member.client.get() == &caller) continue;
+    if (!same_size) return SizeRivalry(charter.job, member.client, charter.world, caller, world);
+    if (setting) {
+      return SettingRivalry(charter.job, member.client, charter.agreed.at(*setting), caller,
+                            joiner.request.agree().at(*setting), *setting);
+    }
+    const RankSet held =
+        world.unit() == v1::World::NODES ? RankSet::Of(member.place.node_rank) : member.ranks();
+    if (held.Intersects(wanted)) {
+      return PositionRivalry(charter.job, member.client, caller, held.Intersection(wanted),
+                             PositionNoun(world));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+uint32_t Joiner::width() const {
+  return request.world().unit() == v1::World::NODES ? 1 : request.rank_count();
+}
+
+RankSet Joiner::positions() const {
+  return request.has_position() ? RankSet::Span(request.position(), width()) : RankSet();
+}
+
+Lobby::Lobby(Context& context, std::string job, Hooks hooks)
+    : context_(context), job_(std::move(job)), hooks_(std::move(hooks)) {}
+
+std::optional<Rivalry> Lobby::FindRival(const Joiner& joiner) {
+  if (const Attempt* previous = hooks_.previous(); previous != nullptr && previous->blocks_next()) {
+    if (std::optional<Rivalry> rivalry = FindRivalIn(*previous, joiner)) return rivalry;
+  }
+  std::optional<Rivalry> rivalry = FindRivalHere(joiner);
+  if (rivalry) rivalry->on_refused = [this](const v1::Problem& refusal) { NoteRefusal(refusal); };
+  return rivalry;
+}
+
+std::optional<Rivalry> Lobby::FindRivalHere(const Joiner& joiner) const {
+  if (joiners_.empty()) return std::nullopt;
+  const Client& caller = *joiner.call.client();
+  if (!SameSize(world(), joiner.request.world())) {
+    return SizeRivalry(job_, joiners_.begin()->second.call.client(), world(), caller,
+                       joiner.request.world());
+  }
+  for (const auto& [name, ids] : by_setting_) {
+    const Joiner& holder = joiners_.at(*ids.begin());
+    const std::string& held = holder.request.agree().at(name);
+    const auto stated = joiner.request.agree().find(name);
+    if (stated != joiner.request.agree().end() && stated->second != held) {
+      return SettingRivalry(job_, holder.call.client(), held, caller, stated->second, name);
+    }
+  }
+  const RankSet wanted = joiner.positions();
+  if (wanted.empty()) return std::nullopt;
+  const auto above = by_position_.upper_bound(wanted.last());
+  if (above == by_position_.begin()) return std::nullopt;
+  const Joiner& holder = joiners_.at(std::prev(above)->second);
+  const RankSet contested = holder.positions().Intersection(wanted);
+  if (contested.empty()) return std::nullopt;
+  return PositionRivalry(job_, holder.call.client(), caller, contested, PositionNoun(world()));
+}
+
+void Lobby::NoteRefusal(const v1::Problem& refusal) {
+  if (refusals_.size() < kRefusalsMax) refusals_.push_back(DescribeRefusal(refusal));
+  cached_timeout_.reset();
+  reporter_->ReportNow();
+  std::vector<Id> impatient;
+  for (const auto& [id, joiner] : joiners_) {
+    if (joiner.request.fail_on_conflict()) impatient.push_back(id);
+  }
+  const SharedReply reply = ErrorReply(refusal);
+  for (const Id id : impatient) Take(id).call.Answer(reply);
+  hooks_.changed();
+}
+
+void Lobby::Add(Joiner joiner) {
+  const Id id = ++joiner_serial_;
+  const Client& client = *joiner.call.client();
+  clients_.insert(client.serial());
+  departures_.erase(client.serial());
+  if (joiner.request.has_position()) by_position_[joiner.request.position()] = id;
+  for (const auto& [name, value] : joiner.request.agree()) by_setting_[name].insert(id);
+  width_ += joiner.width();
+  if (joiner.previous_rank) survivor_width_ += joiner.width();
+  joiner.call.Park({&WaitingToJoin(), [this, id] { Depart(id); }});
+  joiner.deadline = context_.After(joiner.timeout, [this, id] { TimeOut(id); });
+  joiners_.emplace(id, std::move(joiner));
+
+  cached_timeout_.reset();
+  if (!reporter_) {
+    reporter_.emplace(
+        context_, [this] { return DescribeProgress(); },
+        [this](const SharedReply& progress) {
+          for (const auto& [waiting_id, waiting] : joiners_) waiting.call.Report(progress);
+        });
+  }
+  reporter_->Refresh();
+}
+
+Joiner Lobby::Take(Id id) {
+  Joiner joiner = std::move(joiners_.extract(id).mapped());
+  clients_.erase(joiner.call.client()->serial());
+  if (joiner.request.has_position()) by_position_.erase(joiner.request.position());
+  for (const auto& [name, value] : joiner.request.agree()) {
+    by_setting_[name].erase(id);
+    if (by_setting_[name].empty()) by_setting_.erase(name);
+  }
+  width_ -= joiner.width();
+  if (joiner.previous_rank) survivor_width_ -= joiner.width();
+  if (width_ < joiner.request.world().min()) {
+    last_call_ = {};
+    last_call_over_ = false;
+  }
+  if (joiners_.empty()) {
+    departures_.clear();
+    refusals_.clear();
+    reporter_.reset();
+    cached_timeout_.reset();
+  }
+  joiner.deadline = {};
+  return joiner;
+}
+
+void Lobby::Depart(Id id) {
+  const Joiner joiner = Take(id);
+  const Client& client = *joiner.call.client();
+  if (!joiners_.empty()) {
+    if (departures_.size() == kDeparturesMax) departures_.erase(departures_.begin());
+    departures_[client.serial()] = {client.process(), joiner.positions(), context_.now};
+  }
+  hooks_.changed();
+}
+
+void Lobby::TimeOut(Id id) {
+  const Joiner& joiner = joiners_.at(id);
+  if (!cached_timeout_ || cached_timeout_->expires < context_.now ||
+      DescribeDuration(cached_timeout_->timeout) != DescribeDuration(joiner.timeout)) {
+    v1::Problem problem = Describe(" timed out after " + DescribeDuration(joiner.timeout));
+    problem.set_code(v1::Problem::TIMED_OUT);
+    context_.Warn(problem);
+    cached_timeout_ = {joiner.timeout, context_.now + kTimeoutSharing,
+                       ErrorReply(std::move(problem))};
+  }
+  joiner.call.Answer(cached_timeout_->reply);
+  Depart(id);
+}
+
+std::vector<Lobby::Id> Lobby::Choose() const {
+  std::vector<Id> order;
+  for (const auto& [id, joiner] : joiners_) order.push_back(id);
+  const auto priority = [this](Id id) {
+    const Joiner& joiner = joiners_.at(id);
+    return std::pair(joiner.request.has_position(), joiner.previous_rank.has_value());
+  };
+  if (width_ > world().max()) {
+    std::stable_sort(order.begin(), order.end(),
+                     [&priority](Id a, Id b) { return priority(a) > priority(b); });
+  }
+  std::vector<Id> chosen;
+  uint32_t room = world().max();
+  for (const Id id : order) {
+    const uint32_t width = joiners_.at(id).width();
+    if (width > room) continue;
+    room -= width;
+    chosen.push_back(id);
+  }
+  return chosen;
+}
+
+std::optional<Lobby::Roster> Lobby::Close() {
+  const Attempt* previous = hooks_.previous();
+  if (joiners_.empty() || width_ < world().min() ||
+      (previous != nullptr && previous->blocks_next())) {
+    return std::nullopt;
+  }
+  // Survivors who can carry on by themselves are not kept idle for newcomers.
+  if (width_ < world().max() && survivor_width_ < world().min() && !last_call_over_) {
+    if (!last_call_.pending()) {
+      last_call_ = context_.After(FromProto(world().last_call()), [this] {
+        last_call_over_ = true;
+        hooks_.changed();
+      });
+    }
+    return std::nullopt;
+  }
+
+  const std::vector<Id> chosen = Choose();
+  std::vector<Applicant> applicants;
+  uint64_t width = 0;
+  uint64_t ranks = 0;
+  for (const Id id : chosen) {
+    const Joiner& joiner = joiners_.at(id);
+    const v1::Process& process = joiner.call.client()->process();
+    applicants.push_back(
+        {process.host(), process.pid(), joiner.request.rank_count(),
+         joiner.request.has_position() ? std::optional(joiner.request.position()) : std::nullopt,
+         joiner.previous_rank});
+    width += joiner.width();
+    ranks += joiner.request.rank_count();
+  }
+  if (width < world().min()) return std::nullopt;
+  if (ranks > kWorldSizeMax) {
+    FailAll(MakeProblem(v1::Problem::LIMIT,
+                        absl::StrCat("the nodes of job ", Quoted(job_), " hold ", ranks,
+                                     " ranks, over the limit of ", kWorldSizeMax)));
+    return std::nullopt;
+  }
+  const auto places = PlaceApplicants(applicants, world().unit() == v1::World::NODES);
+  if (!places) {
+    if (width < world().max()) return std::nullopt;  // Someone may yet fill the gap.
+    FailAll(MakeProblem(v1::Problem::CONFLICT,
+                        absl::StrCat("the ranks asked for in job ", Quoted(job_),
+                                     " leave gaps too narrow for the other members"),
+                        {}, "let every member ask for its ranks, or none"));
+    return std::nullopt;
+  }
+  Roster roster;
+  for (size_t i = 0; i < chosen.size(); ++i) roster.emplace_back(Take(chosen[i]), (*places)[i]);
+  departures_.clear();
+  refusals_.clear();
+  last_call_ = {};
+  last_call_over_ = false;
+  return roster;
+}
+
+void Lobby::FailAll(const v1::Problem& problem) {
+  const SharedReply reply = ErrorReply(problem);
+  while (!joiners_.empty()) Take(joiners_.begin()->first).call.Answer(reply);
+}
+
+v1::Problem Lobby::DescribeProgress() const {
+  v1::Problem problem = Describe(" has lasted " + DescribeDuration(reporter_->waited()));
+  problem.clear_hint();
+  return problem;
+}
+
+v1::Problem Lobby::Describe(const std::string& verb) const {
+  v1::Problem problem = DiagnoseLobby(job_, verb, joiners_, departures_, hooks_.previous());
+  if (last_call_.pending()) {
+    problem.add_notes(absl::StrCat("that is enough; the roster stays open for more during a ",
+                                   DescribeDuration(FromProto(world().last_call())), " last call"));
+  }
+  for (const std::string& refusal : refusals_) problem.add_notes(refusal);
+  return problem;
+}
+
+}  // namespace muster::core

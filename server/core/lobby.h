@@ -1,0 +1,102 @@
+// The processes that wait for a job's next attempt, and the rule that closes their roster.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/core/attempt.h"
+#include "server/core/reporter.h"
+
+namespace muster::core {
+
+struct Joiner {
+  // How much of the world it fills, in the world's unit.
+  uint32_t width() const;
+  // Empty if it asked for none.
+  RankSet positions() const;
+
+  Call call;
+  // With its world completed and its rank_count at least one.
+  v1::JoinRequest request;
+  absl::Duration timeout;
+  // Its first rank in an earlier attempt of the current run.
+  std::optional<uint32_t> previous_rank;
+  Timer deadline = {};
+};
+
+// A joiner that gave up or disconnected.
+struct Departure {
+  v1::Process process;
+  RankSet positions;
+  absl::Time time;
+};
+
+class Lobby {
+ public:
+  struct Hooks {
+    // The job's latest attempt, or null.
+    std::function<const Attempt*()> previous;
+    // Someone has gone, or the last call is over: the result of Close() may have changed.
+    std::function<void()> changed;
+  };
+  using Roster = std::vector<std::pair<Joiner, Place>>;
+
+  Lobby(Context& context, std::string job, Hooks hooks);
+
+  // Who, here or in the previous attempt, contradicts `joiner`.
+  std::optional<Rivalry> FindRival(const Joiner& joiner);
+  void Add(Joiner joiner);
+  // Removes and returns the next roster if it is complete. Spares stay.
+  std::optional<Roster> Close();
+  void FailAll(const v1::Problem& problem);
+
+  bool Contains(const Client& client) const { return clients_.contains(client.serial()); }
+  size_t size() const { return joiners_.size(); }
+  // The lobby must not be empty.
+  v1::Problem DescribeProgress() const;
+
+ private:
+  using Id = uint64_t;
+  struct CachedTimeout {
+    absl::Duration timeout;
+    absl::Time expires;
+    SharedReply reply;
+  };
+
+  const v1::World& world() const { return joiners_.begin()->second.request.world(); }
+  std::optional<Rivalry> FindRivalHere(const Joiner& joiner) const;
+  void NoteRefusal(const v1::Problem& refusal);
+  std::vector<Id> Choose() const;
+  Joiner Take(Id id);
+  void Depart(Id id);
+  void TimeOut(Id id);
+  v1::Problem Describe(const std::string& verb) const;
+
+  Context& context_;
+  const std::string job_;
+  const Hooks hooks_;
+
+  // In order of arrival. All agree on the world's size.
+  std::map<Id, Joiner> joiners_;
+  Id joiner_serial_ = 0;
+  std::set<uint64_t> clients_;
+  std::map<uint32_t, Id> by_position_;
+  std::map<std::string, std::set<Id>> by_setting_;
+  uint64_t width_ = 0;
+  uint64_t survivor_width_ = 0;
+
+  Timer last_call_;
+  bool last_call_over_ = false;
+
+  // Evidence for diagnoses, dropped when the lobby empties or a roster closes.
+  std::map<uint64_t, Departure> departures_;
+  std::vector<std::string> refusals_;
+  std::optional<Reporter> reporter_;
+  std::optional<CachedTimeout> cached_timeout_;
+};
+
+}  // namespace muster::core

@@ -1,0 +1,79 @@
+#include "server/core/member_rounds.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "base/limits.h"
+#include "proto/describe.h"
+#include "proto/messages.h"
+#include "proto/problem.h"
+#include "server/core/terms.h"
+
+namespace muster::core {
+
+MemberRounds::MemberRounds(Context& context, std::string job,
+                           std::function<void(const RankSet&, RollCall&)> explain)
+    : context_(context), job_(std::move(job)), explain_(std::move(explain)) {}
+
+void MemberRounds::Enter(Arrival arrival) {
+  const auto series = table_.try_emplace(arrival.series).first;
+  std::list<Round>& rounds = series->second;
+  auto round = std::find_if(rounds.begin(), rounds.end(), [&arrival](const Round& candidate) {
+    return !candidate.arrived().Intersects(arrival.ranks);
+  });
+  if (round == rounds.end()) {
+    if (rounds.size() == kOpenRoundsMax) {
+      const Round& oldest = rounds.front();
+      return arrival.call.Fail(MakeProblem(
+          v1::Problem::LIMIT,
+          absl::StrCat(oldest.title(), " has reached the limit of ", kOpenRoundsMax,
+                       " rounds that some rank has yet to enter"),
+          {"behind: " + oldest.group().Minus(oldest.arrived()).Describe()}, StatusHint(job_)));
+    }
+    round = rounds.emplace(rounds.end(), context_, job_, arrival,
+                           Round::Hooks{explain_, [this, series] { Prune(series); }});
+    if (gone_.Intersects(arrival.group)) round->FailBecauseOf(gone_);
+  } else if (const absl::Status shape = round->CheckShape(arrival); !shape.ok()) {
+    round->Remark(DescribeRefusal(ToProblem(shape)));
+    return arrival.call.Fail(shape);
+  }
+  round->Enter(std::move(arrival));
+  Prune(series);
+}
+
+MemberRounds::Table::iterator MemberRounds::Prune(Table::iterator series) {
+  series->second.remove_if([this](const Round& round) {
+    if (round.open()) return false;
+    const uint32_t missing = round.group().size() - round.arrived().size();
+    return missing <= gone_.size() && round.group().Minus(round.arrived()).Minus(gone_).empty();
+  });
+  return series->second.empty() ? table_.erase(series) : std::next(series);
+}
+
+void MemberRounds::MarkGone(const RankSet& ranks) {
+  gone_.Add(ranks);
+  for (auto series = table_.begin(); series != table_.end(); series = Prune(series)) {
+    for (Round& round : series->second) {
+      if (round.group().Intersects(ranks)) round.FailBecauseOf(gone_);
+    }
+  }
+}
+
+void MemberRounds::FailAll(const v1::Problem& problem) {
+  for (auto& [series, rounds] : table_) {
+    for (Round& round : rounds) round.Fail(problem);
+  }
+  table_.clear();
+}
+
+std::vector<v1::Problem> MemberRounds::DescribeWaits() const {
+  std::vector<v1::Problem> descriptions;
+  for (const auto& [series, rounds] : table_) {
+    for (const Round& round : rounds) {
+      if (round.open()) descriptions.push_back(round.DescribeProgress());
+    }
+  }
+  return descriptions;
+}
+
+}  // namespace muster::core

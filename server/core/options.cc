@@ -1,0 +1,20 @@
+#include "server/core/options.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
+
+namespace muster::core {
+
+absl::Status Options::CheckRoomFor(uint64_t members) const {
+  const uint64_t needed = members + kReservedFiles;
+  if (needed <= file_limit) return absl::OkStatus();
+  return Error(absl::StatusCode::kResourceExhausted,
+               absl::StrCat("the store needs ", needed, " open files for ",
+                            Count(members, "member"), ", but its hard limit is ", file_limit))
+      .Hint(absl::StrCat("start the store after `ulimit -n ", needed,
+                         "` (as root), or with systemd's LimitNOFILE=", needed));
+}
+
+}  // namespace muster::core

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace muster::core {
+
+struct Options {
+  // Tells this store from any other, and from itself before a restart.
+  std::string store_id;
+  // Seeds the random part of run ids.
+  uint64_t seed = 0;
+  // For callers that give no size. Zero means that they must.
+  uint32_t default_world_size = 0;
+  // How many files the process may open.
+  uint64_t file_limit = std::numeric_limits<uint64_t>::max();
+
+  // Refuses a world of `members` connections if the file limit could never hold it.
+  absl::Status CheckRoomFor(uint64_t members) const;
+};
+
+}  // namespace muster::core

@@ -1,0 +1,40 @@
+#include "server/core/reporter.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "base/limits.h"
+
+namespace muster::core {
+namespace {
+
+constexpr absl::Duration kReminderMin = absl::Seconds(6);
+
+}  // namespace
+
+Reporter::Reporter(Context& context, std::function<v1::Problem()> describe,
+                   std::function<void(const SharedReply&)> send_to_all)
+    : context_(context),
+      describe_(std::move(describe)),
+      send_to_all_(std::move(send_to_all)),
+      started_(context.now),
+      timer_(context.After(kProgressInterval, [this] { Check(); })) {}
+
+void Reporter::ReportNow() {
+  // Through a timer, so that many losses in one instant cost one description.
+  timer_ = context_.After(absl::ZeroDuration(), [this] { Check(); });
+}
+
+void Reporter::Check() {
+  timer_ = context_.After(kProgressInterval, [this] { Check(); });
+  auto reply = std::make_shared<v1::Reply>();
+  const v1::Problem& progress = *reply->mutable_progress() = describe_();
+  std::string report = absl::StrCat(progress.arrived(), " ", absl::StrJoin(progress.notes(), "\n"));
+  if (report == last_report_ && context_.now < reminder_) return;
+  last_report_ = std::move(report);
+  reminder_ = context_.now + std::max(waited(), kReminderMin);
+  send_to_all_(reply);
+}
+
+}  // namespace muster::core

@@ -1,0 +1,248 @@
+#include "server/core/round.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "proto/describe.h"
+#include "proto/messages.h"
+#include "proto/problem.h"
+
+namespace muster::core {
+namespace {
+
+constexpr size_t kRemarksMax = 8;
+
+Error Conflict(std::string headline) {
+  return {absl::StatusCode::kFailedPrecondition, std::move(headline)};
+}
+
+std::string Title(const Arrival& arrival) {
+  const char* kind = "barrier ";
+  if (arrival.kind == v1::Request::kBroadcast) kind = "broadcast ";
+  if (arrival.kind == v1::Request::kAllGather) kind = "all-gather ";
+  const auto& [name, subset] = arrival.series;
+  return absl::StrCat(kind, Quoted(name),
+                      subset.empty() ? "" : " among " + arrival.group.Describe());
+}
+
+absl::Status CheckValues(const Arrival& arrival) {
+  if (arrival.kind == v1::Request::kAllGather && arrival.values.size() != arrival.ranks.size()) {
+    return UsageError(absl::StrCat(Title(arrival), " needs ", Count(arrival.ranks.size(), "value"),
+                                   " from ", arrival.ranks.Describe(), ", not ",
+                                   arrival.values.size()));
+  }
+  if (arrival.kind == v1::Request::kBroadcast && arrival.ranks.Contains(arrival.root) &&
+      arrival.values.size() != 1) {
+    return UsageError(
+        absl::StrCat(Title(arrival), " needs a value from its root, rank ", arrival.root));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+v1::CollectiveRequest& CollectiveOf(v1::Request& request) {
+  if (request.has_barrier()) return *request.mutable_barrier();
+  return request.has_broadcast() ? *request.mutable_broadcast() : *request.mutable_all_gather();
+}
+
+absl::StatusOr<Arrival> Arrival::From(const Call& call, v1::Request& request, const RankSet& held,
+                                      uint32_t world_size) {
+  v1::CollectiveRequest& collective = CollectiveOf(request);
+  MUSTER_ASSIGN_OR_RETURN(RankSet group, RankSet::Parse(collective.group()));
+  if (group.empty()) group = RankSet::Span(0, world_size);
+  if (group.last() >= world_size) {
+    return Conflict(absl::StrCat("the group names rank ", group.last(), ", but the world has ",
+                                 Count(world_size, "rank")));
+  }
+  RankSet ranks = group.Intersection(held);
+  if (ranks.empty()) {
+    return Conflict(absl::StrCat("this process holds ", held.Describe(), ", outside the group of ",
+                                 group.Describe()));
+  }
+  const uint32_t root = collective.has_root() ? collective.root() : group.first();
+  if (!group.Contains(root)) {
+    return Conflict(absl::StrCat("the root, rank ", root, ", is not among ", group.Describe()));
+  }
+  Series series(collective.name(), group.size() == world_size ? "" : group.ToString());
+  Arrival arrival = {
+      call, request.op_case(), std::move(series), std::move(group), std::move(ranks), root,
+      {},   TimeoutOf(request)};
+  for (std::string& value : *collective.mutable_values()) {
+    arrival.values.push_back(std::move(value));
+  }
+  MUSTER_RETURN_IF_ERROR(CheckValues(arrival));
+  return arrival;
+}
+
+Round::Round(Context& context, std::string job, const Arrival& first, Hooks hooks,
+             std::function<void()> withdrawn)
+    : context_(context),
+      job_(std::move(job)),
+      kind_(first.kind),
+      group_(first.group),
+      root_(first.root),
+      title_(Title(first)),
+      waiting_("at " + title_),
+      opener_(absl::StrCat(first.ranks.Describe(), " (",
+                           muster::Describe(first.call.client()->process()), ")")),
+      hooks_(std::move(hooks)),
+      withdrawn_(std::move(withdrawn)) {
+  reporter_.emplace(
+      context, [this] { return DescribeProgress(); },
+      [this](const SharedReply& progress) {
+        for (const auto& [rank, waiter] : waiters_) waiter.call.Report(progress);
+      });
+}
+
+absl::Status Round::CheckShape(const Arrival& arrival) const {
+  const bool same_kind = arrival.kind == kind_;
+  if (same_kind && (kind_ != v1::Request::kBroadcast || arrival.root == root_)) {
+    return absl::OkStatus();
+  }
+  const auto shape = [same_kind](const std::string& title, uint32_t root) {
+    return same_kind ? absl::StrCat(title, " with root ", root) : title;
+  };
+  return Conflict(absl::StrCat("ranks disagree on a collective in job ", Quoted(job_)))
+      .Note(absl::StrCat(opener_, " called ", shape(title_, root_)))
+      .Note(absl::StrCat(arrival.ranks.Describe(), " (",
+                         muster::Describe(arrival.call.client()->process()), ") called ",
+                         shape(Title(arrival), arrival.root)))
+      .Hint("every rank must make the same calls under one name, in the same order");
+}
+
+void Round::Enter(Arrival arrival) {
+  arrived_.Add(arrival.ranks);
+  if (!open()) return arrival.call.Answer(outcome_);
+
+  const uint32_t first_rank = arrival.ranks.first();
+  Keep(arrival);
+  withdrawals_.erase(first_rank);
+  arrival.call.Park({&waiting_, [this, first_rank] { Withdraw(first_rank); }, !withdrawn_});
+  Timer deadline =
+      context_.After(arrival.timeout, [this, timeout = arrival.timeout] { TimeOut(timeout); });
+  waiters_.emplace(first_rank,
+                   Waiting{std::move(arrival.call), std::move(arrival.ranks), std::move(deadline)});
+
+  if (value_bytes_ > kReplyBytesMax) {
+    Fail(MakeProblem(v1::Problem::LIMIT,
+                     absl::StrCat("the result of ", title_, " would pass the limit of ",
+                                  FormatBytes(kReplyBytesMax)),
+                     {}, "gather smaller values, or gather within groups"));
+  } else if (arrived_.size() == group_.size()) {
+    auto result = std::make_shared<v1::Reply>();
+    for (auto& [rank, value] : values_) result->add_values(std::move(value));
+    Finish(std::move(result));
+  }
+}
+
+void Round::Keep(Arrival& arrival) {
+  if (kind_ == v1::Request::kBroadcast && arrival.ranks.Contains(root_)) {
+    value_bytes_ = arrival.values[0].size();
+    values_[root_] = std::move(arrival.values[0]);
+  } else if (kind_ == v1::Request::kAllGather) {
+    auto value = arrival.values.begin();
+    for (const auto& [begin, end] : arrival.ranks.ranges()) {
+      for (uint32_t rank = begin; rank < end; ++rank) {
+        value_bytes_ += value->size();
+        values_[rank] = std::move(*value++);
+      }
+    }
+  }
+}
+
+void Round::Withdraw(uint32_t first_rank) {
+  const auto waiter = waiters_.extract(first_rank);
+  if (!withdrawn_) return;  // A member's call counts as its nth whether or not it stays to hear.
+  arrived_.Remove(waiter.mapped().ranks);
+  if (const auto value = values_.extract(first_rank)) value_bytes_ -= value.mapped().size();
+  withdrawals_[first_rank] = {waiter.mapped().call.client()->process(), context_.now};
+  const auto alive_during_call = withdrawn_;
+  alive_during_call();
+}
+
+void Round::TimeOut(absl::Duration timeout) {
+  v1::Problem problem =
+      Describe(" timed out after " + DescribeDuration(timeout), group_.Minus(arrived_));
+  problem.set_code(v1::Problem::TIMED_OUT);
+  problem.set_hint(withdrawn_ ? "start the missing ranks with this job name, or allow more time"
+                              : StatusHint(job_));
+  context_.Warn(problem);
+  Fail(std::move(problem));
+  const auto alive_during_call = hooks_.timed_out;
+  alive_during_call();
+}
+
+void Round::FailBecauseOf(const RankSet& gone) {
+  if (!open()) return;
+  const RankSet culprits = gone.Intersection(group_);
+  v1::Problem problem = Describe("", culprits);
+  problem.set_code(v1::Problem::PEER_FAILED);
+  problem.set_message(absl::StrCat(title_, " in job ", Quoted(job_),
+                                   " failed: ", culprits.Describe(),
+                                   culprits.size() == 1 ? " is" : " are", " gone"));
+  problem.set_hint("its own output says why; " + StatusHint(job_));
+  Fail(std::move(problem));
+}
+
+void Round::Fail(v1::Problem problem) {
+  if (open()) Finish(ErrorReply(std::move(problem)));
+}
+
+void Round::Finish(SharedReply outcome) {
+  outcome_ = std::move(outcome);
+  for (const auto& [rank, waiter] : waiters_) waiter.call.Answer(outcome_);
+  waiters_.clear();
+  values_.clear();
+  reporter_.reset();
+}
+
+void Round::Recall(std::string note) {
+  if (remarks_.size() < kRemarksMax) remarks_.push_back(std::move(note));
+}
+
+void Round::Remark(std::string note) {
+  Recall(std::move(note));
+  if (reporter_) reporter_->ReportNow();
+}
+
+ClientPtr Round::Waiter(std::optional<uint32_t> rank) const {
+  const auto it = rank ? waiters_.find(*rank) : waiters_.begin();
+  return it == waiters_.end() ? nullptr : it->second.call.client();
+}
+
+RankSet Round::AddWaiters(const RankSet& ranks, RollCall& roll) const {
+  RankSet added;
+  for (const auto& [first_rank, waiter] : waiters_) {
+    if (!ranks.Contains(first_rank)) continue;
+    roll.Add({waiter.ranks, v1::ALIVE, &waiter.call.client()->process(), waiting_});
+    added.Add(waiter.ranks);
+  }
+  return added;
+}
+
+v1::Problem Round::DescribeProgress() const {
+  return Describe(" has lasted " + DescribeDuration(reporter_->waited()), group_.Minus(arrived_));
+}
+
+v1::Problem Round::Describe(const std::string& verb, const RankSet& culprits) const {
+  v1::Problem problem;
+  problem.set_expected(group_.size());
+  problem.set_arrived(arrived_.size());
+  problem.set_message(absl::StrCat(title_, " in job ", Quoted(job_), verb, ": ",
+                                   DescribeTurnout(arrived_.size(), group_.size(), "rank")));
+  RollCall roll;
+  RankSet unexplained = culprits;
+  for (const auto& [rank, withdrawal] : withdrawals_) {
+    roll.Add({RankSet::Of(rank), v1::WITHDRAWN, &withdrawal.process, "", withdrawal.time});
+    unexplained.Remove(RankSet::Of(rank));
+  }
+  hooks_.explain(unexplained, roll);
+  roll.AppendTo(problem);
+  for (const std::string& remark : remarks_) problem.add_notes(remark);
+  return problem;
+}
+
+}  // namespace muster::core

@@ -1,0 +1,38 @@
+// The world that a caller expects, and the words for callers that contradict each other.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "base/rank_set.h"
+#include "server/core/client.h"
+
+namespace muster::core {
+
+// `world` with its minimum, maximum and source filled in.
+absl::StatusOr<v1::World> CompleteWorld(v1::World world, const Options& options);
+
+bool SameSize(const v1::World& a, const v1::World& b);
+
+// "rank" or "node".
+absl::string_view UnitOf(const v1::World& world);
+// "rank" or "node rank".
+absl::string_view PositionNoun(const v1::World& world);
+
+// Fails if the `count` positions from `first` on do not all lie within `world`.
+absl::Status CheckInRange(const std::string& job, const Client& caller, uint32_t first,
+                          uint32_t count, const v1::World& world);
+
+Rivalry SizeRivalry(const std::string& job, const ClientPtr& holder, const v1::World& held,
+                    const Client& caller, const v1::World& wanted);
+Rivalry PositionRivalry(const std::string& job, const ClientPtr& holder, const Client& caller,
+                        const RankSet& positions, absl::string_view noun);
+Rivalry SettingRivalry(const std::string& job, const ClientPtr& holder, const std::string& held,
+                       const Client& caller, const std::string& wanted, const std::string& name);
+
+// One line about a refusal, for those who go on waiting.
+std::string DescribeRefusal(const v1::Problem& refusal);
+
+}  // namespace muster::core

@@ -1,0 +1,75 @@
+// The life of one gRPC call, unary or session, from the moment that it is listened for.
+//
+// Completions arrive on gRPC's queue and run on the event loop. A call deletes itself when its last
+// operation has completed.
+#pragma once
+
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/impl/service_type.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "server/net/access.h"
+#include "server/net/engine.h"
+
+namespace muster::net {
+
+// Every tag on the completion queue points to one of these.
+using Completion = std::function<void(bool ok)>;
+
+// store.proto's service with messages left as bytes, so that one result can be encoded once for
+// thousands of callers. Its methods come from the descriptor, so none can be forgotten.
+class RawService : public grpc::Service {
+ public:
+  struct Method {
+    std::string path;
+    // The field of Request that carries the same message. Null for the session.
+    const google::protobuf::FieldDescriptor* op;
+  };
+
+  RawService();
+
+  const std::vector<Method>& methods() const { return methods_; }
+
+  using grpc::Service::RequestAsyncBidiStreaming;
+  using grpc::Service::RequestAsyncUnary;
+
+ private:
+  std::vector<Method> methods_;
+};
+
+// What all calls share.
+class CallHub {
+ public:
+  CallHub(EventLoop& loop, Engine& engine, const Access& access, RawService& service,
+          grpc::ServerCompletionQueue& queue);
+
+  // Starts listening for every method.
+  void Start();
+  // Takes no more calls. `drained` runs once none is left, which needs the server to shut down.
+  void Stop(std::function<void()> drained);
+
+ private:
+  friend class GrpcCall;
+  friend class UnaryCall;
+  friend class SessionCall;
+
+  void Listen(int method);
+  grpc::ByteBuffer Encode(uint64_t request_id, const core::SharedReply& reply);
+
+  Engine& engine_;
+  const Access& access_;
+  RawService& service_;
+  grpc::ServerCompletionQueue& queue_;
+  size_t calls_ = 0;
+  std::function<void()> drained_;
+
+  // The latest large reply and its encoding, kept until the loop's next turn.
+  core::SharedReply encoded_reply_;
+  grpc::Slice encoding_;
+  Alarm drop_encoding_;
+};
+
+}  // namespace muster::net

@@ -1,0 +1,118 @@
+#include "server/net/grpc_front.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+
+#include <chrono>
+#include <future>
+#include <thread>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "server/net/grpc_calls.h"
+
+namespace muster::net {
+namespace {
+
+constexpr std::chrono::milliseconds kShutdownGrace(500);
+
+int Milliseconds(absl::Duration duration) {
+  return static_cast<int>(absl::ToInt64Milliseconds(duration));
+}
+
+void Configure(grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(static_cast<int>(kRequestBytesMax));
+  // A peer that falls silent is cut off between kSilenceLimit and a ping interval later.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, Milliseconds(kStorePingInterval));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+                             Milliseconds(kSilenceLimit - kResumeGrace));
+  builder.AddChannelArgument("grpc.http2.ping_timeout_ms",
+                             Milliseconds(kSilenceLimit - kResumeGrace));
+  // A long barrier is exactly a connection with pings and no data, which gRPC would punish.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  // Start-up is a burst of calls, which newer versions of gRPC would shed.
+  builder.AddChannelArgument("grpc.server.max_pending_requests", static_cast<int>(kWorldSizeMax));
+  builder.AddChannelArgument("grpc.server.max_pending_requests_hard_limit",
+                             static_cast<int>(kWorldSizeMax));
+  // Each costs CPU on every connection, and nothing here uses them.
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  // Without that probe the flow-control window stays as it starts, so start it wide.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
+}
+
+class Front final : public GrpcFront {
+ public:
+  Front(EventLoop& loop, Engine& engine, const Access& access) : loop_(loop) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    Configure(builder);
+    builder.RegisterService(&service_);
+    queue_ = builder.AddCompletionQueue();
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        grpc::InsecureServerCredentials());
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) return;
+    hub_.emplace(loop, engine, access, service_, *queue_);
+    hub_->Start();
+    poller_ = std::thread([this] { Poll(); });
+  }
+
+  bool started() const { return server_ != nullptr; }
+
+  void Adopt(Fd socket) override {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+    parameters.fd = socket.Release();
+    acceptor_->HandleNewConnection(&parameters);
+  }
+
+  void Stop() override {
+    std::promise<void> refusing;
+    std::promise<void> drained;
+    loop_.Post([&] {
+      hub_->Stop([&drained] { drained.set_value(); });
+      refusing.set_value();
+    });
+    refusing.get_future().wait();
+    server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+    drained.get_future().wait();
+    queue_->Shutdown();
+    poller_.join();
+  }
+
+ private:
+  void Poll() {
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_->Next(&tag, &ok)) {
+      loop_.Post([tag, ok] {
+        const Completion alive_during_call = *static_cast<Completion*>(tag);
+        alive_during_call(ok);
+      });
+    }
+  }
+
+  EventLoop& loop_;
+  RawService service_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::unique_ptr<grpc::Server> server_;
+  std::optional<CallHub> hub_;
+  std::thread poller_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<GrpcFront>> GrpcFront::Start(EventLoop& loop, Engine& engine,
+                                                            const Access& access) {
+  auto front = std::make_unique<Front>(loop, engine, access);
+  if (!front->started()) return Failure("cannot start gRPC").Hint("GRPC_VERBOSITY=debug says why");
+  return std::unique_ptr<GrpcFront>(std::move(front));
+}
+
+}  // namespace muster::net

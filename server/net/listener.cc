@@ -1,0 +1,107 @@
+#include "server/net/listener.h"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+
+#include "absl/strings/str_cat.h"
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/socket.h"
+
+namespace muster::net {
+namespace {
+
+// So that a storm of connections does not keep requests waiting.
+constexpr int kAcceptsPerTurn = 256;
+constexpr absl::Duration kStarvedPause = absl::Milliseconds(100);
+// Bytes that were only peeked at keep a socket readable, so waiting for more takes a timer.
+constexpr absl::Duration kPeekAgainDelay = absl::Milliseconds(20);
+
+// Also kUnknown if the peer has gone.
+Protocol Peek(int fd, bool& got_bytes) {
+  std::array<char, kSniffBytes> bytes{};
+  const ssize_t got = recv(fd, bytes.data(), bytes.size(), MSG_PEEK);
+  got_bytes = got > 0;
+  if (got_bytes) return Sniff({bytes.data(), static_cast<size_t>(got)});
+  return got < 0 && (errno == EAGAIN || errno == EINTR) ? Protocol::kUndecided : Protocol::kUnknown;
+}
+
+}  // namespace
+
+struct Listener::Newcomer {
+  Newcomer(Listener& listener, Fd accepted, const Ip& from)
+      : socket(std::move(accepted)),
+        peer(from),
+        readable(listener.loop_, socket.get(), Watch::For::kReading,
+                 [&listener, this] { listener.Examine(*this); }),
+        again(listener.loop_, [&listener, this] { listener.Examine(*this); }),
+        deadline(listener.loop_,
+                 [&listener, fd = socket.get()] { listener.newcomers_.erase(fd); }) {
+    deadline.Set(kFirstBytesTimeout);
+  }
+
+  Fd socket;
+  Ip peer;
+  Watch readable;
+  Alarm again;
+  Alarm deadline;
+};
+
+Listener::Listener(EventLoop& loop, Fd socket, Handler handler,
+                   std::function<void(std::string)> warn)
+    : loop_(loop),
+      socket_(std::move(socket)),
+      handler_(std::move(handler)),
+      warn_(std::move(warn)),
+      watch_(loop, socket_.get(), Watch::For::kReading, [this] { AcceptAll(); }),
+      resume_(loop, [this] { watch_.SetEnabled(true); }) {}
+
+Listener::~Listener() = default;
+
+void Listener::AcceptAll() {
+  for (int i = 0; i < kAcceptsPerTurn; ++i) {
+    SocketResult accepted = Accept(socket_.get());
+    const int error = accepted.error;
+    if (error == EAGAIN) {
+      starved_ = false;
+      return;
+    }
+    if (error == EMFILE || error == ENFILE || error == ENOBUFS || error == ENOMEM) {
+      if (!std::exchange(starved_, true)) {
+        warn_(absl::StrCat("cannot accept connections: ", ErrnoText(error),
+                           "; new callers wait until others leave; raise `ulimit -n`"));
+      }
+      watch_.SetEnabled(false);
+      resume_.Set(kStarvedPause);
+      return;
+    }
+    const int fd = accepted.fd.get();
+    const std::optional<Ip> peer = PeerIp(fd);
+    if (!peer) continue;  // Gone already.
+    bool got_bytes = false;
+    const Protocol protocol = Peek(fd, got_bytes);
+    if (protocol == Protocol::kUndecided) {
+      newcomers_[fd] = std::make_unique<Newcomer>(*this, std::move(accepted.fd), *peer);
+    } else if (got_bytes) {
+      handler_(protocol, std::move(accepted.fd), *peer);
+    }
+  }
+}
+
+void Listener::Examine(Newcomer& newcomer) {
+  bool got_bytes = false;
+  const Protocol protocol = Peek(newcomer.socket.get(), got_bytes);
+  if (protocol == Protocol::kUndecided) {
+    newcomer.readable.SetEnabled(!got_bytes);
+    if (got_bytes) newcomer.again.Set(kPeekAgainDelay);
+    return;
+  }
+  Fd socket = std::move(newcomer.socket);
+  const Ip peer = newcomer.peer;
+  newcomers_.erase(socket.get());
+  if (got_bytes) handler_(protocol, std::move(socket), peer);
+}
+
+}  // namespace muster::net

@@ -1,0 +1,42 @@
+// Accepts connections on one port, and hands each on once its protocol is known, with its first
+// bytes unread. gRPC's own listener would share the port silently, hide why a bind failed, and stop
+// for good when descriptors run out.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "base/address.h"
+#include "base/event_loop.h"
+#include "base/fd.h"
+#include "server/net/sniff.h"
+
+namespace muster::net {
+
+class Listener {
+ public:
+  using Handler = std::function<void(Protocol protocol, Fd socket, const Ip& peer)>;
+
+  Listener(EventLoop& loop, Fd socket, Handler handler, std::function<void(std::string)> warn);
+  ~Listener();
+
+ private:
+  struct Newcomer;
+
+  void AcceptAll();
+  void Examine(Newcomer& newcomer);
+
+  EventLoop& loop_;
+  const Fd socket_;
+  const Handler handler_;
+  const std::function<void(std::string)> warn_;
+  Watch watch_;
+  Alarm resume_;
+  bool starved_ = false;
+  // By descriptor.
+  std::map<int, std::unique_ptr<Newcomer>> newcomers_;
+};
+
+}  // namespace muster::net

@@ -1,0 +1,23 @@
+# The C++ tests. Those that run whole processes are in system/, under pytest.
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+function(muster_test name)
+  muster_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE GTest::gtest_main GTest::gmock)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+endfunction()
+
+muster_test(base_test SOURCES base/parsing_test.cc base/rank_set_test.cc USES muster_base)
+
+muster_test(core_test
+  SOURCES core/placement_test.cc core/script.cc core/transcript_test.cc
+  USES muster_core)
+set_source_files_properties(core/transcript_test.cc PROPERTIES
+  COMPILE_DEFINITIONS TRANSCRIPT_DIR="${CMAKE_CURRENT_SOURCE_DIR}/core/transcripts")
+
+muster_test(client_test SOURCES client/client_test.cc USES muster_client muster_server)
+muster_executable(crowd SOURCES client/crowd.cc USES muster_client)
+muster_executable(puppet SOURCES client/puppet.cc USES muster_client nlohmann_json::nlohmann_json)
+
+add_subdirectory(gpu)

@@ -1,0 +1,56 @@
+// Plays the lines of a transcript against the core, on a fake clock.
+//
+//   connect NAME [HOST [JOB]]  opens a session, or resumes NAME's
+//   NAME REQUEST               sends a Request in protobuf's text format
+//   unary REQUEST              sends one as a unary call
+//   resend NAME                sends NAME's last request again, under the same id
+//   cut NAME                   closes NAME's link without a goodbye
+//   mute NAME, stopping NAME   changes how NAME answers pings
+//   advance DURATION           moves the clock
+//   shutdown
+//
+// Pids count from 101 in the order of connecting. No client acknowledges unless its request says
+// so.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "server/core/store.h"
+
+namespace muster::core {
+
+class Script {
+ public:
+  Script();
+
+  // Returns what came of `line`: replies, hang-ups and the log.
+  std::string Play(const std::string& line);
+
+ private:
+  struct Actor {
+    v1::Request hello;
+    v1::Request last_request;
+    LinkId link = 0;
+    uint64_t last_id = 0;
+    bool mute = false;
+    bool stopping = false;
+  };
+
+  void Connect(const std::vector<std::string>& words);
+  void SendAs(const std::string& name, const std::string& text);
+  LinkId Open(const std::string& name, bool unary);
+  void Apply(Command command);
+  void Show(const Send& send);
+  void Show(const HangUp& hang_up);
+  void Show(const Log& log);
+
+  absl::Time now_;
+  Store store_;
+  std::map<std::string, Actor> actors_;
+  std::map<LinkId, std::string> names_;
+  std::vector<Received> pongs_;
+  std::string output_;
+};
+
+}  // namespace muster::core

@@ -1,0 +1,20 @@
+# Test doubles of the NVIDIA libraries, under the real ones' names in a folder of their own.
+function(muster_double target name version)
+  add_library(${target} SHARED ${ARGN})
+  target_link_libraries(${target} PRIVATE muster_options)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${name} SOVERSION ${version} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/doubles)
+endfunction()
+
+muster_double(cuda_double cuda 1 doubles/cuda_double.cc)
+muster_double(nccl_double nccl 2 doubles/nccl_double.cc)
+target_link_libraries(nccl_double PRIVATE cuda_double)
+
+muster_executable(nccl_user SOURCES nccl_user.cc USES muster_nccl)
+
+if(TARGET muster_cuda_headers)
+  muster_test(abi_test SOURCES abi_test.cc USES muster_cuda_headers)
+else()
+  add_test(NAME AbiMatchesTheRealHeaders COMMAND sh -c "echo no CUDA Toolkit with NCCL; exit 77")
+  set_tests_properties(AbiMatchesTheRealHeaders PROPERTIES SKIP_RETURN_CODE 77)
+endif()
