@@ -19,7 +19,6 @@ namespace {
 
 constexpr absl::string_view kDigits = "0123456789";
 constexpr size_t kNumberDigitsMax = 18;
-constexpr size_t kNpos = absl::string_view::npos;
 
 using Names = std::vector<std::string>;
 
@@ -29,7 +28,8 @@ std::string Padded(uint64_t number, size_t width) {
 
 std::optional<uint64_t> ParseDigits(absl::string_view digits) {
   uint64_t number = 0;
-  if (digits.size() > kNumberDigitsMax || digits.find_first_not_of(kDigits) != kNpos ||
+  if (digits.size() > kNumberDigitsMax ||
+      digits.find_first_not_of(kDigits) != absl::string_view::npos ||
       !absl::SimpleAtoi(digits, &number)) {
     return std::nullopt;
   }
@@ -63,7 +63,7 @@ std::optional<Names> TakeName(absl::string_view& list) {
     if (!absl::StartsWith(list, "[")) return names;
 
     const size_t close = list.find(']');
-    if (close == kNpos) return std::nullopt;
+    if (close == absl::string_view::npos) return std::nullopt;
     const std::optional<Names> numbers = ExpandGroup(list.substr(1, close - 1));
     if (!numbers || names.size() * numbers->size() > kWorldSizeMax) return std::nullopt;
     list.remove_prefix(close + 1);
@@ -138,7 +138,8 @@ std::string FoldHosts(Names hosts) {
 }
 
 absl::string_view ShortHostName(absl::string_view host) {
-  const bool is_ip = host.find_first_not_of("0123456789.") == kNpos || absl::StrContains(host, ':');
+  const bool is_ip = host.find_first_not_of("0123456789.") == absl::string_view::npos ||
+                     absl::StrContains(host, ':');
   return is_ip ? host : host.substr(0, host.find('.'));
 }
 

@@ -13,3 +13,8 @@ muster_library(check
     worker.cc
   USES muster_nccl muster_system)
 target_include_directories(muster_check SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
+
+# For clang-tidy, which needs the generated headers and nothing built.
+add_custom_target(muster_generated DEPENDS ${generated}.h)
+add_dependencies(muster_generated muster_proto)
+add_dependencies(muster_check muster_generated)

@@ -24,7 +24,7 @@ constexpr absl::Duration kCasualtyTime = absl::Seconds(4);
 // After all have passed. Freeing a large communicator takes a few seconds.
 constexpr absl::Duration kTeardownTime = absl::Seconds(10);
 constexpr absl::Duration kExitTime = absl::Seconds(2);
-constexpr int kPollMilliseconds = 100;
+constexpr int kListenMilliseconds = 100;
 
 struct Worker {
   Child process;
@@ -51,7 +51,7 @@ void Listen(std::vector<Worker>& workers) {
   std::vector<pollfd> fds;
   fds.reserve(workers.size());
   for (const Worker& worker : workers) fds.push_back({worker.pipe.get(), POLLIN, 0});
-  poll(fds.data(), fds.size(), kPollMilliseconds);
+  poll(fds.data(), fds.size(), kListenMilliseconds);
   for (size_t i = 0; i < workers.size(); ++i) {
     if (fds[i].revents == 0) continue;
     Worker& worker = workers[i];

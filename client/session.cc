@@ -26,6 +26,8 @@ constexpr absl::Duration kBackOffMin = absl::Milliseconds(20);
 constexpr absl::Duration kBackOffMax = absl::Milliseconds(500);
 // A store that thousands are dialling at once may take this long to say hello.
 constexpr absl::Duration kHelloTimeout = absl::Seconds(15);
+// Less is not worth telling the store.
+constexpr absl::Duration kWaitedMin = absl::Milliseconds(1);
 constexpr absl::Duration kGoodbyeTimeout = absl::Milliseconds(100);
 
 }  // namespace
@@ -158,7 +160,10 @@ absl::Status Session::DescribeOutage(absl::Duration time, bool final) const {
 
 void Session::Send(Pending& pending) {
   pending.sent = true;
-  SetTimeout(pending.request, Until(pending.deadline));
+  const absl::Duration timeout = TimeoutOf(pending.request);
+  if (const absl::Duration waited = timeout - Until(pending.deadline); waited > kWaitedMin) {
+    *pending.request.mutable_waited() = ToProto(waited);
+  }
   pending.request.mutable_acknowledged()->Assign(to_acknowledge_.begin(), to_acknowledge_.end());
   to_acknowledge_.clear();
   stream_->Write(pending.request);

@@ -28,7 +28,7 @@ std::string Predicate(const v1::MemberState& state, bool many) {
     case v1::WITHDRAWN:
       return "came, but gave up or disconnected" + when;
     default:
-      return "never connected";
+      return many ? "have not arrived" : "has not arrived";
   }
 }
 

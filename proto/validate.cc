@@ -129,6 +129,7 @@ absl::Status ValidateName(absl::string_view what, absl::string_view name) {
 absl::Status Validate(const v1::Request& request) {
   MUSTER_RETURN_IF_ERROR(ValidateName("job name", JobOf(request)));
   MUSTER_RETURN_IF_ERROR(CheckDuration("the timeout", TimeoutOf(request)));
+  MUSTER_RETURN_IF_ERROR(CheckDuration("the time waited", FromProto(request.waited())));
   MUSTER_RETURN_IF_ERROR(CheckSize("the request", request.ByteSizeLong(), kRequestBytesMax));
   switch (request.op_case()) {
     case v1::Request::OP_NOT_SET:

@@ -76,8 +76,9 @@ void Attempt::Watch(const Call& call, uint64_t seen_version, absl::Duration time
   // An attempt that has ended may be destroyed at any time, so nothing may wait in it.
   if (seen_version < version_ || !running()) return call.Answer(StateReply());
   const uint64_t id = ++watcher_serial_;
-  Timer deadline = context_.After(
-      timeout, [this, id] { watchers_.extract(id).mapped().call.Answer(StateReply()); });
+  Timer deadline = context_.timers.At(call.started() + timeout, [this, id] {
+    watchers_.extract(id).mapped().call.Answer(StateReply());
+  });
   watchers_.emplace(id, Watcher{call, std::move(deadline)});
   call.Park({nullptr, [this, id] { watchers_.erase(id); }});
 }

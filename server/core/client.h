@@ -88,9 +88,12 @@ using ClientPtr = std::shared_ptr<Client>;
 // One request of one client. Whoever is handed a Call must answer it or park it.
 class Call {
  public:
-  Call(ClientPtr client, uint64_t id) : client_(std::move(client)), id_(id) {}
+  Call(ClientPtr client, uint64_t id, absl::Time started)
+      : client_(std::move(client)), id_(id), started_(started) {}
 
   const ClientPtr& client() const { return client_; }
+  // When its caller began to wait, from which its timeout counts.
+  absl::Time started() const { return started_; }
 
   void Answer(SharedReply reply) const { client_->Answer(id_, std::move(reply)); }
   void Answer(v1::Reply reply) const;
@@ -104,6 +107,7 @@ class Call {
  private:
   ClientPtr client_;
   uint64_t id_;
+  absl::Time started_;
 };
 
 SharedReply ErrorReply(v1::Problem problem);

@@ -18,7 +18,7 @@ void Contests::Open(const ClientPtr& holder, const Call& call, v1::Request reque
                                             [this, holder] { hooks_.drop(holder); });
   }
   const uint64_t id = ++claim_serial_;
-  entry->second.claims.emplace(id, Claim{call, std::move(request), context_.now});
+  entry->second.claims.emplace(id, Claim{call, std::move(request)});
   call.Park({nullptr, [this, holder_serial = holder->serial(), id] {
                const auto contest = contests_.find(holder_serial);
                if (contest == contests_.end()) return;
@@ -31,8 +31,6 @@ void Contests::Settle(const Client& holder, bool alive) {
   const auto contest = contests_.extract(holder.serial());
   if (!contest) return;
   for (auto& [id, claim] : contest.mapped().claims) {
-    const absl::Duration left = TimeoutOf(claim.request) - (context_.now - claim.since);
-    SetTimeout(claim.request, std::max(left, absl::ZeroDuration()));
     claim.call.Park({});
     hooks_.retry(claim.call, claim.request, alive ? &holder : nullptr);
   }

@@ -31,7 +31,6 @@ class Contests {
   struct Claim {
     Call call;
     v1::Request request;
-    absl::Time since;
   };
   struct Contest {
     std::map<uint64_t, Claim> claims;

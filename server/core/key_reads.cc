@@ -62,7 +62,7 @@ void KeyReads::Await(const Call& call, const v1::Request& request) {
   waits_.emplace(id, std::move(owned));
   call.Park({&wait.waiting, [this, id] { waits_.erase(id); }});
   const absl::Duration timeout = TimeoutOf(request);
-  wait.deadline = context_.After(timeout, [this, id, &wait, timeout] {
+  wait.deadline = context_.timers.At(call.started() + timeout, [this, id, &wait, timeout] {
     v1::Problem problem = Describe(wait, " timed out after " + DescribeDuration(timeout));
     problem.set_code(v1::Problem::TIMED_OUT);
     problem.set_hint(absl::StrCat("`muster list --job ", Printable(ShellWord(job_)),

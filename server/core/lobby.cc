@@ -131,7 +131,8 @@ void Lobby::Add(Joiner joiner) {
   width_ += joiner.width();
   if (joiner.previous_rank) survivor_width_ += joiner.width();
   joiner.call.Park({&WaitingToJoin(), [this, id] { Depart(id); }});
-  joiner.deadline = context_.After(joiner.timeout, [this, id] { TimeOut(id); });
+  joiner.deadline =
+      context_.timers.At(joiner.call.started() + joiner.timeout, [this, id] { TimeOut(id); });
   joiners_.emplace(id, std::move(joiner));
 
   cached_timeout_.reset();

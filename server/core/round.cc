@@ -121,8 +121,8 @@ void Round::Enter(Arrival arrival) {
   Keep(arrival);
   withdrawals_.erase(first_rank);
   arrival.call.Park({&waiting_, [this, first_rank] { Withdraw(first_rank); }, !withdrawn_});
-  Timer deadline =
-      context_.After(arrival.timeout, [this, timeout = arrival.timeout] { TimeOut(timeout); });
+  Timer deadline = context_.timers.At(arrival.call.started() + arrival.timeout,
+                                      [this, timeout = arrival.timeout] { TimeOut(timeout); });
   waiters_.emplace(first_rank,
                    Waiting{std::move(arrival.call), std::move(arrival.ranks), std::move(deadline)});
 

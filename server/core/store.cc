@@ -124,7 +124,7 @@ class Store::Machine {
     }
     if (!client->Begin(request.id(), !IsReadOnly(request))) return;
 
-    const Call call(client, request.id());
+    const Call call(client, request.id(), context_.now - FromProto(request.waited()));
     if (const absl::Status valid = Validate(request); !valid.ok()) return call.Fail(valid);
     if (request.has_hello()) return call.Fail(UsageError("this session has already said hello"));
     if (request.has_goodbye()) return OnGoodbye(call, sessions_.find(client->id()));

@@ -1,0 +1,239 @@
+"""Real processes for tests: started in a clean environment, watched, and never left behind."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("MUSTER_BUILD", "build")
+BIN = BUILD / "bin"
+MUSTER = BIN / "muster"
+PROGRAMS = Path(__file__).parent / "programs"
+# No test should come near this. It only turns a hang into a failure.
+PATIENCE = 120
+
+
+def clean_environment():
+    kept = {"HOME", "LD_LIBRARY_PATH", "TMPDIR"}
+    environment = {name: value for name, value in os.environ.items() if name in kept}
+    environment["PATH"] = f"{BIN}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    # gRPC and Protobuf keep memory to the end, and our copies of them are not instrumented.
+    environment["ASAN_OPTIONS"] = "detect_leaks=0:detect_container_overflow=0:exitcode=99"
+    environment["UBSAN_OPTIONS"] = "exitcode=99"
+    return environment
+
+
+def eventually(condition, what="the condition", patience=PATIENCE):
+    """Returns the first truthy result of `condition`."""
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+class Process:
+    def __init__(self, command, env=None, stdin=b"", cwd=None):
+        """`stdin` is all its input, or None to keep the pipe open for send()."""
+        self.command = [word if isinstance(word, bytes) else str(word) for word in command]
+        merged = clean_environment() | (env or {})
+        self.popen = subprocess.Popen(
+            self.command,
+            env={name: str(value) for name, value in merged.items() if value is not None},
+            cwd=cwd,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self.pid = self.popen.pid
+        self.out_bytes = bytearray()
+        self._err_bytes = bytearray()
+        self._readers = [
+            self._in_background(self._drain, self.popen.stdout, self.out_bytes),
+            self._in_background(self._drain, self.popen.stderr, self._err_bytes),
+        ]
+        if stdin is not None:
+            self._in_background(self.close_input, stdin)
+
+    @staticmethod
+    def _in_background(work, *arguments):
+        thread = threading.Thread(target=work, args=arguments, daemon=True)
+        thread.start()
+        return thread
+
+    @staticmethod
+    def _drain(pipe, into):
+        with pipe:
+            while chunk := pipe.read1():
+                into += chunk
+
+    @property
+    def out(self):
+        return bytes(self.out_bytes).decode(errors="replace")
+
+    @property
+    def err(self):
+        return bytes(self._err_bytes).decode(errors="replace")
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def running(self):
+        return self.popen.poll() is None
+
+    def __repr__(self):
+        return f"{self.command}\n--- stdout\n{self.out[-6000:]}\n--- stderr\n{self.err[-6000:]}"
+
+    def send(self, line):
+        self.popen.stdin.write(line.encode() + b"\n")
+        self.popen.stdin.flush()
+
+    def close_input(self, last=b""):
+        with contextlib.suppress(BrokenPipeError), self.popen.stdin:
+            self.popen.stdin.write(last)
+
+    def until(self, condition, what):
+        """Waits for something that the process's output should bring about."""
+
+        def look():
+            over = not any(reader.is_alive() for reader in self._readers)
+            result = condition()
+            assert result or not over, f"ended without {what}: {self}"
+            return result
+
+        try:
+            return eventually(look, what)
+        except AssertionError as error:
+            raise AssertionError(f"never got {what}: {self}") from error
+
+    def expect(self, pattern, count=1):
+        """Waits until the regular expression has matched `count` times on stdout and stderr."""
+
+        def last_match():
+            matches = list(re.finditer(pattern, self.out + "\n" + self.err))
+            return matches[count - 1] if len(matches) >= count else None
+
+        return self.until(last_match, repr(pattern))
+
+    def finish(self, code=0, patience=PATIENCE):
+        try:
+            self.popen.wait(patience)
+        except subprocess.TimeoutExpired:
+            raise AssertionError(f"still running: {self}") from None
+        for reader in self._readers:
+            reader.join(PATIENCE)
+        assert code in (None, self.popen.returncode), f"exit code {self.popen.returncode}: {self}"
+        return self
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def kill(self):
+        if self.running:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self.popen.wait()
+
+
+class Host:
+    """Starts processes on this machine, and kills those still running when the test ends."""
+
+    def __init__(self, cleanup, prefix=(), env=None):
+        self.cleanup = cleanup
+        self.prefix = list(prefix)
+        self.env = env or {}
+
+    def using(self, **env):
+        return Host(self.cleanup, self.prefix, self.env | env)
+
+    def start(self, *command, env=None, **options):
+        process = Process([*self.prefix, *command], self.env | (env or {}), **options)
+        self.cleanup.callback(process.kill)
+        return process
+
+    def run(self, *command, code=0, **options):
+        return self.start(*command, **options).finish(code)
+
+    def serve(self, *flags, bind="127.0.0.1", port=0):
+        """Starts a store, and adds its `address` and `port` to the process."""
+        where = ["--bind", bind] if bind else []
+        store = self.start(MUSTER, "serve", *where, "--port", port, *flags)
+        store.address = store.expect(r"export MUSTER_ADDR='?([^'\n]+)'?\n")[1]
+        store.port = int(store.address.rpartition(":")[2])
+        return store
+
+    def puppet(self, **env):
+        return Puppet(self.start(BIN / "puppet", env=env, stdin=None))
+
+    def status(self, *flags):
+        return self.run(MUSTER, "status", *flags).out
+
+    def await_status(self, text):
+        return eventually(lambda: text in (shown := self.status()) and shown, repr(text))
+
+
+class Puppet:
+    """A client in a process of its own. tests/client/puppet.cc describes the calls."""
+
+    def __init__(self, process):
+        self.process = process
+        self.pid = process.pid
+        self._answered = 0
+
+    def begin(self, call, **arguments):
+        self.process.send(json.dumps({"call": call, **arguments}))
+        return self
+
+    def answer(self):
+        self.process.until(lambda: self.process.out.count("\n") > self._answered, "an answer")
+        self._answered += 1
+        return json.loads(self.process.out.split("\n")[self._answered - 1])
+
+    def result(self):
+        answer = self.answer()
+        assert "result" in answer, answer["text"]
+        return answer["result"]
+
+    def error(self, kind):
+        answer = self.answer()
+        assert answer.get("error") == kind, answer
+        return answer["text"]
+
+    def call(self, call, **arguments):
+        return self.begin(call, **arguments).result()
+
+    def exit(self):
+        self.process.close_input()
+        self.process.finish()
+
+
+def join_all(puppets):
+    for rank, puppet in enumerate(puppets):
+        puppet.begin("join", world_size=len(puppets), rank=rank)
+    return [puppet.result() for puppet in puppets]
+
+
+def reserve_port(cleanup):
+    """A loopback port that refuses calls, that a server may bind, and that nobody else is given."""
+    holder = cleanup.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
