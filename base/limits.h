@@ -29,6 +29,11 @@ inline constexpr size_t kOpenRoundsMax = 1024;
 // Jobs with no keys and no members stay for `muster status`, newest first.
 inline constexpr size_t kFinishedJobsMax = 100;
 
+// Ports for PyTorch's wire. After the default port, this many stop short of PyTorch's own 29500.
+inline constexpr size_t kJobPortsDefault = 99;
+// A job may start long after `muster env` gave it its port.
+inline constexpr absl::Duration kJobPortIdle = absl::Hours(1);
+
 inline constexpr absl::Duration kDefaultTimeout = absl::Minutes(5);
 inline constexpr absl::Duration kTimeoutMax = absl::Hours(24 * 365);
 // A client waits this long past a deadline for the store's diagnosis, then gives its own.

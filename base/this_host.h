@@ -30,6 +30,9 @@ std::string NetworkIdentity();
 // leads and container bridges trail. Loopback and link-local addresses are left out.
 std::vector<Interface> Interfaces();
 
+// Whether a signal such as SIGSTOP has stopped the process.
+bool IsStopped(pid_t pid);
+
 // Raises the soft limit on open files to the hard limit, and returns it.
 uint64_t RaiseFileLimit();
 

@@ -27,6 +27,11 @@ Command AllGather;
 
 Command Status;
 Command Reset;
+Command Environment;
 ReportingCommand Check;
+
+// Hidden: the Python package's client.
+inline constexpr const char* kBridgeCommand = "python-bridge";
+int RunBridge(const std::vector<std::string>& arguments);
 
 }  // namespace muster::cli

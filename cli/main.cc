@@ -28,6 +28,7 @@ constexpr auto kCommands = std::to_array<Entry>({
     {"Jobs", "serve", "Run a store for the nodes to meet at", Serve},
     {"Jobs", "check", "Test that these nodes and GPUs can train together", Check},
     {"Jobs", "status", "Show who is there, who waits and who is missing", Status},
+    {"Jobs", "env", "Print the variables that send PyTorch to a store", Environment},
     {"Jobs", "reset", "Delete a job's keys and fail its waiters", Reset},
     {"Keys", "set", "Set a key", Set},
     {"Keys", "get", "Wait for a key and print its value", Get},
@@ -76,6 +77,7 @@ absl::StatusOr<int> Succeeded(const absl::Status& status) {
 absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocation) {
   if (words.empty()) return UsageError("no command was given").Hint("`muster --help` lists them");
   if (words[0] == check::kWorkerCommand) return check::RunWorker(words.back());
+  if (words[0] == kBridgeCommand) return RunBridge({words.begin() + 1, words.end()});
   if (words[0] == "--version" || words[0] == "version")
     return Succeeded(Print(absl::StrCat("muster ", Version(), "\n")));
   if (words[0] == "help") words[0] = "--help";

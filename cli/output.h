@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <variant>
 #include <vector>
@@ -16,7 +17,8 @@ absl::Status Print(absl::string_view text);
 
 // With --json, prints {"NAME": value}. Bytes that are not UTF-8 become {"base64": "..."}.
 // Otherwise prints nothing.
-using JsonValue = std::variant<bool, int64_t, std::string, std::vector<std::string>>;
+using JsonValue = std::variant<bool, int64_t, std::string, std::vector<std::string>,
+                               std::map<std::string, std::string>>;
 absl::Status PrintIfJson(const Invocation& invocation, const std::string& name,
                          const JsonValue& value);
 

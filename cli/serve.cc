@@ -62,6 +62,20 @@ void DeclareFlags(Parser& parser, ServerOptions& options) {
                   }
                   return absl::OkStatus();
                 });
+  parser.Option("--job-ports", "FIRST-LAST",
+                "The ports that `muster env --job` gives out (default: the 99 after --port)",
+                [&options](const std::string& value) {
+                  const std::pair<std::string, std::string> ends =
+                      absl::StrSplit(value, absl::MaxSplits('-', 1));
+                  MUSTER_ASSIGN_OR_RETURN(const int64_t first,
+                                          ParseInteger(ends.first, "--job-ports", 1, UINT16_MAX));
+                  MUSTER_ASSIGN_OR_RETURN(
+                      const int64_t last,
+                      ParseInteger(ends.second.empty() ? ends.first : ends.second, "--job-ports",
+                                   first, UINT16_MAX));
+                  options.job_ports.emplace(first, last);
+                  return absl::OkStatus();
+                });
   parser.Json();
 }
 

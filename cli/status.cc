@@ -45,6 +45,18 @@ std::string RenderAttempt(const v1::JobStatus& job) {
   return text + table.Render("    ");
 }
 
+std::string RenderTorchClients(const v1::JobStatus& job) {
+  const std::string text =
+      Indented(Count(job.torch_connections(), "PyTorch client") + " connected");
+  if (job.torch_clients().empty()) return text;
+  Table table({"ranks", "where", "state"});
+  for (const v1::MemberState& client : job.torch_clients()) {
+    table.Add(
+        {client.ranks().empty() ? "?" : client.ranks(), DescribePlace(client), Condition(client)});
+  }
+  return text + table.Render("    ");
+}
+
 std::string Render(const std::string& address, const v1::StoreStatus& store,
                    const std::optional<std::string>& job_name) {
   std::string text = absl::StrCat(
@@ -58,6 +70,7 @@ std::string Render(const std::string& address, const v1::StoreStatus& store,
     absl::StrAppend(&text, "\njob ", Quoted(job.name()), ": ", Count(job.keys(), "key"), ", ",
                     FormatBytes(job.bytes()), "\n");
     if (job.has_attempt()) text += RenderAttempt(job);
+    if (job.torch_connections() > 0) text += RenderTorchClients(job);
     for (const v1::Problem& wait : job.waits()) text += Indented(ToStatus(wait).message());
   }
   if (store.jobs_size() > 1) text += "\n`muster status --job NAME` lists a job's ranks\n";

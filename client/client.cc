@@ -157,18 +157,24 @@ absl::StatusOr<Membership> Client::Join(const JoinOptions& options) {
   return membership;
 }
 
-absl::Status Client::Leave() {
+absl::Status Client::Leave(Timeout timeout) {
   v1::Request request;
   request.mutable_leave();
-  MUSTER_RETURN_IF_ERROR(session_->Call(std::move(request)).status());
+  MUSTER_RETURN_IF_ERROR(session_->Call(std::move(request), timeout).status());
   session_->set_membership(std::nullopt);
   return absl::OkStatus();
 }
 
-absl::Status Client::ReportExit(int rank) {
+absl::Status Client::ReportExit(int rank, Timeout timeout) {
   v1::Request request;
   request.mutable_report_exit()->set_rank(static_cast<uint32_t>(rank));
-  return session_->Call(std::move(request)).status();
+  return session_->Call(std::move(request), timeout).status();
+}
+
+absl::Status Client::SetNotice(const absl::Status& notice, Timeout timeout) {
+  v1::Request request;
+  *request.mutable_notice() = notice.ok() ? v1::Problem() : ToProblem(notice);
+  return session_->Call(std::move(request), timeout).status();
 }
 
 absl::StatusOr<AttemptState> Client::EndAttempt(const Ending& ending, Timeout timeout) {
@@ -224,6 +230,13 @@ absl::StatusOr<int64_t> Client::Reset(bool force) {
   v1::Request request;
   request.mutable_reset()->set_force(force);
   return NumberOf(session_->Call(std::move(request)));
+}
+
+absl::StatusOr<int> Client::TorchPort() {
+  v1::Request request;
+  request.mutable_torch_port();
+  MUSTER_ASSIGN_OR_RETURN(const int64_t port, NumberOf(session_->Call(std::move(request))));
+  return static_cast<int>(port);
 }
 
 Diagnosis Diagnose(const absl::Status& error) { return FromProto(ToProblem(error)); }

@@ -108,6 +108,18 @@ absl::StatusOr<v1::Request> MakeJoinRequest(const JoinOptions& options, const st
   for (const auto& [name, value] : options.agree) (*join.mutable_agree())[name] = value;
   *join.mutable_hold_place() = ToProto(options.hold_place);
   join.set_fail_on_conflict(options.fail_on_conflict);
+  join.set_supervises(options.supervises);
+  if (options.restore) {
+    v1::Roster& roster = *join.mutable_restore();
+    roster.set_attempt(options.restore->attempt);
+    roster.set_run_id(options.restore->run_id);
+    roster.set_restart_count(static_cast<uint32_t>(options.restore->restart_count));
+    for (const Roster::Node& node : options.restore->nodes) {
+      v1::Roster::Node& entry = *roster.add_nodes();
+      entry.set_host(node.host);
+      entry.set_rank_count(static_cast<uint32_t>(node.rank_count));
+    }
+  }
   return request;
 }
 
@@ -140,6 +152,7 @@ v1::Ending ToProto(const Ending& ending) {
   proto.set_outcome(v1::Ending::FAILED);
   if (ending.outcome == Ending::Outcome::kFinished) proto.set_outcome(v1::Ending::FINISHED);
   if (ending.outcome == Ending::Outcome::kResized) proto.set_outcome(v1::Ending::RESIZED);
+  proto.set_last(ending.last);
   proto.set_cause(Printable(ending.cause));
   for (const std::string& detail : ending.details) proto.add_details(Printable(detail));
   return proto;
@@ -170,8 +183,11 @@ AttemptState FromProto(const v1::AttemptState& state) {
         Ending::Outcome::kFailed, proto.cause(), {proto.details().begin(), proto.details().end()}};
     if (proto.outcome() == v1::Ending::FINISHED) ending.outcome = Ending::Outcome::kFinished;
     if (proto.outcome() == v1::Ending::RESIZED) ending.outcome = Ending::Outcome::kResized;
+    ending.last = proto.last();
+    ending.abandoned = proto.abandoned();
     result.ending = std::move(ending);
   }
+  if (state.has_notice()) result.notice = ToError(state.notice()).Text();
   return result;
 }
 
@@ -179,7 +195,8 @@ Diagnosis FromProto(const v1::Problem& problem) {
   return {static_cast<int>(problem.expected()),
           static_cast<int>(problem.arrived()),
           FromProto(problem.missing()),
-          {problem.missing_keys().begin(), problem.missing_keys().end()}};
+          {problem.missing_keys().begin(), problem.missing_keys().end()},
+          problem.queued()};
 }
 
 }  // namespace muster

@@ -28,11 +28,12 @@ constexpr absl::Duration kBackOffMax = absl::Milliseconds(500);
 constexpr absl::Duration kHelloTimeout = absl::Seconds(15);
 // Less is not worth telling the store.
 constexpr absl::Duration kWaitedMin = absl::Milliseconds(1);
+constexpr absl::Duration kCancelPoll = absl::Milliseconds(50);
 constexpr absl::Duration kGoodbyeTimeout = absl::Milliseconds(100);
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options) {
+absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, pid_t owner) {
   absl::StatusOr<Endpoint> endpoint = Endpoint::Parse(
       options.address.empty() ? Env("MUSTER_ADDR").value_or("127.0.0.1") : options.address);
   if (endpoint.ok() && endpoint->port == 0) {
@@ -47,14 +48,15 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options) 
   MUSTER_RETURN_IF_ERROR(ValidateName("job name", options.job));
   if (!options.on_progress)
     options.on_progress = [](const std::string& text) { PrintWaiting(text); };
-  return std::unique_ptr<Session>(new Session(std::move(options), *std::move(endpoint)));
+  return std::unique_ptr<Session>(new Session(std::move(options), *std::move(endpoint), owner));
 }
 
-Session::Session(ClientOptions options, Endpoint endpoint)
+Session::Session(ClientOptions options, Endpoint endpoint, pid_t owner)
     : options_(std::move(options)),
       endpoint_(std::move(endpoint)),
       client_id_(RandomHex(32)),
       pid_(getpid()),
+      owner_(owner),
       thread_([this] { Run(); }) {}
 
 Session::~Session() { Close(); }
@@ -69,7 +71,7 @@ void Session::Close() {
       lock.unlock();
       v1::Request goodbye;
       goodbye.mutable_goodbye();
-      Exchange(std::move(goodbye), kGoodbyeTimeout).IgnoreError();
+      Exchange(std::move(goodbye), kGoodbyeTimeout, {}).IgnoreError();
       lock.lock();
     }
     FailForGood(absl::CancelledError("the client was closed"));
@@ -78,7 +80,7 @@ void Session::Close() {
   });
 }
 
-absl::StatusOr<v1::Reply> Session::Call(v1::Request request, Timeout timeout) {
+absl::StatusOr<v1::Reply> Session::Call(v1::Request request, Timeout timeout, const Hooks& hooks) {
   if (inherited()) {
     return Error(absl::StatusCode::kFailedPrecondition,
                  "this client belongs to the process from which this one was forked")
@@ -89,10 +91,11 @@ absl::StatusOr<v1::Reply> Session::Call(v1::Request request, Timeout timeout) {
   const absl::Duration allowed = std::min(timeout.value_or(options_.timeout), kTimeoutMax);
   SetTimeout(request, allowed);
   MUSTER_RETURN_IF_ERROR(Validate(request));
-  return Exchange(std::move(request), allowed);
+  return Exchange(std::move(request), allowed, hooks);
 }
 
-absl::StatusOr<v1::Reply> Session::Exchange(v1::Request request, absl::Duration timeout) {
+absl::StatusOr<v1::Reply> Session::Exchange(v1::Request request, absl::Duration timeout,
+                                            const Hooks& hooks) {
   Pending pending = {std::move(request), Now() + timeout};
   Lock lock(mutex_);
   if (!fatal_.ok()) return fatal_;
@@ -100,7 +103,7 @@ absl::StatusOr<v1::Reply> Session::Exchange(v1::Request request, absl::Duration 
   pending.request.set_id(id);
   pending_[id] = &pending;
   if (greeted_) Send(pending);
-  Await(pending, timeout, lock);
+  Await(pending, timeout, hooks, lock);
   pending_.erase(id);
   if (pending.result) return *std::move(pending.result);
 
@@ -109,6 +112,7 @@ absl::StatusOr<v1::Reply> Session::Exchange(v1::Request request, absl::Duration 
     cancel.set_cancel(id);
     stream_->Write(cancel);
   }
+  if (hooks.cancelled && hooks.cancelled()) return absl::CancelledError("cancelled");
   Error error(DescribeOutage(timeout, /*final=*/true));
   if (pending.sent && !IsReadOnly(pending.request)) {
     error.Note("the request was sent, so it may have been applied");
@@ -116,7 +120,7 @@ absl::StatusOr<v1::Reply> Session::Exchange(v1::Request request, absl::Duration 
   return error;
 }
 
-void Session::Await(Pending& pending, absl::Duration timeout, Lock& lock) {
+void Session::Await(Pending& pending, absl::Duration timeout, const Hooks& hooks, Lock& lock) {
   const absl::Time started = pending.deadline - timeout;
   const absl::Time give_up = pending.deadline + kDiagnosisWait;
   absl::Time next_look = started + kProgressInterval;
@@ -133,12 +137,14 @@ void Session::Await(Pending& pending, absl::Duration timeout, Lock& lock) {
         text = std::string(DescribeOutage(Until(pending.deadline), /*final=*/false).message());
       }
     } else {
-      pending.changed.wait_for(lock,
-                               absl::ToChronoNanoseconds(Until(std::min(next_look, give_up))));
+      absl::Duration nap = Until(std::min(next_look, give_up));
+      if (hooks.cancelled) nap = std::min(nap, kCancelPoll);
+      pending.changed.wait_for(lock, absl::ToChronoNanoseconds(nap));
+      if (!pending.result && hooks.cancelled && hooks.cancelled()) return;
     }
     if (text.empty()) continue;
     lock.unlock();
-    options_.on_progress(text);
+    (hooks.on_progress ? hooks.on_progress : options_.on_progress)(text);
     lock.lock();
   }
 }
@@ -250,7 +256,7 @@ v1::Request Session::MakeHello(const Ip& local) {
   hello.set_client_id(client_id_);
   hello.set_job(options_.job);
   hello.mutable_process()->set_host(HostName());
-  hello.mutable_process()->set_pid(static_cast<uint32_t>(pid_));
+  hello.mutable_process()->set_pid(static_cast<uint32_t>(owner_));
   hello.mutable_process()->mutable_addresses()->Assign(addresses.begin(), addresses.end());
 
   const Lock lock(mutex_);
@@ -281,6 +287,7 @@ void Session::Resume(const v1::HelloReply& hello) {
 void Session::Deliver(v1::Reply reply) {
   const Lock lock(mutex_);
   if (reply.ping()) {
+    if (IsStopped(owner_)) return;  // A bridge must not vouch for a process that is frozen.
     v1::Request pong;
     pong.mutable_pong()->set_stopping(stopping_);
     return stream_->Write(pong);

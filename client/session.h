@@ -6,6 +6,8 @@
 
 #include <sys/types.h>
 
+#include <unistd.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <map>
@@ -25,11 +27,22 @@ namespace muster {
 
 class Session {
  public:
-  static absl::StatusOr<std::unique_ptr<Session>> Create(ClientOptions options);
+  // For one call, on its thread. Either may be empty.
+  struct Hooks {
+    // Takes the place of ClientOptions::on_progress.
+    std::function<void(const std::string& text)> on_progress;
+    // Asked every 50 ms whether to give the call up.
+    std::function<bool()> cancelled;
+  };
+
+  // The session speaks for process `owner`: this one, or the one that it is a bridge for.
+  static absl::StatusOr<std::unique_ptr<Session>> Create(ClientOptions options,
+                                                         pid_t owner = getpid());
   ~Session();
 
   // Returns the reply, or its error as a status. `timeout` covers reaching the store too.
-  absl::StatusOr<v1::Reply> Call(v1::Request request, Timeout timeout = {});
+  absl::StatusOr<v1::Reply> Call(v1::Request request, Timeout timeout = {},
+                                 const Hooks& hooks = {});
   void Close();
   void MarkStopping() { stopping_ = true; }
 
@@ -53,11 +66,12 @@ class Session {
   };
   using Lock = std::unique_lock<std::mutex>;
 
-  Session(ClientOptions options, Endpoint endpoint);
+  Session(ClientOptions options, Endpoint endpoint, pid_t owner);
 
   // On callers' threads.
-  absl::StatusOr<v1::Reply> Exchange(v1::Request request, absl::Duration timeout);
-  void Await(Pending& pending, absl::Duration timeout, Lock& lock);
+  absl::StatusOr<v1::Reply> Exchange(v1::Request request, absl::Duration timeout,
+                                     const Hooks& hooks);
+  void Await(Pending& pending, absl::Duration timeout, const Hooks& hooks, Lock& lock);
   // `time` is how long the call waited if this is `final`, and otherwise how long it has left.
   absl::Status DescribeOutage(absl::Duration time, bool final) const;
 
@@ -77,6 +91,7 @@ class Session {
   const Endpoint endpoint_;
   const std::string client_id_;
   const pid_t pid_;
+  const pid_t owner_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> over_ = false;
   std::once_flag closed_;

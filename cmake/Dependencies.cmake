@@ -5,7 +5,9 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
-find_program(PROTOC protoc REQUIRED)
+# The one that belongs to the library, not the one that a conda environment puts first on PATH.
+pkg_get_variable(protobuf_prefix protobuf prefix)
+find_program(PROTOC protoc HINTS ${protobuf_prefix}/bin REQUIRED)
 find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 
 # What the installed client library needs. musterConfig.cmake asks for the same.

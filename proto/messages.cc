@@ -14,7 +14,7 @@ namespace {
 
 constexpr absl::string_view kProblemPayload = "type.googleapis.com/muster.v1.Problem";
 
-constexpr std::array<std::pair<v1::Problem::Code, absl::StatusCode>, 9> kCodes = {{
+constexpr std::array<std::pair<v1::Problem::Code, absl::StatusCode>, 10> kCodes = {{
     {v1::Problem::INVALID, absl::StatusCode::kInvalidArgument},
     {v1::Problem::TIMED_OUT, absl::StatusCode::kDeadlineExceeded},
     {v1::Problem::CONFLICT, absl::StatusCode::kFailedPrecondition},
@@ -24,6 +24,7 @@ constexpr std::array<std::pair<v1::Problem::Code, absl::StatusCode>, 9> kCodes =
     {v1::Problem::NO_STORE, absl::StatusCode::kUnavailable},
     {v1::Problem::STATE_LOST, absl::StatusCode::kDataLoss},
     {v1::Problem::CANCELLED, absl::StatusCode::kCancelled},
+    {v1::Problem::RUN_OVER, absl::StatusCode::kOutOfRange},
 }};
 
 template <typename Op>
@@ -108,6 +109,8 @@ const std::string& JobOf(const v1::Request& request) {
       return request.status().job();
     case v1::Request::kReset:
       return request.reset().job();
+    case v1::Request::kTorchPort:
+      return request.torch_port().job();
     default:
       return v1::ResetRequest::default_instance().job();
   }
@@ -143,14 +146,18 @@ bool IsReadOnly(const v1::Request& request) {
          request.has_watch();
 }
 
-absl::Status ToStatus(const v1::Problem& problem) {
+Error ToError(const v1::Problem& problem) {
   absl::StatusCode code = absl::StatusCode::kUnknown;
   for (const auto& [wire, local] : kCodes) {
     if (wire == problem.code()) code = local;
   }
   Error error(code, problem.message());
   for (const std::string& note : problem.notes()) error.Note(note);
-  absl::Status status = error.Hint(problem.hint());
+  return error.Hint(problem.hint());
+}
+
+absl::Status ToStatus(const v1::Problem& problem) {
+  absl::Status status = ToError(problem);
   status.SetPayload(kProblemPayload, absl::Cord(problem.SerializeAsString()));
   return status;
 }

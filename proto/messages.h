@@ -6,6 +6,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
+#include "base/error.h"
 #include "muster/v1/store.pb.h"
 
 namespace muster {
@@ -27,6 +28,8 @@ void SetTimeout(v1::Request& request, absl::Duration timeout);
 // Whether applying `request` a second time is harmless.
 bool IsReadOnly(const v1::Request& request);
 
+// `problem`'s text, whatever its code.
+Error ToError(const v1::Problem& problem);
 // Returns `problem` as an error whose message is the text to show, and that carries `problem`.
 absl::Status ToStatus(const v1::Problem& problem);
 

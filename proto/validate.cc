@@ -84,6 +84,24 @@ absl::Status CheckCollective(const v1::CollectiveRequest& collective) {
   return CheckCount("the world size", collective.world_size(), kWorldSizeMax);
 }
 
+absl::Status CheckRestore(const v1::JoinRequest& join) {
+  const v1::Roster& roster = join.restore();
+  if (!join.supervises() || join.world().unit() != v1::World::NODES || !join.has_position() ||
+      join.position() >= static_cast<uint32_t>(roster.nodes_size()) || roster.attempt() == 0) {
+    return UsageError("a restore needs `supervises`, an attempt, and a position among its nodes");
+  }
+  uint64_t ranks = 0;
+  for (const v1::Roster::Node& node : roster.nodes()) {
+    MUSTER_RETURN_IF_ERROR(ValidateName("host name", node.host()));
+    if (node.rank_count() == 0) return UsageError("a node of the roster has no ranks");
+    ranks += node.rank_count();
+  }
+  MUSTER_RETURN_IF_ERROR(ValidateName("run id", roster.run_id()));
+  if (Printable(roster.run_id()) != roster.run_id())
+    return UsageError("the run id is not plain text");
+  return CheckCount("the number of ranks", ranks, kWorldSizeMax);
+}
+
 absl::Status CheckJoin(const v1::JoinRequest& join) {
   const v1::World& world = join.world();
   if (!v1::World::Unit_IsValid(world.unit())) return UsageError("the world's unit is unknown");
@@ -100,6 +118,7 @@ absl::Status CheckJoin(const v1::JoinRequest& join) {
   for (const std::string& host : join.hosts()) {
     MUSTER_RETURN_IF_ERROR(ValidateName("host name", host));
   }
+  if (join.has_restore()) MUSTER_RETURN_IF_ERROR(CheckRestore(join));
   size_t agreed_bytes = 0;
   for (const auto& [name, value] : join.agree()) {
     if (!IsUtf8(name) || !IsUtf8(value)) return UsageError(Quoted(name) + " is not UTF-8 text");
@@ -163,6 +182,8 @@ absl::Status Validate(const v1::Request& request) {
       return CheckJoin(request.join());
     case v1::Request::kAttach:
       return ValidateName("run id", request.attach().run_id());
+    case v1::Request::kNotice:
+      return CheckSize("the notice", request.notice().ByteSizeLong(), kTextBytesMax);
     case v1::Request::kEnd:
       return CheckEnd(request.end().ending());
     default:

@@ -15,6 +15,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/address.h"
+#include "muster/v1/store.pb.h"
 
 namespace muster {
 
@@ -29,8 +30,25 @@ struct ServerOptions {
   std::optional<std::vector<Subnet>> allow = std::nullopt;
   // For callers that give none.
   uint32_t default_world_size = 0;
+  // The ports that jobs may be given for PyTorch's wire. Unset means the kJobPortsDefault after
+  // `port`, or any free ones if that is zero.
+  std::optional<std::pair<uint16_t, uint16_t>> job_ports = std::nullopt;
+  // For a store that a job's own node hosts: it then refuses other jobs.
+  std::string owner_job = {};
+  // Leaves gRPC out, for a store that only PyTorch's clients use.
+  bool torch_only = false;
   // Gets one line per event, on the server's thread. May be empty.
   std::function<void(bool is_warning, const std::string& text)> log = nullptr;
+};
+
+// For the PyTorch store that a launcher gives its workers.
+struct WorkerOptions {
+  std::string job;
+  // Who may speak PyTorch's wire, besides this host.
+  std::vector<Subnet> allow;
+  // Told on the server's thread who is missing or claimed twice, and with an empty problem when
+  // that is over.
+  std::function<void(const v1::Problem&)> on_finding;
 };
 
 class Server {
@@ -40,6 +58,17 @@ class Server {
   virtual ~Server() = default;
 
   virtual uint16_t port() const = 0;
+  // What Identify() gets from this store, and from no other.
+  virtual const std::string& identity() const = 0;
+
+  // Who would notice if the store stopped.
+  virtual size_t CountMembers() = 0;
+  virtual size_t CountTorchConnections() = 0;
+
+  // Hangs up on PyTorch's clients, and from now on gives them an empty store.
+  virtual void RenewWorkers(WorkerOptions options) = 0;
+  // Those workers, by rank, so that one that never connects can be named on any backend.
+  virtual void ExpectWorkers(std::vector<v1::Process> workers) = 0;
 };
 
 }  // namespace muster

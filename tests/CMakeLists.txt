@@ -11,7 +11,7 @@ endfunction()
 muster_test(base_test SOURCES base/parsing_test.cc base/rank_set_test.cc USES muster_base)
 
 muster_test(core_test
-  SOURCES core/placement_test.cc core/script.cc core/transcript_test.cc
+  SOURCES core/placement_test.cc core/script.cc core/torch_wire_test.cc core/transcript_test.cc
   USES muster_core)
 set_source_files_properties(core/transcript_test.cc PROPERTIES
   COMPILE_DEFINITIONS TRANSCRIPT_DIR="${CMAKE_CURRENT_SOURCE_DIR}/core/transcripts")

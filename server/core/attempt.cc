@@ -21,6 +21,7 @@ Attempt::Attempt(Context& context, Charter charter, const std::vector<Member>& m
               [this](const RankSet& ranks, RollCall& roll) { Explain(ranks, roll); }) {
   for (const Member& member : members) {
     members_.emplace(member.place.rank, member);
+    if (member.presence == v1::NOT_SEEN) absent_.Add(member.ranks());
     world_size_ += member.place.rank_count;
     node_count_ = std::max(node_count_, member.place.node_rank + 1);
   }
@@ -44,6 +45,7 @@ v1::Membership Attempt::MembershipOf(const RankSet& ranks) const {
   membership.set_node_rank(place.node_rank);
   membership.set_node_count(node_count_);
   *membership.mutable_leader() = MemberAt(0).client->process();
+  membership.set_torch_prefix(charter_.torch_prefix);
   return membership;
 }
 
@@ -114,16 +116,19 @@ void Attempt::ReportExit(uint32_t rank) {
 }
 
 void Attempt::Remove(uint32_t rank, v1::Presence how) {
-  Member& member = std::prev(members_.upper_bound(rank))->second;
+  Member& member = MutableMemberAt(rank);
+  if (how == v1::LOST && member.supervises && running()) {
+    Suspect(rank);
+    if (member.presence != v1::LOST) return;
+    RecordLoss(member);
+    absent_.Add(member.ranks());
+    return MarkGone({});
+  }
   if (member.presence != v1::ALIVE) return;
   member.presence = how;
   member.gone_since = context_.now;
   if (how == v1::LOST) {
-    RollCall roll;
-    roll.Add({member.ranks(), v1::LOST, &member.client->process(), "", context_.now});
-    const std::string loss = Describe(roll.States().front());
-    context_.Warn(absl::StrCat("job ", Quoted(charter_.job), ": ", loss));
-    if (first_loss_.empty()) first_loss_ = loss;
+    RecordLoss(member);
     lost_.Add(member.ranks());
     Changed();
   }
@@ -131,13 +136,58 @@ void Attempt::Remove(uint32_t rank, v1::Presence how) {
   if (held_places_.erase(member.place.rank) > 0 && held_places_.empty()) may_be_replaced_();
 }
 
+void Attempt::RecordLoss(const Member& member) {
+  RollCall roll;
+  roll.Add({member.ranks(), v1::LOST, &member.client->process(), "", member.gone_since});
+  const std::string loss = Describe(roll.States().front());
+  context_.Warn(absl::StrCat("job ", Quoted(charter_.job), ": ", loss));
+  if (first_loss_.empty()) first_loss_ = loss;
+}
+
+void Attempt::Suspect(uint32_t rank) {
+  Member& member = MutableMemberAt(rank);
+  if (!member.supervises || member.presence != v1::ALIVE || !running()) return;
+  member.presence = v1::LOST;
+  member.gone_since = context_.now;
+  lost_.Add(member.ranks());
+  Changed();
+}
+
+void Attempt::Reinstate(uint32_t rank, const ClientPtr& client) {
+  Member& member = MutableMemberAt(rank);
+  if (!member.supervises || member.presence == v1::EXITED || !running()) return;
+  member.client = client;
+  if (member.presence == v1::ALIVE) return;
+  if (absent_.Contains(rank)) {
+    context_.Info(absl::StrCat("job ", Quoted(charter_.job), ": back in contact with ",
+                               member.ranks().Describe(), " (", Describe(client->process()), ")"));
+  }
+  member.presence = v1::ALIVE;
+  member.gone_since.reset();
+  lost_.Remove(member.ranks());
+  absent_.Remove(member.ranks());
+  if (lost_.empty()) first_loss_.clear();
+  Changed();
+}
+
 void Attempt::MarkGone(const RankSet& ranks) {
   rounds_.MarkGone(ranks);
-  if (gone().size() < world_size_) return;
+  if (gone().size() + absent_.size() < world_size_) return;
+  const RankSet unaccounted = absent_.Minus(gone());
+  if (gone().size() + unaccounted.size() < world_size_) return;
   v1::Ending ending;
+  ending.set_abandoned(!unaccounted.empty());
+  ending.set_last(first_loss_.empty() && unaccounted.empty());
   ending.set_outcome(first_loss_.empty() ? v1::Ending::FINISHED : v1::Ending::FAILED);
-  ending.set_cause(first_loss_.empty() ? "every rank exited" : first_loss_);
+  ending.set_cause(!first_loss_.empty()  ? first_loss_
+                   : unaccounted.empty() ? "every rank exited"
+                                         : "every rank that came back to the store exited");
   End(ending);
+}
+
+void Attempt::SetNotice(const v1::Problem& notice) {
+  notice_ = notice;
+  Changed();
 }
 
 void Attempt::End(const v1::Ending& ending) {
@@ -177,6 +227,7 @@ v1::AttemptState Attempt::State() const {
   state.set_world_size(world_size_);
   state.set_queued(running() ? queued_ : 0);
   if (ending_) *state.mutable_ending() = *ending_;
+  if (running() && !notice_.message().empty()) *state.mutable_notice() = notice_;
   RollCall roll;
   for (const auto& [begin, end] : lost_.ranges()) {
     for (auto it = members_.find(begin); it != members_.end() && it->first < end; ++it) {
@@ -233,7 +284,7 @@ std::string Attempt::DescribeHold() const {
   RankSet ranks;
   std::vector<std::string> hosts;
   for (const auto& [rank, member] : members_) {
-    if (member.presence != v1::ALIVE || (!running() && !held_places_.contains(rank))) continue;
+    if (running() ? member.ranks().Minus(gone()).empty() : !held_places_.contains(rank)) continue;
     ranks.Add(member.ranks());
     hosts.push_back(member.client->process().host());
   }

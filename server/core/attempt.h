@@ -23,7 +23,8 @@ struct Member {
   ClientPtr client;
   Place place;
   absl::Duration hold_place;
-  // ALIVE, EXITED or LOST.
+  bool supervises = false;
+  // ALIVE, EXITED or LOST; or NOT_SEEN, in a restored attempt.
   v1::Presence presence = v1::ALIVE;
   std::optional<absl::Time> gone_since = std::nullopt;
 };
@@ -37,6 +38,7 @@ class Attempt {
     uint32_t restart_count = 0;
     v1::World world;
     std::map<std::string, std::string> agreed;
+    std::string torch_prefix;
   };
 
   // `may_be_replaced` is called whenever blocks_next() may have turned false.
@@ -56,6 +58,9 @@ class Attempt {
 
   bool running() const { return !ending_; }
   bool failed() const { return ending_ && ending_->outcome() == v1::Ending::FAILED; }
+  bool intact() const { return running() && lost_.empty(); }
+  bool abandoned() const { return ending_ && ending_->abandoned(); }
+  bool ends_run() const { return ending_ && ending_->last(); }
   // Whether the next roster must wait: for this attempt's end, or for members to rejoin.
   bool blocks_next() const { return running() || !held_places_.empty(); }
   // Whether `member` still has a claim on this job that a newcomer could contradict.
@@ -70,11 +75,15 @@ class Attempt {
   void ReportExit(uint32_t rank);
   // The member that holds `rank` has EXITED or is LOST.
   void Remove(uint32_t rank, v1::Presence how);
+  // These two are for members that supervise. `client` may be another than the member had.
+  void Suspect(uint32_t rank);
+  void Reinstate(uint32_t rank, const ClientPtr& client);
   // Does nothing if it has ended already.
   void End(const v1::Ending& ending);
   // Stops waiting for members to rejoin.
   void ReleasePlaces();
   void SetQueued(uint32_t queued);
+  void SetNotice(const v1::Problem& notice);
 
   v1::AttemptState State() const;
   void Explain(const RankSet& ranks, RollCall& roll) const;
@@ -90,6 +99,8 @@ class Attempt {
   };
 
   void ExplainMember(const Member& member, RankSet ranks, RollCall& roll) const;
+  Member& MutableMemberAt(uint32_t rank) { return std::prev(members_.upper_bound(rank))->second; }
+  void RecordLoss(const Member& member);
   void MarkGone(const RankSet& ranks);
   void Changed();
   SharedReply StateReply();
@@ -107,7 +118,10 @@ class Attempt {
   // Ranks whose exit their member reported, and when.
   std::map<uint32_t, absl::Time> reported_exits_;
   RankSet lost_;
+  // Of supervisors that the store has given up on. Their workers may live, so they are not gone.
+  RankSet absent_;
   std::string first_loss_;
+  v1::Problem notice_;
   MemberRounds rounds_;
 
   std::optional<v1::Ending> ending_;

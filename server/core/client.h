@@ -92,6 +92,7 @@ class Call {
       : client_(std::move(client)), id_(id), started_(started) {}
 
   const ClientPtr& client() const { return client_; }
+  uint64_t id() const { return id_; }
   // When its caller began to wait, from which its timeout counts.
   absl::Time started() const { return started_; }
 

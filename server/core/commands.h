@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "base/address.h"
 #include "muster/v1/store.pb.h"
 
@@ -32,12 +33,44 @@ struct Received {
 struct Closed {
   LinkId link;
 };
+// A connection that speaks PyTorch's wire, on a port that belongs to `job`. It ends with Closed.
+struct TorchOpened {
+  LinkId link;
+  Ip peer;
+  std::string job;
+};
+
+// Whatever bytes have come, or none after a TorchOutput with `more`.
+struct TorchInput {
+  LinkId link;
+  std::string bytes;
+};
+
+// A launcher is about to start workers: hang up on all PyTorch's clients, and empty `job`.
+struct RenewWorkers {
+  std::string job;
+};
+
+// The processes that it started, by rank.
+struct ExpectWorkers {
+  std::string job;
+  std::vector<v1::Process> workers;
+};
+
+// The answer to PortWanted.
+struct PortGranted {
+  LinkId link;
+  uint64_t request_id;
+  absl::StatusOr<uint16_t> port;
+};
+
 // Time has passed.
 struct Tick {};
 // The store is about to stop: tell everyone who waits.
 struct Shutdown {};
 
-using Command = std::variant<Opened, Received, Closed, Tick, Shutdown>;
+using Command = std::variant<Opened, Received, Closed, TorchOpened, TorchInput, RenewWorkers,
+                             ExpectWorkers, PortGranted, Tick, Shutdown>;
 
 struct Send {
   LinkId link;
@@ -48,13 +81,32 @@ struct Send {
 struct HangUp {
   LinkId link;
 };
+struct TorchOutput {
+  LinkId link;
+  std::string bytes;
+  // Requests are waiting: once the bytes have gone out, send an empty TorchInput.
+  bool more;
+};
+
+// What the traffic of PyTorch's clients shows. It is empty once the last finding no longer holds.
+struct TorchFinding {
+  v1::Problem problem;
+};
+
+// Open a port for the job's PyTorch clients.
+struct PortWanted {
+  LinkId link;
+  uint64_t request_id;
+  std::string job;
+};
+
 struct Log {
   enum class Level { kInfo, kWarning };
   Level level;
   std::string text;
 };
 
-using Effect = std::variant<Send, HangUp, Log>;
+using Effect = std::variant<Send, HangUp, TorchOutput, TorchFinding, PortWanted, Log>;
 using Effects = std::vector<Effect>;
 
 }  // namespace muster::core

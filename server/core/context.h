@@ -34,6 +34,8 @@ struct Context {
   std::mt19937_64 random;
   Timers timers;
   Effects effects;
+  // Notes on other jobs whose roll calls could be the rest of this one's.
+  std::function<std::vector<std::string>(const std::string& job, const v1::World&)> near_misses;
 };
 
 }  // namespace muster::core

@@ -43,6 +43,7 @@ Job::Job(Context& context, std::string name)
     : context_(context),
       name_(std::move(name)),
       key_reads_(context, name_, keys_, [this](v1::Problem& problem) { AddCasualties(problem); }),
+      torch_(context, name_, keys_),
       guest_rounds_(context, name_),
       lobby_(context, name_, {[this] { return attempt_.get(); }, [this] { MaybeStartSoon(); }}) {}
 
@@ -65,6 +66,7 @@ std::optional<Rivalry> Job::Handle(const Call& call, v1::Request& request) {
     case v1::Request::kReportExit:
     case v1::Request::kEnd:
     case v1::Request::kWatch:
+    case v1::Request::kNotice:
       ActAsMember(call, request);
       break;
     case v1::Request::kJoin:
@@ -114,6 +116,10 @@ std::optional<Rivalry> Job::Join(const Call& call, const v1::Request& request) {
     call.Fail(joiner.status());
     return std::nullopt;
   }
+  if (joiner->request.has_restore()) {
+    Restore(*joiner);
+    return std::nullopt;
+  }
   if (std::optional<Rivalry> rivalry = lobby_.FindRival(*joiner)) return rivalry;
 
   if (const Seat* seat = FindSeat(client); seat != nullptr && seat->attached) {
@@ -125,6 +131,8 @@ std::optional<Rivalry> Job::Join(const Call& call, const v1::Request& request) {
     }
     seat->attempt->Remove(seat->ranks.first(), v1::EXITED);
   }
+  // One that comes after a loss may be the rerun of a job that is dying, and so is no spare.
+  joiner->spare = !joiner->previous_rank && attempt_ != nullptr && attempt_->intact();
   lobby_.Add(*std::move(joiner));
   MaybeStart();
   return std::nullopt;
@@ -135,6 +143,11 @@ void Job::MaybeStartSoon() {
 }
 
 void Job::MaybeStart() {
+  if (attempt_ != nullptr && attempt_->ends_run()) {
+    v1::Problem problem = DescribeEnding(name_, attempt_->State());
+    if (!attempt_->failed()) problem.set_code(v1::Problem::RUN_OVER);
+    lobby_.DismissSpares(problem);
+  }
   if (const std::optional<Lobby::Roster> roster = lobby_.Close()) {
     Attempt::Charter charter;
     charter.job = name_;
@@ -143,7 +156,8 @@ void Job::MaybeStart() {
     std::vector<Member> members;
     std::vector<std::string> hosts;
     for (const auto& [joiner, place] : *roster) {
-      members.push_back({joiner.call.client(), place, FromProto(joiner.request.hold_place())});
+      members.push_back({joiner.call.client(), place, FromProto(joiner.request.hold_place()),
+                         joiner.request.supervises()});
       hosts.push_back(joiner.call.client()->process().host());
       charter.agreed.insert(joiner.request.agree().begin(), joiner.request.agree().end());
       if (joiner.previous_rank) {
@@ -152,6 +166,7 @@ void Job::MaybeStart() {
       }
     }
     if (charter.run_id.empty()) charter.run_id = NewRunId(context_);
+    charter.torch_prefix = torch_.StartAttempt();
     attempt_ = std::make_shared<Attempt>(context_, charter, members, [this] { MaybeStartSoon(); });
     context_.Info(absl::StrCat("attempt ", charter.number, " of job ", Quoted(name_),
                                " started: ", Count(attempt_->world_size(), "rank"), " on ",
@@ -220,6 +235,10 @@ void Job::ActAsMember(const Call& call, v1::Request& request) {
     key_reads_.ReportNow();
     return attempt.Watch(call, 0, absl::ZeroDuration());
   }
+  if (request.has_notice()) {
+    attempt.SetNotice(request.notice());
+    return call.Succeed();
+  }
   if (request.has_report_exit()) {
     if (!seat->ranks.Contains(request.report_exit().rank())) {
       return call.Fail(
@@ -263,6 +282,12 @@ void Job::Reset(const Call& call, bool force) {
                       Count(attempt_->world_size() - attempt_->gone().size(), "live rank"))},
         "stop the job first, or pass --force to end its attempt"));
   }
+  if (const size_t clients = torch_.links().size(); clients > 0) {
+    return call.Fail(MakeProblem(
+        v1::Problem::CONFLICT, absl::StrCat("cannot reset job ", Quoted(name_), ": it is running"),
+        {"it has " + Count(clients, "PyTorch client")},
+        "stop the job first, or pass --force to hang up on them"));
+  }
   const std::string by_whom = "reset by " + Describe(call.client()->process());
   const v1::Problem problem =
       MakeProblem(v1::Problem::PEER_FAILED, absl::StrCat("job ", Quoted(name_), " was ", by_whom));
@@ -274,14 +299,28 @@ void Job::Reset(const Call& call, bool force) {
     v1::Ending ending;
     ending.set_outcome(v1::Ending::FAILED);
     ending.set_cause("the job was " + by_whom);
+    ending.set_last(true);
     attempt_->End(ending);
     attempt_->ReleasePlaces();
     if (seats_.empty()) attempt_.reset();
   }
   v1::Reply reply;
   reply.set_number(static_cast<int64_t>(keys_.size()));
-  keys_.Clear();
+  ClearKeys();
   call.Answer(std::move(reply));
+}
+
+void Job::ClearKeys() {
+  keys_.Clear();
+  torch_.shared().Clear();
+}
+
+size_t Job::CountConnectedMembers() const {
+  if (attempt_ == nullptr) return 0;
+  return static_cast<size_t>(
+      std::count_if(attempt_->members().begin(), attempt_->members().end(), [](const auto& entry) {
+        return entry.second.presence == v1::ALIVE && entry.second.client->link();
+      }));
 }
 
 void Job::AddCasualties(v1::Problem& problem) const {
@@ -315,14 +354,16 @@ v1::JobStatus Job::Status(bool list_members) const {
       for (v1::MemberState& state : roll.States()) *status.add_members() = std::move(state);
     }
   }
+  if (status.attempt().has_notice()) add_waits({status.attempt().notice()});
+  torch_.AddStatus(status, list_members);
   add_waits(guest_rounds_.DescribeWaits());
   add_waits(key_reads_.DescribeWaits());
   return status;
 }
 
 bool Job::idle() const {
-  return keys_.size() == 0 && key_reads_.idle() && guest_rounds_.idle() && lobby_.size() == 0 &&
-         seats_.empty();
+  return keys_.size() == 0 && key_reads_.idle() && guest_rounds_.idle() && lobby_.idle() &&
+         seats_.empty() && torch_.idle();
 }
 
 }  // namespace muster::core

@@ -11,6 +11,7 @@
 #include "server/core/key_reads.h"
 #include "server/core/key_space.h"
 #include "server/core/lobby.h"
+#include "server/core/torch/spaces.h"
 
 namespace muster::core {
 
@@ -26,6 +27,14 @@ class Job {
   // `client` has EXITED or is LOST. A lost one keeps its seat, to be told so if it returns.
   void Remove(const Client& client, v1::Presence how);
   void Forget(const Client& client);
+  // `client`'s link has closed, or it has a new one. This matters only if it supervises.
+  void Suspect(const Client& client);
+  void Reinstate(const Client& client);
+  void ClearKeys();
+
+  torch::Spaces& torch() { return torch_; }
+  const Lobby& lobby() const { return lobby_; }
+  size_t CountConnectedMembers() const;
 
   v1::JobStatus Status(bool list_members) const;
   // Whether dropping the job would lose nothing but history.
@@ -44,6 +53,7 @@ class Job {
 
   void Write(const Call& call, v1::Request& request);
   std::optional<Rivalry> Join(const Call& call, const v1::Request& request);
+  void Restore(const Joiner& joiner);
   void Attach(const Call& call, const v1::AttachRequest& request);
   void ActAsMember(const Call& call, v1::Request& request);
   void Reset(const Call& call, bool force);
@@ -60,6 +70,7 @@ class Job {
   absl::Time last_used_;
   KeySpace keys_;
   KeyReads key_reads_;
+  torch::Spaces torch_;
   GuestRounds guest_rounds_;
   Lobby lobby_;
   std::shared_ptr<Attempt> attempt_;

@@ -8,9 +8,39 @@
 namespace muster::core {
 namespace {
 
+constexpr size_t kNearMissesMax = 3;
 constexpr absl::Duration kSweepDelay = absl::Seconds(1);
 
 }  // namespace
+
+JobTable::JobTable(Context& context) : context_(context) {
+  context.near_misses = std::bind_front(&JobTable::FindNearMisses, this);
+}
+
+std::vector<std::string> JobTable::FindNearMisses(const std::string& name,
+                                                  const v1::World& world) const {
+  std::vector<std::string> notes;
+  for (const auto& [other, job] : jobs_) {
+    if (other == name || notes.size() == kNearMissesMax) continue;
+    if (std::string note = job.lobby().DescribeIfShortOf(world); !note.empty()) {
+      notes.push_back(std::move(note));
+    }
+  }
+  return notes;
+}
+
+torch::Space* JobTable::FindTorchSpace(absl::string_view prefix) {
+  for (auto& [name, job] : jobs_) {
+    if (torch::Space* space = job.torch().Find(prefix)) return space;
+  }
+  return nullptr;
+}
+
+size_t JobTable::CountConnectedMembers() const {
+  size_t count = 0;
+  for (const auto& [name, job] : jobs_) count += job.CountConnectedMembers();
+  return count;
+}
 
 Job& JobTable::Get(const std::string& name) {
   return jobs_.try_emplace(name, context_, name).first->second;

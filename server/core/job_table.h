@@ -11,11 +11,13 @@ namespace muster::core {
 
 class JobTable {
  public:
-  explicit JobTable(Context& context) : context_(context) {}
+  explicit JobTable(Context& context);
 
   // The reference is good until the next timer fires.
   Job& Get(const std::string& name);
   Job* Find(const std::string& name);
+  torch::Space* FindTorchSpace(absl::string_view prefix);
+  size_t CountConnectedMembers() const;
   // Call after anything that may have left a job idle.
   void SweepSoon();
 
@@ -24,6 +26,7 @@ class JobTable {
 
  private:
   void Sweep();
+  std::vector<std::string> FindNearMisses(const std::string& name, const v1::World& world) const;
 
   Context& context_;
   std::map<std::string, Job> jobs_;

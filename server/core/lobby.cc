@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "proto/describe.h"
 #include "proto/messages.h"
 #include "proto/problem.h"
 #include "server/core/lobby_diagnosis.h"
@@ -15,6 +16,7 @@ namespace muster::core {
 namespace {
 
 constexpr size_t kRefusalsMax = 8;
+constexpr absl::Duration kRefusalMemory = absl::Minutes(1);
 constexpr size_t kDeparturesMax = 4096;
 // Joiners that started together time out together. They share a diagnosis, which is cheaper, and
 // keeps the first of them out of the list of missing in the second's.
@@ -125,6 +127,7 @@ void Lobby::Add(Joiner joiner) {
   const Id id = ++joiner_serial_;
   const Client& client = *joiner.call.client();
   clients_.insert(client.serial());
+  forget_refusals_ = {};
   departures_.erase(client.serial());
   if (joiner.request.has_position()) by_position_[joiner.request.position()] = id;
   for (const auto& [name, value] : joiner.request.agree()) by_setting_[name].insert(id);
@@ -162,7 +165,10 @@ Joiner Lobby::Take(Id id) {
   }
   if (joiners_.empty()) {
     departures_.clear();
-    refusals_.clear();
+    forget_refusals_ = {};
+    if (!refusals_.empty()) {
+      forget_refusals_ = context_.After(kRefusalMemory, [this] { refusals_.clear(); });
+    }
     reporter_.reset();
     cached_timeout_.reset();
   }
@@ -186,7 +192,7 @@ void Lobby::TimeOut(Id id) {
       DescribeDuration(cached_timeout_->timeout) != DescribeDuration(joiner.timeout)) {
     v1::Problem problem = Describe(" timed out after " + DescribeDuration(joiner.timeout));
     problem.set_code(v1::Problem::TIMED_OUT);
-    context_.Warn(problem);
+    if (!problem.queued()) context_.Warn(problem);
     cached_timeout_ = {joiner.timeout, context_.now + kTimeoutSharing,
                        ErrorReply(std::move(problem))};
   }
@@ -265,6 +271,7 @@ std::optional<Lobby::Roster> Lobby::Close() {
   }
   Roster roster;
   for (size_t i = 0; i < chosen.size(); ++i) roster.emplace_back(Take(chosen[i]), (*places)[i]);
+  for (auto& [id, joiner] : joiners_) joiner.spare = true;
   departures_.clear();
   refusals_.clear();
   last_call_ = {};
@@ -275,6 +282,26 @@ std::optional<Lobby::Roster> Lobby::Close() {
 void Lobby::FailAll(const v1::Problem& problem) {
   const SharedReply reply = ErrorReply(problem);
   while (!joiners_.empty()) Take(joiners_.begin()->first).call.Answer(reply);
+}
+
+void Lobby::DismissSpares(const v1::Problem& problem) {
+  std::vector<Id> spares;
+  for (const auto& [id, joiner] : joiners_) {
+    if (joiner.spare && joiner.request.supervises()) spares.push_back(id);
+  }
+  for (const Id id : spares) Take(id).call.Fail(problem);
+}
+
+std::string Lobby::DescribeIfShortOf(const v1::World& other) const {
+  const Attempt* previous = hooks_.previous();
+  if (joiners_.empty() || !SameSize(world(), other) || width_ >= world().min() ||
+      (previous != nullptr && previous->blocks_next())) {
+    return "";
+  }
+  return absl::StrCat("job ", Quoted(job_), " waits here too, with ", width_, " of ",
+                      Count(world().max(), UnitOf(world())), " (",
+                      muster::Describe(joiners_.begin()->second.call.client()->process()),
+                      "); if the two are one job, give them one name");
 }
 
 v1::Problem Lobby::DescribeProgress() const {
@@ -290,6 +317,10 @@ v1::Problem Lobby::Describe(const std::string& verb) const {
                                    DescribeDuration(FromProto(world().last_call())), " last call"));
   }
   for (const std::string& refusal : refusals_) problem.add_notes(refusal);
+  if (!problem.queued() && width_ < world().min()) {
+    for (std::string& note : context_.near_misses(job_, world()))
+      problem.add_notes(std::move(note));
+  }
   return problem;
 }
 

@@ -25,6 +25,8 @@ struct Joiner {
   absl::Duration timeout;
   // Its first rank in an earlier attempt of the current run.
   std::optional<uint32_t> previous_rank;
+  // It waits on an attempt that ran without it.
+  bool spare = false;
   Timer deadline = {};
 };
 
@@ -53,11 +55,16 @@ class Lobby {
   // Removes and returns the next roster if it is complete. Spares stay.
   std::optional<Roster> Close();
   void FailAll(const v1::Problem& problem);
+  // Fails the spares that supervise.
+  void DismissSpares(const v1::Problem& problem);
 
   bool Contains(const Client& client) const { return clients_.contains(client.serial()); }
   size_t size() const { return joiners_.size(); }
+  bool idle() const { return joiners_.empty() && refusals_.empty(); }
   // The lobby must not be empty.
   v1::Problem DescribeProgress() const;
+  // A note for another job's waiters if this roster is of their size and incomplete; else empty.
+  std::string DescribeIfShortOf(const v1::World& other) const;
 
  private:
   using Id = uint64_t;
@@ -94,8 +101,10 @@ class Lobby {
 
   // Evidence for diagnoses, dropped when the lobby empties or a roster closes.
   std::map<uint64_t, Departure> departures_;
-  std::vector<std::string> refusals_;
   std::optional<Reporter> reporter_;
+  // These outlast an empty lobby for a while, since a refusal may have emptied it.
+  std::vector<std::string> refusals_;
+  Timer forget_refusals_;
   std::optional<CachedTimeout> cached_timeout_;
 };
 

@@ -125,6 +125,7 @@ v1::Problem DiagnoseLobby(const std::string& job, const std::string& verb,
   if (previous != nullptr && previous->blocks_next()) {
     *problem.mutable_message() +=
         previous->running() ? "the job is already running" : "the last attempt is still stopping";
+    problem.set_queued(previous->running());
     problem.add_notes(previous->DescribeHold());
     problem.set_hint("stop that attempt, or give this job a name of its own (--job, MUSTER_JOB)");
     return problem;

@@ -7,6 +7,16 @@
 
 namespace muster::core {
 
+absl::Status Options::CheckServes(const std::string& job) const {
+  if (owner_job.empty() || job == owner_job || job.starts_with(owner_job + "/")) {
+    return absl::OkStatus();
+  }
+  return Error(absl::StatusCode::kFailedPrecondition,
+               absl::StrCat("that port belongs to job ", Quoted(owner_job), ", not ", Quoted(job)))
+      .Note("a node of that job hosts the store there, for its own job alone")
+      .Hint("give each job its own port, or run `muster serve`, which serves any number");
+}
+
 absl::Status Options::CheckRoomFor(uint64_t members) const {
   const uint64_t needed = members + kReservedFiles;
   if (needed <= file_limit) return absl::OkStatus();

@@ -15,9 +15,12 @@ struct Options {
   uint64_t seed = 0;
   // For callers that give no size. Zero means that they must.
   uint32_t default_world_size = 0;
+  // If set, the store serves only this job, and those whose names are its name, a slash and more.
+  std::string owner_job = {};
   // How many files the process may open.
   uint64_t file_limit = std::numeric_limits<uint64_t>::max();
 
+  absl::Status CheckServes(const std::string& job) const;
   // Refuses a world of `members` connections if the file limit could never hold it.
   absl::Status CheckRoomFor(uint64_t members) const;
 };

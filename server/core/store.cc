@@ -14,6 +14,7 @@
 #include "proto/validate.h"
 #include "server/core/contests.h"
 #include "server/core/job_table.h"
+#include "server/core/torch/connections.h"
 
 namespace muster::core {
 namespace {
@@ -40,6 +41,7 @@ class Store::Machine {
       : context_(std::move(options), now),
         started_(now),
         jobs_(context_),
+        torch_(context_, jobs_),
         contests_(context_, {[this](const Call& call, v1::Request& request, const Client* alive) {
                                Dispatch(call, request, alive);
                              },
@@ -55,6 +57,11 @@ class Store::Machine {
   }
 
   absl::Time next_tick() const { return context_.timers.next(); }
+  Census census() const { return {jobs_.CountConnectedMembers(), torch_.size()}; }
+  bool HasTorchClients(const std::string& name) {
+    Job* job = jobs_.Find(name);
+    return job != nullptr && job->torch().shared().in_use();
+  }
 
  private:
   struct Session {
@@ -81,12 +88,36 @@ class Store::Machine {
 
   void On(const Opened& opened) { links_[opened.link] = {opened.peer, opened.unary}; }
 
+  void On(const TorchOpened& opened) { torch_.Open(opened); }
+  void On(const TorchInput& input) { torch_.Receive(input); }
+
+  void On(const RenewWorkers& renew) {
+    torch_.HangUpAll();
+    jobs_.Get(renew.job).ClearKeys();
+  }
+
+  void On(ExpectWorkers& expect) {
+    jobs_.Get(expect.job).torch().shared().witness().ExpectWorkers(std::move(expect.workers));
+  }
+
+  void On(const PortGranted& granted) {
+    const auto link = links_.find(granted.link);
+    if (link == links_.end()) return;
+    const Call call(link->second.client, granted.request_id, context_.now);
+    if (!granted.port.ok()) return call.Fail(granted.port.status());
+    v1::Reply reply;
+    reply.set_number(*granted.port);
+    call.Answer(std::move(reply));
+  }
+
   void On(const Closed& closed) {
+    torch_.Close(closed.link);
     const auto node = links_.extract(closed.link);
     if (!node || node.mapped().client == nullptr) return;
     const ClientPtr& client = node.mapped().client;
     client->Disconnect();
     if (client->has_session()) {
+      if (Job* job = jobs_.Find(client->job())) job->Suspect(*client);
       const auto session = sessions_.find(client->id());
       session->second.timer = context_.After(kResumeGrace, [this, session] { Lose(session); });
     }
@@ -96,6 +127,7 @@ class Store::Machine {
   void On(const Shutdown& /*shutdown*/) {
     const v1::Problem problem = MakeProblem(v1::Problem::NO_STORE, "the store is shutting down", {},
                                             "its log says why; start it again, then rerun this");
+    torch_.HangUpAll();
     for (const auto& [id, link] : std::exchange(links_, {})) {
       if (link.client != nullptr) {
         link.client->AbortAll(problem);
@@ -164,6 +196,7 @@ class Store::Machine {
     reply->mutable_hello()->set_version(Version());
     reply->mutable_hello()->set_resumed(!is_new);
     client->Notify(request.id(), std::move(reply));
+    if (Job* job = jobs_.Find(client->job())) job->Reinstate(*client);
     contests_.Settle(*client, /*alive=*/true);
   }
 
@@ -171,6 +204,16 @@ class Store::Machine {
     const std::string& job = JobOf(request).empty() ? call.client()->job() : JobOf(request);
     if (request.has_status()) {
       return call.Answer(Status(request.status().all_jobs() ? nullptr : &job));
+    }
+    if (const absl::Status served = context_.options.CheckServes(job); !served.ok()) {
+      return call.Fail(served);
+    }
+    if (request.has_torch_port()) {
+      context_.effects.emplace_back(PortWanted{*call.client()->link(), call.id(), job});
+      return;
+    }
+    if (request.has_reset() && request.reset().force()) {
+      for (const LinkId link : jobs_.Get(job).torch().links()) torch_.HangUp(link);
     }
     const std::optional<Rivalry> rivalry = jobs_.Get(job).Handle(call, request);
     if (!rivalry) return;
@@ -247,6 +290,7 @@ class Store::Machine {
   Context context_;
   const absl::Time started_;
   JobTable jobs_;
+  torch::Connections torch_;
   Contests contests_;
   // By the id that the client chose.
   Sessions sessions_;
@@ -262,6 +306,10 @@ Store::~Store() = default;
 Effects Store::Apply(Command command, absl::Time now) {
   return machine_->Apply(std::move(command), now);
 }
+
+Store::Census Store::census() const { return machine_->census(); }
+
+bool Store::HasTorchClients(const std::string& job) const { return machine_->HasTorchClients(job); }
 
 absl::Time Store::next_tick() const { return machine_->next_tick(); }
 

@@ -26,6 +26,14 @@ class Store {
   // When a Tick next has work to do; absl::InfiniteFuture() for an idle store.
   absl::Time next_tick() const;
 
+  // Who would notice if the store stopped.
+  struct Census {
+    size_t members = 0;
+    size_t torch_connections = 0;
+  };
+  Census census() const;
+  bool HasTorchClients(const std::string& job) const;
+
  private:
   class Machine;
   std::unique_ptr<Machine> machine_;

@@ -4,8 +4,8 @@
 
 namespace muster::net {
 
-Engine::Engine(EventLoop& loop, core::Options options, std::function<void(const core::Log&)> log)
-    : store_(std::move(options), Now()), log_(std::move(log)), alarm_(loop, [this] {
+Engine::Engine(EventLoop& loop, core::Options options, Hooks hooks)
+    : store_(std::move(options), Now()), hooks_(std::move(hooks)), alarm_(loop, [this] {
         alarm_time_ = absl::InfiniteFuture();
         Submit(core::Tick{});
       }) {}
@@ -23,8 +23,8 @@ void Engine::Submit(core::Command command) {
   commands_.push_back(std::move(command));
   if (commands_.size() > 1) return;
   for (; !commands_.empty(); commands_.pop_front()) {
-    for (const core::Effect& effect : store_.Apply(std::move(commands_.front()), Now())) {
-      std::visit([this](const auto& specific) { Perform(specific); }, effect);
+    for (core::Effect& effect : store_.Apply(std::move(commands_.front()), Now())) {
+      std::visit([this](auto& specific) { Perform(specific); }, effect);
     }
   }
   // An alarm that has become too early is left to ring, which costs less than moving it each time.
@@ -34,6 +34,8 @@ void Engine::Submit(core::Command command) {
   }
 }
 
-void Engine::Warn(std::string text) const { log_({core::Log::Level::kWarning, std::move(text)}); }
+void Engine::Warn(std::string text) const {
+  hooks_.log({core::Log::Level::kWarning, std::move(text)});
+}
 
 }  // namespace muster::net

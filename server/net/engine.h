@@ -15,13 +15,21 @@ namespace muster::net {
 class Link {
  public:
   virtual ~Link() = default;
-  virtual void Perform(const core::Send& send) = 0;
+  // A link gets one of these two, according to its protocol.
+  virtual void Perform(const core::Send& /*send*/) {}
+  virtual void Perform(core::TorchOutput& /*output*/) {}
   virtual void Perform(const core::HangUp& hang_up) = 0;
 };
 
 class Engine {
  public:
-  Engine(EventLoop& loop, core::Options options, std::function<void(const core::Log&)> log);
+  struct Hooks {
+    std::function<void(const core::Log&)> log;
+    std::function<void(const v1::Problem&)> torch_finding;
+    std::function<absl::StatusOr<uint16_t>(const std::string& job)> open_port;
+  };
+
+  Engine(EventLoop& loop, core::Options options, Hooks hooks);
 
   // `link` gets its effects until Close().
   core::LinkId Register(Link& link);
@@ -29,16 +37,21 @@ class Engine {
   // May be called while an effect is being performed; the command then runs afterwards.
   void Submit(core::Command command);
   void Warn(std::string text) const;
+  const core::Store& store() const { return store_; }
 
  private:
-  void Perform(const core::Log& log) const { log_(log); }
+  void Perform(core::Log& log) const { hooks_.log(log); }
+  void Perform(core::TorchFinding& finding) const { hooks_.torch_finding(finding.problem); }
+  void Perform(core::PortWanted& wanted) {
+    Submit(core::PortGranted{wanted.link, wanted.request_id, hooks_.open_port(wanted.job)});
+  }
   template <typename LinkEffect>
-  void Perform(const LinkEffect& effect) const {
+  void Perform(LinkEffect& effect) const {
     if (const auto it = links_.find(effect.link); it != links_.end()) it->second->Perform(effect);
   }
 
   core::Store store_;
-  const std::function<void(const core::Log&)> log_;
+  const Hooks hooks_;
   Alarm alarm_;
   absl::Time alarm_time_ = absl::InfiniteFuture();
   absl::flat_hash_map<core::LinkId, Link*> links_;

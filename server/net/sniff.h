@@ -12,6 +12,8 @@ enum class Protocol {
   kGrpc,
   kHttp,
   kTls,
+  kTorch,
+  kOldTorch,  // Before 2.2, which is another dialect.
   kUnknown,
 };
 

@@ -26,6 +26,7 @@ std::string Text(const v1::Reply& reply) {
   if (reply.has_progress()) return absl::StrCat("waiting: ", ToStatus(reply.progress()).message());
   if (reply.has_hello()) return reply.hello().resumed() ? "resumed" : "";
   v1::Reply shown = reply;
+  if (shown.has_membership()) shown.mutable_membership()->clear_torch_prefix();
   if (shown.has_status()) shown.mutable_status()->clear_version();
   TextFormat::Printer printer;
   printer.SetSingleLineMode(true);

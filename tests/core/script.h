@@ -44,6 +44,9 @@ class Script {
   void Show(const Send& send);
   void Show(const HangUp& hang_up);
   void Show(const Log& log);
+  // PyTorch's wire has tests of its own.
+  template <typename Other>
+  void Show(const Other& /*effect*/) {}
 
   absl::Time now_;
   Store store_;

@@ -38,6 +38,13 @@ def host(cleanup):
 
 
 @pytest.fixture
+def online_host(host):
+    """This machine, with the settings that let pip reach its index."""
+    wanted = ("PIP_", "SSL_", "REQUESTS_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+    return host.using(**{k: v for k, v in os.environ.items() if k.upper().startswith(wanted)})
+
+
+@pytest.fixture
 def store(host):
     process = host.serve()
     yield process

@@ -91,13 +91,15 @@ class Client {
   absl::StatusOr<Membership> Join(const JoinOptions& options = {});
   // What the last Join() returned, until Leave().
   std::optional<Membership> membership() const;
-  absl::Status Leave();
+  absl::Status Leave(Timeout timeout = {});
   // Tells peers that the worker behind one of this member's ranks has finished.
-  absl::Status ReportExit(int rank);
+  absl::Status ReportExit(int rank, Timeout timeout = {});
   // Ends this member's attempt and fails its collectives. The result holds the first cause given.
   absl::StatusOr<AttemptState> EndAttempt(const Ending& ending, Timeout timeout = {});
   // Returns once the attempt's version exceeds `seen_version` or it has ended, or at the timeout.
   absl::StatusOr<AttemptState> WatchAttempt(uint64_t seen_version, Timeout timeout = {});
+  // Shows an error's text to the attempt's watchers and in `muster status`. OK clears it.
+  absl::Status SetNotice(const absl::Status& notice, Timeout timeout = {});
   // From now on, a process that claims this one's place waits for it instead of being refused.
   void MarkStopping();
 
@@ -126,6 +128,8 @@ class Client {
   // `force`, a job that is running is refused.
   absl::StatusOr<int64_t> Reset(bool force = false);
 
+  // The store's port on which PyTorch's clients share this job's keys. It is opened if need be.
+  absl::StatusOr<int> TorchPort();
   // This process's IP addresses, led by the one that reaches the store unless that is loopback.
   // Empty until the store has first been reached.
   std::vector<std::string> addresses() const;

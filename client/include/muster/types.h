@@ -26,6 +26,19 @@ struct ClientOptions {
   std::function<void(const std::string& text)> on_progress = nullptr;
 };
 
+// A running attempt's roster, from which a store that has forgotten it can be told.
+struct Roster {
+  struct Node {
+    std::string host;
+    int rank_count = 0;
+  };
+  uint64_t attempt = 0;
+  std::string run_id;
+  int restart_count = 0;
+  // By node rank.
+  std::vector<Node> nodes;
+};
+
 // With nothing set, Join() follows the environment: under `muster run` it acts for the worker's
 // rank, and otherwise it asks for RANK in a world of WORLD_SIZE, where those are set.
 struct JoinOptions {
@@ -55,6 +68,12 @@ struct JoinOptions {
   absl::Duration hold_place = absl::ZeroDuration();
   // Fail, rather than wait on, when another process is refused for contradicting this roster.
   bool fail_on_conflict = false;
+  // For a launcher, whose workers can carry on without it. If its connection ends it is listed as
+  // lost, but keeps its place until a peer ends the attempt. If it waits as a spare and the run
+  // finishes, Join() fails as kOutOfRange.
+  bool supervises = false;
+  // For a launcher with a new client: takes back its place, at node rank `rank`, without waiting.
+  std::optional<Roster> restore = std::nullopt;
 };
 
 struct Membership {
@@ -125,17 +144,23 @@ struct Ending {
   std::string cause = {};
   // Further lines, such as a worker's last output.
   std::vector<std::string> details = {};
+  // No attempt of this run will follow.
+  bool last = false;
+  // Set by the store, when it has lost touch with every member that had not exited.
+  bool abandoned = false;
 };
 
 struct AttemptState {
   uint64_t number = 0;
-  // Rises when a member is lost, the queue changes or the attempt ends.
+  // Rises when any of the following changes.
   uint64_t version = 0;
   // Unset while the attempt runs.
   std::optional<Ending> ending;
   std::vector<RankReport> lost;
   // Processes that wait for the next attempt.
   int queued = 0;
+  // What a member last gave to SetNotice().
+  std::string notice = {};
 };
 
 // The data behind an error's text.
@@ -146,6 +171,8 @@ struct Diagnosis {
   std::vector<RankReport> missing;
   // For a wait on keys: the first 100 that do not exist.
   std::vector<std::string> missing_keys;
+  // For a join: the job's running attempt is all that stands in the way.
+  bool queued = false;
 };
 
 }  // namespace muster

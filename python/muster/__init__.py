@@ -1,0 +1,44 @@
+"""The client of a muster store: keys, rendezvous and collectives.
+
+with muster.Client() as client:  # MUSTER_ADDR, MUSTER_JOB
+    me = client.join(world_size=16)
+    seed = client.broadcast("seed", os.urandom(8))
+
+folder = muster.share(time.strftime("run-%F-%H%M%S"))  # rank 0's, on every rank
+"""
+
+from muster._client import Client
+from muster._errors import (
+    CancelledError,
+    ConflictError,
+    DeniedError,
+    InvalidError,
+    LimitError,
+    MusterError,
+    NoStoreError,
+    PeerFailedError,
+    StateLostError,
+    TimedOutError,
+)
+from muster._process import membership, share
+from muster._types import AttemptState, Guest, Membership, RankReport
+
+__all__ = [
+    "AttemptState",
+    "CancelledError",
+    "Client",
+    "ConflictError",
+    "DeniedError",
+    "Guest",
+    "InvalidError",
+    "LimitError",
+    "Membership",
+    "MusterError",
+    "NoStoreError",
+    "PeerFailedError",
+    "RankReport",
+    "StateLostError",
+    "TimedOutError",
+    "membership",
+    "share",
+]

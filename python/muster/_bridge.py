@@ -1,0 +1,153 @@
+"""The child process that holds a client's session. cli/bridge.cc describes how the two talk."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from muster._errors import CancelledError, MusterError, NoStoreError, read_error
+from muster._types import Json
+
+# The bridge answers within a second of a call's deadline. This is for one that cannot.
+_MARGIN = 30.0
+_GOODBYE_SECONDS = 2.0
+
+
+def _find_executable() -> str:
+    # Wherever a wheel is installed, its scripts go in a `bin` beside one of the package's parents.
+    for folder in Path(__file__).resolve().parents:
+        if os.access(folder / "bin" / "muster", os.X_OK):
+            return str(folder / "bin" / "muster")
+    if found := shutil.which("muster"):
+        return found
+    raise MusterError(
+        "the `muster` executable, which this package needs, was not found\n"
+        "  hint: install the muster-store wheel again, or put the executable on PATH"
+    )
+
+
+class _Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self._lines = connection.makefile("rb")
+
+    def receive(self) -> Json:
+        line = self._lines.readline()
+        if not line.endswith(b"\n"):
+            raise ConnectionResetError
+        reply: Json = json.loads(line)
+        return reply
+
+    def cancel(self) -> None:
+        """Returns once the store has been told, so that the next call cannot overtake that."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_WR)
+            self.socket.settimeout(1)
+            while self.socket.recv(1 << 16):
+                pass
+
+    def close(self) -> None:
+        self._lines.close()
+        self.socket.close()
+
+
+class Bridge:
+    """Thread-safe. It belongs to the process that made it, and is inert in a forked child."""
+
+    def __init__(self, address: str, job: str) -> None:
+        self.owner = os.getpid()
+        self._closed = False
+        self._idle: list[_Channel] = []
+        ours, theirs = socket.socketpair()
+        self._control = _Channel(ours)
+        with theirs:
+            self._process = subprocess.Popen(
+                [_find_executable(), "python-bridge", address, job],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        try:
+            ours.settimeout(_MARGIN)
+            greeting = self._control.receive()
+            if "error" in greeting:
+                raise read_error(greeting["error"])
+        except BaseException:
+            self.close()
+            raise
+        self.address: str = greeting["address"]
+        self.job: str = greeting["job"]
+
+    def call(self, request: Json, timeout: float, on_progress: Callable[[str], None]) -> Json:
+        line = json.dumps({**request, "waited": f"{timeout:.6f}s"}).encode() + b"\n"
+        deadline = time.monotonic() + timeout + _MARGIN
+        channel = self._take_channel()
+        try:
+            channel.socket.settimeout(_MARGIN)
+            reply = self._exchange(channel, line, deadline)
+            while "progress" in reply:
+                on_progress(reply["progress"]["message"])
+                reply = self._exchange(channel, b"", deadline)
+        except BaseException:
+            channel.cancel()
+            channel.close()
+            raise
+        self._idle.append(channel)
+        if "error" in reply:
+            raise read_error(reply["error"])
+        return reply
+
+    def _exchange(self, channel: _Channel, line: bytes, deadline: float) -> Json:
+        try:
+            channel.socket.sendall(line)
+            channel.socket.settimeout(max(deadline - time.monotonic(), 1))
+            return channel.receive()
+        except ConnectionError:
+            raise self._gone() from None
+        except TimeoutError:
+            if time.monotonic() < deadline - 1:
+                raise  # A signal handler's own.
+            raise self._gone() from None
+
+    def _take_channel(self) -> _Channel:
+        if self._closed:
+            raise self._gone()
+        with contextlib.suppress(IndexError):
+            return self._idle.pop()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            try:
+                socket.send_fds(self._control.socket, [b"c"], [theirs.fileno()])
+            except OSError:
+                ours.close()
+                raise self._gone() from None
+        return _Channel(ours)
+
+    def _gone(self) -> MusterError:
+        if self._closed:
+            return CancelledError("the client was closed")
+        return NoStoreError(
+            f"the client's helper process (pid {self._process.pid}) was killed or stopped\n"
+            "  hint: make a new client"
+        )
+
+    def close(self) -> None:
+        if self._closed or self.owner != os.getpid():
+            return
+        self._closed = True
+        with contextlib.suppress(OSError):
+            self._control.socket.send(b"q")
+        try:
+            self._process.wait(_GOODBYE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait(_GOODBYE_SECONDS)
+        for channel in [self._control, *self._idle]:
+            channel.close()

@@ -1,0 +1,328 @@
+"""The client. client/include/muster/client.h is its C++ twin."""
+
+from __future__ import annotations
+
+import base64
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
+
+from muster._bridge import Bridge
+from muster._errors import InvalidError
+from muster._types import AttemptState, Guest, Json, Membership, read_attempt, read_membership
+
+Data = str | bytes | bytearray | memoryview
+Timeout = float | timedelta | None
+
+_YEAR = 365 * 24 * 3600.0
+
+
+def _encode(data: Data) -> str:
+    if isinstance(data, str):
+        data = data.encode(errors="surrogateescape")
+    elif not isinstance(data, bytes | bytearray | memoryview):
+        raise TypeError(f"keys and values are str or bytes, not {type(data).__name__}")
+    return base64.b64encode(data).decode()
+
+
+def _encode_all(keys: Data | Iterable[Data]) -> list[str]:
+    return [_encode(keys)] if isinstance(keys, Data) else [_encode(key) for key in keys]
+
+
+def _values(reply: Json) -> list[bytes]:
+    return [base64.b64decode(value) for value in reply["values"]]
+
+
+def _seconds(time: float | timedelta) -> float:
+    seconds = time.total_seconds() if isinstance(time, timedelta) else float(time)
+    if not seconds >= 0:
+        raise InvalidError(f"a time must be zero or more seconds, not {time}")
+    return min(seconds, _YEAR)
+
+
+def _print_progress(text: str) -> None:
+    sys.stderr.write(f"waiting: {text}\n")
+
+
+def variable(name: str) -> int | None:
+    text = os.environ.get(name, "").strip()
+    if text and not (text.isascii() and text.isdigit()):
+        raise InvalidError(f"{name} must be a whole number, not {text!r}")
+    return int(text) if text else None
+
+
+def launched(job: str) -> bool:
+    """Whether `muster run` holds this process's rank in `job`."""
+    return bool(os.environ.get("MUSTER_ATTEMPT")) and os.environ.get("MUSTER_JOB") == job
+
+
+class Client:
+    """A client of one job in one store.
+
+    Every call has a deadline. Until then it reaches for the store, in any start order, and a
+    request that is resent applies once. Text is stored as UTF-8, and values come back as bytes.
+
+    It is thread-safe, and Ctrl-C interrupts any call. A copy that reaches another process, by fork
+    or by pickle, works there as a new client that has not joined.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        job: str | None = None,
+        timeout: float | timedelta = 300,
+        on_progress: Callable[[str], None] | None = None,
+    ) -> None:
+        """`address` defaults to MUSTER_ADDR, else this host; `job` to MUSTER_JOB, else Slurm's job
+        and step, else "default". `timeout` is for each call that is given none. `on_progress` is
+        told why a call is taking long, which is otherwise printed to stderr."""
+        self._timeout = _seconds(timeout)
+        self._on_progress = on_progress or _print_progress
+        self._locks: dict[int, threading.Lock] = {}
+        self._start(address or "", job or "")
+
+    def _start(self, address: str, job: str) -> None:
+        self._place: Json | None = None
+        self._bridge = Bridge(address, job)
+        weakref.finalize(self, self._bridge.close)
+        multiprocessing = sys.modules.get("multiprocessing")
+        if multiprocessing and multiprocessing.parent_process():
+            # Its forked children skip `atexit`, and would pass for crashed.
+            from multiprocessing.util import Finalize
+
+            Finalize(self, self._bridge.close, exitpriority=0)
+
+    def _own_bridge(self) -> Bridge:
+        if self._bridge.owner != os.getpid():
+            with self._locks.setdefault(os.getpid(), threading.Lock()):
+                if self._bridge.owner != os.getpid():
+                    self._start(self.address, self.job)
+        return self._bridge
+
+    def _call(self, operation: str, fields: Json, timeout: Timeout = None) -> Json:
+        seconds = self._timeout if timeout is None else _seconds(timeout)
+        return self._own_bridge().call({operation: fields}, seconds, self._on_progress)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Client, (self.address, self.job, self._timeout)
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Says goodbye, so that peers see "exited" rather than "lost". A normal exit does too."""
+        self._bridge.close()
+
+    @property
+    def address(self) -> str:
+        return self._bridge.address
+
+    @property
+    def job(self) -> str:
+        return self._bridge.job
+
+    # Keys
+
+    def set(self, key: Data, value: Data) -> None:
+        self._call("set", {"entries": [{"key": _encode(key), "value": _encode(value)}]})
+
+    def multi_set(self, entries: Mapping[str, Data] | Mapping[bytes, Data]) -> None:
+        """Readers see all the entries or none."""
+        pairs = [{"key": _encode(key), "value": _encode(value)} for key, value in entries.items()]
+        self._call("set", {"entries": pairs})
+
+    def set_if_absent(self, key: Data, value: Data) -> bool:
+        """Returns whether it wrote."""
+        entry = {"key": _encode(key), "value": _encode(value)}
+        return bool(self._call("set", {"entries": [entry], "if_absent": True})["written"])
+
+    def compare_set(
+        self, key: Data, expected: Data | None, desired: Data
+    ) -> tuple[bool, bytes | None]:
+        """Writes if the key holds `expected`; None stands for a key that does not exist.
+        Returns whether it wrote, and what the key holds now."""
+        fields = {"key": _encode(key), "desired": _encode(desired)}
+        if expected is not None:
+            fields["expected"] = _encode(expected)
+        reply = self._call("compare_set", fields)
+        return reply["written"], next(iter(_values(reply)), None)
+
+    def add(self, key: Data, delta: int = 1) -> int:
+        """Adds to a decimal value, from zero if the key does not exist, and returns the sum."""
+        return int(self._call("add", {"key": _encode(key), "delta": str(delta)})["number"])
+
+    def append(self, key: Data, value: Data) -> int:
+        """Returns the value's new length."""
+        return int(self._call("append", {"key": _encode(key), "value": _encode(value)})["number"])
+
+    def delete(self, keys: Data | Iterable[Data]) -> int:
+        """Returns how many of the keys existed."""
+        return int(self._call("delete", {"keys": _encode_all(keys)})["number"])
+
+    def get(self, key: Data, timeout: Timeout = None) -> bytes:
+        """Waits until the key exists."""
+        return self.multi_get([key], timeout)[0]
+
+    def multi_get(self, keys: Iterable[Data], timeout: Timeout = None) -> Sequence[bytes]:
+        return _values(self._call("get", {"keys": _encode_all(keys)}, timeout))
+
+    def wait(self, keys: Data | Iterable[Data], timeout: Timeout = None) -> None:
+        self._call("wait", {"keys": _encode_all(keys)}, timeout)
+
+    def list(self, prefix: Data = "") -> Sequence[str]:
+        """Sorted. Bytes that are not UTF-8 come back as they do from `os.listdir`."""
+        keys = _values(self._call("list", {"prefix": _encode(prefix)}))
+        return [key.decode(errors="surrogateescape") for key in keys]
+
+    # Membership
+
+    def join(
+        self,
+        world_size: int | None = None,
+        rank: int | None = None,
+        timeout: Timeout = None,
+        *,
+        rank_count: int = 1,
+        sized_in_nodes: bool = False,
+        world_size_min: int | None = None,
+        last_call: float | timedelta = 30,
+        world_size_source: str = "",
+        hosts: Iterable[str] = (),
+        agree: Mapping[str, str] | None = None,
+        hold_place: float | timedelta = 0,
+        fail_on_conflict: bool = False,
+    ) -> Membership:
+        """Waits until the job's next roster is complete. A member thereby leaves its attempt.
+
+        `world_size` and `rank` default to WORLD_SIZE and RANK; without a rank the store assigns
+        one. Under `muster run` it acts for the worker's rank instead. The other arguments are
+        those of JoinOptions in muster/types.h.
+        """
+        if not sized_in_nodes:
+            rank = variable("RANK") if rank is None else rank
+            if launched(self.job):
+                return self._attach(rank, timeout)
+            if world_size is None:
+                world_size, world_size_source = variable("WORLD_SIZE"), "WORLD_SIZE"
+        for name, number, least in [("world_size", world_size, 1), ("rank", rank, 0)]:
+            if number is not None and number < least:
+                raise InvalidError(f"{name} must be at least {least}, not {number}")
+        world = {
+            "unit": "NODES" if sized_in_nodes else "RANKS",
+            "min": world_size_min or world_size,
+            "max": world_size,
+            "last_call": f"{_seconds(last_call):.6f}s",
+            "source": world_size_source,
+        }
+        fields = {
+            "world": world,
+            "rank_count": rank_count,
+            "position": rank,
+            "hosts": [*hosts],
+            "agree": dict(agree or {}),
+            "hold_place": f"{_seconds(hold_place):.6f}s",
+            "fail_on_conflict": fail_on_conflict,
+        }
+        return self._seat(self._call("join", fields, timeout))
+
+    def _attach(self, rank: int | None, timeout: Timeout) -> Membership:
+        if rank is None:
+            raise InvalidError("MUSTER_ATTEMPT is set, but RANK is not")
+        run_id = os.environ.get("MUSTER_RUN_ID", "")
+        fields = {"attempt": variable("MUSTER_ATTEMPT"), "rank": rank, "run_id": run_id}
+        return self._seat(self._call("attach", fields, timeout))
+
+    def _seat(self, reply: Json) -> Membership:
+        self._place = reply["membership"]
+        return read_membership(reply["membership"])
+
+    @property
+    def membership(self) -> Membership | None:
+        """What the last join() returned, until leave()."""
+        mine = self._place if self._bridge.owner == os.getpid() else None
+        return read_membership(mine) if mine else None
+
+    def leave(self) -> None:
+        self._call("leave", {})
+        self._place = None
+
+    def end_attempt(
+        self, cause: str, outcome: str = "failed", last: bool = False, timeout: Timeout = None
+    ) -> AttemptState:
+        """Ends this member's attempt and fails its collectives. The first cause given is kept."""
+        ending = {"outcome": outcome.upper(), "cause": " ".join(cause.split()), "last": last}
+        fields = {"attempt": (self._place or {}).get("attempt"), "ending": ending}
+        return read_attempt(self._call("end", fields, timeout)["attempt"])
+
+    def watch_attempt(self, seen_version: int = 0, timeout: Timeout = None) -> AttemptState:
+        """Returns once the attempt's version exceeds `seen_version`, or at the timeout."""
+        return read_attempt(self._call("watch", {"seen_version": seen_version}, timeout)["attempt"])
+
+    # Collectives. Each releases every rank or fails on every rank. A rank's nth call of a name
+    # meets the others' nth. `group` is the ranks that take part; the default is all.
+
+    def barrier(
+        self,
+        name: str = "barrier",
+        timeout: Timeout = None,
+        *,
+        group: Iterable[int] = (),
+        guest: Guest | None = None,
+    ) -> None:
+        self._call("barrier", _collective(name, group, guest), timeout)
+
+    def broadcast(
+        self,
+        name: str,
+        value: Data = b"",
+        timeout: Timeout = None,
+        *,
+        root: int | None = None,
+        group: Iterable[int] = (),
+        guest: Guest | None = None,
+    ) -> bytes:
+        """Returns the value of `root`, by default the lowest rank. The others' are ignored."""
+        fields = {**_collective(name, group, guest), "values": [_encode(value)], "root": root}
+        return _values(self._call("broadcast", fields, timeout))[0]
+
+    def all_gather(
+        self,
+        name: str,
+        value: Data | Iterable[Data],
+        timeout: Timeout = None,
+        *,
+        group: Iterable[int] = (),
+        guest: Guest | None = None,
+    ) -> Sequence[bytes]:
+        """Returns every rank's value, in rank order. A member with several ranks gives a list."""
+        fields = {**_collective(name, group, guest), "values": _encode_all(value)}
+        return _values(self._call("all_gather", fields, timeout))
+
+    # The job
+
+    def status(self) -> Json:
+        """What `muster status --job NAME --json` prints."""
+        status: Json = self._call("status", {})["status"]
+        return status
+
+    def reset(self, force: bool = False) -> int:
+        """Deletes the job's keys, fails its waiters, and returns how many keys there were."""
+        return int(self._call("reset", {"force": force})["number"])
+
+    def torch_port(self) -> int:
+        """The store's port on which a `TCPStore` shares this job's keys."""
+        return int(self._call("torch_port", {})["number"])
+
+
+def _collective(name: str, group: Iterable[int], guest: Guest | None) -> Json:
+    fields: Json = {"name": name, "group": ",".join(map(str, group))}
+    if guest is not None:
+        fields |= {"rank": guest.rank, "world_size": guest.world_size}
+    return fields

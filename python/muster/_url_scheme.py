@@ -1,0 +1,62 @@
+"""`init_process_group(init_method="muster://HOST:PORT/JOB")`. Every part may be left out."""
+
+from __future__ import annotations
+
+import collections
+import os
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from torch.distributed import PrefixStore, TCPStore
+
+from muster._client import launched
+from muster._errors import InvalidError
+from muster._process import process_client
+
+# How often each attempt has been used. Under `muster run`, a second call finds the same one.
+_uses: collections.Counter[str] = collections.Counter()
+
+
+def _number(query: dict[str, str], name: str) -> int | None:
+    text = query.pop(name, "-1")
+    if not text.removeprefix("-").isdecimal():
+        raise InvalidError(f"{name} must be a whole number, not {text!r}")
+    return None if int(text) == -1 else int(text)
+
+
+def rendezvous(
+    url: str, timeout: timedelta | None = None, **_: Any
+) -> Iterator[tuple[Any, int, int]]:
+    parts = urlsplit(url)
+    query = dict(parse_qsl(parts.query))
+    rank, world_size = _number(query, "rank"), _number(query, "world_size")
+    if query:
+        raise InvalidError(
+            f"unknown parameter {next(iter(query))!r} in {url}\n"
+            "  hint: the form is muster://HOST:PORT/JOB"
+        )
+    timeout = timeout or timedelta(minutes=30)
+    client = process_client(parts.netloc, unquote(parts.path.strip("/")))
+    me = client.join(
+        world_size, rank, timeout, world_size_source="init_process_group", fail_on_conflict=True
+    )
+    prefix = (client._place or {})["torch_prefix"]
+    _uses[prefix] += 1
+
+    if launched(client.job):
+        if world_size not in (None, me.world_size):
+            raise InvalidError(
+                f"init_process_group was given a world size of {world_size}, "
+                f"but `muster run` started {me.world_size} ranks"
+            )
+        client.barrier("init_process_group", timeout)
+        # The launcher's own store, so that training does not depend on the main one.
+        host, port = os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]
+        prefix = f"use-{_uses[prefix]}"
+    else:
+        host, _colon, port = client.address.rpartition(":")
+    store = PrefixStore(prefix, TCPStore(host.strip("[]"), int(port), timeout=timeout))
+    store.add("connected", 1)  # The first key ties the connection to the attempt.
+    yield store, me.rank, me.world_size

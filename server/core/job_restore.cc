@@ -1,0 +1,89 @@
+// The part of Job that lets a supervisor leave the store's sight and come back.
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "proto/describe.h"
+#include "proto/messages.h"
+#include "proto/problem.h"
+#include "server/core/job.h"
+
+namespace muster::core {
+namespace {
+
+// Members for `joiner`'s roster, of whom none has been seen yet.
+std::vector<Member> StandIns(Context& context, const std::string& job, const Joiner& joiner) {
+  std::vector<Member> members;
+  Place place;
+  for (const v1::Roster::Node& node : joiner.request.restore().nodes()) {
+    v1::Process process;
+    process.set_host(node.host());
+    place.rank_count = place.local_world_size = node.rank_count();
+    members.push_back({std::make_shared<Client>(context, 0, "", process, job), place,
+                       FromProto(joiner.request.hold_place()), true, v1::NOT_SEEN});
+    place.rank += place.rank_count;
+    ++place.node_rank;
+  }
+  return members;
+}
+
+}  // namespace
+
+void Job::Suspect(const Client& client) {
+  const Seat* seat = FindSeat(client);
+  if (seat != nullptr && !seat->attached) seat->attempt->Suspect(seat->ranks.first());
+}
+
+void Job::Reinstate(const Client& client) {
+  const Seat* seat = FindSeat(client);
+  if (seat == nullptr || seat->attached) return;
+  const uint32_t rank = seat->ranks.first();
+  seat->attempt->Reinstate(rank, seat->attempt->MemberAt(rank).client);
+}
+
+void Job::Restore(const Joiner& joiner) {
+  if (FindSeat(*joiner.call.client()) != nullptr) {
+    return joiner.call.Fail(UsageError("a restore needs a client that has not joined"));
+  }
+  const v1::Roster& roster = joiner.request.restore();
+  const bool same_run = attempt_ != nullptr && attempt_->charter().run_id == roster.run_id();
+  const uint64_t known = same_run ? attempt_->charter().number : 0;
+  if (known > roster.attempt()) {
+    return joiner.call.Fail(MakeProblem(
+        v1::Problem::PEER_FAILED, absl::StrCat("job ", Quoted(name_), " has moved on to attempt ",
+                                               known, " without this node")));
+  }
+  const v1::Problem taken = MakeProblem(
+      v1::Problem::CONFLICT,
+      absl::StrCat("another attempt of job ", Quoted(name_), " has taken this one's place"));
+  const std::vector<Member> members = StandIns(context_, name_, joiner);
+  if (known < roster.attempt() || attempt_->abandoned()) {
+    if (attempt_ != nullptr && attempt_->running()) return joiner.call.Fail(taken);
+    const auto& agreed = joiner.request.agree();
+    attempt_ = std::make_shared<Attempt>(context_,
+                                         Attempt::Charter{name_,
+                                                          roster.attempt(),
+                                                          roster.run_id(),
+                                                          roster.restart_count(),
+                                                          joiner.request.world(),
+                                                          {agreed.begin(), agreed.end()},
+                                                          torch_.StartAttempt()},
+                                         members, [this] { MaybeStartSoon(); });
+    context_.Info(absl::StrCat("attempt ", roster.attempt(), " of job ", Quoted(name_),
+                               " was restored by ", Describe(joiner.call.client()->process())));
+  }
+
+  const RankSet ranks = members[joiner.request.position()].ranks();
+  const auto member = attempt_->members().find(ranks.first());
+  if (member == attempt_->members().end() || member->second.ranks() != ranks ||
+      !member->second.supervises) {
+    return joiner.call.Fail(taken);
+  }
+  seats_.erase(member->second.client->serial());
+  seats_[joiner.call.client()->serial()] = {attempt_, ranks};
+  attempt_->Reinstate(ranks.first(), joiner.call.client());
+  attempt_->SetQueued(static_cast<uint32_t>(lobby_.size()));
+  v1::Reply reply;
+  *reply.mutable_membership() = attempt_->MembershipOf(ranks);
+  joiner.call.Answer(std::move(reply));
+}
+
+}  // namespace muster::core

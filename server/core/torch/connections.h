@@ -1,0 +1,41 @@
+// The connections of PyTorch's clients: turns their bytes into requests, and finds each its space.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "server/core/job_table.h"
+#include "server/core/torch/space.h"
+
+namespace muster::core::torch {
+
+class Connections {
+ public:
+  Connections(Context& context, JobTable& jobs);
+  ~Connections();
+
+  void Open(const TorchOpened& opened);
+  void Receive(const TorchInput& input);
+  // Both are harmless for a link that is not one of these.
+  void Close(LinkId link);
+  void HangUp(LinkId link);
+  void HangUpAll();
+
+  size_t size() const { return connections_.size(); }
+
+ private:
+  struct Connection;
+
+  absl::Status Handle(Connection& connection, const Request& request);
+  // Moves a connection to an attempt's space if `key` shows that it belongs there.
+  absl::Status Settle(Connection& connection, absl::string_view key);
+
+  Context& context_;
+  JobTable& jobs_;
+  std::map<LinkId, std::unique_ptr<Connection>> connections_;
+  // The newest connection in an attempt's space of each address and pid.
+  std::map<std::pair<std::string, uint32_t>, LinkId> settled_;
+};
+
+}  // namespace muster::core::torch

@@ -1,0 +1,261 @@
+#include "server/core/torch/space.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
+
+namespace muster::core::torch {
+namespace {
+
+constexpr char kReady = 0;
+constexpr char kNotReady = 1;
+constexpr char kCancelled = 1;
+
+std::string Named(absl::string_view key) { return "key " + Quoted(absl::StripPrefix(key, "/")); }
+
+}  // namespace
+
+Space::Space(Context& context, std::string job, KeySpace* keys)
+    : context_(context),
+      keys_(keys != nullptr ? *keys : own_keys_),
+      witness_(context, std::move(job)) {}
+
+void Space::Disconnect(Peer& peer) {
+  EndWait(peer);
+  const std::vector<std::string> stale = witness_.Disconnect(peer);
+  for (absl::string_view key : stale) {
+    KeySpace& keys = Locate(key);
+    keys.Erase(key);
+  }
+  if (!stale.empty() && !in_use()) bare_keys_.Clear();
+}
+
+void Space::Clear() {
+  bare_keys_.Clear();
+  queues_.clear();
+  witness_.ExpectWorkers({});
+}
+
+absl::Status Space::Apply(Peer& peer, const Request& request) {
+  witness_.Observe(peer, request);
+  absl::string_view key = request.keys.empty() ? "" : request.keys[0];
+  switch (request.op) {
+    case Op::kValidate:
+      return UsageError("it greeted the store twice");
+    case Op::kPing:
+      AppendNumber(peer.output, request.number, sizeof(uint32_t));
+      break;
+    case Op::kSet:
+    case Op::kMultiSet:
+      for (size_t i = 0; i < request.keys.size(); ++i) Put(request.keys[i], request.values[i]);
+      break;
+    case Op::kCompareSet:
+      CompareSet(peer, request);
+      break;
+    case Op::kGet:
+    case Op::kMultiGet:
+      return Get(peer, request);
+    case Op::kAdd: {
+      MUSTER_ASSIGN_OR_RETURN(const int64_t sum, Add(key, request.number));
+      AppendNumber(peer.output, sum);
+      break;
+    }
+    case Op::kAppend:
+      return Append(key, request.values[0]);
+    case Op::kDelete: {
+      KeySpace& keys = Locate(key);
+      AppendNumber(peer.output, keys.Erase(key) ? 1 : 0);
+      break;
+    }
+    case Op::kCheck:
+      peer.output += std::all_of(request.keys.begin(), request.keys.end(),
+                                 [this](absl::string_view each) { return Exists(each); })
+                         ? kReady
+                         : kNotReady;
+      break;
+    case Op::kCountKeys:
+      AppendNumber(peer.output, static_cast<int64_t>(keys_.size() + bare_keys_.size()));
+      break;
+    case Op::kListKeys:
+      ListKeys(peer);
+      break;
+    case Op::kQueuePush:
+      Push(key, request.values[0]);
+      break;
+    case Op::kQueuePop:
+      Pop(peer, key);
+      break;
+    case Op::kQueueLength: {
+      const auto queue = queues_.find(std::string_view(key.data(), key.size()));
+      AppendNumber(peer.output,
+                   queue == queues_.end() ? 0 : static_cast<int64_t>(queue->second.size()));
+      break;
+    }
+    case Op::kWait:
+    case Op::kBarrier:
+      if (peer.wait != nullptr) return UsageError("it began a wait during another");
+      if (request.op == Op::kBarrier) return EnterBarrier(peer, key, request.number);
+      Await(peer, request);
+      break;
+    case Op::kCancelWait:
+      EndWait(peer);
+      peer.output += kCancelled;
+      break;
+  }
+  return absl::OkStatus();
+}
+
+KeySpace& Space::Locate(absl::string_view& key) {
+  return absl::ConsumePrefix(&key, "/") ? keys_ : bare_keys_;
+}
+
+const std::string* Space::Find(absl::string_view key) {
+  const KeySpace& keys = Locate(key);
+  return keys.Find(key);
+}
+
+bool Space::Exists(absl::string_view key) {
+  return Find(key) != nullptr || queues_.contains(std::string_view(key.data(), key.size()));
+}
+
+void Space::Put(absl::string_view key, absl::string_view value) {
+  KeySpace& keys = Locate(key);
+  keys.Put(key, std::string(value));
+  keys.Announce(key);
+}
+
+absl::StatusOr<int64_t> Space::Add(absl::string_view key, int64_t delta) {
+  int64_t number = 0;
+  if (const std::string* value = Find(key)) {
+    // As the stock server does: text after the digits is ignored, and the sum wraps.
+    char* end = nullptr;
+    errno = 0;
+    number = std::strtoll(value->c_str(), &end, 10);
+    if (end == value->c_str() || errno != 0) {
+      return UsageError(absl::StrCat("it added to ", Named(key), ", which holds no number"));
+    }
+  }
+  number = static_cast<int64_t>(static_cast<uint64_t>(number) + static_cast<uint64_t>(delta));
+  Put(key, absl::AlphaNum(number).Piece());
+  return number;
+}
+
+absl::Status Space::Append(absl::string_view key, absl::string_view suffix) {
+  if (const std::string* held = Find(key); held && held->size() + suffix.size() > kValueBytesMax) {
+    return UsageError(absl::StrCat("it made ", Named(key), " pass ", FormatBytes(kValueBytesMax)));
+  }
+  KeySpace& keys = Locate(key);
+  keys.Append(key, suffix);
+  keys.Announce(key);
+  return absl::OkStatus();
+}
+
+absl::Status Space::Get(Peer& peer, const Request& request) {
+  size_t bytes = 0;
+  for (const absl::string_view key : request.keys) {
+    if (const std::string* value = Find(key)) bytes += value->size();
+  }
+  if (bytes > kReplyBytesMax) {
+    return UsageError("it asked for more than " + FormatBytes(kReplyBytesMax) + " at once");
+  }
+  for (const absl::string_view key : request.keys) {
+    const std::string* value = Find(key);
+    AppendField(peer.output, value != nullptr ? absl::string_view(*value) : "");
+  }
+  return absl::OkStatus();
+}
+
+void Space::CompareSet(Peer& peer, const Request& request) {
+  const absl::string_view expected = request.values[0];
+  const absl::string_view desired = request.values[1];
+  const std::string* held = Find(request.keys[0]);
+  if (held == nullptr ? expected.empty() : *held == expected) {
+    AppendField(peer.output, desired);
+    Put(request.keys[0], desired);
+  } else {
+    AppendField(peer.output, held != nullptr ? *held : expected);
+  }
+}
+
+void Space::ListKeys(Peer& peer) const {
+  AppendNumber(peer.output, static_cast<int64_t>(keys_.size() + bare_keys_.size()));
+  for (const std::string& key : keys_.List("")) AppendField(peer.output, "/" + key);
+  for (const std::string& key : bare_keys_.List("")) AppendField(peer.output, key);
+}
+
+void Space::Push(absl::string_view key, absl::string_view value) {
+  queues_[std::string(key)].emplace_back(value);
+  push_unclaimed_ = true;
+  KeySpace& keys = Locate(key);
+  keys.Announce(key);
+  push_unclaimed_ = false;
+}
+
+void Space::Pop(Peer& peer, absl::string_view key) {
+  const auto queue = queues_.find(std::string_view(key.data(), key.size()));
+  if (queue == queues_.end()) return AppendNumber(peer.output, 0);
+  AppendNumber(peer.output, static_cast<int64_t>(queue->second.size()));
+  AppendField(peer.output, queue->second.front());
+  queue->second.pop_front();
+  if (queue->second.empty()) queues_.erase(queue);
+}
+
+void Space::Await(Peer& peer, const Request& request) {
+  for (absl::string_view name : request.keys) {
+    if (Exists(name)) continue;
+    if (peer.wait == nullptr) peer.wait = std::make_unique<Wait>(Wait{context_.now});
+    Wait::Key& key = peer.wait->keys.emplace_back();
+    key.name = std::string(name);
+    ++peer.wait->unwritten;
+    KeySpace& keys = Locate(name);
+    key.listener.emplace(keys, std::string(name), [this, &peer, &key] {
+      if (Find(key.name) == nullptr && !std::exchange(push_unclaimed_, false)) return;
+      key.listener.reset();
+      if (--peer.wait->unwritten == 0) Release(peer);
+    });
+  }
+  if (peer.wait == nullptr) {
+    peer.output += kReady;
+  } else {
+    witness_.Attend();
+  }
+}
+
+absl::Status Space::EnterBarrier(Peer& peer, absl::string_view key, int64_t world_size) {
+  MUSTER_ASSIGN_OR_RETURN(const int64_t count, Add(key, 1));
+  if (count >= world_size) {
+    peer.output += kReady;
+    if (const auto waiters = barriers_.extract(std::string(key))) {
+      for (const auto& [link, waiter] : waiters.mapped()) Release(*waiter);
+    }
+    return absl::OkStatus();
+  }
+  peer.wait = std::make_unique<Wait>(Wait{context_.now, true});
+  peer.wait->keys.emplace_back().name = std::string(key);
+  barriers_[std::string(key)][peer.link] = &peer;
+  witness_.Attend();
+  return absl::OkStatus();
+}
+
+void Space::EndWait(Peer& peer) {
+  const std::unique_ptr<Wait> wait = std::move(peer.wait);
+  if (wait == nullptr || !wait->at_barrier) return;
+  const auto barrier = barriers_.find(wait->keys.front().name);
+  if (barrier == barriers_.end()) return;
+  barrier->second.erase(peer.link);
+  if (barrier->second.empty()) barriers_.erase(barrier);
+}
+
+void Space::Release(Peer& peer) {
+  EndWait(peer);
+  peer.output += kReady;
+  peer.Flush();
+}
+
+}  // namespace muster::core::torch

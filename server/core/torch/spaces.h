@@ -1,0 +1,34 @@
+// A job's key spaces for PyTorch: the one that shares the job's keys, and one for each attempt.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "server/core/torch/space.h"
+
+namespace muster::core::torch {
+
+class Spaces {
+ public:
+  Spaces(Context& context, std::string job, KeySpace& keys);
+
+  Space& shared() { return shared_; }
+  // Returns the new attempt's prefix. Earlier attempts' spaces last only while they are in use.
+  std::string StartAttempt();
+  // Null unless `prefix` is the latest attempt's.
+  Space* Find(absl::string_view prefix);
+
+  std::vector<LinkId> links() const;
+  bool idle() const;
+  void AddStatus(v1::JobStatus& status, bool list_clients) const;
+
+ private:
+  Context& context_;
+  const std::string job_;
+  Space shared_;
+  std::string latest_;
+  // By prefix.
+  std::map<std::string, Space> of_attempts_;
+};
+
+}  // namespace muster::core::torch

@@ -1,0 +1,46 @@
+// Which ranks, or which of torchrun's nodes, the traffic has shown to be there.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/core/torch/own_keys.h"
+#include "server/core/torch/peer.h"
+
+namespace muster::core::torch {
+
+class Turnout {
+ public:
+  // Returns the contradiction, if `claim` contradicts a process that is still connected.
+  std::optional<v1::Problem> Add(const Claim& claim, const Peer& peer, const std::string& job);
+  void Expect(uint32_t count, bool nodes);
+  void Disconnect(const Peer& peer);
+
+  bool incomplete() const { return seats_.size() < expected_; }
+  // `launched` is the process behind each rank, if that is known.
+  v1::Problem Describe(const std::string& job, const std::vector<v1::Process>& launched) const;
+  const std::vector<v1::Problem>& contradictions() const { return contradictions_; }
+  // The rank that `peer` has shown, unless it counts nodes.
+  std::optional<uint32_t> RankOf(const Peer& peer) const;
+
+ private:
+  struct Seat {
+    LinkId link;
+    v1::Process process;
+    std::optional<absl::Time> closed;
+  };
+
+  const char* noun() const { return nodes_ ? "node rank" : "rank"; }
+
+  bool nodes_ = false;
+  uint32_t expected_ = 0;
+  // Who stated that size.
+  std::string expected_by_;
+  std::map<uint32_t, Seat> seats_;
+  std::map<LinkId, uint32_t> ranks_;
+  std::vector<v1::Problem> contradictions_;
+};
+
+}  // namespace muster::core::torch

@@ -1,0 +1,64 @@
+// Follows the traffic in one key space, to say who is missing and which of PyTorch's own keys are
+// stale. It changes nothing itself, and says only what the traffic shows.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/core/torch/peer.h"
+#include "server/core/torch/turnout.h"
+#include "server/core/torch/wire.h"
+
+namespace muster::core::torch {
+
+class Witness {
+ public:
+  Witness(Context& context, std::string job);
+
+  void Connect(Peer& peer);
+  // Call before `request` is applied.
+  void Observe(Peer& peer, const Request& request);
+  // Returns the keys that `peer` was the last to have a use for.
+  std::vector<std::string> Disconnect(const Peer& peer);
+  // Call when a wait has begun.
+  void Attend();
+  // The process behind each rank, so that ranks can be told by their pids on any backend.
+  void ExpectWorkers(std::vector<v1::Process> workers);
+
+  bool expects_workers() const { return !workers_.empty(); }
+  const std::map<LinkId, Peer*>& peers() const { return peers_; }
+  void AddStatus(v1::JobStatus& status, bool list_clients) const;
+
+ private:
+  struct Family {
+    std::set<LinkId> users;
+    std::set<std::string> written;
+    Turnout turnout;
+  };
+
+  void Recognise(Peer& peer);
+  // What is known of ranks: contradictions, and absences.
+  std::vector<v1::Problem> DescribeRanks() const;
+  std::vector<v1::Problem> DescribeWaits() const;
+  void Report(const v1::Problem& problem);
+  void Review();
+
+  Context& context_;
+  const std::string job_;
+  std::map<LinkId, Peer*> peers_;
+  std::map<std::string, Family> families_;
+
+  std::vector<v1::Process> workers_;
+  std::multimap<uint32_t, uint32_t> ranks_by_pid_;
+  Turnout launched_;
+  // Some client is none of the workers, so a worker may have connected through a child process.
+  bool saw_stranger_ = false;
+
+  Timer review_;
+  std::string last_report_;
+};
+
+}  // namespace muster::core::torch
