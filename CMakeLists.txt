@@ -29,6 +29,7 @@ add_subdirectory(server)
 add_subdirectory(client)
 add_subdirectory(gpu)
 add_subdirectory(check)
+add_subdirectory(launcher)
 add_subdirectory(cli)
 include(cmake/Install.cmake)
 

@@ -21,8 +21,6 @@ namespace muster {
 namespace {
 
 constexpr absl::Duration kKillWait = absl::Seconds(2);
-// Above every descriptor that a child is given.
-constexpr int kSpareDescriptors = 16;
 
 std::vector<std::string> ApplyChanges(const EnvironmentChanges& changes) {
   std::vector<std::string> variables;
@@ -55,9 +53,9 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
   // Move every source out of the way first: one may have the number that another is to get.
-  error_pipe = fcntl(error_pipe, F_DUPFD_CLOEXEC, kSpareDescriptors);
-  for (auto& [target, source] : descriptors)
-    source = fcntl(source, F_DUPFD_CLOEXEC, kSpareDescriptors);
+  const int spare = descriptors.empty() ? 0 : descriptors.back().first + 1;
+  error_pipe = fcntl(error_pipe, F_DUPFD_CLOEXEC, spare);
+  for (auto& [target, source] : descriptors) source = fcntl(source, F_DUPFD_CLOEXEC, spare);
   for (const auto& [target, source] : descriptors) dup2(source, target);
   execvpe(arguments[0], arguments, variables);
   const int error = errno;

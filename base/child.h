@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -36,6 +37,8 @@ class Child {
   ~Child();
 
   pid_t pid() const { return pid_; }
+  // Leaves it to the caller to reap the child.
+  pid_t Release() { return std::exchange(pid_, 0); }
   // waitpid()'s status, if the child has ended by `deadline`. A process that is stuck in a driver
   // can outlive even SIGKILL, so there is no wait without one.
   std::optional<int> Wait(absl::Time deadline);

@@ -153,6 +153,14 @@ std::string ReceiveUpTo(int fd, size_t count, const Patience& patience) {
   return bytes;
 }
 
+std::optional<Ip> SourceFor(const Ip& destination) {
+  const Fd probe(socket(destination.is_v4() ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sockaddr_storage storage{};
+  const socklen_t length = destination.ToSockaddr(1, storage);
+  if (connect(probe.get(), reinterpret_cast<sockaddr*>(&storage), length) != 0) return std::nullopt;
+  return LocalIp(probe.get());
+}
+
 Ip LocalIp(int fd) {
   const sockaddr_storage storage = LocalName(fd);
   return Ip::FromSockaddr(reinterpret_cast<const sockaddr*>(&storage)).value_or(Ip());

@@ -46,6 +46,9 @@ bool SendAll(int fd, absl::string_view bytes, const Patience& patience);
 // Reads until there are `count` bytes, the peer closes or patience runs out.
 std::string ReceiveUpTo(int fd, size_t count, const Patience& patience);
 
+// The address from which this host would call `destination`. It sends nothing.
+std::optional<Ip> SourceFor(const Ip& destination);
+
 Ip LocalIp(int fd);
 uint16_t LocalPort(int fd);
 std::optional<Ip> PeerIp(int fd);

@@ -30,13 +30,6 @@ std::string DefaultRouteInterface() {
   return "";
 }
 
-bool IsContainerBridge(absl::string_view name) {
-  constexpr std::array<absl::string_view, 7> kPrefixes = {"docker", "br-",    "virbr", "cni",
-                                                          "lxc",    "podman", "kube-"};
-  return std::any_of(kPrefixes.begin(), kPrefixes.end(),
-                     [name](absl::string_view prefix) { return absl::StartsWith(name, prefix); });
-}
-
 }  // namespace
 
 std::optional<std::string> Env(const char* name) {
@@ -63,6 +56,13 @@ std::string NetworkIdentity() {
   struct stat space {};
   stat("/proc/self/ns/net", &space);
   return absl::StrCat(absl::StripAsciiWhitespace(boot.value_or(HostName())), "/", space.st_ino);
+}
+
+bool IsContainerBridge(absl::string_view name) {
+  constexpr std::array<absl::string_view, 7> kPrefixes = {"docker", "br-",    "virbr", "cni",
+                                                          "lxc",    "podman", "kube-"};
+  return std::any_of(kPrefixes.begin(), kPrefixes.end(),
+                     [name](absl::string_view prefix) { return absl::StartsWith(name, prefix); });
 }
 
 std::vector<Interface> Interfaces() {

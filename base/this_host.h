@@ -30,6 +30,9 @@ std::string NetworkIdentity();
 // leads and container bridges trail. Loopback and link-local addresses are left out.
 std::vector<Interface> Interfaces();
 
+// Whether an interface's name is one that container runtimes give, as docker0 is.
+bool IsContainerBridge(absl::string_view name);
+
 // Whether a signal such as SIGSTOP has stopped the process.
 bool IsStopped(pid_t pid);
 

@@ -66,6 +66,17 @@ absl::Status FindFault(const Options& options, const Node& node, const v1::Probl
 
 }  // namespace
 
+absl::StatusOr<int> CountUsableGpus() {
+  Assignment assignment;
+  assignment.task.set_probe(true);
+  MUSTER_ASSIGN_OR_RETURN(const NodeResult result,
+                          RunCrew({assignment}, absl::Minutes(2), [] { return absl::OkStatus(); }));
+  const Progress& probe = result.workers(0);
+  const int gpus = probe.inventory().node().gpus_size();
+  if (gpus > 0 || !probe.has_failure()) return gpus;
+  return Error(ToStatus(probe.failure())).During("cannot count the GPUs");
+}
+
 absl::StatusOr<Inventory> TakeInventory(const Options& options) {
   Progress probe;
   if (options.backend != Options::Backend::kTcp) {

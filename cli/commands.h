@@ -12,6 +12,7 @@ using Command = absl::Status(Invocation&);
 using ReportingCommand = absl::StatusOr<int>(Invocation&);
 
 Command Serve;
+Command Run;
 
 Command Set;
 Command Get;

@@ -12,6 +12,7 @@
 #include "check/worker.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "launcher/keeper.h"
 #include "proto/messages.h"
 
 namespace muster::cli {
@@ -27,6 +28,7 @@ struct Entry {
 constexpr auto kCommands = std::to_array<Entry>({
     {"Jobs", "serve", "Run a store for the nodes to meet at", Serve},
     {"Jobs", "check", "Test that these nodes and GPUs can train together", Check},
+    {"Jobs", "run", "Start this node's workers, in place of torchrun", Run},
     {"Jobs", "status", "Show who is there, who waits and who is missing", Status},
     {"Jobs", "env", "Print the variables that send PyTorch to a store", Environment},
     {"Jobs", "reset", "Delete a job's keys and fail its waiters", Reset},
@@ -57,7 +59,8 @@ std::string Overview() {
          "  muster check                  # this machine alone\n"
          "  muster serve                  # on one host; paste the line that it prints on each "
          "node\n"
-         "  muster check --nnodes 4       # then this on each node\n"
+         "  muster check --nnodes 4       # then these two on each node\n"
+         "  muster run --nnodes 4 train.py\n"
          "\n`muster COMMAND --help` describes a command.\n"
          "Exit codes: 0 done, 1 failed, 2 bad usage, 3 timed out, 4 no store, 5 port in use, 6 "
          "refused.\n";
@@ -77,6 +80,7 @@ absl::StatusOr<int> Succeeded(const absl::Status& status) {
 absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocation) {
   if (words.empty()) return UsageError("no command was given").Hint("`muster --help` lists them");
   if (words[0] == check::kWorkerCommand) return check::RunWorker(words.back());
+  if (words[0] == launcher::kKeeperCommand) return launcher::RunKeeper();
   if (words[0] == kBridgeCommand) return RunBridge({words.begin() + 1, words.end()});
   if (words[0] == "--version" || words[0] == "version")
     return Succeeded(Print(absl::StrCat("muster ", Version(), "\n")));

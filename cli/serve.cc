@@ -13,24 +13,13 @@
 #include "base/version.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/server_flags.h"
 #include "server/log.h"
 #include "server/net/access.h"
 #include "server/server.h"
 
 namespace muster::cli {
 namespace {
-
-constexpr absl::Duration kResolveTimeout = absl::Seconds(10);
-
-absl::StatusOr<Ip> ParseBindAddress(const std::string& text) {
-  MUSTER_ASSIGN_OR_RETURN(const Endpoint endpoint, Endpoint::Parse(text, 0));
-  if (endpoint.port != 0)
-    return UsageError("it takes an address alone").Hint("give the port with --port");
-  const auto ips = Resolve(endpoint.host, {Now() + kResolveTimeout});
-  if (!ips.ok())
-    return UsageError(absl::StrCat(Quoted(text), " does not resolve: ", ips.status().message()));
-  return ips->front();
-}
 
 void DeclareFlags(Parser& parser, ServerOptions& options) {
   parser.Option("--port", "N", "The port (default: 29400; 0 picks a free one)",
@@ -54,14 +43,7 @@ void DeclareFlags(Parser& parser, ServerOptions& options) {
                 });
   parser.Option("--allow", "CIDR",
                 "Admit these addresses instead of the private ranges; repeatable",
-                [&options](const std::string& value) {
-                  if (!options.allow) options.allow.emplace();
-                  for (const absl::string_view range : absl::StrSplit(value, ',')) {
-                    MUSTER_ASSIGN_OR_RETURN(const Subnet subnet, Subnet::Parse(range));
-                    options.allow->push_back(subnet);
-                  }
-                  return absl::OkStatus();
-                });
+                [&options](const std::string& value) { return TakeAllowed(value, options.allow); });
   parser.Option("--job-ports", "FIRST-LAST",
                 "The ports that `muster env --job` gives out (default: the 99 after --port)",
                 [&options](const std::string& value) {

@@ -63,6 +63,7 @@ Client::~Client() {
 }
 
 void Client::Close() { session_->Close(); }
+absl::Status Client::AwaitStore(absl::Duration timeout) { return session_->AwaitStore(timeout); }
 void Client::MarkStopping() { session_->MarkStopping(); }
 const std::string& Client::job() const { return session_->job(); }
 std::string Client::address() const { return session_->endpoint().ToString(); }

@@ -156,12 +156,26 @@ absl::Status Session::DescribeOutage(absl::Duration time, bool final) const {
                  absl::StrCat(store, " gave no answer within ", DescribeDuration(time)))
         .Hint("check that its process is running and not stopped, and the network to its host");
   }
+  return DescribeObstacle().Note((final ? "gave up after " : "trying for another ") +
+                                 DescribeDuration(time));
+}
+
+Error Session::DescribeObstacle() const {
+  const Obstacle obstacle = obstacle_.value_or(Obstacle{"the connection closed", "", ""});
   return Error(absl::StatusCode::kUnavailable,
-               absl::StrCat(store_id_.empty() ? "cannot reach " : "lost contact with ", store, ": ",
-                            obstacle_->what))
-      .Note(obstacle_->note)
-      .Note((final ? "gave up after " : "trying for another ") + DescribeDuration(time))
-      .Hint(obstacle_->hint);
+               absl::StrCat(store_id_.empty() ? "cannot reach" : "lost contact with",
+                            " the store at ", endpoint_.ToString(), ": ", obstacle.what))
+      .Note(obstacle.note)
+      .Hint(obstacle.hint);
+}
+
+absl::Status Session::AwaitStore(absl::Duration timeout) {
+  if (inherited()) return Call({}).status();
+  Lock lock(mutex_);
+  contact_changed_.wait_for(lock, absl::ToChronoNanoseconds(std::min(timeout, kTimeoutMax)),
+                            [this] { return greeted_ || !fatal_.ok(); });
+  if (greeted_ || !fatal_.ok()) return fatal_;
+  return DescribeObstacle();
 }
 
 void Session::Send(Pending& pending) {
@@ -184,6 +198,7 @@ void Session::FailForGood(const absl::Status& error) {
   }
   if (stream_ != nullptr) stream_->Cancel();
   wake_thread_.notify_one();
+  contact_changed_.notify_all();
 }
 
 void Session::Run() {
@@ -279,6 +294,7 @@ void Session::Resume(const v1::HelloReply& hello) {
   store_id_ = hello.store_id();
   greeted_ = true;
   obstacle_.reset();
+  contact_changed_.notify_all();
   for (const auto& [id, pending] : pending_) {
     if (!pending->result) Send(*pending);
   }

@@ -19,6 +19,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "base/error.h"
 #include "client/dialer.h"
 #include "client/stream.h"
 #include "muster/types.h"
@@ -43,6 +44,7 @@ class Session {
   // Returns the reply, or its error as a status. `timeout` covers reaching the store too.
   absl::StatusOr<v1::Reply> Call(v1::Request request, Timeout timeout = {},
                                  const Hooks& hooks = {});
+  absl::Status AwaitStore(absl::Duration timeout);
   void Close();
   void MarkStopping() { stopping_ = true; }
 
@@ -74,6 +76,7 @@ class Session {
   void Await(Pending& pending, absl::Duration timeout, const Hooks& hooks, Lock& lock);
   // `time` is how long the call waited if this is `final`, and otherwise how long it has left.
   absl::Status DescribeOutage(absl::Duration time, bool final) const;
+  Error DescribeObstacle() const;
 
   // On the session's thread.
   void Run();
@@ -98,6 +101,7 @@ class Session {
 
   mutable std::mutex mutex_;
   std::condition_variable wake_thread_;
+  std::condition_variable contact_changed_;
   // Guarded by mutex_, from here on.
   Stream* stream_ = nullptr;
   bool greeted_ = false;

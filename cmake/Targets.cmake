@@ -24,3 +24,21 @@ function(muster_executable name)
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE muster_options ${arg_USES})
 endfunction()
+
+# For clang-tidy, which needs the generated headers.
+add_custom_target(muster_generated)
+
+# muster_private_proto(ROOM VARIABLE) compiles ROOM/ROOM.proto, and sets VARIABLE to the source.
+function(muster_private_proto room variable)
+  set(stem ${PROJECT_BINARY_DIR}/generated/${room}/${room}.pb)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
+  add_custom_command(
+    OUTPUT ${stem}.cc ${stem}.h
+    COMMAND ${PROTOC} -I ${PROJECT_SOURCE_DIR} -I ${PROJECT_SOURCE_DIR}/proto
+            --cpp_out ${PROJECT_BINARY_DIR}/generated ${CMAKE_CURRENT_SOURCE_DIR}/${room}.proto
+    DEPENDS ${room}.proto ${PROJECT_SOURCE_DIR}/proto/muster/v1/store.proto)
+  set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w)
+  add_custom_target(muster_generated_${room} DEPENDS ${stem}.h muster_proto)
+  add_dependencies(muster_generated muster_generated_${room})
+  set(${variable} ${stem}.cc PARENT_SCOPE)
+endfunction()

@@ -45,6 +45,10 @@ std::optional<std::map<uint32_t, size_t>> Seat(const std::vector<Applicant>& app
   uint32_t total = 0;
   for (const Applicant& applicant : applicants) total += width(applicant);
 
+  // In a world that has come out smaller than its maximum, node ranks still give the order.
+  for (const Applicant& applicant : applicants) {
+    if (each_is_a_node && applicant.position) total = std::max(total, *applicant.position + 1);
+  }
   RankSet free = RankSet::Span(0, total);
   std::map<uint32_t, size_t> seats;
   const auto take = [&](uint32_t position, size_t index) {

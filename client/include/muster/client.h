@@ -52,6 +52,9 @@ class Client {
   // Says goodbye, so that peers see "exited" rather than "lost", and cancels other threads' calls.
   void Close();
 
+  // Waits until the client is in contact with the store, or else says what stands in the way.
+  absl::Status AwaitStore(absl::Duration timeout);
+
   const std::string& job() const;
   // "host:port".
   std::string address() const;

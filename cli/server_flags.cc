@@ -1,0 +1,45 @@
+#include "cli/server_flags.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "base/time.h"
+
+namespace muster::cli {
+
+absl::StatusOr<Ip> ParseBindAddress(const std::string& text) {
+  MUSTER_ASSIGN_OR_RETURN(const Endpoint endpoint, Endpoint::Parse(text, 0));
+  if (endpoint.port != 0) return UsageError("it takes an address alone, without a port");
+  const auto ips = Resolve(endpoint.host, {Now() + absl::Seconds(10)});
+  if (!ips.ok()) {
+    return UsageError(absl::StrCat(Quoted(text), " does not resolve: ", ips.status().message()));
+  }
+  return ips->front();
+}
+
+absl::Status TakeAllowed(const std::string& text, std::optional<std::vector<Subnet>>& allow) {
+  if (!allow) allow.emplace();
+  for (const absl::string_view range : absl::StrSplit(text, ',')) {
+    MUSTER_ASSIGN_OR_RETURN(const Subnet subnet, Subnet::Parse(range));
+    allow->push_back(subnet);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TakeNodes(const std::string& text, const std::string& source,
+                       launcher::Wishes& wishes) {
+  const size_t colon = text.find(':');
+  MUSTER_ASSIGN_OR_RETURN(const int64_t min,
+                          ParseInteger(text.substr(0, colon), source, 1, kWorldSizeMax));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t max,
+                          ParseInteger(text.substr(colon + 1), source, min, kWorldSizeMax));
+  wishes.nodes_min = static_cast<int>(min);
+  wishes.nodes_max = static_cast<int>(max);
+  wishes.nodes_source = source;
+  return absl::OkStatus();
+}
+
+}  // namespace muster::cli

@@ -1,0 +1,21 @@
+// Values that every command which may host a store takes.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/address.h"
+#include "launcher/plan.h"
+
+namespace muster::cli {
+
+absl::StatusOr<Ip> ParseBindAddress(const std::string& text);
+// Adds a list of ranges to `allow`.
+absl::Status TakeAllowed(const std::string& text, std::optional<std::vector<Subnet>>& allow);
+// Reads "N" or "MIN:MAX".
+absl::Status TakeNodes(const std::string& text, const std::string& source,
+                       launcher::Wishes& wishes);
+
+}  // namespace muster::cli

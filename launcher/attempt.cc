@@ -1,0 +1,326 @@
+#include "launcher/attempt.h"
+
+#include <condition_variable>
+#include <mutex>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "base/console.h"
+#include "base/limits.h"
+#include "base/rank_set.h"
+#include "base/text.h"
+#include "base/this_host.h"
+#include "base/time.h"
+#include "launcher/command.h"
+#include "launcher/failure.h"
+#include "launcher/liaison.h"
+#include "launcher/workers.h"
+
+namespace muster::launcher {
+namespace {
+
+// A worker that seems to have died of a peer's death is reported this much later, so that the real
+// cause comes first.
+constexpr absl::Duration kCasualtyDelay = absl::Seconds(1);
+constexpr absl::Duration kAfterKillTime = absl::Seconds(5);
+
+class Supervisor {
+ public:
+  Supervisor(Station& station, const JoinOptions& join)
+      : station_(station),
+        options_(station.options),
+        me_(station.client->membership().value_or(Membership())),
+        liaison_(station.client, join, options_,
+                 {[this](const Ending& ending, bool settled) {
+                    Update([&] {
+                      if (!ending_ || (settled && !settled_)) ending_ = ending;
+                      settled_ = settled_ || settled;
+                    });
+                  },
+                  [this](bool in_contact) { Update([&] { in_contact_ = in_contact; }); }}) {}
+
+  ~Supervisor() {
+    // The store may be the venue's, and outlive this.
+    if (setup_.worker_store != nullptr)
+      setup_.worker_store->RenewWorkers({station_.venue.plan().job + "/workers", {}, nullptr});
+  }
+
+  AttemptResult Run() {
+    AttemptResult result;
+    result.fault = Start();
+    const Signals::Scope scope(station_.signals, std::bind_front(&Supervisor::OnSignal, this));
+    const Ending proposal = result.fault.ok() ? Supervise() : EndingOf(result.fault);
+    if (absl::IsAborted(result.fault) || absl::IsCancelled(result.fault))
+      result.fault = absl::OkStatus();
+    Conclude(proposal, result);
+    station_.client = liaison_.client();
+    return result;
+  }
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  template <typename Change>
+  void Update(Change change) {
+    const Lock lock(mutex_);
+    change();
+    changed_.notify_all();
+  }
+
+  template <typename Condition>
+  bool AwaitUntil(Lock& lock, absl::Time deadline, Condition condition) {
+    return changed_.wait_for(
+        lock, absl::ToChronoNanoseconds(std::min(Until(deadline), kTimeoutMax)), condition);
+  }
+
+  bool interrupted() const { return station_.signals.stopped_by() != 0; }
+
+  void OnSignal(int signal, bool stops) {
+    Update([&] {
+      if (stops) liaison_.client()->MarkStopping();
+      if (workers_ == nullptr) return;
+      // A second Ctrl-C means "now".
+      workers_->Signal(stops && signalled_ && signal == SIGINT ? SIGKILL : signal);
+      signalled_ = signalled_ || stops;
+    });
+  }
+
+  absl::Status Start() {
+    const Plan& plan = station_.venue.plan();
+    uint16_t peer_port = 0;
+    if (me_.node_count > 1) {
+      MUSTER_ASSIGN_OR_RETURN(peer_port, liaison_.Listen(plan.bind));
+    }
+    MUSTER_ASSIGN_OR_RETURN(setup_, SetUp(*station_.client, options_, station_.venue, peer_port,
+                                          std::bind_front(&Liaison::ReportFinding, &liaison_)));
+    liaison_.Introduce(setup_);
+    if (me_.node_count > 1 || me_.attempt > 1) {
+      PrintInfo(absl::StrCat(
+          "attempt ", me_.attempt, " of job ", Quoted(plan.job), ": this is node ", me_.node_rank,
+          " of ", me_.node_count, ", with ",
+          RankSet::Span(static_cast<uint32_t>(me_.rank), static_cast<uint32_t>(me_.rank_count))
+              .Describe(),
+          " of ", me_.world_size, "; MASTER_ADDR=", setup_.master_address,
+          " MASTER_PORT=", setup_.master_port));
+    }
+
+    MUSTER_ASSIGN_OR_RETURN(Wiring wiring, station_.logs.Wire(me_.rank));
+    std::vector<WorkerSpec> specs;
+    for (int local_rank = 0; const Wiring::Worker& worker : wiring.workers) {
+      error_files_.push_back(worker.error_file);
+      specs.push_back({WorkerCommand(station_.program, options_.program, local_rank),
+                       Environment(local_rank, worker.error_file)});
+      ++local_rank;
+    }
+    MUSTER_ASSIGN_OR_RETURN(
+        workers_, Workers::Start(specs, std::move(wiring), [this](int local_rank, int status) {
+          Update([&] { exits_.emplace_back(local_rank, status); });
+        }));
+    liaison_.ReportPids(workers_->pids());
+    return absl::OkStatus();
+  }
+
+  std::map<std::string, std::string> Environment(int local_rank,
+                                                 const std::string& error_file) const {
+    uint32_t role_before = 0;
+    uint32_t role_size = 0;
+    for (int node = 0; const Card& card : setup_.cards) {
+      const uint32_t peers = card.role() == Printable(options_.role) ? card.workers() : 0;
+      role_size += peers;
+      if (node++ < me_.node_rank) role_before += peers;
+    }
+    std::map<std::string, std::string> variables = {
+        {"RANK", absl::StrCat(me_.rank + local_rank)},
+        {"WORLD_SIZE", absl::StrCat(me_.world_size)},
+        {"LOCAL_RANK", absl::StrCat(options_.virtual_local_rank ? 0 : local_rank)},
+        {"LOCAL_WORLD_SIZE", absl::StrCat(me_.rank_count)},
+        {"GROUP_RANK", absl::StrCat(me_.node_rank)},
+        {"GROUP_WORLD_SIZE", absl::StrCat(me_.node_count)},
+        {"ROLE_NAME", options_.role},
+        {"ROLE_RANK", absl::StrCat(static_cast<int>(role_before) + local_rank)},
+        {"ROLE_WORLD_SIZE", absl::StrCat(role_size)},
+        {"MASTER_ADDR", setup_.master_address},
+        {"MASTER_PORT", absl::StrCat(setup_.master_port)},
+        {"TORCHELASTIC_RUN_ID", options_.elastic_id.empty() ? me_.run_id : options_.elastic_id},
+        {"TORCHELASTIC_RESTART_COUNT", absl::StrCat(me_.restart_count)},
+        {"TORCHELASTIC_MAX_RESTARTS", absl::StrCat(options_.max_restarts)},
+        {"TORCHELASTIC_USE_AGENT_STORE", "True"},
+        {"TORCHELASTIC_ERROR_FILE", error_file},
+        {"TORCHELASTIC_SIGNALS_TO_HANDLE",
+         absl::StrJoin(options_.stop_signals, ",",
+                       [](std::string* out, int signal) { *out += SignalName(signal); })},
+        {"TORCH_NCCL_ASYNC_ERROR_HANDLING", Env("TORCH_NCCL_ASYNC_ERROR_HANDLING").value_or("1")},
+        {"MUSTER_ADDR", station_.client->address()},
+        {"MUSTER_JOB", station_.client->job()},
+        {"MUSTER_ATTEMPT", absl::StrCat(me_.attempt)},
+        {"MUSTER_RUN_ID", me_.run_id},
+    };
+    if (options_.workers > 1 && std::getenv("OMP_NUM_THREADS") == nullptr)
+      variables["OMP_NUM_THREADS"] = "1";
+    if (options_.virtual_local_rank)
+      variables["CUDA_VISIBLE_DEVICES"] = DeviceOf(local_rank).value_or("");
+    if (setup_.gloo_interface) variables["GLOO_SOCKET_IFNAME"] = *setup_.gloo_interface;
+    return variables;
+  }
+
+  Ending Leaving() const {
+    return liaison_.WithoutNode(absl::StrCat("the launcher of node ", me_.node_rank, " (",
+                                             HostName(), ") was stopped by ",
+                                             SignalName(station_.signals.stopped_by())));
+  }
+
+  Ending EndingOf(const absl::Status& fault) const {
+    if (interrupted()) return Leaving();
+    const Error error(fault);
+    if (absl::IsAborted(fault)) return liaison_.WithoutNode(error.headline());
+    // Trying again would meet the same fault.
+    Ending ending = {
+        .cause = absl::StrCat("node ", me_.node_rank, " (", HostName(), "): ", error.headline()),
+        .details = error.notes(),
+        .last = true};
+    if (!error.hint().empty()) ending.details.push_back("hint: " + error.hint());
+    return ending;
+  }
+
+  // Returns when the attempt should end, with this node's view of why.
+  Ending Supervise() {
+    absl::Time deadline = absl::InfiniteFuture();
+    size_t seen = 0;
+    Lock lock(mutex_);
+    const auto done = [&] { return seen == error_files_.size() && !failure_; };
+    while (true) {
+      const bool timely = AwaitUntil(lock, deadline, [&] {
+        return ending_ || interrupted() || seen < exits_.size() || (done() && !in_contact_);
+      });
+      if (ending_) return *ending_;
+      if (interrupted()) return Leaving();
+      if (seen < exits_.size()) {
+        const auto [local_rank, status] = exits_[seen++];
+        lock.unlock();
+        const bool first_hand = NoteExit(local_rank, status);
+        lock.lock();
+        if (first_hand) return liaison_.Failed(failure_->Describe());
+        if (failure_) deadline = std::min(deadline, Now() + kCasualtyDelay);
+        if (done()) deadline = Now() + kProgressInterval;
+      } else if (done() && !in_contact_) {
+        lock.unlock();
+        return FinishAlone();
+      } else if (!timely && failure_) {
+        return liaison_.Failed(failure_->Describe());
+      } else if (!timely) {
+        PrintInfo("this node's workers have finished; waiting for the other nodes'");
+        deadline = absl::InfiniteFuture();
+      }
+    }
+  }
+
+  // Returns whether the worker failed of its own accord.
+  bool NoteExit(int local_rank, int status) {
+    if (status == 0) {
+      liaison_.ReportExit(me_.rank + local_rank);
+      return false;
+    }
+    const auto index = static_cast<size_t>(local_rank);
+    WorkerFailure failure = {me_.rank + local_rank, workers_->pids()[index], status,
+                             workers_->LastLinesOfStderr(local_rank), error_files_[index]};
+    const bool first_hand = me_.world_size == 1 || !failure.IsCasualty();
+    if (first_hand || !failure_) failure_ = std::move(failure);
+    return first_hand;
+  }
+
+  // For a node whose workers have succeeded while the store is out of reach.
+  Ending FinishAlone() {
+    liaison_.AnnounceSuccess();
+    Lock lock(mutex_);
+    // Other nodes' workers may still need their store.
+    while (setup_.worker_store != nullptr && !interrupted() && !ending_) {
+      lock.unlock();
+      const bool needed = setup_.worker_store->CountTorchConnections() > 0;
+      lock.lock();
+      if (!needed) break;
+      AwaitUntil(lock, Now() + absl::Milliseconds(100), [this] { return interrupted(); });
+    }
+    return ending_.value_or(Ending{.outcome = Ending::Outcome::kFinished, .last = true});
+  }
+
+  void Conclude(const Ending& proposal, AttemptResult& result) {
+    Lock lock(mutex_);
+    const bool own = !ending_ || ending_->cause != proposal.cause || !settled_;
+    std::optional<Ending> settled = settled_ ? ending_ : std::nullopt;
+    const bool in_contact = in_contact_;
+    lock.unlock();
+    const bool finished = proposal.outcome == Ending::Outcome::kFinished;
+    if (!settled && !finished && in_contact) settled = liaison_.Settle(proposal, {Now()});
+    result.ending = settled.value_or(proposal);
+    if (!finished) {
+      const std::jthread herald([&] {
+        if (own && result.ending.cause == proposal.cause) liaison_.Announce(result.ending);
+      });
+      StopWorkers(result.ending);
+    }
+    lock.lock();
+    std::unique_ptr<Workers> workers = std::move(workers_);
+    lock.unlock();
+    workers.reset();
+
+    result.go_on = !result.ending.last && !interrupted() && result.fault.ok();
+    if (result.go_on && !settled) {
+      // A store that knows this node will not start the next attempt while this one seems to run.
+      liaison_.Settle(result.ending, {Now() + options_.timeout, [this] {
+                                        return interrupted() || station_.venue.plan().embedded();
+                                      }});
+    }
+    if (!finished && !result.go_on) {
+      const bool local = failure_ && failure_->Describe().cause == result.ending.cause;
+      WriteErrorFile(result.ending.cause, local ? &*failure_ : nullptr);
+    }
+  }
+
+  void StopWorkers(const Ending& ending) {
+    Lock lock(mutex_);
+    const auto all_exited = [this] { return exits_.size() == error_files_.size(); };
+    if (workers_ == nullptr || all_exited()) return;
+    if (!std::exchange(signalled_, true)) workers_->Signal(SIGTERM);
+    const absl::Time deadline = Now() + options_.grace;
+    if (AwaitUntil(lock, std::min(deadline, Now() + kProgressInterval), all_exited)) return;
+    if (Now() < deadline) {
+      lock.unlock();
+      PrintInfo(absl::StrCat(Printable(ending.cause), "; the workers have ",
+                             DescribeDuration(Until(deadline)), " more to stop"));
+      lock.lock();
+    }
+    if (AwaitUntil(lock, deadline, all_exited)) return;
+    workers_->Signal(SIGKILL);
+    AwaitUntil(lock, Now() + kAfterKillTime, all_exited);
+  }
+
+  Station& station_;
+  const Options& options_;
+  const Membership me_;
+  std::vector<std::string> error_files_;
+  // The most telling one so far.
+  std::optional<WorkerFailure> failure_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // Guarded by mutex_. Only the supervisor's thread sets `workers_`, so it reads that freely.
+  std::optional<Ending> ending_;
+  bool settled_ = false;
+  bool in_contact_ = true;
+  bool signalled_ = false;
+  // Local ranks and statuses, in the order of exiting.
+  std::vector<std::pair<int, int>> exits_;
+  std::unique_ptr<Workers> workers_;
+
+  Setup setup_;
+  Liaison liaison_;
+};
+
+}  // namespace
+
+AttemptResult RunAttempt(Station& station, const JoinOptions& join) {
+  return Supervisor(station, join).Run();
+}
+
+}  // namespace muster::launcher

@@ -1,0 +1,151 @@
+#include "launcher/launch.h"
+
+#include <filesystem>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "base/child.h"
+#include "base/console.h"
+#include "base/text.h"
+#include "base/time.h"
+#include "launcher/attempt.h"
+#include "launcher/command.h"
+#include "launcher/failure.h"
+
+namespace muster::launcher {
+namespace {
+
+// Beyond the workers' grace: for killing them, and for telling the store and the peers.
+constexpr absl::Duration kStopMargin = absl::Seconds(20);
+// After a separate store restarts, running nodes get this long to take their places back before
+// waiting ones join, so that spares do not start a second world.
+constexpr absl::Duration kRestoreTime = absl::Seconds(8);
+
+JoinOptions MakeJoin(const Options& options, const Plan& plan) {
+  JoinOptions join;
+  join.sized_in_nodes = true;
+  join.world_size = plan.nodes_max;
+  join.world_size_min = plan.nodes_min;
+  join.world_size_source = plan.nodes_source;
+  join.last_call = options.last_call;
+  join.rank = plan.node_rank;
+  join.rank_count = options.workers;
+  join.hosts = plan.hosts;
+  join.supervises = true;
+  join.hold_place = options.grace + kStopMargin;
+  // The folder may differ from node to node. Nodes of different roles run different programs.
+  join.agree["the program of role " + Quoted(options.role)] =
+      Printable(std::filesystem::path(options.program.name).filename().string());
+  join.agree["--max-restarts"] = absl::StrCat(options.max_restarts);
+  return join;
+}
+
+class Launcher {
+ public:
+  Launcher(const Options& options, const Plan& plan, std::vector<std::string> program)
+      : signals_(options.stop_signals, options.grace + kStopMargin),
+        logs_(options),
+        venue_(plan),
+        station_{options, venue_, signals_, logs_, std::move(program)},
+        join_(MakeJoin(options, plan)) {}
+
+  absl::Status Run(const Preflight& preflight) {
+    const Options& options = station_.options;
+    MUSTER_RETURN_IF_ERROR(
+        logs_.Prepare(options.elastic_id.empty() ? venue_.plan().job : options.elastic_id));
+    if (preflight) MUSTER_RETURN_IF_ERROR(UnlessStopped(preflight(venue_, MakePatience())));
+    while (true) {
+      const absl::Status joined = Join();
+      if (absl::IsOutOfRange(joined)) {
+        PrintInfo("the job finished without needing this spare node");
+        return absl::OkStatus();
+      }
+      MUSTER_RETURN_IF_ERROR(UnlessStopped(joined));
+      const AttemptResult result = Interruptibly([this] { return RunAttempt(station_, join_); });
+      MUSTER_RETURN_IF_ERROR(result.fault);
+      if (result.ending.outcome == Ending::Outcome::kFinished) return absl::OkStatus();
+      if (!result.go_on) return DescribeEnding(result.ending);
+      AnnounceRestart(result.ending);
+      // In a world that can shrink, the order of the last attempt takes the place of node ranks.
+      if (join_.world_size_min != join_.world_size) join_.rank.reset();
+    }
+  }
+
+ private:
+  Patience MakePatience() const {
+    return {Now() + station_.options.timeout, [this] { return signals_.stopped_by() != 0; }};
+  }
+
+  absl::Status UnlessStopped(absl::Status status) const {
+    if (status.ok() || signals_.stopped_by() == 0) return status;
+    return Failure("stopped by " + SignalName(signals_.stopped_by()));
+  }
+
+  // Runs `work`, whose waits in the store a stop signal cuts short unless it takes signals itself.
+  template <typename Work>
+  std::invoke_result_t<Work> Interruptibly(Work work) {
+    const Signals::Scope scope(signals_, [client = station_.client](int /*signal*/, bool stops) {
+      if (stops) client->Close();
+    });
+    return work();
+  }
+
+  absl::Status Join() {
+    const Plan& plan = venue_.plan();
+    Patience patience = MakePatience();
+    for (bool store_changed = false;;) {
+      if (station_.client == nullptr || !station_.client->AwaitStore(absl::ZeroDuration()).ok()) {
+        MUSTER_ASSIGN_OR_RETURN(Client client, venue_.Connect(plan.job, patience));
+        station_.client = std::make_shared<Client>(std::move(client));
+        const Patience restoring = {Now() + kRestoreTime, patience.cancelled};
+        while (store_changed && !plan.embedded() && !restoring.Exhausted()) {
+          absl::SleepFor(absl::Milliseconds(50));
+        }
+      }
+      JoinOptions join = join_;
+      // Whole seconds read better in a diagnosis.
+      join.timeout = std::min(absl::Ceil(Until(patience.deadline), absl::Seconds(1)),
+                              station_.options.timeout);
+      absl::Status status = Interruptibly([&] { return station_.client->Join(join).status(); });
+      if (status.ok() || signals_.stopped_by() != 0) return status;
+      store_changed = StoreWentAway(status);
+      if (store_changed && !patience.Exhausted()) {
+        station_.client.reset();
+      } else if (plan.nodes_max > 1 && Diagnose(status).queued) {
+        patience = MakePatience();  // A spare waits for as long as the job runs.
+      } else if (plan.nodes_min < plan.nodes_max && join_.rank &&
+                 absl::IsFailedPrecondition(status)) {
+        join_.rank.reset();  // A survivor has moved up to that node rank.
+      } else if (plan.nodes_max > 1 || !(absl::IsOutOfRange(status) || absl::IsAborted(status))) {
+        return status;  // A job of one node has no spares: what queues behind it is another job.
+      }
+    }
+  }
+
+  void AnnounceRestart(const Ending& ending) const {
+    if (ending.outcome == Ending::Outcome::kResized) {
+      return PrintInfo(Printable(ending.cause) + "; restarting with the nodes that are here");
+    }
+    const int used = station_.client->membership().value_or(Membership()).restart_count + 1;
+    PrintWarning(
+        DescribeEnding(ending)
+            .Note(absl::StrCat("restart ", used, " of ", station_.options.max_restarts, " follows"))
+            .Text());
+  }
+
+  Signals signals_;
+  WorkerLogs logs_;
+  Venue venue_;
+  Station station_;
+  JoinOptions join_;
+};
+
+}  // namespace
+
+absl::Status Launch(const Options& options, const Plan& plan, const Preflight& preflight) {
+  MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> program, FindProgram(options.program));
+  if (options.virtual_local_rank) MUSTER_RETURN_IF_ERROR(DeviceOf(options.workers - 1).status());
+  return Launcher(options, plan, std::move(program)).Run(preflight);
+}
+
+}  // namespace muster::launcher

@@ -1,0 +1,19 @@
+// `muster run`: joins a job as one node, and runs its workers through as many attempts as it takes.
+#pragma once
+
+#include <functional>
+
+#include "absl/status/status.h"
+#include "launcher/options.h"
+#include "launcher/plan.h"
+#include "launcher/venue.h"
+
+namespace muster::launcher {
+
+// Runs once before the first attempt, and may keep this node out of the job by failing.
+using Preflight = std::function<absl::Status(Venue&, const Patience&)>;
+
+// Call before any thread is started. `preflight` may be empty.
+absl::Status Launch(const Options& options, const Plan& plan, const Preflight& preflight);
+
+}  // namespace muster::launcher

@@ -1,0 +1,47 @@
+// Carries out a plan: hosts the store if that falls to this node, and reaches it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/socket.h"
+#include "launcher/plan.h"
+#include "launcher/shared_file.h"
+#include "muster/client.h"
+#include "server/server.h"
+
+namespace muster::launcher {
+
+class Venue {
+ public:
+  explicit Venue(Plan plan);
+  // A store hosted here stays a moment longer, until its members have had their result.
+  ~Venue();
+
+  // Returns a client of `job` that is in contact with the store, and says why that takes long.
+  absl::StatusOr<Client> Connect(const std::string& job, const Patience& patience);
+
+  const Plan& plan() const { return plan_; }
+  // Null unless the store is hosted here.
+  Server* server() const { return server_.get(); }
+
+ private:
+  // Where to dial. kUnavailable means "not known yet".
+  absl::StatusOr<Endpoint> Locate(const Patience& patience);
+  absl::StatusOr<Endpoint> LocateByFile(const Patience& patience);
+  absl::StatusOr<Endpoint> FindAmongPorts(const Patience& patience) const;
+  absl::Status Host(const Ip& bind, uint16_t port);
+  absl::Status HostAtEndpoint(const Patience& patience);
+
+  const Plan plan_;
+  std::optional<SharedFile> file_;
+  std::unique_ptr<Server> server_;
+  Endpoint own_endpoint_;
+};
+
+// Whether `error`, from a join, means only that a store went away, so that the next may be tried.
+bool StoreWentAway(const absl::Status& error);
+
+}  // namespace muster::launcher

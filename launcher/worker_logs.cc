@@ -1,0 +1,139 @@
+#include "launcher/worker_logs.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "base/this_host.h"
+#include "launcher/command.h"
+
+namespace muster::launcher {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status MakeFolder(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (!error) return absl::OkStatus();
+  return UsageError(absl::StrCat("cannot make the log folder ", Quoted(path.string()), ": ",
+                                 ErrnoText(error.value())))
+      .Hint("name another with --log-dir, or /dev/null for none");
+}
+
+absl::StatusOr<Fd> OpenLog(const fs::path& path) {
+  Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (file.valid()) return file;
+  return Failure(absl::StrCat("cannot write ", Quoted(path.string()), ": ", ErrnoText(errno)));
+}
+
+// A terminal of the same size as `console`, if that is one, so that progress bars draw as usual.
+absl::StatusOr<Pipe> OpenLike(int console) {
+  winsize size{};
+  if (console < 0 || ioctl(console, TIOCGWINSZ, &size) != 0) return Pipe::Open();
+  constexpr int kFlags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+  Fd ours(posix_openpt(kFlags));
+  Fd theirs(unlockpt(ours.get()) == 0 ? ioctl(ours.get(), TIOCGPTPEER, kFlags) : -1);
+  termios mode{};
+  if (tcgetattr(theirs.get(), &mode) != 0) return Pipe::Open();
+  cfmakeraw(&mode);
+  tcsetattr(theirs.get(), TCSANOW, &mode);
+  ioctl(theirs.get(), TIOCSWINSZ, &size);
+  return Pipe{std::move(ours), std::move(theirs)};
+}
+
+}  // namespace
+
+WorkerLogs::~WorkerLogs() {
+  std::error_code error;
+  if (temporary_.empty()) return;
+  for (fs::recursive_directory_iterator it(temporary_, error), end; !error && it != end;
+       it.increment(error)) {
+    if (it->is_directory(error)) continue;
+    PrintInfo("the workers' logs are in " + Printable(folder_.string()));
+    return;
+  }
+  fs::remove_all(temporary_, error);
+}
+
+absl::Status WorkerLogs::Prepare(const std::string& id) {
+  fs::path root = options_.logs.folder;
+  if (root == "/dev/null") return absl::OkStatus();
+  if (root.empty()) {
+    root = temporary_ =
+        fs::path(Env("TMPDIR").value_or("/tmp")) / ("torchelastic_" + RandomHex(12));
+  }
+  std::string name = id.substr(0, 200);
+  std::replace(name.begin(), name.end(), '/', '_');
+  std::error_code ignored;
+  folder_ = fs::absolute(root, ignored) / absl::StrCat(name, "_", RandomHex(8));
+  MUSTER_RETURN_IF_ERROR(MakeFolder(folder_));
+  if (!temporary_.empty()) fs::permissions(temporary_, fs::perms::owner_all, ignored);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Wiring> WorkerLogs::Wire(int first_rank) {
+  const fs::path attempt =
+      folder_.empty() ? folder_ : folder_ / absl::StrCat("attempt_", attempts_++);
+  Wiring wiring;
+  for (int local_rank = 0; local_rank < options_.workers; ++local_rank) {
+    Wiring::Worker worker;
+    if (!attempt.empty()) {
+      MUSTER_RETURN_IF_ERROR(MakeFolder(attempt / absl::StrCat(local_rank)));
+      worker.error_file = attempt / absl::StrCat(local_rank) / "error.json";
+    }
+    const int rank = first_rank + local_rank;
+    MUSTER_ASSIGN_OR_RETURN(worker.out,
+                            WireStream(local_rank, rank, StreamChoice::kStdout, attempt, wiring));
+    MUSTER_ASSIGN_OR_RETURN(worker.err,
+                            WireStream(local_rank, rank, StreamChoice::kStderr, attempt, wiring));
+    worker.stderr_route = wiring.routes.size() - 1;
+    wiring.workers.push_back(std::move(worker));
+  }
+  return wiring;
+}
+
+absl::StatusOr<Fd> WorkerLogs::WireStream(int local_rank, int rank, int stream,
+                                          const fs::path& attempt, Wiring& wiring) const {
+  const LogOptions& logs = options_.logs;
+  const bool is_stdout = stream == StreamChoice::kStdout;
+  const std::string name = is_stdout ? "stdout.log" : "stderr.log";
+  const bool teed = logs.tee.Has(local_rank, stream);
+  const bool redirected = !teed && logs.redirects.Has(local_rank, stream);
+  const bool shown = !redirected && (logs.shown.empty() || logs.shown.contains(local_rank));
+
+  Route route;
+  if (shown) route.console = is_stdout ? STDOUT_FILENO : STDERR_FILENO;
+  if ((teed || redirected) && !attempt.empty()) {
+    MUSTER_ASSIGN_OR_RETURN(route.file, OpenLog(attempt / absl::StrCat(local_rank) / name));
+  }
+  // Stderr always passes through the launcher, which quotes its last lines.
+  if (is_stdout && !teed) {
+    if (route.file.valid()) return std::move(route.file);
+    return shown ? Fd(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) : OpenLog("/dev/null");
+  }
+  if (teed) {
+    route.prefix = Substitute(logs.prefix, {{"role_name", options_.role},
+                                            {"local_rank", absl::StrCat(local_rank)},
+                                            {"rank", absl::StrCat(rank)},
+                                            {"hostname", HostName()}});
+  }
+  if (const auto filters = logs.filters.find(stream);
+      teed && shown && !attempt.empty() && filters != logs.filters.end()) {
+    route.filters = filters->second;
+    MUSTER_ASSIGN_OR_RETURN(route.filtered, OpenLog(attempt / ("filtered_" + name)));
+  }
+  MUSTER_ASSIGN_OR_RETURN(Pipe pipe, OpenLike(teed ? -1 : route.console));
+  route.source = std::move(pipe.read);
+  wiring.routes.push_back(std::move(route));
+  return std::move(pipe.write);
+}
+
+}  // namespace muster::launcher

@@ -1,0 +1,113 @@
+#include "launcher/workers.h"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <set>
+
+#include "base/error.h"
+#include "base/time.h"
+#include "launcher/keeper.h"
+#include "launcher/launcher.pb.h"
+
+namespace muster::launcher {
+namespace {
+
+// More than the keeper allows itself.
+constexpr absl::Duration kKeeperExitTime = absl::Seconds(15);
+
+bool Hear(int socket, KeeperNews& news) {
+  return recv(socket, &news, sizeof news, 0) == sizeof news;
+}
+
+KeeperOrders MakeOrders(const std::vector<WorkerSpec>& specs, const Wiring& wiring,
+                        std::map<int, int>& descriptors) {
+  KeeperOrders orders;
+  int next = kKeeperOrders;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    KeeperOrders::Worker& worker = *orders.add_workers();
+    worker.mutable_arguments()->Assign(specs[i].command.begin(), specs[i].command.end());
+    for (const auto& [name, value] : specs[i].environment) {
+      KeeperOrders::Variable& variable = *worker.add_environment();
+      variable.set_name(name);
+      variable.set_value(value);
+    }
+    worker.set_stdout_fd(++next);
+    descriptors[next] = wiring.workers[i].out.get();
+    worker.set_stderr_fd(++next);
+    descriptors[next] = wiring.workers[i].err.get();
+  }
+  return orders;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Workers>> Workers::Start(
+    const std::vector<WorkerSpec>& specs, Wiring wiring,
+    std::function<void(int local_rank, int status)> on_exit) {
+  // Should the keeper be killed, its orphans come here.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  std::array<int, 2> ends = {-1, -1};
+  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
+  std::unique_ptr<Workers> workers(new Workers);
+  workers->socket_ = Fd(ends[0]);
+  Fd theirs(ends[1]);
+  const Fd file(memfd_create("orders", MFD_CLOEXEC));
+  ChildOptions options = {{"/proc/self/exe", kKeeperCommand}};
+  options.descriptors = {{kKeeperSocket, theirs.get()}, {kKeeperOrders, file.get()}};
+  if (!theirs.valid() ||
+      !MakeOrders(specs, wiring, options.descriptors).SerializeToFileDescriptor(file.get()) ||
+      lseek(file.get(), 0, SEEK_SET) != 0) {
+    return Failure("cannot prepare the workers: " + ErrnoText(errno));
+  }
+  MUSTER_ASSIGN_OR_RETURN(Child keeper, Child::Start(options));
+  workers->keeper_.emplace(std::move(keeper));
+  theirs.Close();
+  for (const Wiring::Worker& worker : wiring.workers) {
+    workers->stderr_routes_.push_back(worker.stderr_route);
+  }
+  wiring.workers.clear();
+  workers->pump_.emplace(std::move(wiring.routes));
+
+  const int socket = workers->socket_.get();
+  std::set<int> running;
+  for (KeeperNews news{}; running.size() < specs.size();) {
+    if (!Hear(socket, news)) return Failure("the workers could not be started");
+    workers->pids_.push_back(news.value);
+    running.insert(news.local_rank);
+  }
+  workers->listener_ = std::thread([socket, running, on_exit = std::move(on_exit)]() mutable {
+    for (KeeperNews news{}; !running.empty() && Hear(socket, news);) {
+      running.erase(news.local_rank);
+      on_exit(news.local_rank, news.value);
+    }
+    // The kernel kills the workers of a keeper that died.
+    for (const int local_rank : running) on_exit(local_rank, SIGKILL);
+  });
+  return workers;
+}
+
+Workers::~Workers() {
+  Signal(kFinish);
+  if (keeper_ && keeper_->Wait(Now() + kKeeperExitTime) != 0) {
+    keeper_.reset();
+    KillDescendants();
+  }
+  shutdown(socket_.get(), SHUT_RDWR);
+  if (listener_.joinable()) listener_.join();
+}
+
+void Workers::Signal(int signal) const {
+  const auto order = static_cast<uint8_t>(signal);
+  send(socket_.get(), &order, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+std::vector<std::string> Workers::LastLinesOfStderr(int local_rank) {
+  return pump_->LastLines(stderr_routes_[static_cast<size_t>(local_rank)]);
+}
+
+}  // namespace muster::launcher
