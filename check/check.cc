@@ -1,139 +1,312 @@
 #include "check/check.h"
 
+#include <unistd.h>
+
+#include <future>
+#include <numeric>
+
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "base/console.h"
-#include "base/error.h"
+#include "base/fd.h"
+#include "base/host_list.h"
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
-#include "check/crew.h"
+#include "check/assembly.h"
+#include "check/comparison.h"
+#include "check/findings.h"
 #include "check/inventory.h"
+#include "check/reach.h"
+#include "check/trial.h"
 #include "check/verdict.h"
-#include "gpu/vigil.h"
-#include "muster/client.h"
+#include "proto/messages.h"
 
 namespace muster::check {
 namespace {
 
-// nccl-tests' defaults, and as much as TCP moves in about the same time.
-constexpr uint64_t kNcclBytes = uint64_t{32} << 20;
-constexpr int kNcclIterations = 20;
-constexpr uint64_t kTcpBytes = uint64_t{4} << 20;
-constexpr int kTcpIterations = 5;
-// How much longer than the test's timeout another node may take to kill its workers and report.
-constexpr absl::Duration kReportMargin = absl::Seconds(30);
+// How much longer than a test's timeout another node may take to kill its workers and report.
+constexpr absl::Duration kReportMargin = absl::Seconds(20);
+// Each node dials this many on either side of it, so up to 33 nodes all dial each other.
+constexpr size_t kDialReach = 16;
 
-JoinOptions RollCall(const Options& options) {
-  const auto or_default = [](const auto& value) {
-    return value ? absl::StrCat(*value) : "the default";
-  };
-  JoinOptions join;
-  join.world_size = options.nodes;
-  join.sized_in_nodes = true;
-  join.world_size_source = "--nnodes";
-  join.hosts = options.hosts;
-  join.agree = {{"--size", or_default(options.bytes)},
-                {"--iterations", or_default(options.iterations)},
-                {"--test-timeout", DescribeDuration(options.test_timeout)},
-                {"--backend", options.backend == Options::Backend::kTcp ? "tcp" : "auto or nccl"}};
-  return join;
+std::string DescribeRound(const Round& round) {
+  const size_t tests = round.tests.size();
+  switch (round.kind) {
+    case Round::Kind::kLocal:
+      return Count(tests, "node") + (tests == 1 ? " alone" : ", each alone");
+    case Round::Kind::kPairs:
+      return Count(tests, "pair");
+    case Round::Kind::kLinks:
+      return Count(tests, "link") + " in doubt";
+    default:
+      return Count(round.tests[0].nodes.size(), "node") + " together";
+  }
 }
 
-template <typename Message>
-absl::StatusOr<std::vector<Message>> Share(Client& client, std::string_view name,
-                                           const Message& mine, absl::Duration timeout) {
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> values,
-                          client.AllGather(name, mine.SerializeAsString(), {timeout}));
-  std::vector<Message> messages(values.size());
-  for (size_t i = 0; i < values.size(); ++i) {
-    if (!messages[i].ParseFromString(values[i])) {
-      return Failure(absl::StrCat("node ", i, " sent something that this muster cannot read"))
-          .Hint("run the same version of muster on every node");
+class Checker {
+ public:
+  Checker(Client& client, const JoinOptions& join, const Options& options)
+      : client_(client),
+        join_(join),
+        options_(options),
+        me_(client.membership().value_or(Membership())),
+        assembly_(client, me_,
+                  options.TimeoutOn(options.backend != Options::Backend::kTcp) + kReportMargin) {}
+
+  ~Checker() { ShowProgress(""); }
+
+  absl::StatusOr<Report> Run() {
+    MUSTER_ASSIGN_OR_RETURN(std::set<int> fit, ShareInventories());
+    const uint64_t seed = std::accumulate(
+        me_.run_id.begin(), me_.run_id.end(), uint64_t{0},
+        [](uint64_t sum, char c) { return sum * 131 + static_cast<unsigned char>(c); });
+    Dossier dossier(report_, {std::move(fit), seed, options_.all_pairs}, options_.busbw_min);
+    const absl::Status status = Investigate(dossier);
+    if (absl::IsUnavailable(status) || absl::IsDataLoss(status)) {
+      return Error(status).During("cannot tell whether the nodes are healthy");
+    }
+    MUSTER_RETURN_IF_ERROR(status);
+    for (const auto& [node, absence] : assembly_.vanished()) {
+      if (report_.nodes(node).host().empty()) report_.mutable_nodes(node)->set_host(absence.host);
+      AddFinding(report_, MISSING, {node},
+                 Failure("vanished during the check")
+                     .Note(absence.how)
+                     .Hint("look at that host's output, and at its `dmesg`"));
+    }
+    AddAbsentees();
+    Conclude(dossier, report_);
+    // The same on every node, as the rest of the report is.
+    Phase mine;
+    mine.set_seconds(absl::ToDoubleSeconds(Now() - started_));
+    if (const auto times = assembly_.Share(mine); times.ok())
+      report_.set_seconds(times->begin()->second.seconds());
+    return report_;
+  }
+
+  bool leads() const { return me_.node_rank == *assembly_.present().begin(); }
+
+ private:
+  std::string AnswerOf(int node) const {
+    return absl::StrCat("muster ", me_.run_id, " ", node, "\n");
+  }
+
+  absl::StatusOr<std::set<int>> ShareInventories() {
+    const double clock = absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch());
+    if (me_.node_count > 1) {
+      MUSTER_ASSIGN_OR_RETURN(answerer_, Answerer::Start(Ip(), AnswerOf(me_.node_rank)));
+    }
+    ShowProgress("looking at this node");
+    MUSTER_ASSIGN_OR_RETURN(Inventory mine, TakeInventory(options_));
+    mine.set_clock(clock);
+    mine.set_port(answerer_ != nullptr ? answerer_->port() : 0);
+    MUSTER_ASSIGN_OR_RETURN(auto shared, assembly_.Share(mine));
+    for (int node = 0; node < me_.node_count; ++node)
+      inventories_.push_back(std::move(shared[node]));
+    std::set<int> fit = CompareInventories(inventories_, assembly_.present(), report_);
+    if (report_.backend() != "nccl") return fit;
+    for (const char* variable : {"NCCL_COMM_ID", "NCCL_COMM_BLOCKING"}) {
+      if (Env(variable)) PrintInfo(absl::StrCat("ignoring ", variable, " for this check"));
+    }
+    if (options_.share_gpus) {
+      report_.add_warnings(
+          "with --share-gpus all traffic goes through sockets, so the bandwidths mean nothing");
+    }
+    return fit;
+  }
+
+  void AddAbsentees() {
+    const int needed = join_.world_size_min.value_or(join_.world_size.value_or(0));
+    if (me_.node_count >= needed) return;
+    std::set<std::string> came;
+    for (const Node& node : report_.nodes()) {
+      came.emplace(ShortHostName(node.host()));
+      for (const Interface& interface : node.interfaces()) came.insert(interface.address());
+    }
+    std::vector<std::string> absent;
+    for (const std::string& host : join_.hosts) {
+      if (!came.contains(std::string(ShortHostName(host)))) absent.push_back(host);
+    }
+    const std::string who = absent.empty()
+                                ? absl::StrCat(needed - me_.node_count, " of ", needed, " nodes")
+                                : FoldHosts(absent);
+    AddFinding(
+        report_, MISSING, {},
+        Failure(who + ": never came")
+            .Hint(absl::StrCat("check that the command was started there, with this store and job",
+                               absent.empty() ? "; with --hosts, absent nodes are named" : "")))
+        .mutable_hosts()
+        ->Assign(absent.begin(), absent.end());
+  }
+
+  absl::Status Investigate(Dossier& dossier) {
+    MUSTER_RETURN_IF_ERROR(DialAround(dossier));
+    while (true) {
+      for (const auto& [node, absence] : assembly_.vanished()) dossier.Drop(node);
+      const Round round = PlanNextRound(dossier.evidence());
+      if (round.tests.empty()) return absl::OkStatus();
+      MUSTER_ASSIGN_OR_RETURN(std::vector<TestRecord> records,
+                              Play(round, dossier.records().size() + 1));
+      dossier.AddRound(round, std::move(records));
     }
   }
-  return messages;
-}
 
-EnvironmentChanges WorkerEnvironment(const Options& options, uint32_t rank) {
-  // The first gives every communicator the same id; the second would make init block.
-  EnvironmentChanges changes = {{"NCCL_COMM_ID", std::nullopt},
-                                {"NCCL_COMM_BLOCKING", std::nullopt}};
-  if (options.share_gpus) {
-    changes.insert({{"NCCL_HOSTID", absl::StrCat("muster-rank-", rank)},
-                    {"NCCL_NET", "Socket"},
-                    {"NCCL_P2P_DISABLE", "1"},
-                    {"NCCL_SHM_DISABLE", "1"}});
-    if (options.nodes == 1) changes["NCCL_SOCKET_IFNAME"] = "lo";
+  absl::StatusOr<std::map<int, Dials>> DialAndShare(const std::set<int>& targets) {
+    std::map<int, std::future<absl::Status>> calls;
+    for (const int node : targets) {
+      calls[node] = std::async(std::launch::async, Dial,
+                               std::cref(inventories_[static_cast<size_t>(me_.node_rank)]),
+                               std::cref(inventories_[static_cast<size_t>(node)]), AnswerOf(node));
+    }
+    Dials dials;
+    for (auto& [node, call] : calls) {
+      const absl::Status status = call.get();
+      if (status.ok()) continue;
+      Dials::Failure& failure = *dials.add_failures();
+      failure.set_node(static_cast<uint32_t>(node));
+      *failure.mutable_problem() = ToProblem(status);
+    }
+    return assembly_.Share(dials);
   }
-  return changes;
-}
 
-std::vector<Assignment> Assign(const Options& options, const Report& report, const Node& node,
-                               const std::string& job) {
-  const bool nccl = report.backend() == "nccl";
-  std::vector<Assignment> assignments(node.workers());
-  for (uint32_t local_rank = 0; auto& [task, environment] : assignments) {
-    task.set_store(options.address);
-    task.set_job(job);
-    task.set_rank(node.first_rank() + local_rank);
-    task.set_world_size(report.world_size());
-    if (nccl) task.set_device(local_rank % static_cast<uint32_t>(node.gpus_size()));
-    task.set_nccl_path(options.nccl_path);
-    task.set_bytes(options.bytes.value_or(nccl ? kNcclBytes : kTcpBytes));
-    task.set_iterations(static_cast<uint32_t>(
-        options.iterations.value_or(nccl ? kNcclIterations : kTcpIterations)));
-    task.set_timeout_seconds(absl::ToDoubleSeconds(options.test_timeout));
-    environment = WorkerEnvironment(options, task.rank());
-    ++local_rank;
+  absl::Status DialAround(Dossier& dossier) {
+    const std::vector<int> nodes(dossier.evidence().nodes.begin(), dossier.evidence().nodes.end());
+    const size_t count = nodes.size();
+    if (count < 2) return absl::OkStatus();
+    report_.set_links_dialled(
+        static_cast<uint32_t>(std::min(count * kDialReach, count * (count - 1) / 2)));
+    ShowProgress("dialling the other nodes");
+    const auto place =
+        static_cast<size_t>(std::find(nodes.begin(), nodes.end(), me_.node_rank) - nodes.begin());
+    std::set<int> targets;
+    for (size_t step = 1; place < count && step <= std::min(kDialReach, count - 1); ++step) {
+      targets.insert({nodes[(place + step) % count], nodes[(place + count - step) % count]});
+    }
+    MUSTER_ASSIGN_OR_RETURN(const auto shared, DialAndShare(targets));
+    for (const auto& [node, dials] : shared) {
+      for (const Dials::Failure& failure : dials.failures()) {
+        if (failure.node() >= static_cast<uint32_t>(me_.node_count)) continue;
+        dossier.AddDialFailure(node, static_cast<int>(failure.node()), failure.problem());
+      }
+    }
+    return absl::OkStatus();
   }
-  return assignments;
-}
 
-void Announce(const Options& options, const Report& report) {
-  const bool nccl = report.backend() == "nccl";
-  for (const char* variable : {"NCCL_COMM_ID", "NCCL_COMM_BLOCKING"}) {
-    if (nccl && Env(variable)) PrintInfo(absl::StrCat("ignoring ", variable, " for this check"));
+  absl::StatusOr<std::vector<TestRecord>> Play(const Round& round, size_t number) {
+    const std::string title = absl::StrCat("round ", number, ": ", DescribeRound(round));
+    if (!live_) PrintInfo(title);
+    ShowProgress(title);
+    const auto mine =
+        std::find_if(round.tests.begin(), round.tests.end(), [this](const Round::Test& test) {
+          return std::binary_search(test.nodes.begin(), test.nodes.end(), me_.node_rank);
+        });
+    std::vector<TestRecord> records(round.tests.size());
+    // A pair that cannot even dial fails at once, and with a better reason than NCCL would give.
+    if (round.kind == Round::Kind::kPairs || round.kind == Round::Kind::kLinks) {
+      std::set<int> partner;
+      if (mine != round.tests.end()) partner = {mine->nodes[0] + mine->nodes[1] - me_.node_rank};
+      MUSTER_ASSIGN_OR_RETURN(auto dials, DialAndShare(partner));
+      for (size_t i = 0; i < records.size(); ++i) {
+        for (const int node : round.tests[i].nodes) {
+          if (!dials.contains(node)) records[i].failures.emplace_back("a node vanished");
+          for (const Dials::Failure& failure : dials[node].failures()) {
+            records[i].failures.push_back(failure.problem().message());
+            records[i].hint = failure.problem().hint();
+          }
+        }
+      }
+    }
+
+    NodeResult result;
+    std::optional<Trial> trial;
+    if (mine != round.tests.end() &&
+        records[static_cast<size_t>(mine - round.tests.begin())].failures.empty()) {
+      trial = {round.kind, mine->nodes, client_.address(),
+               absl::StrCat(client_.job(), "/", me_.run_id, "/", number, ".", mine->nodes[0])};
+      result = RunWorkers(*trial, title);
+    }
+    MUSTER_ASSIGN_OR_RETURN(const auto results, assembly_.Share(result));
+    if (trial && trial->nodes[0] == me_.node_rank) {
+      // The workers' job would only clutter `muster status`.
+      absl::StatusOr<Client> client = Client::Create({trial->store, trial->job, absl::Seconds(1)});
+      if (client.ok()) client->Reset(/*force=*/true).IgnoreError();
+    }
+    for (size_t i = 0; i < records.size(); ++i) {
+      if (records[i].failures.empty())
+        records[i] = RecordTest(report_, round.tests[i].nodes, results);
+    }
+    return records;
   }
-  PrintInfo(absl::StrCat("testing ", Count(report.world_size(), "rank"), " on ",
-                         Count(static_cast<uint64_t>(options.nodes), "node"), " over ",
-                         nccl ? "NCCL" : "TCP", ", for at most ",
-                         DescribeDuration(options.test_timeout)));
-}
 
-// The workers' job has served its purpose, and would only clutter `muster status`.
-void Discard(const Options& options, const std::string& job) {
-  absl::StatusOr<Client> client = Client::Create({options.address, job, absl::Seconds(1)});
-  if (client.ok()) client->Reset(/*force=*/true).IgnoreError();
+  NodeResult RunWorkers(const Trial& trial, const std::string& title) {
+    const auto result = RunCrew(Assign(options_, report_, trial, me_.node_rank),
+                                options_.TimeoutOn(report_.backend() == "nccl"), [&] {
+                                  ShowProgress(title);
+                                  return assembly_.AnyLost(trial.nodes)
+                                             ? absl::AbortedError("a node of the test vanished")
+                                             : absl::OkStatus();
+                                });
+    if (result.ok()) return *result;
+    NodeResult failed;
+    failed.add_workers()->set_current_phase("start-up");
+    *failed.mutable_workers(0)->mutable_failure() = ToProblem(result.status());
+    return failed;
+  }
+
+  // Redraws one line on a terminal. Empty text clears it.
+  void ShowProgress(const std::string& text) const {
+    if (!live_) return;
+    WriteAll(STDERR_FILENO,
+             text.empty() ? "\x1b[K"
+                          : absl::StrCat("\x1b[Kchecking, ", absl::ToInt64Seconds(Now() - started_),
+                                         "s: ", text, "\r"));
+  }
+
+  Client& client_;
+  const JoinOptions& join_;
+  const Options& options_;
+  const Membership me_;
+  const absl::Time started_ = Now();
+  const bool live_ = isatty(STDERR_FILENO) != 0 && Env("TERM") != "dumb";
+  Assembly assembly_;
+  std::unique_ptr<Answerer> answerer_;
+  std::vector<Inventory> inventories_;
+  Report report_;
+};
+
+void File(const Report& report, const std::string& address, const std::string& job) {
+  Report summary = report;
+  summary.clear_nodes();
+  summary.clear_links();
+  absl::StatusOr<Client> client = Client::Create({address, job, absl::Seconds(1)});
+  if (client.ok()) client->Set("muster/check", ToJson(summary)).IgnoreError();
 }
 
 }  // namespace
 
-absl::StatusOr<Report> RunCheck(const Options& options) {
-  MUSTER_ASSIGN_OR_RETURN(Client client, Client::Create({options.address, options.job + "/check",
-                                                         options.roll_call_timeout}));
-  // Nodes answer first and look at their GPUs afterwards, so that a stuck driver is not absence.
-  MUSTER_ASSIGN_OR_RETURN(const Membership me, client.Join(RollCall(options)));
-  const absl::Duration step_timeout = options.test_timeout + kReportMargin;
-  MUSTER_ASSIGN_OR_RETURN(const Inventory inventory, TakeInventory(options));
-  MUSTER_ASSIGN_OR_RETURN(const auto inventories,
-                          Share(client, "inventory", inventory, step_timeout));
-  Report report = JudgeInventories(inventories);
-  if (!report.findings().empty()) return report;
+JoinOptions WithAgreement(JoinOptions join, const Options& options) {
+  const auto or_default = [](const auto& value) {
+    return value ? absl::StrCat(*value) : "the default";
+  };
+  join.agree = {{"--size", or_default(options.bytes)},
+                {"--iterations", or_default(options.iterations)},
+                {"--test-timeout",
+                 options.test_timeout ? DescribeDuration(*options.test_timeout) : "the default"},
+                {"--backend", options.backend == Options::Backend::kTcp ? "tcp" : "auto or nccl"},
+                {"--all-pairs", options.all_pairs ? "yes" : "no"},
+                {"--share-gpus", options.share_gpus ? "yes" : "no"},
+                {"--min-busbw", or_default(options.busbw_min)},
+                {"the sweep (-b, -e, -f)", absl::StrJoin(options.sweep, " ")}};
+  join.fail_on_conflict = true;
+  return join;
+}
 
-  Announce(options, report);
-  const std::string workers_job = absl::StrCat(client.job(), "/", me.run_id);
-  gpu::Vigil vigil(client, step_timeout);
-  MUSTER_ASSIGN_OR_RETURN(
-      const NodeResult result,
-      RunCrew(Assign(options, report, report.nodes(me.node_rank), workers_job),
-              options.test_timeout, [&vigil] { return vigil.Check("the check"); }));
-  MUSTER_ASSIGN_OR_RETURN(const auto results, Share(client, "results", result, step_timeout));
-  JudgeResults(results, report);
-  if (options.share_gpus && report.backend() == "nccl") {
-    report.add_warnings(
-        "with --share-gpus all traffic goes through sockets, so the bandwidths mean nothing");
-  }
-  if (me.node_rank == 0) Discard(options, workers_job);
+absl::StatusOr<Report> RunCheck(Client& client, const std::string& job, const JoinOptions& join,
+                                const Options& options) {
+  Checker checker(client, join, options);
+  MUSTER_ASSIGN_OR_RETURN(Report report, checker.Run());
+  if (checker.leads()) File(report, client.address(), job);
   return report;
 }
 

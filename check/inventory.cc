@@ -1,14 +1,18 @@
 #include "check/inventory.h"
 
 #include <filesystem>
+#include <map>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/this_host.h"
 #include "check/crew.h"
+#include "check/probes.h"
+#include "check/reach.h"
 #include "proto/messages.h"
 
 namespace muster::check {
@@ -30,6 +34,31 @@ uint32_t CountInstalledGpus() {
 std::string VisibleDevicesNote() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   return visible == nullptr ? "" : "CUDA_VISIBLE_DEVICES is " + Quoted(visible);
+}
+
+// "8 x NVIDIA H100".
+std::string DescribeGpus(const Node& node) {
+  std::map<std::string, int> counts;
+  for (const Gpu& gpu : node.gpus()) ++counts[gpu.name()];
+  return absl::StrJoin(counts, ", ", [](std::string* out, const auto& entry) {
+    absl::StrAppend(out, entry.second, " x ", entry.first);
+  });
+}
+
+// A worker fills and checks two buffers on the host, and the TCP ring keeps up to four more.
+void ProbeHostMemory(const Options& options, Node& node) {
+  const bool nccl = !node.gpus().empty();
+  const uint64_t needed = options.BytesOn(nccl) * node.workers() * (nccl ? 2 : 6);
+  const std::string facts = ReadFile("/proc/meminfo").value_or("");
+  const size_t line = facts.find("MemAvailable:");
+  if (line == std::string::npos) {
+    AddProbe(node, "host memory", Probe::SKIPPED, "/proc/meminfo does not tell");
+    return;
+  }
+  const uint64_t available = std::strtoull(&facts[facts.find(':', line) + 1], nullptr, 10) * 1024;
+  AddProbe(node, "host memory", available < needed ? Probe::FAILED : Probe::PASSED,
+           absl::StrCat(FormatBytes(available), " free, and the test needs ", FormatBytes(needed)),
+           "choose a smaller --size");
 }
 
 // `absence` is why no GPU can be used, if none can.
@@ -83,8 +112,10 @@ absl::StatusOr<Inventory> TakeInventory(const Options& options) {
     Assignment assignment;
     assignment.task.set_probe(true);
     assignment.task.set_nccl_path(options.nccl_path);
-    MUSTER_ASSIGN_OR_RETURN(const NodeResult result, RunCrew({assignment}, options.test_timeout,
-                                                             [] { return absl::OkStatus(); }));
+    assignment.task.set_bytes_needed(2 * options.BytesOn(/*nccl=*/true));
+    MUSTER_ASSIGN_OR_RETURN(
+        const NodeResult result,
+        RunCrew({assignment}, options.TimeoutOn(/*nccl=*/true), [] { return absl::OkStatus(); }));
     probe = result.workers(0);
   }
   Inventory inventory;
@@ -92,7 +123,17 @@ absl::StatusOr<Inventory> TakeInventory(const Options& options) {
   node.set_host(HostName());
   node.set_gpus_installed(CountInstalledGpus());
   node.set_workers(static_cast<uint32_t>(options.workers.value_or(std::max(node.gpus_size(), 1))));
-  if (probe.has_failure()) {
+  inventory.set_network(NetworkIdentity());
+  ProbeHost(node);
+  ProbeHostMemory(options, node);
+  if (node.gpus().empty()) {
+    AddProbe(node, "GPU health", Probe::SKIPPED, "no GPU is in use");
+  } else {
+    (*node.mutable_traits())["GPUs"] = DescribeGpus(node);
+  }
+  if (const absl::Status listed = ListInterfaces(*node.mutable_interfaces()); !listed.ok()) {
+    *inventory.mutable_fault() = ToProblem(listed);
+  } else if (probe.has_failure()) {
     *inventory.mutable_fault() =
         ToProblem(Error(ToStatus(probe.failure())).During("the GPUs cannot be used"));
   } else if (options.backend != Options::Backend::kTcp) {

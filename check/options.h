@@ -12,15 +12,6 @@ namespace muster::check {
 struct Options {
   enum class Backend { kAuto, kNccl, kTcp };
 
-  // The store, and the job under whose name the check makes jobs of its own.
-  std::string address;
-  std::string job;
-  int nodes = 1;
-  // The hosts expected, if known.
-  std::vector<std::string> hosts;
-  // For the store and the other nodes.
-  absl::Duration roll_call_timeout;
-
   // Unset means one per GPU, or one without GPUs.
   std::optional<int> workers;
   // kAuto is NCCL, unless no node has a GPU.
@@ -34,7 +25,19 @@ struct Options {
   // Unset means the backend's default.
   std::optional<uint64_t> bytes;
   std::optional<int> iterations;
-  absl::Duration test_timeout = absl::Minutes(2);
+  std::optional<absl::Duration> test_timeout;
+  // Further sizes at which the whole group times all-reduce. None is above `bytes`.
+  std::vector<uint64_t> sweep;
+  bool all_pairs = false;
+  // In 10^9 bytes a second.
+  std::optional<double> busbw_min;
+
+  // nccl-tests' defaults, and as much as TCP moves in about the same time.
+  uint64_t BytesOn(bool nccl) const { return bytes.value_or(uint64_t{nccl ? 32U : 4U} << 20); }
+  int IterationsOn(bool nccl) const { return iterations.value_or(nccl ? 20 : 5); }
+  absl::Duration TimeoutOn(bool nccl) const {
+    return test_timeout.value_or(absl::Seconds(nccl ? 120 : 60));
+  }
 };
 
 }  // namespace muster::check

@@ -3,98 +3,127 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/console.h"
-#include "base/error.h"
-#include "base/rank_set.h"
 #include "base/table.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "check/findings.h"
 
 namespace muster::check {
 namespace {
 
-constexpr int kListedPidsMax = 8;
-
-std::string Verdict(const Report& report) {
-  const std::string world = absl::StrCat(Count(report.world_size(), "rank"), " on ",
-                                         Count(static_cast<uint64_t>(report.nodes_size()), "node"));
-  const char* backend = report.backend() == "nccl" ? "NCCL" : "TCP";
-  if (report.passed()) {
-    return absl::StrCat(Paint(STDOUT_FILENO, Colour::kGreen, "passed:"), " ", world,
-                        " met, and every element of four collectives over ", backend, " was right");
-  }
-  const bool started = report.nodes(0).worker_pids_size() > 0;
-  return absl::StrCat(Paint(STDOUT_FILENO, Colour::kRed, "failed:"), " ",
-                      started ? absl::StrCat("the self-test of ", world, " over ", backend)
-                              : "not every node is fit for the self-test, so it was not run");
+std::string RenderRows(const Rows& rows) {
+  Table table(rows.front());
+  for (size_t i = 1; i < rows.size(); ++i) table.Add(rows[i]);
+  return "\n" + table.Render();
 }
 
-std::string Caveats(const Report& report) {
-  std::string text;
-  if (report.backend() != "nccl" && report.nodes(0).worker_pids_size() > 0) {
-    text += "no GPU was tested: the collectives ran in host memory\n";
-  }
-  if (report.passed() && report.world_size() == 1) {
-    text += "no link was tested: a single rank only copies memory\n";
-  }
-  for (const std::string& warning : report.warnings()) {
-    absl::StrAppend(&text, Paint(STDOUT_FILENO, Colour::kYellow, "warning:"), " ",
-                    Printable(warning), "\n");
-  }
-  return text;
-}
-
-std::string DescribeGpus(const Node& node) {
-  if (node.gpus().empty()) return "-";
-  const bool alike = std::all_of(node.gpus().begin(), node.gpus().end(), [&node](const Gpu& gpu) {
-    return gpu.name() == node.gpus(0).name();
-  });
-  return absl::StrCat(node.gpus_size(), " x ", alike ? node.gpus(0).name() : "mixed models");
-}
-
-std::string NodeTable(const Report& report) {
-  Table table({"host", "ranks", "worker pids", "GPUs", "NCCL"});
-  for (const Node& node : report.nodes()) {
-    const bool listed = node.worker_pids_size() > 0 && node.worker_pids_size() <= kListedPidsMax;
-    table.Add({node.host(), RankSet::Span(node.first_rank(), node.workers()).ToString(),
-               listed ? absl::StrJoin(node.worker_pids(), ",") : "-", DescribeGpus(node),
-               node.nccl_version().empty()
-                   ? "-"
-                   : absl::StrCat(node.nccl_version(), " (", node.nccl_path(), ")")});
-  }
-  return table.Render();
-}
-
-std::string PhaseTable(const Report& report) {
-  Table table({"phase", "time", "size", "algbw", "busbw"});
-  for (const Phase& phase : report.phases()) {
-    std::vector<std::string> row = {phase.name(), DescribeDuration(absl::Seconds(phase.seconds()))};
-    if (phase.bytes() > 0) {
-      row.push_back(FormatBytes(static_cast<uint64_t>(phase.bytes())));
-      row.push_back(absl::StrFormat("%.2f GB/s", phase.algbw()));
-      row.push_back(absl::StrFormat("%.2f GB/s", phase.busbw()));
-    }
-    table.Add(std::move(row));
-  }
-  return table.Render();
-}
+std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
 
 }  // namespace
 
+std::string Summarise(const Report& report) {
+  const std::string nodes = Count(static_cast<uint64_t>(report.nodes_size()), "node");
+  if (report.passed()) {
+    return absl::StrCat(Count(report.world_size(), "rank"), " on ", nodes,
+                        " met, and every element of four collectives over ",
+                        report.backend() == "nccl" ? "NCCL" : "TCP", " was right");
+  }
+  const auto usable = std::count_if(report.nodes().begin(), report.nodes().end(),
+                                    [](const Node& node) { return node.usable(); });
+  return absl::StrCat(Count(static_cast<uint64_t>(report.findings_size()), "finding"), "; ", usable,
+                      " of the ", nodes, " that came can be used");
+}
+
+std::vector<std::string> Caveats(const Report& report) {
+  std::vector<std::string> lines;
+  if (report.backend() != "nccl" && report.rounds() > 0) {
+    lines.emplace_back("no GPU was tested: the collectives ran in host memory");
+  }
+  if (report.world_size() == 1 && report.rounds() > 0) {
+    lines.emplace_back("no link was tested: a single rank only copies memory");
+  }
+  if (report.links_possible() > 0) {
+    lines.push_back(absl::StrCat(
+        "of ", Count(report.links_possible(), "link"), ", ", report.links_dialled(),
+        " were dialled and ", report.links_tested(), " ran a pair test",
+        report.links_tested() < report.links_possible() ? "; --all-pairs tests every one" : ""));
+  }
+  // By reason.
+  std::map<std::string, std::set<std::string>> skipped;
+  for (const Node& node : report.nodes()) {
+    for (const Probe& probe : node.probes()) {
+      if (probe.result() == Probe::SKIPPED) skipped[probe.detail()].insert(probe.name());
+    }
+  }
+  std::vector<std::string> parts;
+  parts.reserve(skipped.size());
+  for (const auto& [reason, names] : skipped)
+    parts.push_back(absl::StrCat(absl::StrJoin(names, ", "), " (", reason, ")"));
+  if (!parts.empty()) lines.push_back(Printable("skipped: " + absl::StrJoin(parts, "; ")));
+  return lines;
+}
+
+Rows NodeRows(const Report& report) {
+  std::map<std::vector<std::string>, std::vector<int>> alike;
+  for (int index = 0; const Node& node : report.nodes()) {
+    const auto gpus = node.traits().find("GPUs");
+    alike[{NameOf(node.verdict()), absl::StrCat(node.workers()),
+           node.interfaces().empty() ? "-" : node.interfaces(0).name(),
+           gpus == node.traits().end() ? "-" : gpus->second,
+           node.nccl_version().empty()
+               ? "-"
+               : absl::StrCat(node.nccl_version(), " (", node.nccl_path(), ")")}]
+        .push_back(index++);
+  }
+  Rows rows = {{"hosts", "verdict", "workers", "interface", "GPUs", "NCCL"}};
+  for (const auto& [cells, nodes] : alike) {
+    std::vector<std::string>& row = rows.emplace_back(cells);
+    row.insert(row.begin(), NameNodes(report, nodes));
+  }
+  return rows;
+}
+
+Rows PhaseRows(const Report& report) {
+  Rows rows = {{"on " + Count(report.group_size(), "rank"), "time", "size", "algbw", "busbw"}};
+  for (const Phase& phase : report.phases()) {
+    rows.push_back({phase.name(), DescribeDuration(absl::Seconds(phase.seconds()))});
+    if (phase.bytes() == 0) continue;
+    rows.back().insert(rows.back().end(),
+                       {FormatBytes(static_cast<uint64_t>(phase.bytes())),
+                        FormatBandwidth(phase.algbw()), FormatBandwidth(phase.busbw())});
+  }
+  return rows;
+}
+
 std::string Render(const Report& report) {
-  std::string text = absl::StrCat(Verdict(report), "\n", Caveats(report));
+  std::string text =
+      absl::StrCat(Paint(STDOUT_FILENO, report.passed() ? Colour::kGreen : Colour::kRed,
+                         report.passed() ? "healthy:" : "failed:"),
+                   " ", Summarise(report), "\n");
   for (const Finding& finding : report.findings()) {
     Error error = Failure(finding.message());
     for (const std::string& note : finding.notes()) error.Note(note);
-    absl::StrAppend(&text, "\n", error.Hint(finding.hint()).Text(), "\n");
+    absl::StrAppend(&text, "\n",
+                    Paint(STDOUT_FILENO, Colour::kRed, NameOf(finding.verdict()) + ":"), " ",
+                    error.Hint(finding.hint()).Text(), "\n");
   }
-  absl::StrAppend(&text, "\n", NodeTable(report));
-  if (!report.phases().empty()) absl::StrAppend(&text, "\n", PhaseTable(report));
-  return text;
+  if (!report.passed()) {
+    absl::StrAppend(&text, "\ngood hosts: ", OrDash(Printable(report.good_hosts())),
+                    "\nbad hosts:  ", OrDash(Printable(report.bad_hosts())), "\n");
+  }
+  for (const std::string& warning : report.warnings()) {
+    absl::StrAppend(&text, "\n", Paint(STDOUT_FILENO, Colour::kYellow, "warning:"), " ",
+                    Error(absl::InternalError(warning)).Text(), "\n");
+  }
+  text += RenderRows(NodeRows(report));
+  if (!report.phases().empty()) text += RenderRows(PhaseRows(report));
+  return absl::StrCat(text, "\n", absl::StrJoin(Caveats(report), "\n"), "\n");
 }
 
 }  // namespace muster::check

@@ -56,8 +56,7 @@ absl::Status RingLinks::SwapAddresses() {
   listener_ = std::move(listener.fd);
   const std::string card =
       absl::StrCat(HostName(), "\n", LocalPort(listener_.get()), "\n",
-                   is_local(previous_.rank) ? Ip::Loopback().ToString()
-                                            : absl::StrJoin(client.addresses(), " "));
+                   is_local(previous_.rank) ? Ip::Loopback().ToString() : address_);
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> cards,
                           client.AllGather("ring/addresses", card, {vigil_.remaining()}));
   for (Peer* peer : {&next_, &previous_}) {

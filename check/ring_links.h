@@ -15,7 +15,7 @@ namespace muster::check {
 
 class RingLinks {
  public:
-  explicit RingLinks(gpu::Vigil& vigil) : vigil_(vigil) {}
+  RingLinks(gpu::Vigil& vigil, std::string address) : vigil_(vigil), address_(std::move(address)) {}
 
   // Listens, and swaps a secret and addresses with the other ranks.
   absl::Status SwapAddresses();
@@ -44,6 +44,7 @@ class RingLinks {
   void AnswerPrevious();
 
   gpu::Vigil& vigil_;
+  const std::string address_;
   int rank_ = 0;
   std::string secret_;
   Peer next_;

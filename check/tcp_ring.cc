@@ -14,8 +14,8 @@ using Numbers = std::span<uint32_t>;
 
 class TcpRing final : public gpu::Backend {
  public:
-  TcpRing(gpu::Vigil& vigil, const Membership& me)
-      : links_(vigil),
+  TcpRing(gpu::Vigil& vigil, const std::string& address, const Membership& me)
+      : links_(vigil, address),
         rank_(static_cast<size_t>(me.rank)),
         size_(static_cast<size_t>(me.world_size)) {}
 
@@ -122,8 +122,9 @@ class TcpRing final : public gpu::Backend {
 
 }  // namespace
 
-std::unique_ptr<gpu::Backend> MakeTcpRing(gpu::Vigil& vigil) {
-  return std::make_unique<TcpRing>(vigil, vigil.client().membership().value_or(Membership()));
+std::unique_ptr<gpu::Backend> MakeTcpRing(gpu::Vigil& vigil, const std::string& address) {
+  return std::make_unique<TcpRing>(vigil, address,
+                                   vigil.client().membership().value_or(Membership()));
 }
 
 }  // namespace muster::check

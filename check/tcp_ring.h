@@ -9,6 +9,7 @@
 
 namespace muster::check {
 
-std::unique_ptr<gpu::Backend> MakeTcpRing(gpu::Vigil& vigil);
+// Ranks on other hosts dial this one at `address`.
+std::unique_ptr<gpu::Backend> MakeTcpRing(gpu::Vigil& vigil, const std::string& address);
 
 }  // namespace muster::check

@@ -1,16 +1,12 @@
-// Turns what all the nodes said into the report. Pure, so every node reaches the same one.
+// Turns the dossier into the report's findings and lists. Pure, so every node reaches the same.
 #pragma once
 
-#include <vector>
-
 #include "check/check.pb.h"
+#include "check/dossier.h"
 
 namespace muster::check {
 
-// Chooses the backend and numbers the ranks. The test may go ahead only if there are no findings.
-Report JudgeInventories(const std::vector<Inventory>& inventories);
-
-// Completes `report` with the result of each of its nodes.
-void JudgeResults(const std::vector<NodeResult>& results, Report& report);
+// `report` already holds its nodes, and the findings on those that are unfit or missing.
+void Conclude(const Dossier& dossier, Report& report);
 
 }  // namespace muster::check

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "check/check.pb.h"
+#include "check/probes.h"
 #include "check/tcp_ring.h"
 #include "gpu/cuda_driver.h"
 #include "gpu/nccl_backend.h"
@@ -23,7 +24,7 @@ namespace {
 
 void Send(const Progress& progress) { WriteAll(kProgressFd, ToJson(progress) + "\n"); }
 
-absl::Status TakeInventory(const Task& task, Node& node) {
+absl::Status ListGpusAndNccl(const Task& task, Node& node) {
   MUSTER_ASSIGN_OR_RETURN(const auto cuda, gpu::CudaDriver::Load());
   MUSTER_ASSIGN_OR_RETURN(const std::vector<gpu::Gpu> gpus, cuda.ListGpus());
   for (const gpu::Gpu& found : gpus) {
@@ -32,17 +33,18 @@ absl::Status TakeInventory(const Task& task, Node& node) {
     entry.set_uuid(found.uuid);
   }
   if (gpus.empty()) return absl::NotFoundError("the driver sees no GPU");
+  if (task.bytes_needed() > 0) ProbeGpus(task.bytes_needed(), node);
   MUSTER_ASSIGN_OR_RETURN(const auto nccl, gpu::NcclLibrary::Load(task.nccl_path()));
   node.set_nccl_path(Printable(nccl.path()));
   node.set_nccl_version(nccl.version());
   return absl::OkStatus();
 }
 
-void Probe(const Task& task, Progress& progress) {
+void LookForGpus(const Task& task, Progress& progress) {
   progress.set_current_phase("looking for GPUs");
   Send(progress);
   Inventory& inventory = *progress.mutable_inventory();
-  const absl::Status status = TakeInventory(task, *inventory.mutable_node());
+  const absl::Status status = ListGpusAndNccl(task, *inventory.mutable_node());
   // Whether a host without usable GPUs is at fault depends on what is installed in it.
   if (absl::IsNotFound(status)) {
     *inventory.mutable_fault() = ToProblem(status);
@@ -68,7 +70,7 @@ gpu::SelfTestObserver Observe(Progress& progress) {
           }};
 }
 
-void Conclude(const absl::Status& status, Progress& progress) {
+void Finish(const absl::Status& status, Progress& progress) {
   if (!status.ok()) *progress.mutable_failure() = ToProblem(status);
   progress.set_concluded(true);
   Send(progress);
@@ -82,23 +84,28 @@ void Test(const Task& task, Progress& progress) {
   // The parent speaks for the node; a line from each worker would say the same many times.
   absl::StatusOr<Client> client =
       Client::Create({task.store(), task.job(), timeout, [](const std::string&) {}});
-  if (!client.ok()) return Conclude(client.status(), progress);
+  if (!client.ok()) return Finish(client.status(), progress);
   gpu::Vigil vigil(*client, timeout);
   const absl::StatusOr<Membership> me = client->Join(
       {.world_size = static_cast<int>(task.world_size()), .rank = static_cast<int>(task.rank())});
-  if (!me.ok()) return Conclude(me.status(), progress);
+  if (!me.ok()) return Finish(me.status(), progress);
   observer.measured({"meet", absl::ToDoubleSeconds(Now() - start)});
 
   const std::unique_ptr<gpu::Backend> backend =
       task.has_device()
           ? gpu::MakeNcclBackend(vigil, static_cast<int>(task.device()), task.nccl_path())
-          : MakeTcpRing(vigil);
+          : MakeTcpRing(vigil, task.address());
   const uint32_t seed = std::accumulate(
       me->run_id.begin(), me->run_id.end(), 0U,
       [](uint32_t sum, char c) { return sum * 31 + static_cast<unsigned char>(c); });
-  const absl::Status status = gpu::RunSelfTest(
-      vigil, *backend, {task.bytes(), static_cast<int>(task.iterations()), seed}, observer);
-  Conclude(status, progress);
+  const absl::Status status = gpu::RunSelfTest(vigil, *backend,
+                                               {task.bytes(),
+                                                static_cast<int>(task.iterations()),
+                                                seed,
+                                                task.all_reduce_only(),
+                                                {task.sweep().begin(), task.sweep().end()}},
+                                               observer);
+  Finish(status, progress);
   if (!status.ok()) {
     gpu::TellPeers(*client, status);
     client->Close();
@@ -121,7 +128,7 @@ int RunWorker(const std::string& task_json) {
   }
   Progress progress;
   if (task.probe()) {
-    Probe(task, progress);
+    LookForGpus(task, progress);
   } else {
     Test(task, progress);
   }

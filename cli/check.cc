@@ -1,15 +1,22 @@
-#include "check/check.h"
+// `muster check`.
+#include <filesystem>
+#include <fstream>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "base/error.h"
 #include "base/host_list.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "base/this_host.h"
+#include "base/time.h"
 #include "check/render.h"
-#include "cli/client_flags.h"
+#include "cli/checking.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/server_flags.h"
 #include "proto/messages.h"
-#include "server/server.h"
 
 namespace muster::cli {
 namespace {
@@ -20,15 +27,68 @@ constexpr int kWorkersMax = 1024;
 constexpr int kIterationsMax = 1'000'000;
 constexpr uint64_t kBytesMax = uint64_t{32} << 30;
 
+void DeclareSize(Parser& parser, const std::string& names, std::optional<uint64_t>& target,
+                 const std::string& help) {
+  parser.Option(names, "BYTES", help, [&target](const std::string& text) -> absl::Status {
+    MUSTER_ASSIGN_OR_RETURN(const uint64_t bytes, ParseBytes(text));
+    target = bytes;
+    if (bytes > 0 && bytes <= kBytesMax) return absl::OkStatus();
+    return UsageError("it must be from 1 byte to " + FormatBytes(kBytesMax));
+  });
+}
+
+void DeclareMeetingFlags(Parser& parser, launcher::Wishes& wishes) {
+  parser.Option(
+      "--nnodes", "N", "How many nodes take part (default: the scheduler's, or --hosts, else 1)",
+      [&wishes](const std::string& value) { return TakeNodes(value, "--nnodes", wishes); });
+  parser.Option("--hosts", "LIST",
+                "The nodes expected, such as gpu-[01-04], so that absent ones are named",
+                [&wishes](const std::string& list) {
+                  MUSTER_ASSIGN_OR_RETURN(wishes.hosts, ExpandHosts(list));
+                  return absl::OkStatus();
+                });
+  parser.Text("--addr", "HOST[:PORT]", wishes.address,
+              "The store, or file:///shared/path (default: MUSTER_ADDR)");
+  parser.Text("--job", "NAME", wishes.job, "The job (default: MUSTER_JOB, else the scheduler's)");
+  parser.Text("--master-addr", "HOST", wishes.master_address,
+              "The node that hosts the store, as for `muster run`");
+  parser.Integer("--master-port", wishes.master_port, 1, UINT16_MAX, "Its port (default: 29500)");
+  parser.Integer("--node-rank", wishes.node_rank, 0, kWorldSizeMax,
+                 "Makes node 0 the one that hosts it");
+  parser.Text("--rdzv-endpoint", "HOST[:PORT]", wishes.endpoint,
+              "The same as --master-addr and --master-port");
+  parser.Option("--allow", "CIDR", "Whom a store hosted here admits, instead of the private ranges",
+                [&wishes](const std::string& value) { return TakeAllowed(value, wishes.allow); });
+}
+
+// Kubeflow describes a job by torchrun's variables.
+absl::Status ReadTorchrunVariables(launcher::Wishes& wishes) {
+  if (const auto nodes = Env("PET_NNODES"))
+    MUSTER_RETURN_IF_ERROR(TakeNodes(*nodes, "PET_NNODES", wishes));
+  wishes.master_address = Env("PET_MASTER_ADDR");
+  wishes.endpoint = Env("PET_RDZV_ENDPOINT");
+  wishes.job = Env("PET_RDZV_ID");
+  wishes.is_static = Env("PET_RDZV_BACKEND").value_or("static") == "static";
+  for (const auto& [name, target] : {std::pair("PET_MASTER_PORT", &wishes.master_port),
+                                     std::pair("PET_NODE_RANK", &wishes.node_rank)}) {
+    if (const auto text = Env(name)) {
+      MUSTER_ASSIGN_OR_RETURN(*target, ParseInteger(*text, name, 0, UINT16_MAX));
+    }
+  }
+  return absl::OkStatus();
+}
+
 void DeclareTestFlags(Parser& parser, check::Options& options) {
+  parser.Integer("--nproc-per-node", options.workers, 1, kWorkersMax,
+                 "Workers on this node (default: one per GPU, else one)");
   parser.Option("--backend", "NAME", "nccl, tcp, or auto: NCCL unless no node has a GPU (default)",
                 [&options](const std::string& name) -> absl::Status {
                   if (name != "auto" && name != "nccl" && name != "tcp") {
                     return UsageError("--backend must be auto, nccl or tcp, not " + Quoted(name));
                   }
-                  options.backend = Backend::kAuto;
-                  if (name != "auto")
-                    options.backend = name == "tcp" ? Backend::kTcp : Backend::kNccl;
+                  options.backend = name == "auto"  ? Backend::kAuto
+                                    : name == "tcp" ? Backend::kTcp
+                                                    : Backend::kNccl;
                   return absl::OkStatus();
                 });
   parser.Switch("--share-gpus", options.share_gpus,
@@ -40,16 +100,59 @@ void DeclareTestFlags(Parser& parser, check::Options& options) {
                   options.nccl_path = path;
                   return absl::OkStatus();
                 });
-  parser.Option("--size", "BYTES",
-                "The buffer for each collective (default: 32M on NCCL, 4M on TCP)",
-                [&options](const std::string& text) -> absl::Status {
-                  MUSTER_ASSIGN_OR_RETURN(options.bytes, ParseBytes(text));
-                  if (*options.bytes > 0 && *options.bytes <= kBytesMax) return absl::OkStatus();
-                  return UsageError("--size must be from 1 byte to " + FormatBytes(kBytesMax));
-                });
-  parser.Integer("--iterations", options.iterations, 1, kIterationsMax,
+  parser.Switch("--all-pairs", options.all_pairs,
+                "Test every link, in about as many rounds as there are nodes");
+  parser.Option(
+      "--min-busbw", "GB/S", "Call a pair or the group slow below this bus bandwidth",
+      [&options](const std::string& text) -> absl::Status {
+        double floor = 0;
+        if (!absl::SimpleAtod(absl::StripSuffix(text, "GB/s"), &floor) ||
+            !(floor > 0 && floor < 1e6)) {
+          return UsageError("--min-busbw must be a number above zero, not " + Quoted(text));
+        }
+        options.busbw_min = floor;
+        return absl::OkStatus();
+      });
+  DeclareSize(parser, "-e,--size", options.bytes,
+              "The buffer for each collective (default: 32M on NCCL, 4M on TCP)");
+  parser.Integer("-n,--iterations", options.iterations, 1, kIterationsMax,
                  "Timed runs of each (default: 20 on NCCL, 5 on TCP)");
-  parser.Duration("--test-timeout", options.test_timeout, "How long the self-test may take");
+  parser.Option("--test-timeout", "TIME",
+                "How long one test may take (default: 2m on NCCL, 60s on TCP)",
+                [&options](const std::string& text) {
+                  MUSTER_ASSIGN_OR_RETURN(options.test_timeout, ParseDuration(text));
+                  return absl::OkStatus();
+                });
+}
+
+absl::Status PlanSweep(std::optional<uint64_t> smallest, std::optional<int> factor,
+                       check::Options& options) {
+  if (!smallest)
+    return factor ? UsageError("-f needs -b, the size to start from") : absl::OkStatus();
+  options.bytes = options.BytesOn(/*nccl=*/true);
+  if (*smallest > *options.bytes) {
+    return UsageError(absl::StrCat("-b, ", FormatBytes(*smallest), ", is above -e, ",
+                                   FormatBytes(*options.bytes)));
+  }
+  for (uint64_t bytes = *smallest; bytes <= *options.bytes;
+       bytes *= static_cast<uint64_t>(factor.value_or(2))) {
+    options.sweep.push_back(bytes);
+  }
+  return absl::OkStatus();
+}
+
+// Whole or not at all, since every node may write the same file on a shared file system.
+absl::Status WriteWhole(const std::optional<std::string>& path, const std::string& text) {
+  if (!path) return absl::OkStatus();
+  std::error_code error;
+  const auto found = std::filesystem::symlink_status(*path, error);
+  const bool replace = !std::filesystem::exists(found) || std::filesystem::is_regular_file(found);
+  const std::string draft = replace ? absl::StrCat(*path, ".", RandomHex(8)) : *path;
+  if ((std::ofstream(draft) << text << std::flush) &&
+      (!replace || rename(draft.c_str(), path->c_str()) == 0)) {
+    return absl::OkStatus();
+  }
+  return Failure(absl::StrCat("cannot write ", Quoted(*path), ": ", ErrnoText(errno)));
 }
 
 }  // namespace
@@ -58,51 +161,52 @@ absl::StatusOr<int> Check(Invocation& invocation) {
   Parser parser(
       invocation,
       {"",
-       "Starts a worker for each GPU, has them meet and swap an NCCL id, and verifies and times "
-       "four\n"
-       "collectives. Without GPUs it does the same over TCP. Run it on every node, in any order.",
-       "muster check\nmuster check --nnodes 4 --require-gpus 8 --addr 10.0.0.5"});
+       "Tests each node alone, then pairs, then the whole group, and names the bad node, link or\n"
+       "GPU. Without GPUs it does the same over TCP. Run it on every node, in any order.",
+       "muster check\nmuster check --nnodes 4 --require-gpus 8 --addr 10.0.0.5\n"
+       "srun muster check -b 8 -e 8G -f 2 --report check.html --bad-hosts exclude.txt"});
+  launcher::Wishes wishes;
   check::Options options;
-  std::optional<int> nodes;
+  absl::Duration timeout = kDefaultTimeout;
   std::optional<int> required_gpus;
-  parser.Integer("--nnodes", nodes, 1, kWorldSizeMax,
-                 "How many nodes take part (default: 1, or the number of --hosts)");
-  parser.Option("--hosts", "LIST",
-                "The nodes expected, such as gpu-[01-04], so that absent ones are named",
-                [&options](const std::string& list) {
-                  MUSTER_ASSIGN_OR_RETURN(options.hosts, ExpandHosts(list));
-                  return absl::OkStatus();
-                });
-  parser.Integer("--nproc-per-node", options.workers, 1, kWorkersMax,
-                 "Workers on this node (default: one per GPU, else one)");
+  std::optional<int> factor;
+  std::optional<uint64_t> smallest;
+  std::optional<std::string> page;
+  std::optional<std::string> good;
+  std::optional<std::string> bad;
+  MUSTER_RETURN_IF_ERROR(ReadTorchrunVariables(wishes));
+  DeclareMeetingFlags(parser, wishes);
+  parser.Duration("--timeout", timeout, "How long to wait for the store and the other nodes");
   parser.Integer("--require-gpus", required_gpus, 0, kWorkersMax,
                  "Fail if this node has fewer usable GPUs");
   DeclareTestFlags(parser, options);
-  const ClientFlags flags(parser, "the store and the other nodes");
+  DeclareSize(parser, "-b,--sweep-from", smallest,
+              "Also time all-reduce at sizes from this one up to -e");
+  parser.Integer("-f,--sweep-factor", factor, 2, 1024, "The step between those sizes (default: 2)");
+  parser.Text("--report", "FILE.html", page, "Also write the report as a page, with a heat map");
+  parser.Text("--good-hosts", "FILE", good, "Write the hosts to use, for `sbatch --nodelist`");
+  parser.Text("--bad-hosts", "FILE", bad, "Write the hosts to avoid, for `sbatch --exclude`");
+  parser.Json();
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
 
-  options.nodes = nodes.value_or(std::max(static_cast<int>(options.hosts.size()), 1));
   options.required_gpus = required_gpus.value_or(0);
-  options.roll_call_timeout = flags.timeout;
-  options.job = flags.job.value_or(JobFromEnvironment().value_or("default"));
-  options.address = flags.address.value_or("");
   if (options.backend == Backend::kTcp && options.required_gpus > 0) {
     return UsageError("--require-gpus contradicts --backend tcp, which does not look at GPUs");
   }
-
-  std::unique_ptr<Server> embedded;
-  if (!flags.address && !Env("MUSTER_ADDR")) {
-    if (options.nodes > 1) {
-      return UsageError("several nodes need a store to meet at")
-          .Hint(
-              "run `muster serve` on one host, and pass the address that it prints as --addr or "
-              "MUSTER_ADDR");
-    }
-    MUSTER_ASSIGN_OR_RETURN(embedded, Server::Start({.bind = Ip::Loopback(), .port = 0}));
-    options.address = Endpoint{Ip::Loopback().ToString(), embedded->port()}.ToString();
+  if (wishes.job == "") return UsageError("--job: the name is empty");
+  MUSTER_RETURN_IF_ERROR(PlanSweep(smallest, factor, options));
+  if (wishes.nodes_max == 0 && !wishes.hosts.empty()) {
+    MUSTER_RETURN_IF_ERROR(TakeNodes(absl::StrCat(wishes.hosts.size()), "--hosts", wishes));
   }
-  MUSTER_ASSIGN_OR_RETURN(const check::Report report, check::RunCheck(options));
-  MUSTER_RETURN_IF_ERROR(Print(invocation.json ? ToJson(report) + "\n" : check::Render(report)));
+  MUSTER_ASSIGN_OR_RETURN(const launcher::Plan plan, launcher::MakePlan(wishes));
+  launcher::Venue venue(plan);
+  MUSTER_ASSIGN_OR_RETURN(const check::Report report, CheckNodes(venue, options, timeout));
+
+  MUSTER_RETURN_IF_ERROR(
+      Print(invocation.json ? SortJson(ToJson(report)) + "\n" : check::Render(report)));
+  MUSTER_RETURN_IF_ERROR(WriteWhole(page, page ? check::RenderHtml(report) : ""));
+  MUSTER_RETURN_IF_ERROR(WriteWhole(good, report.good_hosts() + "\n"));
+  MUSTER_RETURN_IF_ERROR(WriteWhole(bad, report.bad_hosts() + "\n"));
   return report.passed() ? 0 : 1;
 }
 

@@ -47,6 +47,10 @@ absl::Status PrintIfJson(const Invocation& invocation, const std::string& name,
   return Print(object.dump() + "\n");
 }
 
+std::string SortJson(const std::string& json) {
+  return nlohmann::json::parse(json, nullptr, /*allow_exceptions=*/false).dump();
+}
+
 absl::Status PrintValue(const Invocation& invocation, const std::string& value) {
   if (invocation.json) return PrintIfJson(invocation, "value", value);
   if (isatty(STDOUT_FILENO) == 0) return Print(value);

@@ -22,6 +22,9 @@ using JsonValue = std::variant<bool, int64_t, std::string, std::vector<std::stri
 absl::Status PrintIfJson(const Invocation& invocation, const std::string& name,
                          const JsonValue& value);
 
+// With its keys in order, since Protobuf gives maps in an order that differs between processes.
+std::string SortJson(const std::string& json);
+
 // Exactly the bytes, except on a terminal, where they are made safe and end a line.
 absl::Status PrintValue(const Invocation& invocation, const std::string& value);
 // One per line.

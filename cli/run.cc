@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "check/inventory.h"
+#include "cli/checking.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/run_flags.h"
@@ -67,7 +68,11 @@ absl::Status Run(Invocation& invocation) {
   if (options.workers > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
     PrintInfo("setting OMP_NUM_THREADS=1, so that the workers do not overload the CPUs");
   }
-  return launcher::Launch(options, plan, nullptr);
+  if (!request.check) return launcher::Launch(options, plan, nullptr);
+  const launcher::Options before_check = options;
+  // The check has gathered the nodes, so a long last call would only wait for the bad ones.
+  options.last_call = std::min(options.last_call, absl::Seconds(5));
+  return launcher::Launch(options, plan, std::bind_front(CheckBeforeRun, before_check));
 }
 
 }  // namespace muster::cli

@@ -108,6 +108,7 @@ absl::StatusOr<v1::Request> MakeJoinRequest(const JoinOptions& options, const st
   for (const auto& [name, value] : options.agree) (*join.mutable_agree())[name] = value;
   *join.mutable_hold_place() = ToProto(options.hold_place);
   join.set_fail_on_conflict(options.fail_on_conflict);
+  join.set_best_effort(options.best_effort);
   join.set_supervises(options.supervises);
   if (options.restore) {
     v1::Roster& roster = *join.mutable_restore();

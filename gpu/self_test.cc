@@ -11,6 +11,8 @@
 namespace muster::gpu {
 namespace {
 
+constexpr int kComparisonTimings = 3;
+
 uint32_t Mix(uint64_t x) {
   x = (x ^ (x >> 31U)) * 0x9e3779b97f4a7c15U;
   x = (x ^ (x >> 29U)) * 0xbf58476d1ce4e5b9U;
@@ -47,9 +49,9 @@ class SelfTest {
         options_(options),
         observer_(observer),
         rank_(static_cast<size_t>(me.rank)),
-        world_size_(static_cast<size_t>(me.world_size)),
-        share_(std::max<size_t>(options.bytes / sizeof(uint32_t) / world_size_, 1)),
-        count_(share_ * world_size_) {}
+        world_size_(static_cast<size_t>(me.world_size)) {
+    Resize(options.bytes);
+  }
 
   absl::Status Run() {
     MUSTER_RETURN_IF_ERROR(Phase("prepare", [this] { return backend_.Prepare(count_); }));
@@ -62,13 +64,25 @@ class SelfTest {
                                         Collective::kReduceScatter, Collective::kBroadcast}) {
       observer_.began(std::string(NameOf(collective)));
       MUSTER_RETURN_IF_ERROR(Verify(collective));
-      MUSTER_RETURN_IF_ERROR(Time(collective));
+      MUSTER_RETURN_IF_ERROR(Time(collective, std::string(NameOf(collective))));
+      if (options_.all_reduce_only) break;
+    }
+    for (const uint64_t bytes : options_.sweep) {
+      observer_.began("sweep");
+      Resize(bytes);
+      MUSTER_RETURN_IF_ERROR(Verify(Collective::kAllReduce));
+      MUSTER_RETURN_IF_ERROR(Time(Collective::kAllReduce, "sweep"));
     }
     // Nobody tears down while a peer may still be receiving from it.
     return vigil_.client().Barrier("self-test/done", {vigil_.remaining()});
   }
 
  private:
+  void Resize(uint64_t bytes) {
+    share_ = std::max<size_t>(bytes / sizeof(uint32_t) / world_size_, 1);
+    count_ = share_ * world_size_;
+  }
+
   absl::Status Phase(const std::string& name, const std::function<absl::Status()>& work) {
     observer_.began(name);
     const absl::Time start = Now();
@@ -116,20 +130,23 @@ class SelfTest {
         .Hint("do not train here: a GPU, its memory or a link corrupts data");
   }
 
-  absl::Status Time(Collective collective) {
+  absl::Status Time(Collective collective, const std::string& name) {
     MUSTER_RETURN_IF_ERROR(vigil_.client().Barrier("self-test/line-up", {vigil_.remaining()}));
     // The store releases ranks one after another; an untimed run lines them up closely.
     MUSTER_RETURN_IF_ERROR(backend_.Run(collective, count_, 1));
-    const absl::Time start = Now();
-    MUSTER_RETURN_IF_ERROR(backend_.Run(collective, count_, options_.iterations));
-    const double seconds = absl::ToDoubleSeconds(Now() - start) / options_.iterations;
+    absl::Duration best = absl::InfiniteDuration();
+    for (int i = 0; i < (options_.all_reduce_only ? kComparisonTimings : 1); ++i) {
+      const absl::Time start = Now();
+      MUSTER_RETURN_IF_ERROR(backend_.Run(collective, count_, options_.iterations));
+      best = std::min(best, Now() - start);
+    }
+    const double seconds = absl::ToDoubleSeconds(best) / options_.iterations;
 
     const auto ranks = static_cast<double>(world_size_);
     double bus_factor = (ranks - 1) / ranks;
     if (collective == Collective::kAllReduce) bus_factor *= 2;
     if (collective == Collective::kBroadcast && world_size_ > 1) bus_factor = 1;
-    observer_.measured(
-        {std::string(NameOf(collective)), seconds, count_ * sizeof(uint32_t), bus_factor});
+    observer_.measured({name, seconds, count_ * sizeof(uint32_t), bus_factor});
     return absl::OkStatus();
   }
 
@@ -140,8 +157,8 @@ class SelfTest {
   const size_t rank_;
   const size_t world_size_;
   // Elements per rank, and in all.
-  const size_t share_;
-  const size_t count_;
+  size_t share_ = 0;
+  size_t count_ = 0;
   uint64_t verifications_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "gpu/backend.h"
@@ -20,6 +21,10 @@ struct SelfTestOptions {
   int iterations = 0;
   // The same on every rank.
   uint32_t seed = 0;
+  // For comparing links: all-reduce alone, and the best of several timings, since noise only slows.
+  bool all_reduce_only = false;
+  // Sizes up to `bytes` at which all-reduce is also verified and timed, as the phase "sweep".
+  std::vector<uint64_t> sweep = {};
 };
 
 struct Measurement {

@@ -111,7 +111,7 @@ absl::Status OpenWorkerStore(const Options& options, Venue& venue, bool all_loca
       if (absl::StartsWith(text, "a caller from") || absl::StartsWith(text, "closed"))
         PrintWarning(text);
     };
-    MUSTER_ASSIGN_OR_RETURN(setup.own_store, Server::Start(std::move(server)));
+    MUSTER_ASSIGN_OR_RETURN(setup.own_store, Server::Start(server));
     setup.worker_store = setup.own_store.get();
   }
   setup.worker_store->RenewWorkers(std::move(workers));

@@ -65,7 +65,8 @@ Venue::~Venue() {
   }
 }
 
-absl::StatusOr<Client> Venue::Connect(const std::string& job, const Patience& patience) {
+absl::StatusOr<Client> Venue::Connect(const std::string& job, const Patience& patience,
+                                      const std::function<void(const std::string&)>& on_progress) {
   const absl::Time started = Now();
   std::optional<Client> client;
   std::string told;
@@ -74,7 +75,8 @@ absl::StatusOr<Client> Venue::Connect(const std::string& job, const Patience& pa
     absl::Status status = endpoint.status();
     if (endpoint.ok()) {
       if (!client || client->address() != endpoint->ToString()) {
-        MUSTER_ASSIGN_OR_RETURN(client, Client::Create({endpoint->ToString(), job}));
+        MUSTER_ASSIGN_OR_RETURN(
+            client, Client::Create({endpoint->ToString(), job, kDefaultTimeout, on_progress}));
       }
       status = client->AwaitStore(kRelocateInterval);
       if (status.ok()) return *std::move(client);
@@ -126,7 +128,7 @@ absl::Status Venue::Host(const Ip& bind, uint16_t port) {
   options.log = [](bool /*is_warning*/, const std::string& text) {
     if (absl::StartsWith(text, "a caller from")) PrintWarning(text);
   };
-  MUSTER_ASSIGN_OR_RETURN(server_, Server::Start(std::move(options)));
+  MUSTER_ASSIGN_OR_RETURN(server_, Server::Start(options));
   own_endpoint_ = {(bind.is_wildcard() ? Ip::Loopback() : bind).ToString(), server_->port()};
   return absl::OkStatus();
 }

@@ -21,7 +21,9 @@ class Venue {
   ~Venue();
 
   // Returns a client of `job` that is in contact with the store, and says why that takes long.
-  absl::StatusOr<Client> Connect(const std::string& job, const Patience& patience);
+  absl::StatusOr<Client> Connect(
+      const std::string& job, const Patience& patience,
+      const std::function<void(const std::string&)>& on_progress = nullptr);
 
   const Plan& plan() const { return plan_; }
   // Null unless the store is hosted here.

@@ -177,7 +177,7 @@ class RunningServer final : public Server {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(ServerOptions options) {
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
   core::Options core_options;
   core_options.store_id = RandomHex(16);
   core_options.seed = std::random_device()();

@@ -54,7 +54,7 @@ struct WorkerOptions {
 class Server {
  public:
   // Also raises the process's limit on open files. A port in use fails as kAlreadyExists.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(ServerOptions options);
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
   virtual ~Server() = default;
 
   virtual uint16_t port() const = 0;

@@ -16,6 +16,8 @@ muster_test(core_test
 set_source_files_properties(core/transcript_test.cc PROPERTIES
   COMPILE_DEFINITIONS TRANSCRIPT_DIR="${CMAKE_CURRENT_SOURCE_DIR}/core/transcripts")
 
+muster_test(check_test SOURCES check/comparison_test.cc check/planner_test.cc USES muster_check)
+
 muster_test(client_test SOURCES client/client_test.cc USES muster_client muster_server)
 muster_executable(crowd SOURCES client/crowd.cc USES muster_client)
 muster_executable(puppet SOURCES client/puppet.cc USES muster_client nlohmann_json::nlohmann_json)

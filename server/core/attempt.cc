@@ -56,7 +56,7 @@ bool Attempt::HasStake(const Member& member) const {
 
 std::optional<v1::Problem> Attempt::Refusal(uint32_t rank) const {
   const Member& member = MemberAt(rank);
-  if (member.presence == v1::LOST) {
+  if (member.presence == v1::LOST && !member.supervises) {
     return MakeProblem(
         v1::Problem::PEER_FAILED,
         absl::StrCat("attempt ", charter_.number, " of job ", Quoted(charter_.job), " dropped ",

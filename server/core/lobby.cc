@@ -187,7 +187,15 @@ void Lobby::Depart(Id id) {
 }
 
 void Lobby::TimeOut(Id id) {
-  const Joiner& joiner = joiners_.at(id);
+  Joiner& joiner = joiners_.at(id);
+  if (joiner.request.best_effort()) {
+    joiner.request.set_best_effort(false);
+    making_do_ = true;
+    hooks_.changed();
+    // After the roster has had its chance to close.
+    joiner.deadline = context_.After(absl::Milliseconds(1), [this, id] { TimeOut(id); });
+    return;
+  }
   if (!cached_timeout_ || cached_timeout_->expires < context_.now ||
       DescribeDuration(cached_timeout_->timeout) != DescribeDuration(joiner.timeout)) {
     v1::Problem problem = Describe(" timed out after " + DescribeDuration(joiner.timeout));
@@ -224,12 +232,13 @@ std::vector<Lobby::Id> Lobby::Choose() const {
 
 std::optional<Lobby::Roster> Lobby::Close() {
   const Attempt* previous = hooks_.previous();
-  if (joiners_.empty() || width_ < world().min() ||
+  const bool making_do = std::exchange(making_do_, false);
+  if (joiners_.empty() || (width_ < world().min() && !making_do) ||
       (previous != nullptr && previous->blocks_next())) {
     return std::nullopt;
   }
   // Survivors who can carry on by themselves are not kept idle for newcomers.
-  if (width_ < world().max() && survivor_width_ < world().min() && !last_call_over_) {
+  if (width_ < world().max() && survivor_width_ < world().min() && !last_call_over_ && !making_do) {
     if (!last_call_.pending()) {
       last_call_ = context_.After(FromProto(world().last_call()), [this] {
         last_call_over_ = true;
@@ -253,7 +262,7 @@ std::optional<Lobby::Roster> Lobby::Close() {
     width += joiner.width();
     ranks += joiner.request.rank_count();
   }
-  if (width < world().min()) return std::nullopt;
+  if (width < world().min() && !making_do) return std::nullopt;
   if (ranks > kWorldSizeMax) {
     FailAll(MakeProblem(v1::Problem::LIMIT,
                         absl::StrCat("the nodes of job ", Quoted(job_), " hold ", ranks,

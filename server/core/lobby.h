@@ -98,6 +98,8 @@ class Lobby {
 
   Timer last_call_;
   bool last_call_over_ = false;
+  // A joiner that will take whoever has come has run out of time.
+  bool making_do_ = false;
 
   // Evidence for diagnoses, dropped when the lobby empties or a roster closes.
   std::map<uint64_t, Departure> departures_;

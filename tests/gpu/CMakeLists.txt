@@ -8,6 +8,7 @@ endfunction()
 
 muster_double(cuda_double cuda 1 doubles/cuda_double.cc)
 muster_double(nccl_double nccl 2 doubles/nccl_double.cc)
+muster_double(nvml_double nvidia-ml 1 doubles/nvml_double.cc)
 target_link_libraries(nccl_double PRIVATE cuda_double)
 
 muster_executable(nccl_user SOURCES nccl_user.cc USES muster_nccl)

@@ -94,3 +94,11 @@ class Network:
         node.ip("address", "add", f"{node.address}/24", "dev", "eth0")
         node.ip("link", "set", "eth0", "up")
         return node
+
+    def set_port_mtu(self, number, mtu):
+        """Narrows the switch's side of a node's cable, which the node cannot know."""
+        ip("-n", self.switch, "link", "set", f"port{number}", "mtu", mtu)
+        ip("-n", self.switch, "link", "set", f"port{number}", "gso_max_segs", 1)
+        # Otherwise the kernel passes large segments along whole, whatever the MTU.
+        for each in range(1, self.count + 1):
+            ip("-n", f"{self.tag}-{each}", "link", "set", "eth0", "gso_max_segs", 1)

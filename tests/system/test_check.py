@@ -1,8 +1,13 @@
 """`muster check`: for real over TCP, and over NCCL's test double."""
 
+import os
+import pty
+import shutil
+import subprocess
+
 import pytest
-from doubles import with_gpus
-from processes import MUSTER, Host
+from doubles import LIBNCCL, with_gpus
+from processes import MUSTER, PATIENCE, Host, clean_environment
 
 CHECK = [MUSTER, "check", "--size", "64K", "--iterations", 2]
 COLLECTIVES = ["all-reduce", "all-gather", "reduce-scatter", "broadcast"]
@@ -17,7 +22,7 @@ def findings(process):
 @pytest.mark.parametrize("workers", [1, 2, 3, 5])
 def test_over_tcp_it_says_that_no_gpu_was_tested(host, workers):
     out = host.run(*CHECK, "--backend", "tcp", "--nproc-per-node", workers).out
-    assert out.startswith(f"passed: {workers} rank")
+    assert out.startswith(f"healthy: {workers} rank")
     assert "no GPU was tested" in out
     assert all(name in out for name in COLLECTIVES)
 
@@ -36,7 +41,7 @@ def test_three_hosts_with_uneven_workers_and_a_decoy_interface(network):
     flags = ["--addr", nodes[0].serve(bind=None).address, "--nnodes", 3, "--backend", "tcp"]
     checks = [n.start(*CHECK, *flags, "--nproc-per-node", i + 1) for i, n in enumerate(nodes)]
     (report,) = {check.finish().out for check in checks}
-    assert report.startswith("passed: 6 ranks on 3 nodes")
+    assert report.startswith("healthy: 6 ranks on 3 nodes")
 
 
 def test_one_worker_per_gpu_over_nccl(host, tmp_path):
@@ -50,8 +55,8 @@ def test_one_worker_per_gpu_over_nccl(host, tmp_path):
     ("faults", "finding"),
     [
         ("no-id@0", "ncclGetUniqueId failed"),
-        ("init-error@1", "rank 1 "),
-        ("async-error@1", "rank 1 "),
+        ("init-error@1", "GPU 1: "),
+        ("async-error@1", "GPU 1: "),
         ("crash@1", "the worker was killed by SIG"),
         ("wrong-allreduce@1", "all-reduce gave wrong data in 1 of"),
         ("wrong-allgather@1", "all-gather gave wrong data in 1 of"),
@@ -72,7 +77,7 @@ def test_faults_inside_nccl_fail_the_check_and_never_hang_it(host, tmp_path, fau
 
 def test_a_hung_teardown_only_warns(host, tmp_path):
     out = with_gpus(host, tmp_path, 2, DOUBLE_FAULTS="destroy-hang@1").run(*CHECK).out
-    assert "passed, but its teardown failed" in out
+    assert "a test passed, but its teardown failed" in out
 
 
 @pytest.mark.parametrize(
@@ -80,6 +85,12 @@ def test_a_hung_teardown_only_warns(host, tmp_path):
     [
         ({"DOUBLE_CUINIT": 803}, [], "cuInit failed with CUDA error 803"),
         ({"DOUBLE_NCCL_VERSION": 21205}, [], "is too old"),
+        ({"DOUBLE_FAULTS": "ecc@1"}, [], "GPU 1, ECC: 3 uncorrected errors"),
+        ({"DOUBLE_FAULTS": "remap@0"}, [], "GPU 0, remapped rows: a remapping is pending"),
+        ({"DOUBLE_FAULTS": "lost@1"}, [], "GPU 1, GPU health: NVML says GPU is lost"),
+        ({"DOUBLE_FAULTS": "fabric@1"}, [], "GPU 1, fabric manager"),
+        ({"DOUBLE_FAULTS": "full@1"}, [], "GPU 1, free memory: 1 KiB, and the test needs 128 KiB"),
+        ({"NCCL_SOCKET_IFNAME": "nowhere"}, [], "matches no interface"),
         ({}, ["--nccl-lib", "/nowhere/libnccl.so"], "NCCL cannot be loaded"),
         ({}, ["--require-gpus", 8], "2 usable GPUs, but --require-gpus asks for 8"),
         ({}, ["--nproc-per-node", 4], "2 usable GPUs, but --nproc-per-node asks for 4"),
@@ -122,3 +133,73 @@ def test_an_odd_node_fails_the_check_on_every_node(network, tmp_path, odd, findi
     ]
     for check in checks:
         assert finding in findings(check)
+
+
+def test_warnings_do_not_fail_and_a_probe_that_cannot_run_is_skipped(host, tmp_path):
+    out = with_gpus(host, tmp_path, 2, DOUBLE_FAULTS="hot@0,narrow@1,busy@1,old@0").run(*CHECK).out
+    for text in (
+        "GPU 0, throttling: slowed for heat or power (0x40)",
+        "GPU 1, PCIe width: x4 of x16",
+        "GPU 1, other users: in use by 2 processes",
+        "ECC, remapped rows (NVML says Not Supported)",
+    ):
+        assert text in out
+    assert "GPU 1, throttling" not in out
+
+
+def test_infiniband_ports_and_limits(privileged, cleanup, tmp_path):
+    for name, state in [("mlx5_0", "4: ACTIVE"), ("mlx5_1", "1: DOWN")]:
+        port = tmp_path / "infiniband" / name / "ports" / "1"
+        port.mkdir(parents=True)
+        (port / "state").write_text(state + "\n")
+        (port / "rate").write_text("400 Gb/sec (4X NDR)\n")
+    mounts = 'mount --bind "$0" /sys/class && mount -t tmpfs -o size=64m none /dev/shm && "$@"'
+    limits = ["prlimit", "--memlock=65536", "--nofile=1024:1024"]
+    host = Host(cleanup, ["unshare", "--mount", "sh", "-c", mounts, tmp_path, *limits])
+    out = host.run(*CHECK, "--backend=tcp").out
+    for text in ("mlx5_1 port 1 is DOWN", "64 MiB free", "limited to 64 KiB", "limited to 1024"):
+        assert text in out
+
+
+def test_the_active_environments_nccl_is_the_one_tested(host, tmp_path):
+    folder = tmp_path / "lib/python3.12/site-packages/nvidia/nccl/lib"
+    folder.mkdir(parents=True)
+    shutil.copy(LIBNCCL, folder)
+    out = with_gpus(host, tmp_path, 1, VIRTUAL_ENV=tmp_path).run(*CHECK).out
+    assert f"2.28.9 ({folder}/libnccl.so.2)" in out
+
+
+def test_a_sweep(host):
+    flags = ["--backend=tcp", "--nproc-per-node=2", "-b", 8, "-e", "32K", "-f", 16, "--json"]
+    phases = host.run(MUSTER, "check", *flags).json["phases"]
+    assert [p["bytes"] for p in phases if p["name"] == "sweep"] == [8, 128, 2048, 32768]
+
+
+def test_a_size_beyond_the_memory_is_reported_before_any_test(host):
+    check = host.start(
+        MUSTER, "check", "--backend=tcp", "--size=32G", "--nproc-per-node=999", "--json"
+    )
+    assert "host memory" in findings(check)
+    assert check.json["rounds"] == 0
+
+
+def test_nodes_with_different_options_are_both_told(user):
+    checks = [user.start(*CHECK, "--nnodes=2", *flags) for flags in ([], ["--all-pairs"])]
+    for check in checks:
+        assert "processes disagree on --all-pairs" in check.finish(6).err
+
+
+def test_the_verdict_is_filed_under_the_job(user):
+    user.run(*CHECK, "--job=llama", "--backend=tcp")
+    assert user.run(MUSTER, "get", "muster/check", "--job=llama").json["verdict"] == "HEALTHY"
+
+
+def test_a_terminal_shows_live_progress_in_one_line():
+    ours, theirs = pty.openpty()
+    command = [*map(str, CHECK), "--backend=tcp"]
+    subprocess.run(command, env=clean_environment(), stderr=theirs, timeout=PATIENCE, check=True)
+    shown = os.read(ours, 65536)
+    os.close(ours)
+    os.close(theirs)
+    assert b"round 1: 1 node alone\r" in shown
+    assert b"\n" not in shown

@@ -155,5 +155,5 @@ def test_three_hosts_meet_in_natural_order(network):
 def test_missing_hosts_are_named_where_they_are_listed(network):
     node = network.add("gpu-01")
     where = node.using(MUSTER_ADDR=node.serve().address)
-    error = where.run(MUSTER, "check", "--hosts", "gpu-[01-04]", "--timeout", 1, code=3).err
-    assert "gpu-[02-04]" in error
+    report = where.run(MUSTER, "check", "--hosts", "gpu-[01-04]", "--timeout", 1, code=1).out
+    assert "missing: gpu-[02-04]: never came" in report

@@ -263,6 +263,7 @@ def test_a_node_that_is_cut_off_from_the_store_keeps_training(network, hold, tmp
     launchers[0].expect(r"the store has lost the launcher of node 1 \(node3\), but it answers")
     assert all(map(is_alive, pids))
     if heals:
+        store.expect("rank 1 .* was lost")
         head.firewall()
         launchers[1].expect("back in contact")
         store.expect("back in contact with rank 1")

@@ -68,6 +68,8 @@ struct JoinOptions {
   absl::Duration hold_place = absl::ZeroDuration();
   // Fail, rather than wait on, when another process is refused for contradicting this roster.
   bool fail_on_conflict = false;
+  // At the timeout, close the roster with whoever has come.
+  bool best_effort = false;
   // For a launcher, whose workers can carry on without it. If its connection ends it is listed as
   // lost, but keeps its place until a peer ends the attempt. If it waits as a spare and the run
   // finishes, Join() fails as kOutOfRange.

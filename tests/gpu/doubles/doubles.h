@@ -7,7 +7,8 @@
 //   DOUBLE_HOST          makes UUIDs differ between pretended hosts
 //   DOUBLE_CUINIT        the code that cuInit returns
 //   DOUBLE_NCCL_VERSION  as ncclGetVersion gives it (default 22809)
-//   DOUBLE_FAULTS        a list of FAULT@RANK, where RANK may be `*`; see nccl_double.cc
+//   DOUBLE_FAULTS        a list of FAULT@RANK, where RANK may be `*`, or `remote` for
+//                        any rank of a communicator that spans hosts; see nccl_double.cc
 #pragma once
 
 #include <cstdint>
@@ -23,6 +24,11 @@ namespace doubles {
 inline std::string Setting(const char* name, const char* fallback) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : fallback;
+}
+
+// Whether DOUBLE_FAULTS holds `entry`.
+inline bool Listed(const std::string& entry) {
+  return ("," + Setting("DOUBLE_FAULTS", "") + ",").find("," + entry + ",") != std::string::npos;
 }
 
 inline void Require(bool condition, const char* rule) {

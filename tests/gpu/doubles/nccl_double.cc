@@ -7,6 +7,7 @@
 //   async-error    the first collective fails later, through ncclCommGetAsyncError
 //   stall          the first collective never finishes
 //   freeze         the first collective's call never returns
+//   slow           each collective takes twenty times as long
 //   crash          the first collective's call kills the process
 //   wrong-OP       that collective (allreduce, ...) flips a bit of its last element
 //   silent-OP      that collective writes no output
@@ -66,10 +67,11 @@ void Log(const std::string& line) {
   std::ofstream(SharedFolder() / "calls.log", std::ios::app) << line + "\n";
 }
 
+bool spans_hosts = false;
+
 bool Planted(const std::string& fault, int rank) {
-  const std::string list = "," + Setting("DOUBLE_FAULTS", "") + ",";
-  return list.find("," + fault + "@" + std::to_string(rank) + ",") != std::string::npos ||
-         list.find("," + fault + "@*,") != std::string::npos;
+  return doubles::Listed(fault + "@" + std::to_string(rank)) || doubles::Listed(fault + "@*") ||
+         (spans_hosts && doubles::Listed(fault + "@remote"));
 }
 
 int Fail(int code, const char* warning) {
@@ -124,6 +126,7 @@ int Init(ncclComm** handle, int size, int rank, const std::vector<NcclId>& ids,
   Require(rank >= 0 && rank < size && !ids.empty() && static_cast<int>(ids.size()) <= size,
           "bad sizes");
   if (!doubles::HasContext()) return Fail(kCudaError, "no device is current on this thread");
+  spans_hosts = size > std::stoi(Setting("DOUBLE_GPUS", "1"));
   if (Planted("init-error", rank)) return Fail(kSystemError, "planted init error");
 
   const int count = static_cast<int>(ids.size());
@@ -158,6 +161,7 @@ int Collective(const std::string& name, const void* in, void* out, size_t in_cou
                const std::function<Numbers(const std::vector<Numbers>&)>& combine) {
   if (const int code = CheckReady(comm); code != 0) return code;
   if (Planted("freeze", comm->rank)) Hang();
+  usleep(Planted("slow", comm->rank) ? 400'000 : 20'000);
   if (Planted("crash", comm->rank)) raise(SIGKILL);
   const std::string stem = name + "." + std::to_string(++comm->collectives) + ".";
   const size_t in_bytes = in_count * sizeof(uint32_t);

@@ -1,0 +1,42 @@
+// Nodes dial each other on ephemeral ports, as NCCL will, and check who answers and that large
+// packets pass.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/address.h"
+#include "base/fd.h"
+#include "check/check.pb.h"
+
+namespace muster::check {
+
+// This host's interfaces, led by the one that NCCL would choose. It fails if NCCL_SOCKET_IFNAME
+// matches none, but `interfaces` is filled all the same.
+absl::Status ListInterfaces(google::protobuf::RepeatedPtrField<Interface>& interfaces);
+
+// Answers dials until it is destroyed.
+class Answerer {
+ public:
+  // `name` is unique to the node and the check.
+  static absl::StatusOr<std::unique_ptr<Answerer>> Start(const Ip& bind, std::string name);
+  ~Answerer();
+
+  uint16_t port() const;
+
+ private:
+  Answerer() = default;
+  void Run();
+
+  std::string name_;
+  Fd socket_;
+  std::thread thread_;
+};
+
+// Dials `to`, which answers as `name`. A failure says in which way, and which interface works.
+absl::Status Dial(const Inventory& from, const Inventory& to, const std::string& name);
+
+}  // namespace muster::check

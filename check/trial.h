@@ -1,0 +1,25 @@
+// This node's part in one test.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "check/crew.h"
+#include "check/options.h"
+#include "check/planner.h"
+
+namespace muster::check {
+
+struct Trial {
+  Round::Kind kind;
+  std::vector<int> nodes;
+  // The store, and the job in which the test's workers meet.
+  std::string store;
+  std::string job;
+};
+
+// The orders for the workers of node `me`.
+std::vector<Assignment> Assign(const Options& options, const Report& report, const Trial& trial,
+                               int me);
+
+}  // namespace muster::check
