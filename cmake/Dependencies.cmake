@@ -13,7 +13,7 @@ find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 # What the installed client library needs. musterConfig.cmake asks for the same.
 set(MUSTER_CLIENT_MODULES grpc++ protobuf absl_statusor absl_time absl_str_format)
 pkg_check_modules(LIBS REQUIRED ${MUSTER_CLIENT_MODULES} absl_flat_hash_map libevent_core
-                  libevent_pthreads)
+                  libevent_pthreads sqlite3)
 
 add_library(muster_headers INTERFACE)
 target_include_directories(muster_headers SYSTEM INTERFACE ${LIBS_INCLUDE_DIRS})
