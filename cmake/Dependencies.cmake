@@ -11,9 +11,9 @@ find_program(PROTOC protoc HINTS ${protobuf_prefix}/bin REQUIRED)
 find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 
 # What the installed client library needs. musterConfig.cmake asks for the same.
-set(MUSTER_CLIENT_MODULES grpc++ protobuf absl_statusor absl_time absl_str_format)
+set(MUSTER_CLIENT_MODULES grpc++ protobuf openssl absl_statusor absl_time absl_str_format)
 pkg_check_modules(LIBS REQUIRED ${MUSTER_CLIENT_MODULES} absl_flat_hash_map libevent_core
-                  libevent_pthreads sqlite3)
+                  libevent_pthreads sqlite3 zlib)
 
 add_library(muster_headers INTERFACE)
 target_include_directories(muster_headers SYSTEM INTERFACE ${LIBS_INCLUDE_DIRS})

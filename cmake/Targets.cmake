@@ -28,9 +28,10 @@ endfunction()
 # For clang-tidy, which needs the generated headers.
 add_custom_target(muster_generated)
 
-# muster_private_proto(ROOM VARIABLE) compiles ROOM/ROOM.proto, and sets VARIABLE to the source.
+# muster_private_proto(ROOM VARIABLE) compiles this folder's ROOM.proto, and sets VARIABLE to the source.
 function(muster_private_proto room variable)
-  set(stem ${PROJECT_BINARY_DIR}/generated/${room}/${room}.pb)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  set(stem ${PROJECT_BINARY_DIR}/generated/${folder}/${room}.pb)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
   add_custom_command(
     OUTPUT ${stem}.cc ${stem}.h
