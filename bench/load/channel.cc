@@ -1,0 +1,91 @@
+#include "bench/load/channel.h"
+
+#include <grpcpp/create_channel_posix.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+
+#include "base/limits.h"
+#include "base/time.h"
+
+namespace muster::bench {
+namespace {
+
+grpc::ByteBuffer ToBuffer(const Channel::Message& message) {
+  const grpc::Slice bytes(message.SerializeAsString());
+  return {&bytes, 1};
+}
+
+void FromBuffer(grpc::ByteBuffer& bytes, Channel::Message& message) {
+  {
+    grpc::ProtoBufferReader reader(&bytes);
+    Require(reader.status().ok() && message.ParseFromZeroCopyStream(&reader),
+            "the server's answer cannot be decoded");
+  }
+  bytes.Clear();
+}
+
+}  // namespace
+
+void GrpcSide::Poll(absl::Time deadline) {
+  const gpr_timespec until =
+      gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                   gpr_time_from_micros(absl::ToInt64Microseconds(Until(deadline)), GPR_TIMESPAN));
+  void* tag = nullptr;
+  bool ok = false;
+  if (queue_.AsyncNext(&tag, &ok, until) != grpc::CompletionQueue::GOT_EVENT) return;
+  auto& operation = *static_cast<Channel::Operation*>(tag);
+  operation.ok = ok;
+  operation.finished.Raise();
+}
+
+// The arguments are those of client/stream.cc.
+void Channel::Open(uint16_t port, Pings pings) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
+  if (pings == Pings::kAsMusterDoes) {
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS,
+                     static_cast<int>(absl::ToInt64Milliseconds(kClientPingInterval)));
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+                     static_cast<int>(absl::ToInt64Milliseconds(kClientPingTimeout)));
+    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  }
+  stub_.emplace(grpc::CreateCustomInsecureChannelFromFd("muster", Dial(port).Release(), arguments));
+}
+
+Task Channel::Call(std::string method, const Message& request, Message& reply) {
+  grpc::ClientContext context;
+  grpc::ByteBuffer bytes;
+  grpc::Status status;
+  Operation calling;
+  const auto call = stub_->PrepareUnaryCall(&context, method, ToBuffer(request), &queue_);
+  call->StartCall();
+  call->Finish(&bytes, &status, &calling);
+  co_await calling.finished.Next();
+  if (!status.ok()) Die(method + " failed: " + status.error_message());
+  FromBuffer(bytes, reply);
+}
+
+Task Channel::StartStream(std::string method) {
+  stream_ = stub_->PrepareCall(&stream_context_, method, &queue_);
+  stream_->StartCall(&writing_);
+  stream_->Read(&incoming_, &reading_);
+  co_await writing_.finished.Next();
+  Require(writing_.ok, "the server refused a stream");
+}
+
+Task Channel::Write(const Message& message) {
+  stream_->Write(ToBuffer(message), &writing_);
+  co_await writing_.finished.Next();
+  Require(writing_.ok, "the server closed a stream");
+}
+
+Task Channel::Read(Message& message) {
+  co_await reading_.finished.Next();
+  Require(reading_.ok, "the server closed a stream");
+  FromBuffer(incoming_, message);
+  stream_->Read(&incoming_, &reading_);
+}
+
+}  // namespace muster::bench

@@ -1,0 +1,40 @@
+// The native half of the benchmark. main.py starts it; see programs.h.
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "base/this_host.h"
+#include "bench/programs.h"
+
+namespace muster::bench {
+
+void Die(const std::string& why) {
+  PrintError(Failure(why));
+  std::_Exit(1);
+}
+
+}  // namespace muster::bench
+
+int main(int argc, char** argv) {
+  namespace bench = muster::bench;
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  const auto port = [&words] { return static_cast<uint16_t>(std::stoi(words[1])); };
+  const auto world = [&] {
+    return bench::World{port(), words[2], std::stoi(words[3]), std::stoi(words[4])};
+  };
+  muster::RaiseFileLimit();
+  if (words.size() == 2 && words[0] == "epoll") bench::ServeEpoll(port());
+  if (words.size() == 2 && words[0] == "echo") bench::ServeEcho(port());
+  if (words.size() == 6 && words[0] == "load") bench::Drive(words[5], world());
+  if (words.size() == 5 && words[0] == "node") {
+    bench::PlayNode(world());
+    return 0;
+  }
+  muster::PrintError(muster::UsageError("usage: bench epoll|echo PORT")
+                         .Note("or: bench node PORT JOB NODES RANKS_EACH")
+                         .Note("or: bench load PORT JOB CLIENTS RANKS_EACH SIDE")
+                         .Hint("scripts/bench runs the benchmark"));
+  return 2;
+}

@@ -1,0 +1,126 @@
+"""Measures muster beside its peers, and prints the figures and targets as Markdown.
+
+It fails if any result is wrong, and never because a target is missed.
+"""
+
+import argparse
+import importlib.metadata
+import json
+import os
+import re
+import resource
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import plot
+import report
+import servers
+import works
+
+# PyTorch's store looks up the name of every client, and stalls unless the hosts file has it.
+HOSTS = "127.0.0.1 localhost {name}\n::ffff:127.0.0.1 localhost\n"
+ISOLATED = "MUSTER_BENCH_ISOLATED"
+# These spend minutes waiting.
+SLOW_RUNS = {"idle": 3, "quiet": 3}
+RUNS = 7
+
+
+def parse_arguments() -> argparse.Namespace:
+    listing = "\n".join(f"  {name:10} {work.__doc__}" for name, work in works.BENCHMARKS.items())
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench",
+        description=__doc__,
+        epilog=f"benchmarks:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("names", nargs="*", metavar="BENCHMARK", help="which to run (default: all)")
+    add(
+        "--runs", type=int, metavar="N", help=f"turns for each side (default: {RUNS}, or 3 if slow)"
+    )
+    add("--tiny", action="store_true", help="a few clients and one run, to see that it works")
+    add("--json", type=Path, metavar="FILE", help="write every run's figures there")
+    add("--plot", type=Path, metavar="FILE", help="draw `curve` there, as SVG")
+    arguments = parser.parse_args()
+    arguments.names = arguments.names or list(works.BENCHMARKS)
+    if unknown := [name for name in arguments.names if name not in works.BENCHMARKS]:
+        parser.error(f"there is no benchmark named {unknown[0]}")
+    if arguments.runs is not None and arguments.runs < 1:
+        parser.error("--runs must be at least 1")
+    if arguments.plot and "curve" not in arguments.names:
+        parser.error("--plot needs the benchmark `curve`")
+    return arguments
+
+
+def isolate() -> None:
+    """Carries on in network and mount namespaces of its own, which hold only loopback."""
+    if os.environ.get(ISOLATED) != str(os.getpid()):
+        as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+        command = ["unshare", *as_root, "--net", "--mount", sys.executable, *sys.argv]
+        os.execvpe(command[0], command, os.environ | {ISOLATED: str(os.getpid())})
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True, timeout=60)
+    with servers.scratch() as folder:
+        hosts = Path(folder, "hosts")
+        hosts.write_text(HOSTS.format(name=socket.gethostname()))
+        subprocess.run(["mount", "--bind", hosts, "/etc/hosts"], check=True, timeout=60)
+    # A dropped connection attempt would cost whichever side met it a second of waiting.
+    Path("/proc/sys/net/core/somaxconn").write_text("65535")
+    _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
+
+
+def describe_machine() -> str:
+    def version(program: object) -> str:
+        said = subprocess.check_output([str(program), "--version"], text=True, timeout=60)
+        return str(re.findall(r"\d+\.\d+\.\d+", said)[0])
+
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else os.uname().machine}, "
+        f"Linux {os.uname().release}; muster {version(servers.MUSTER)}, "
+        f"PyTorch {importlib.metadata.version('torch')}, "
+        f"Redis {version(servers.peer_program('redis-server'))}, "
+        f"etcd {version(servers.peer_program('etcd'))}"
+    )
+
+
+def measure(name: str, sizes: works.Sizes, runs: int) -> report.Results:
+    results: report.Results = {}
+    for run in range(runs):
+        print(f"{name}: run {run + 1} of {runs}", file=sys.stderr)
+        for work, side, figures in works.BENCHMARKS[name](sizes):
+            results.setdefault((work, side), []).append(figures)
+    return results
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    isolate()
+    sizes = works.TINY if arguments.tiny else works.Sizes()
+    print(describe_machine(), end="\n\n", flush=True)
+    targets: list[report.Target] = []
+    records: list[dict[str, object]] = []
+    for name in arguments.names:
+        runs = arguments.runs or (1 if arguments.tiny else SLOW_RUNS.get(name, RUNS))
+        results = measure(name, sizes, runs)
+        print(f"## {name}\n\n{report.figures_table(results)}", flush=True)
+        targets += report.targets(name, results, sizes)
+        records += (
+            {"benchmark": name, "work": work, "side": side, "runs": figures}
+            for (work, side), figures in results.items()
+        )
+        if arguments.json:
+            arguments.json.write_text(json.dumps(records, indent=1) + "\n")
+        if arguments.plot and name == "curve":
+            arguments.plot.write_text(plot.draw(results))
+    if targets:
+        print(f"## Targets\n\n{report.targets_table(targets)}", end="")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except servers.BenchError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,194 @@
+"""Starts each server afresh for one measurement, and reads what it has used from the kernel."""
+
+import contextlib
+import ctypes
+import http.client
+import itertools
+import multiprocessing
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = ROOT / os.environ.get("MUSTER_BUILD", "build")
+MUSTER = BUILD / "bin" / "muster"
+BENCH = BUILD / "bin" / "bench"
+HOST = "127.0.0.1"
+# Nothing should come near this. It only turns a hang into a failure.
+PATIENCE = 240
+
+# Its children have PyTorch imported already.
+TORCH_PROCESSES = multiprocessing.get_context("forkserver")
+TORCH_PROCESSES.set_forkserver_preload(["torch.distributed.run"])
+
+# The network namespace is ours alone, and these lie below the ports that clients are given.
+_ports = itertools.cycle(range(10000, 30000))
+
+
+class BenchError(Exception):
+    """A measurement could not be made, or its result was wrong."""
+
+
+def require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise BenchError(otherwise)
+
+
+def holds_within(seconds: float, condition: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.002)
+    return True
+
+
+def peer_program(name: str) -> str:
+    path = shutil.which(name, path=f"{ROOT}/build/peers/usr/bin:{os.environ['PATH']}")
+    require(path is not None, f"`{name}` is missing; bench/peers.sh fetches it")
+    return str(path)
+
+
+def scratch() -> AbstractContextManager[str]:
+    """A folder on the checkout's disk, since the usual place for one may be memory."""
+    return tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD)
+
+
+class Server:
+    def __init__(self, pid: int, port: int) -> None:
+        self.port = port
+        self._proc = Path(f"/proc/{pid}")
+        clock = ctypes.c_int()
+        require(ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0, "no clock")
+        self._clock = clock.value
+
+    def cpu_ms(self) -> float:
+        """User and system time, of all its threads."""
+        return time.clock_gettime(self._clock) * 1000
+
+    def settle(self) -> None:
+        """Lets it finish what follows its last reply. One that never rests is given a second."""
+        holds_within(1, self._rests)
+
+    def memory_mib(self, field: str) -> float:
+        status = (self._proc / "status").read_text()
+        return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) / 1024
+
+    def forget_peak(self) -> None:
+        (self._proc / "clear_refs").write_text("5")
+
+    def _rests(self) -> bool:
+        try:
+            stats = [path.read_text() for path in self._proc.glob("task/*/stat")]
+        except OSError:  # A thread has just ended.
+            return False
+        return all(stat.rpartition(")")[2].split()[0] != "R" for stat in stats)
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+def _etcd_is_healthy(port: int) -> bool:
+    with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=PATIENCE)) as probe:
+        try:
+            probe.request("GET", "/health")
+            return probe.getresponse().status == 200
+        except OSError:
+            return False
+
+
+@contextlib.contextmanager
+def _serve(
+    port: int, *command: object, ready: Callable[[int], bool] = _listens
+) -> Iterator[Server]:
+    """It ends by SIGKILL, so that only what it had already written survives."""
+    words = list(map(str, command))
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
+    ):
+        try:
+            answered = holds_within(PATIENCE, lambda: process.poll() is not None or ready(port))
+            require(answered and process.poll() is None, "the server did not start")
+            yield Server(process.pid, port)
+        except BenchError as error:
+            log.seek(0)
+            said = log.read()[-2000:]
+            raise BenchError(f"{error}\n  note: `{' '.join(words)}` said:\n{said}") from None
+        finally:
+            process.kill()
+
+
+def muster(state: str | None = None) -> AbstractContextManager[Server]:
+    port = next(_ports)
+    durable = ["--state", state] if state else []
+    return _serve(port, MUSTER, "serve", "--bind", HOST, "--port", port, *durable)
+
+
+def bare_epoll() -> AbstractContextManager[Server]:
+    port = next(_ports)
+    return _serve(port, BENCH, "epoll", port)
+
+
+def bare_grpc() -> AbstractContextManager[Server]:
+    port = next(_ports)
+    return _serve(port, BENCH, "echo", port)
+
+
+def redis() -> AbstractContextManager[Server]:
+    port = next(_ports)
+    settings = ["--save", "", "--appendonly", "no", "--tcp-backlog", "65535"]
+    return _serve(port, peer_program("redis-server"), "--bind", HOST, "--port", port, *settings)
+
+
+@contextlib.contextmanager
+def etcd(state: str | None = None) -> Iterator[Server]:
+    """Without `state` it does not sync its disk, since the servers beside it have none."""
+    port = next(_ports)
+    url = f"http://{HOST}:{port}"
+    with scratch() as folder:
+        flags = [
+            f"--data-dir={state or folder}",
+            f"--listen-client-urls={url}",
+            f"--advertise-client-urls={url}",
+            f"--listen-peer-urls=http://{HOST}:{next(_ports)}",
+            "--logger=zap",
+            "--log-level=error",
+            *([] if state else ["--unsafe-no-fsync"]),
+        ]
+        with _serve(port, peer_program("etcd"), *flags, ready=_etcd_is_healthy) as server:
+            yield server
+
+
+def _host_tcpstore(port: int, pipe: Connection) -> None:
+    from torch.distributed import TCPStore
+
+    store = TCPStore(HOST, port, is_master=True, wait_for_workers=False, use_libuv=True)
+    pipe.send(store.libuvBackend)
+    pipe.poll(None)  # Until the benchmark is gone.
+
+
+@contextlib.contextmanager
+def tcpstore() -> Iterator[Server]:
+    port = next(_ports)
+    ours, theirs = TORCH_PROCESSES.Pipe()
+    process = TORCH_PROCESSES.Process(target=_host_tcpstore, args=(port, theirs), daemon=True)
+    process.start()
+    try:
+        wait([ours, process.sentinel], PATIENCE)
+        require(ours.poll() and ours.recv(), "PyTorch's libuv TCPStore did not start")
+        assert process.pid is not None
+        yield Server(process.pid, port)
+    finally:
+        process.kill()
+        process.join(PATIENCE)
