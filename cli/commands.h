@@ -31,6 +31,8 @@ Command Reset;
 Command Environment;
 ReportingCommand Check;
 
+Command Completion;
+
 // Hidden: the Python package's client.
 inline constexpr const char* kBridgeCommand = "python-bridge";
 int RunBridge(const std::vector<std::string>& arguments);

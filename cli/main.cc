@@ -2,18 +2,23 @@
 #include <array>
 #include <variant>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/this_host.h"
 #include "base/version.h"
 #include "check/worker.h"
 #include "cli/commands.h"
+#include "cli/completion.h"
 #include "cli/output.h"
 #include "launcher/keeper.h"
 #include "proto/messages.h"
+
+#if __has_include("absl/log/globals.h")
+#include "absl/log/globals.h"
+#endif
 
 namespace muster::cli {
 namespace {
@@ -42,6 +47,7 @@ constexpr auto kCommands = std::to_array<Entry>({
     {"Collectives", "barrier", "Wait for every rank", Barrier},
     {"Collectives", "broadcast", "Give every rank one rank's value", Broadcast},
     {"Collectives", "allgather", "Give every rank all ranks' values", AllGather},
+    {"Shell", "completion", "Print the script for Tab completion", Completion},
 });
 
 std::string Overview() {
@@ -52,7 +58,7 @@ std::string Overview() {
   for (const Entry& entry : kCommands) {
     if (std::exchange(section, entry.section) != entry.section)
       absl::StrAppend(&text, "\n", section, ":\n");
-    absl::StrAppendFormat(&text, "  %-11s%s\n", entry.name, entry.summary);
+    absl::StrAppendFormat(&text, "  %-12s%s\n", entry.name, entry.summary);
   }
   return text +
          "\nExamples:\n"
@@ -61,7 +67,8 @@ std::string Overview() {
          "node\n"
          "  muster check --nnodes 4       # then these two on each node\n"
          "  muster run --nnodes 4 train.py\n"
-         "\n`muster COMMAND --help` describes a command.\n"
+         "\n`muster COMMAND --help` describes a command, and `muster --version` prints the "
+         "version.\n"
          "Exit codes: 0 done, 1 failed, 2 bad usage, 3 timed out, 4 no store, 5 port in use, 6 "
          "refused.\n";
 }
@@ -77,21 +84,28 @@ absl::StatusOr<int> Succeeded(const absl::Status& status) {
   return 0;
 }
 
+absl::Status PrintCandidates(std::vector<std::string> words) {
+  std::vector<Candidate> commands;
+  commands.reserve(kCommands.size());
+  for (const Entry& entry : kCommands)
+    commands.push_back({std::string(entry.name), std::string(entry.summary)});
+  MUSTER_ASSIGN_OR_RETURN(const std::string lines, CompleteWords(std::move(words), commands));
+  return Print(lines);
+}
+
 absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocation) {
   if (words.empty()) return UsageError("no command was given").Hint("`muster --help` lists them");
   if (words[0] == check::kWorkerCommand) return check::RunWorker(words.back());
   if (words[0] == launcher::kKeeperCommand) return launcher::RunKeeper();
   if (words[0] == kBridgeCommand) return RunBridge({words.begin() + 1, words.end()});
+  if (words[0] == kCompleteCommand)
+    return Succeeded(PrintCandidates({words.begin() + 1, words.end()}));
   if (words[0] == "--version" || words[0] == "version")
     return Succeeded(Print(absl::StrCat("muster ", Version(), "\n")));
   if (words[0] == "help") words[0] = "--help";
 
-  // Flags may come before the command, as in `muster --job llama status`.
-  auto command = words.begin();
-  while (command != words.end() && absl::StartsWith(*command, "-")) {
-    const bool takes_value = *command == "--addr" || *command == "--job" || *command == "--timeout";
-    command += takes_value && command + 1 != words.end() ? 2 : 1;
-  }
+  const auto command =
+      words.begin() + static_cast<ptrdiff_t>(std::min(FindCommandWord(words), words.size()));
   if (command == words.end() && (words[0] == "--help" || words[0] == "-h"))
     return Succeeded(Print(Overview()));
   const Entry* entry = command == words.end() ? nullptr : Find(*command);
@@ -108,7 +122,15 @@ absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocat
   return (*std::get_if<ReportingCommand*>(&entry->run))(invocation);
 }
 
+// Versions of gRPC that log through Abseil report every closed connection. Older ones do not.
+void QuietenGrpc() {
+#if __has_include("absl/log/globals.h")
+  if (!Env("GRPC_VERBOSITY")) absl::SetMinLogLevel(absl::LogSeverityAtLeast::kError);
+#endif
+}
+
 int Main(std::vector<std::string> words) {
+  QuietenGrpc();
   Invocation invocation;
   const absl::StatusOr<int> exit_code = Dispatch(std::move(words), invocation);
   if (exit_code.ok()) return *exit_code;

@@ -12,8 +12,13 @@ find_path(SPDLOG_INCLUDE_DIR spdlog/logger.h REQUIRED)
 
 # What the installed client library needs. musterConfig.cmake asks for the same.
 set(MUSTER_CLIENT_MODULES grpc++ protobuf openssl absl_statusor absl_time absl_str_format)
+# Abseil has had it since 2023.
+pkg_check_modules(ABSL_LOG QUIET absl_log_globals)
+if(ABSL_LOG_FOUND)
+  set(log_module absl_log_globals)
+endif()
 pkg_check_modules(LIBS REQUIRED ${MUSTER_CLIENT_MODULES} absl_flat_hash_map libevent_core
-                  libevent_pthreads sqlite3 zlib)
+                  libevent_pthreads sqlite3 zlib ${log_module})
 
 add_library(muster_headers INTERFACE)
 target_include_directories(muster_headers SYSTEM INTERFACE ${LIBS_INCLUDE_DIRS})
@@ -25,8 +30,11 @@ set(names grpc++_reflection ${LIBS_STATIC_LIBRARIES})
 list(REMOVE_DUPLICATES names)
 # pkg-config names libatomic for other architectures, and the whole of libevent beside its core.
 list(REMOVE_ITEM names ${glibc_parts} atomic event)
+# Only where pkg-config points: the system's archives do not match a conda environment's headers.
+pkg_get_variable(library_folder protobuf libdir)
 foreach(name IN LISTS names)
-  find_library(ARCHIVE_${name} lib${name}.a HINTS ${LIBS_STATIC_LIBRARY_DIRS})
+  find_library(ARCHIVE_${name} lib${name}.a PATHS ${library_folder} ${LIBS_STATIC_LIBRARY_DIRS}
+               NO_DEFAULT_PATH)
   if(ARCHIVE_${name})
     list(APPEND archives ${ARCHIVE_${name}})
   else()
