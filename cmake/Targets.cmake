@@ -2,8 +2,13 @@
 add_library(muster_options INTERFACE)
 target_include_directories(muster_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(muster_options INTERFACE muster_headers)
+# Warnings are errors on CI's compiler. Those that newer ones add must not stop a user's build.
+if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  set(fatal_warnings -Werror)
+endif()
 target_compile_options(muster_options INTERFACE
-  -Wall -Wextra -Wshadow -Wconversion -Wnon-virtual-dtor -Werror -ffunction-sections -fdata-sections
+  -Wall -Wextra -Wshadow -Wconversion -Wnon-virtual-dtor ${fatal_warnings}
+  -ffunction-sections -fdata-sections
   # GCC 12 and 13 report these falsely in std::string and std::optional.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>)
 if(MUSTER_SANITIZE)
