@@ -1,31 +1,14 @@
 #cloud-config
-# Starts a muster store on a new cloud machine. Put the executable that `scripts/build` made where
-# the machine can fetch it, and fill in the two values under `runcmd`.
-write_files:
-  - path: /etc/systemd/system/muster.service
-    content: |
-      [Unit]
-      Description=muster store
-      After=network-online.target
-      Wants=network-online.target
-
-      [Service]
-      ExecStart=/usr/local/bin/muster serve
-      DynamicUser=yes
-      LimitNOFILE=1048576
-      Restart=on-failure
-      # Bad usage, which trying again would not cure.
-      RestartPreventExitStatus=2
-      RestartSec=1
-
-      [Install]
-      WantedBy=multi-user.target
+# Starts a muster store on a new machine. Put the tarball from `scripts/package` where the machine
+# can fetch it, and fill in the two values. The nodes need the token from /etc/muster/token, which
+# is made on the machine because any process there can read user data.
 runcmd:
   - |
     set -eu
-    url='URL-OF-THE-EXECUTABLE'
+    url='URL-OF-THE-TARBALL'
     sha256='ITS-SHA256'
-    curl --fail --location --retry 5 --max-time 300 --output /run/muster.download "$url"
-    echo "$sha256  /run/muster.download" | sha256sum --check
-    install -m 755 /run/muster.download /usr/local/bin/muster
+    curl --fail --location --retry 5 --max-time 300 --output /run/muster.tar.gz "$url"
+    echo "$sha256  /run/muster.tar.gz" | sha256sum --check
+    tar -xzf /run/muster.tar.gz -C /usr/local --strip-components=1 --no-overwrite-dir
+    head -c 24 /dev/urandom | base64 | install -D -m 600 /dev/stdin /etc/muster/token
     systemctl enable --now muster

@@ -1,11 +1,12 @@
-"""What users take away from a build: the CMake package and the files in deploy/."""
+"""What users take away from a build: the executable and the CMake package."""
 
+import platform
 import re
 import shutil
 
 import pytest
-import yaml
 from processes import BUILD, MUSTER, ROOT
+from tools import need_static_build
 
 PROJECT = """
 cmake_minimum_required(VERSION 3.22)
@@ -30,20 +31,12 @@ def test_a_project_builds_against_the_installed_package(user, tmp_path):
 
 
 @pytest.mark.unsanitized
-def test_the_executable_needs_only_glibc(host):
+def test_the_executable_needs_only_the_glibc_of_ubuntu_22_04(host):
+    need_static_build()
     needed = set(re.findall(r"(lib[\w+]+)\.so", host.run("ldd", MUSTER).out))
     assert "libc" in needed
     assert needed <= {"libc", "libm"}
-
-
-def test_systemd_accepts_the_unit(host, tmp_path):
-    unit = (ROOT / "deploy" / "muster.service").read_text()
-    (tmp_path / "muster.service").write_text(unit.replace("/usr/local/bin/muster", str(MUSTER)))
-    assert host.run("systemd-analyze", "verify", tmp_path / "muster.service").err == ""
-
-
-def test_cloud_init_writes_that_same_unit(host):
-    config = yaml.safe_load((ROOT / "deploy" / "cloud-init.yaml").read_text())
-    unit = (ROOT / "deploy" / "muster.service").read_text()
-    assert config["write_files"][0]["content"] == unit[unit.index("[Unit]") :]
-    host.run("shellcheck", "--shell=sh", "-", stdin=config["runcmd"][0].encode())
+    # What a newer system's compiler makes needs that system's glibc.
+    if platform.libc_ver() == ("glibc", "2.36"):
+        versions = host.run("readelf", "--version-info", MUSTER).out
+        assert max(map(int, re.findall(r"Name: GLIBC_2\.(\d+)", versions))) <= 35

@@ -1,0 +1,62 @@
+# A muster store for every job in a namespace. It needs the Secret `muster`: see docs/deploy.md.
+apiVersion: v1
+kind: Service
+metadata:
+  name: muster
+spec:
+  selector: {app: muster}
+  ports:
+    - {port: 29400, targetPort: store}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: muster
+spec:
+  serviceName: muster
+  # A second would be another store, which knows nothing of the first.
+  replicas: 1
+  selector:
+    matchLabels: {app: muster}
+  template:
+    metadata:
+      labels: {app: muster}
+    spec:
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        fsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: store
+          image: example.com/muster # Built from deploy/Dockerfile.
+          args: [serve, --state, /var/lib/muster, --token-file, /etc/muster/token, --log-format, json]
+          ports:
+            - {name: store, containerPort: 29400}
+          readinessProbe:
+            httpGet: {path: /healthz, port: store}
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: store}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources:
+            requests: {cpu: 500m, memory: 256Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/muster}
+            - {name: token, mountPath: /etc/muster, readOnly: true}
+      volumes:
+        - name: token
+          secret: {secretName: muster, defaultMode: 0440}
+  volumeClaimTemplates:
+    - metadata:
+        name: state
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 4Gi}
