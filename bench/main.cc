@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/synchronization/mutex.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "base/this_host.h"
@@ -25,6 +26,9 @@ int main(int argc, char** argv) {
     return bench::World{port(), words[2], std::stoi(words[3]), std::stoi(words[4])};
   };
   muster::RaiseFileLimit();
+  // Debian's Abseil searches for deadlocks at every lock, which would slow the floor and the
+  // driver.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   if (words.size() == 2 && words[0] == "epoll") bench::ServeEpoll(port());
   if (words.size() == 2 && words[0] == "echo") bench::ServeEcho(port());
   if (words.size() == 6 && words[0] == "load") bench::Drive(words[5], world());

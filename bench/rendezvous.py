@@ -47,8 +47,15 @@ def with_muster(nodes: int, ranks_each: int) -> Figures:
 
 def _play_c10d_node(port: int, nodes: int, pipe: Connection) -> None:
     """Does what torchrun's agent does, up to the end of its rendezvous."""
-    from torch.distributed.elastic.rendezvous import RendezvousParameters, registry
+    from torch.distributed.elastic.rendezvous import (
+        RendezvousParameters,
+        dynamic_rendezvous,
+        registry,
+    )
 
+    # To label its log events, it walks the Python stack several times on every attempt to join.
+    # Nodes that share a few cores would starve each other with that, as real nodes do not.
+    dynamic_rendezvous.get_method_name = lambda: "unnamed"
     parameters = RendezvousParameters(
         "c10d", f"{HOST}:{port}", "bench", nodes, nodes, local_addr=HOST, is_host=False
     )
