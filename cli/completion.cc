@@ -86,13 +86,15 @@ std::vector<ListedFlag> FlagsIn(absl::string_view help) {
     const size_t indent = line.find_first_not_of(' ');
     absl::string_view summary = line;
     if (const size_t dashes = line.find("--"); indent <= kFlagIndentMax && dashes != line.npos) {
-      const std::pair<absl::string_view, absl::string_view> columns =
-          absl::StrSplit(line.substr(dashes), absl::MaxSplits("  ", 1));
+      // The names, the value's name or nothing, and the summary.
+      std::vector<absl::string_view> parts =
+          absl::StrSplit(line.substr(dashes), absl::MaxSplits(' ', 2));
+      parts.resize(3);
       ListedFlag& flag = flags.emplace_back();
-      flag.word = std::string(columns.first.substr(0, columns.first.find_first_of(", ")));
+      flag.word = std::string(parts[0].substr(0, parts[0].find(',')));
       if (dashes != indent) flag.letter = std::string(line.substr(indent, 2));
-      flag.takes_value = columns.first.find(' ') != line.npos;
-      summary = columns.second;
+      flag.takes_value = !parts[1].empty();
+      summary = parts[2];
     }
     if (flags.empty()) continue;
     std::string& whole = flags.back().summary;

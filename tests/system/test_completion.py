@@ -46,7 +46,7 @@ def test_every_flag_in_every_commands_help_is_offered(host):
     assert {"serve", "run", "check"} < set(commands)
     for command in commands:
         flags = host.run(MUSTER, command, "--help").out.partition("\nFlags:\n")[2]
-        listed = re.findall(r"(?m)^ {2,16}(?:-\w, ?)?(--[\w-]+)", flags)
+        listed = re.findall(r"(?m)^ {2,16}(?:-\w, *)?(--[\w-]+)", flags)
         assert listed
         assert offers(host, command, "--") == listed
 
