@@ -39,6 +39,7 @@ def try_out(host, prefix):
     assert host.run(*check, cwd="/").out.startswith("healthy")
     completion = prefix / "share" / "bash-completion" / "completions" / "muster"
     assert completion.read_text() == host.run(MUSTER, "completion", "bash").out
+    assert "libgrpc-dev" in (prefix / "share" / "doc" / "muster" / "third-party").read_text()
 
 
 def test_the_checksums_cover_all_three(host, dist):
