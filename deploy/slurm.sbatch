@@ -7,13 +7,11 @@
 #SBATCH --exclusive
 set -euo pipefail
 
-# A store for this job alone. Its address, which is also the status page's, is in the job's output.
-MUSTER_TOKEN=$(head -c 24 /dev/urandom | base64)
-export MUSTER_TOKEN MUSTER_JOB=slurm-$SLURM_JOB_ID
-read -r announcement < <(muster serve --port 0 --exit-when-done --token-file <(echo "$MUSTER_TOKEN"))
-store=$!
+# A store for this job alone. To open its status page, whose address is in the job's output, set
+# MUSTER_TOKEN yourself before you submit.
+export MUSTER_JOB=slurm-$SLURM_JOB_ID MUSTER_TOKEN=${MUSTER_TOKEN:-$(head -c 24 /dev/urandom | base64)}
+read -r announcement < <(muster serve --port 0 --exit-when-done)
 eval "$announcement"
 
 srun muster check --bad-hosts "bad-hosts-$SLURM_JOB_ID.txt"
 srun muster run "$@"
-wait "$store"

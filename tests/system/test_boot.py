@@ -58,4 +58,5 @@ def test_a_new_machine_becomes_a_master(host, tmp_path):
         "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 init=/lib/systemd/systemd "
         "systemd.unit=administer.service",
     )
-    assert "+ echo all went well" in machine.finish(patience=800).out, machine
+    print(machine.finish(patience=800).out)
+    assert "+ echo all went well" in machine.out

@@ -85,6 +85,13 @@ class Cluster:
     def output(self):
         return (self.folder / "out").read_text() if (self.folder / "out").exists() else ""
 
+    def store_address(self):
+        return eventually(lambda: re.search(r"http://(\S+)/", self.output), "the store")[1]
+
+    def await_no_store(self):
+        health = ["curl", f"http://{self.store_address()}/healthz"]
+        eventually(lambda: "Failed to connect" in self.run(*health, code=None).err, "its end")
+
 
 @pytest.fixture
 def slurm(network, tmp_path):
@@ -117,6 +124,20 @@ def test_the_batch_script_checks_then_trains(slurm):
     report, _, training = slurm.output.partition(" trained to ")
     assert "healthy" in report
     assert training.count(" of 3 trained to ") == 2
+    slurm.await_no_store()
+
+
+def test_a_batch_job_can_be_watched_by_its_owner_alone(slurm):
+    token = "s" * 32
+    worker = "touch up; until [ -e go ]; do sleep 0.05; done"
+    job = slurm.submit("--no-python", "sh", "-c", worker, MUSTER_TOKEN=token)
+    eventually((slurm.folder / "up").exists, "the workers")
+    status = [MUSTER, "status", "--addr", slurm.store_address(), "--job", "slurm-1"]
+    slurm.run(*status, code=6)
+    assert "gpu-10" in slurm.start(*status, MUSTER_TOKEN=token).finish().out
+    (slurm.folder / "go").touch()
+    job.finish()
+    assert token not in slurm.output
 
 
 def test_the_batch_script_names_a_bad_node_and_does_not_train(slurm):
@@ -126,6 +147,7 @@ def test_the_batch_script_names_a_bad_node_and_does_not_train(slurm):
     assert "bad node: gpu-10" in slurm.output
     assert (slurm.folder / "bad-hosts-1.txt").read_text() == "gpu-10\n"
     assert not (slurm.folder / "trained").exists()
+    slurm.await_no_store()
     rest = slurm.run("srun", "-N2", "--exclude=./bad-hosts-1.txt", "hostname")
     assert sorted(rest.out.split()) == ["gpu-08", "gpu-09"]
 
