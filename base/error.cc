@@ -53,6 +53,12 @@ std::string Error::Text() const {
   return text;
 }
 
+std::string Error::OneLine() const {
+  std::string line = headline_;
+  for (const std::string& note : notes_) line += "; " + note;
+  return hint_.empty() ? line : line + "; " + hint_;
+}
+
 std::string ErrnoText(int error) {
   std::string text = std::generic_category().message(error);
   if (!text.empty()) text[0] = absl::ascii_tolower(static_cast<unsigned char>(text[0]));

@@ -35,6 +35,8 @@ class Error {
   const std::vector<std::string>& notes() const { return notes_; }
   const std::string& hint() const { return hint_; }
   std::string Text() const;
+  // For a log: the headline, notes and hint, with semicolons between.
+  std::string OneLine() const;
 
   operator absl::Status() const { return {code_, Text()}; }
   template <typename T>

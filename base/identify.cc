@@ -39,7 +39,7 @@ Identity Identify(const Ip& ip, uint16_t port, const Patience& patience) {
     return {Identity::Kind::kOther, "it hangs up without a word, as PyTorch's own store does"};
   if (absl::StartsWith(reply, "HTTP/")) {
     if (std::string store = Header(reply, kIdentityHeader); !store.empty())
-      return {Identity::Kind::kStore, store};
+      return {Identity::Kind::kStore, store, Header(reply, kTlsHeader), Header(reply, kFullHeader)};
     const std::string server = Header(reply, "Server");
     return {Identity::Kind::kOther,
             absl::StrCat("it speaks HTTP", server.empty() ? "" : " (" + server + ")")};

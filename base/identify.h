@@ -11,6 +11,9 @@ namespace muster {
 
 // A store's /healthz reply carries a line about the store under this header.
 inline constexpr absl::string_view kIdentityHeader = "Muster-Store";
+// And, where they apply: "on" or "mutual"; and the limit on connections that it has reached.
+inline constexpr absl::string_view kTlsHeader = "Muster-Tls";
+inline constexpr absl::string_view kFullHeader = "Muster-Full";
 
 struct Identity {
   enum class Kind { kGone, kSilent, kStore, kOther };
@@ -18,6 +21,9 @@ struct Identity {
   Kind kind = Kind::kGone;
   // The store's own line, or what the other program did, such as "it speaks HTTP (nginx)".
   std::string description;
+  // A store's headers. Empty where absent.
+  std::string tls = {};
+  std::string full = {};
 };
 
 Identity Identify(const Ip& ip, uint16_t port, const Patience& patience);

@@ -280,7 +280,7 @@ void File(const Report& report, const std::string& address, const std::string& j
   summary.clear_nodes();
   summary.clear_links();
   absl::StatusOr<Client> client = Client::Create({address, job, absl::Seconds(1)});
-  if (client.ok()) client->Set("muster/check", ToJson(summary)).IgnoreError();
+  if (client.ok()) client->Set(kVerdictKey, ToJson(summary)).IgnoreError();
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/limits.h"
 #include "check/check.pb.h"
 #include "check/options.h"
 #include "muster/client.h"
@@ -12,7 +13,7 @@
 namespace muster::check {
 
 // The job in which the nodes of `job` meet for a check.
-inline std::string JobOfCheck(const std::string& job) { return job + "/check"; }
+inline std::string JobOfCheck(const std::string& job) { return job + kCheckSuffix; }
 
 // `join`, with the options that all nodes must share.
 JoinOptions WithAgreement(JoinOptions join, const Options& options);

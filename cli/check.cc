@@ -13,6 +13,7 @@
 #include "base/time.h"
 #include "check/render.h"
 #include "cli/checking.h"
+#include "cli/client_flags.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/server_flags.h"
@@ -59,6 +60,13 @@ void DeclareMeetingFlags(Parser& parser, launcher::Wishes& wishes) {
               "The same as --master-addr and --master-port");
   parser.Option("--allow", "CIDR", "Whom a store hosted here admits, instead of the private ranges",
                 [&wishes](const std::string& value) { return TakeAllowed(value, wishes.allow); });
+  parser.Option("--silence-limit", "TIME",
+                "When a store hosted here gives a node up (default: 30s)",
+                [&wishes](const std::string& value) {
+                  MUSTER_ASSIGN_OR_RETURN(wishes.silence_limit, ParseSilenceLimit(value));
+                  return absl::OkStatus();
+                });
+  DeclareCredentialFlags(parser);
 }
 
 // Kubeflow describes a job by torchrun's variables.

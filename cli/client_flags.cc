@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "base/address.h"
 #include "base/error.h"
 #include "base/fd.h"
@@ -24,7 +26,35 @@ ClientFlags::ClientFlags(Parser& parser, const std::string& waits_for,
                   return absl::OkStatus();
                 });
   parser.Duration("--timeout", timeout, "How long to wait for " + waits_for);
+  DeclareCredentialFlags(parser);
   parser.Json();
+}
+
+absl::StatusOr<std::string> ReadTokenFile(const std::string& path) {
+  const absl::StatusOr<std::string> text = ReadFile(path, kTextBytesMax);
+  if (text.ok()) return ParseToken(*text, "the file");
+  // Not its name, which may be the token itself, given by mistake.
+  return UsageError(access(path.c_str(), R_OK) != 0 ? "cannot read the file: " + ErrnoText(errno)
+                                                    : "that is not a small file")
+      .Hint("name a file that holds the token, or put the token itself in MUSTER_TOKEN");
+}
+
+absl::Status CredentialFlag::Take(const std::string& path) const {
+  if (path.empty()) return UsageError("the path is empty");
+  std::error_code no_working_folder;
+  std::string value = std::filesystem::absolute(path, no_working_folder);
+  if (variable == absl::string_view(kTokenVariable)) {
+    MUSTER_ASSIGN_OR_RETURN(value, ReadTokenFile(path));
+  }
+  setenv(variable, value.empty() ? path.c_str() : value.c_str(), 1);
+  return absl::OkStatus();
+}
+
+void DeclareCredentialFlags(Parser& parser) {
+  for (const CredentialFlag& flag : kCredentialFlags) {
+    parser.Option(std::string("--") + flag.name, "FILE", flag.help,
+                  std::bind_front(&CredentialFlag::Take, flag));
+  }
 }
 
 ClientOptions ClientFlags::Options() const {

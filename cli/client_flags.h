@@ -1,11 +1,14 @@
 // The flags and operands that every command which calls a store shares.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "base/limits.h"
+#include "base/tls.h"
+#include "base/token.h"
 #include "cli/parser.h"
 #include "muster/client.h"
 
@@ -28,6 +31,23 @@ struct ClientFlags {
   std::optional<std::string> job;
   absl::Duration timeout;
 };
+
+// A flag that sets a variable, so that every client in this process and in its workers follows it.
+struct CredentialFlag {
+  absl::Status Take(const std::string& path) const;
+
+  const char* name;
+  const char* variable;
+  const char* help;
+};
+inline constexpr auto kCredentialFlags = std::to_array<CredentialFlag>({
+    {"token-file", kTokenVariable, "The file that holds the store's token (default: MUSTER_TOKEN)"},
+    {"tls-ca", kTlsCaVariable, "Use TLS, and trust this authority (default: MUSTER_TLS_CA)"},
+    {"tls-cert", kTlsCertVariable, "This client's certificate (default: MUSTER_TLS_CERT)"},
+    {"tls-key", kTlsKeyVariable, "Its key (default: MUSTER_TLS_KEY)"},
+});
+void DeclareCredentialFlags(Parser& parser);
+absl::StatusOr<std::string> ReadTokenFile(const std::string& path);
 
 // The operand itself, or standard input if it is "-".
 absl::StatusOr<std::string> ReadValue(const std::string& operand);

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
+#include "cli/client_flags.h"
 #include "cli/server_flags.h"
 #include "cli/torchrun_parser.h"
 
@@ -244,7 +245,7 @@ class FlagTable {
   }
 
   std::vector<RunFlag> OfMuster() {
-    return {
+    std::vector<RunFlag> flags = {
         {"addr", "HOST[:PORT]", "The store, or file:///shared/path (default: MUSTER_ADDR)",
          TakeText(wishes_.address)},
         {"job", "NAME", "The job (default: MUSTER_JOB, else the scheduler's)",
@@ -264,7 +265,14 @@ class FlagTable {
          [this](Text value, Text /*source*/) { return TakeAllowed(value, wishes_.allow); }},
         {"bind", "ADDR", "Where this node listens (default: everywhere)",
          TakeParsed(wishes_.bind, ParseBindAddress)},
+        {"silence-limit", "TIME", "When a store hosted here gives a node up (default: 30s)",
+         TakeParsed(wishes_.silence_limit, ParseSilenceLimit)},
     };
+    for (const CredentialFlag& flag : kCredentialFlags) {
+      flags.push_back({flag.name, "FILE", flag.help,
+                       [flag](Text path, Text /*source*/) { return flag.Take(path); }});
+    }
+    return flags;
   }
 
   absl::Status TakeConf(Text text) {

@@ -1,5 +1,8 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
+#include <mutex>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -11,17 +14,21 @@
 #include "base/this_host.h"
 #include "base/time.h"
 #include "base/version.h"
+#include "cli/client_flags.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/server_flags.h"
 #include "server/log.h"
 #include "server/net/access.h"
 #include "server/server.h"
+#include "server/systemd.h"
 
 namespace muster::cli {
 namespace {
 
-void DeclareFlags(Parser& parser, ServerOptions& options) {
+using EventType = core::Event::Type;
+
+void DeclareAddressFlags(Parser& parser, ServerOptions& options) {
   parser.Option("--port", "N", "The port (default: 29400; 0 picks a free one)",
                 [&options](const std::string& value) {
                   MUSTER_ASSIGN_OR_RETURN(const int64_t port,
@@ -58,6 +65,83 @@ void DeclareFlags(Parser& parser, ServerOptions& options) {
                   options.job_ports.emplace(first, last);
                   return absl::OkStatus();
                 });
+}
+
+void DeclarePath(Parser& parser, const std::string& name, const std::string& kind,
+                 std::string& target, const std::string& help) {
+  parser.Option(name, kind, help, [&target](const std::string& path) -> absl::Status {
+    target = path;
+    // Most likely an unset variable, and the store would then run without what was asked for.
+    return path.empty() ? UsageError("the path is empty") : absl::OkStatus();
+  });
+}
+
+void DeclareSafetyFlags(Parser& parser, ServerOptions& options) {
+  DeclarePath(parser, "--state", "DIR", options.state_folder,
+              "Keep everything in this folder, so that jobs outlive a restart of the store");
+  parser.Option("--token-file", "FILE",
+                "Admit only callers with the token in this file (default: MUSTER_TOKEN)",
+                [&options](const std::string& path) {
+                  MUSTER_ASSIGN_OR_RETURN(options.token, ReadTokenFile(path));
+                  return absl::OkStatus();
+                });
+  DeclarePath(parser, "--tls-cert", "FILE", options.tls_certificate,
+              "Speak gRPC over TLS only, with this certificate");
+  DeclarePath(parser, "--tls-key", "FILE", options.tls_key, "Its key");
+  DeclarePath(parser, "--tls-client-ca", "FILE", options.tls_client_ca,
+              "Admit only clients with a certificate from this authority");
+}
+
+void DeclareLimitFlags(Parser& parser, StoreLimits& limits) {
+  const auto bytes = [&parser](const std::string& name, uint64_t& target, const std::string& help) {
+    parser.Option(name, "BYTES", absl::StrCat(help, " (default: ", FormatBytes(target), ")"),
+                  [&target](const std::string& value) -> absl::Status {
+                    MUSTER_ASSIGN_OR_RETURN(target, ParseBytes(value));
+                    return target == 0 ? UsageError("it must be above zero") : absl::OkStatus();
+                  });
+  };
+  const auto count = [&parser](const std::string& name, uint64_t& target, const std::string& help) {
+    parser.Option(name, "N", help, [name, &target](const std::string& value) {
+      MUSTER_ASSIGN_OR_RETURN(const int64_t number, ParseInteger(value, name, 1, INT32_MAX));
+      target = static_cast<uint64_t>(number);
+      return absl::OkStatus();
+    });
+  };
+  const auto time = [&parser](const std::string& name, absl::Duration& target,
+                              absl::Duration longest, const std::string& help) {
+    parser.Option(name, "TIME", help, [&target, longest](const std::string& value) -> absl::Status {
+      MUSTER_ASSIGN_OR_RETURN(target, ParseDuration(value));
+      if (target >= absl::Seconds(1) && target <= longest) return absl::OkStatus();
+      return UsageError("it must be from 1s to " + DescribeDuration(longest));
+    });
+  };
+  bytes("--max-job-bytes", limits.job_bytes, "What one job may hold");
+  bytes("--max-bytes", limits.bytes, "What all jobs may hold");
+  count("--max-jobs", limits.jobs, "Jobs with members, waiters or keys (default: 10000)");
+  count("--max-connections", limits.connections, "Connections (default: what `ulimit -n` allows)");
+  count("--max-waits", limits.waits, "Requests under way on one connection (default: 4096)");
+  time("--first-bytes-timeout", limits.first_bytes, absl::Hours(1),
+       "How long a new connection may say nothing (default: 30s)");
+  time("--expire-jobs-after", limits.job_expiry, kTimeoutMax,
+       "Delete the keys of a job that is unused for this long (default: never)");
+  parser.Option("--silence-limit", "TIME", "When a silent member is lost (default: 30s)",
+                [&limits](const std::string& value) {
+                  MUSTER_ASSIGN_OR_RETURN(limits.silence, ParseSilenceLimit(value));
+                  return absl::OkStatus();
+                });
+}
+
+void DeclareServiceFlags(Parser& parser, ServerOptions& options) {
+  parser.Switch("--exit-when-done", options.over_when_done,
+                "Stop once a job has run and all its processes have gone");
+  options.log = std::bind_front(WriteLog, LogFormat::kText);
+  parser.Option("--log-format", "NAME", "text (default) or json",
+                [&options](const std::string& name) -> absl::Status {
+                  if (name != "text" && name != "json") return UsageError("it is text or json");
+                  options.log = std::bind_front(
+                      WriteLog, name == "json" ? LogFormat::kJson : LogFormat::kText);
+                  return absl::OkStatus();
+                });
   parser.Json();
 }
 
@@ -72,24 +156,31 @@ std::vector<Ip> ReachableAt(const ServerOptions& options) {
   return ips;
 }
 
-absl::Status Announce(const Invocation& invocation, const ServerOptions& options, uint16_t port) {
+absl::Status Announce(const Invocation& invocation, const ServerOptions& options,
+                      const Server& server) {
+  const uint16_t port = server.port();
   const std::vector<Ip> ips = ReachableAt(options);
   std::string all;
   for (const Ip& ip : ips)
     absl::StrAppend(&all, all.empty() ? "" : ", ", Endpoint{ip.ToString(), port}.ToString());
-  WriteLog(false, absl::StrCat("muster ", Version(), " serves at ", all, ", with room for ",
-                               RaiseFileLimit() - kReservedFiles, " connections"));
+  options.log(
+      {EventType::kStore, absl::StrCat("muster ", Version(), " serves at ", all, ", with room for ",
+                                       server.connections_max(), " connections")});
   const Ip& best = ips.front();
-  const std::vector<Subnet>& admitted = options.allow ? *options.allow : net::PrivateSubnets();
+  const std::vector<Subnet>& ranges = net::PrivateSubnets();
   if (best.is_loopback()) {
-    WriteLog(false, "only this host can reach that address");
-  } else if (!options.allow &&
-             std::none_of(admitted.begin(), admitted.end(),
+    options.log({EventType::kStore, "only this host can reach that address"});
+  } else if (!options.allow && options.token.empty() && options.tls_client_ca.empty() &&
+             std::none_of(ranges.begin(), ranges.end(),
                           [&best](const Subnet& subnet) { return subnet.Contains(best); })) {
-    WriteLog(true, best.ToString() +
-                       " is not a private address; other hosts on its network need `--allow CIDR`");
+    options.log({EventType::kStoreProblem,
+                 best.ToString() + " is not a private address; other hosts on its network need "
+                                   "--token-file or `--allow CIDR`"});
   }
   const std::string address = Endpoint{best.ToString(), port}.ToString();
+  options.log(
+      {EventType::kStore, absl::StrCat("its status page is http://", address, "/",
+                                       options.token.empty() ? "" : " (password: the token)")});
   if (invocation.json) return PrintIfJson(invocation, "address", address);
   return Print(absl::StrCat("export MUSTER_ADDR=", ShellWord(address), "\n"));
 }
@@ -101,13 +192,19 @@ absl::Status Serve(Invocation& invocation) {
       invocation,
       {"",
        "Runs a store until SIGTERM or Ctrl-C, and prints the line to paste on each node.\n"
-       "It admits this host and the private address ranges, and serves any number of jobs.",
-       "muster serve\nmuster serve --port 0 --bind 127.0.0.1\nmuster serve --allow "
-       "203.0.113.0/24"});
+       "Without a token it admits this host and the private address ranges, and serves any number "
+       "of jobs.",
+       "muster serve\nmuster serve --port 0 --bind 127.0.0.1\n"
+       "muster serve --state /var/lib/muster --token-file /etc/muster/token"});
   ServerOptions options;
-  DeclareFlags(parser, options);
+  DeclareAddressFlags(parser, options);
+  DeclareSafetyFlags(parser, options);
+  DeclareLimitFlags(parser, options.limits);
+  DeclareServiceFlags(parser, options);
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
-  options.log = WriteLog;
+  if (options.token.empty()) {
+    MUSTER_ASSIGN_OR_RETURN(options.token, TokenFromEnvironment());
+  }
 
   // Blocked before any thread starts, so that only sigwait() takes them.
   sigset_t stop;
@@ -117,12 +214,26 @@ absl::Status Serve(Invocation& invocation) {
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
   // Whoever read the address or the log may go away, and the store must not go with them.
   signal(SIGPIPE, SIG_IGN);
+  // A limit on file size is then a full disk.
+  signal(SIGXFSZ, SIG_IGN);
 
+  std::mutex mutex;
+  std::optional<absl::Status> over;  // Guarded by mutex.
+  options.on_over = [&](const absl::Status& why) {
+    const std::lock_guard lock(mutex);
+    over = why;
+    kill(getpid(), SIGTERM);
+  };
   MUSTER_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(options));
-  MUSTER_RETURN_IF_ERROR(Announce(invocation, options, server->port()));
+  MUSTER_RETURN_IF_ERROR(Announce(invocation, options, *server));
+  NotifySystemd("READY=1");
   int received = 0;
   sigwait(&stop, &received);
-  WriteLog(false, "stopping on " + SignalName(received));
+  NotifySystemd("STOPPING=1");
+  const std::lock_guard lock(mutex);
+  if (over && !over->ok()) return *over;
+  options.log({EventType::kStore,
+               over ? "stopping, since its jobs are done" : "stopping on " + SignalName(received)});
   return absl::OkStatus();
 }
 

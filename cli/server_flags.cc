@@ -29,6 +29,13 @@ absl::Status TakeAllowed(const std::string& text, std::optional<std::vector<Subn
   return absl::OkStatus();
 }
 
+absl::StatusOr<absl::Duration> ParseSilenceLimit(const std::string& text) {
+  MUSTER_ASSIGN_OR_RETURN(const absl::Duration limit, ParseDuration(text));
+  if (limit >= kSilenceLimitMin && limit <= kClientMemory) return limit;
+  return UsageError(absl::StrCat("it must be from ", DescribeDuration(kSilenceLimitMin), " to ",
+                                 DescribeDuration(kClientMemory)));
+}
+
 absl::Status TakeNodes(const std::string& text, const std::string& source,
                        launcher::Wishes& wishes) {
   const size_t colon = text.find(':');

@@ -1,8 +1,15 @@
+#include <sys/ioctl.h>
+#include <unistd.h>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/table.h"
 #include "base/text.h"
+#include "base/this_host.h"
 #include "base/time.h"
 #include "cli/client_flags.h"
 #include "cli/commands.h"
@@ -13,6 +20,8 @@
 
 namespace muster::cli {
 namespace {
+
+constexpr absl::Duration kWatchInterval = absl::Seconds(1);
 
 std::string Indented(absl::string_view text) {
   return absl::StrCat("  ", absl::StrReplaceAll(text, {{"\n", "\n  "}}), "\n");
@@ -69,12 +78,60 @@ std::string Render(const std::string& address, const v1::StoreStatus& store,
   for (const v1::JobStatus& job : store.jobs()) {
     absl::StrAppend(&text, "\njob ", Quoted(job.name()), ": ", Count(job.keys(), "key"), ", ",
                     FormatBytes(job.bytes()), "\n");
+    for (const v1::Problem& wait : job.waits()) text += Indented(ToStatus(wait).message());
     if (job.has_attempt()) text += RenderAttempt(job);
     if (job.torch_connections() > 0) text += RenderTorchClients(job);
-    for (const v1::Problem& wait : job.waits()) text += Indented(ToStatus(wait).message());
   }
   if (store.jobs_size() > 1) text += "\n`muster status --job NAME` lists a job's ranks\n";
   return text;
+}
+
+// The first lines of `text`, cut to fit the terminal.
+std::string FitScreen(const std::string& text) {
+  winsize size{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_row < 3 || size.ws_col == 0)
+    return text;
+  std::string shown;
+  size_t rows = 2;
+  for (const absl::string_view line : absl::StrSplit(absl::StripSuffix(text, "\n"), '\n')) {
+    rows += std::max<size_t>(1, (line.size() + size.ws_col - 1) / size.ws_col);
+    if (rows > size.ws_row) return shown + "(more: see `muster status`)\n";
+    absl::StrAppend(&shown, line, "\n");
+  }
+  return shown;
+}
+
+// Shows the status whenever it changes, through outages and restarts of the store, until killed.
+absl::Status KeepShowing(const Invocation& invocation, const ClientFlags& flags,
+                         const v1::Request& request) {
+  const bool screen = !invocation.json && isatty(STDOUT_FILENO) != 0 && Env("TERM") != "dumb";
+  ClientOptions options = flags.Options();
+  options.on_progress = [](const std::string& /*text*/) {};
+  std::unique_ptr<Session> session;
+  for (std::string last;; absl::SleepFor(kWatchInterval)) {
+    if (session == nullptr) {
+      MUSTER_ASSIGN_OR_RETURN(session, Session::Create(options));
+    }
+    const absl::StatusOr<v1::Reply> reply = session->Call(request);
+    std::string text;
+    if (reply.ok()) {
+      text = invocation.json ? ToJson(reply->status()) + "\n"
+                             : Render(session->endpoint().ToString(), reply->status(), flags.job);
+    } else if (absl::IsDataLoss(reply.status())) {
+      session.reset();
+      continue;
+    } else if (last.empty() || !absl::IsUnavailable(reply.status())) {
+      return reply.status();
+    } else {
+      text = invocation.json ? absl::StrCat("{\"error\":", ToJson(ToProblem(reply.status())), "}\n")
+                             : Error(reply.status()).headline() + "; still trying\n";
+    }
+    if (screen) text = "\x1b[H\x1b[J" + FitScreen(text);
+    if (text == last) continue;
+    const bool apart = !screen && !invocation.json && !last.empty();
+    MUSTER_RETURN_IF_ERROR(Print(apart ? "\n" + text : text));
+    last = std::move(text);
+  }
 }
 
 }  // namespace
@@ -83,12 +140,15 @@ absl::Status Status(Invocation& invocation) {
   Parser parser(invocation, {"",
                              "Shows who is in each job, who waits for what, and who is missing.\n"
                              "Without --job it covers every job, whatever MUSTER_JOB says.",
-                             "muster status\nmuster status --job llama --json"});
+                             "muster status --watch\nmuster status --job llama --json"});
   const ClientFlags flags(parser, "the store", kInspectionTimeout);
+  bool watch = false;
+  parser.Switch("--watch", watch, "Keep showing it as it changes, until Ctrl-C");
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
-  MUSTER_ASSIGN_OR_RETURN(const auto session, Session::Create(flags.Options()));
   v1::Request request;
   request.mutable_status()->set_all_jobs(!flags.job);
+  if (watch) return KeepShowing(invocation, flags, request);
+  MUSTER_ASSIGN_OR_RETURN(const auto session, Session::Create(flags.Options()));
   MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, session->Call(request));
   return Print(invocation.json ? ToJson(reply.status()) + "\n"
                                : Render(session->endpoint().ToString(), reply.status(), flags.job));

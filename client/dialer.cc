@@ -17,6 +17,9 @@ constexpr absl::Duration kConnectTimeout = absl::Seconds(2);
 // Longer than a resolver's own retries.
 constexpr absl::Duration kResolveTimeout = absl::Seconds(60);
 constexpr absl::Duration kIdentifyTimeout = absl::Seconds(1);
+// A store that thousands are dialling at once may take this long.
+constexpr absl::Duration kHandshakeTimeout = absl::Seconds(15);
+constexpr int kSilencesToConclude = 3;
 
 Obstacle Unresolved(const Endpoint& endpoint, absl::string_view why) {
   return {"the name does not resolve", absl::StrCat(Quoted(endpoint.host), ": ", why),
@@ -56,13 +59,14 @@ Obstacle Tentative(Obstacle obstacle) {
 
 }  // namespace
 
-Dialer::Dialer(Endpoint endpoint, std::function<void(Obstacle)> report,
+Dialer::Dialer(Endpoint endpoint, TlsContext tls, std::function<void(Obstacle)> report,
                std::function<bool()> cancelled)
     : endpoint_(std::move(endpoint)),
+      tls_(std::move(tls)),
       report_(std::move(report)),
       cancelled_(std::move(cancelled)) {}
 
-Fd Dialer::Dial() {
+std::optional<Line> Dialer::Dial() {
   report_(Tentative(Unresolved(endpoint_, "the name server does not answer")));
   const auto ips = Resolve(endpoint_.host, {Now() + kResolveTimeout, cancelled_});
   if (!ips.ok()) {
@@ -76,12 +80,51 @@ Fd Dialer::Dial() {
     if (socket.error == 0) {
       last_ip_ = ip;
       report_(Tentative(Silent()));
-      return std::move(socket.fd);
+      return Secure(std::move(socket.fd));
     }
     if (!first_obstacle) first_obstacle = Unreachable(endpoint_, ip, socket.error);
   }
   if (first_obstacle) report_(*first_obstacle);
   return {};
+}
+
+std::optional<Line> Dialer::Secure(Fd socket) {
+  const Ip local = LocalIp(socket.get());
+  if (tls_ == nullptr) return Line{std::move(socket), local};
+  auto tunnel = Tunnel::Open(tls_, std::move(socket), endpoint_.host,
+                             {Now() + kHandshakeTimeout, cancelled_});
+  if (tunnel.ok()) return Line{(*tunnel)->TakeMouth(), local, *std::move(tunnel)};
+  if (absl::IsPermissionDenied(tunnel.status())) {
+    report_({"its TLS certificate is not trusted", std::string(tunnel.status().message()),
+             absl::StrCat("it must be for ", Quoted(endpoint_.host),
+                          ", in date, and from the authority in --tls-ca or MUSTER_TLS_CA"),
+             false, absl::StatusCode::kPermissionDenied});
+  } else {
+    ExplainSilence();
+  }
+  return std::nullopt;
+}
+
+Obstacle Dialer::ExplainStore(const Identity& store) {
+  constexpr auto kDenied = absl::StatusCode::kPermissionDenied;
+  if (!store.full.empty()) {
+    return {"it has reached its limit of " + store.full + " connections", "",
+            "raise `muster serve --max-connections`, and the store's `ulimit -n`", false,
+            absl::StatusCode::kResourceExhausted};
+  }
+  if (tls_ != nullptr && store.tls.empty()) {
+    return {"this client speaks TLS, and the store does not", "",
+            "start the store with --tls-cert and --tls-key, or drop --tls-ca and MUSTER_TLS_CA",
+            false, kDenied};
+  }
+  // One silence may be chance. The store gives no reason for refusing a certificate.
+  if (tls_ != nullptr && store.tls == "mutual" && ++silences_ >= kSilencesToConclude) {
+    return {"it wants a TLS certificate from this client, and got none that it trusts", "",
+            "pass --tls-cert and --tls-key, from the authority in the store's --tls-client-ca",
+            false, kDenied};
+  }
+  return {"the store does not take this client's call", "it is " + store.description,
+          "its log may say why"};
 }
 
 void Dialer::ExplainSilence() {
@@ -93,8 +136,7 @@ void Dialer::ExplainSilence() {
     case Identity::Kind::kSilent:
       return report_(Silent());
     case Identity::Kind::kStore:
-      return report_({"the store does not take this client's call", "it is " + identity.description,
-                      "its log may say why"});
+      return report_(ExplainStore(identity));
     case Identity::Kind::kOther:
       return report_({"something else is listening",
                       "this is not a muster server: " + identity.description,

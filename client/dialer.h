@@ -11,6 +11,8 @@
 #include "absl/time/time.h"
 #include "base/address.h"
 #include "base/fd.h"
+#include "base/identify.h"
+#include "client/tunnel.h"
 
 namespace muster {
 
@@ -22,23 +24,40 @@ struct Obstacle {
   std::string hint;
   // Set while a step is merely under way: the obstacle is real only if the step never finishes.
   bool tentative = false;
+  // Anything else means that trying again will not help.
+  absl::StatusCode code = absl::StatusCode::kUnavailable;
+};
+
+// A connection on which gRPC can start.
+struct Line {
+  Fd socket;
+  // This host's address on it.
+  Ip local;
+  // Null without TLS. It must outlive the use of `socket`.
+  std::unique_ptr<Tunnel> tunnel = nullptr;
 };
 
 class Dialer {
  public:
-  // `report` hears of each obstacle. `cancelled` is asked while waiting.
-  Dialer(Endpoint endpoint, std::function<void(Obstacle)> report, std::function<bool()> cancelled);
+  // `tls` may be null. `report` hears of each obstacle. `cancelled` is asked while waiting.
+  Dialer(Endpoint endpoint, TlsContext tls, std::function<void(Obstacle)> report,
+         std::function<bool()> cancelled);
 
-  // Looks the name up afresh and tries each of its addresses once. Invalid on failure.
-  Fd Dial();
+  // Looks the name up afresh and tries each of its addresses once.
+  std::optional<Line> Dial();
   // Call when the socket from Dial() got no hello, to find out what does listen there.
   void ExplainSilence();
 
  private:
+  std::optional<Line> Secure(Fd socket);
+  Obstacle ExplainStore(const Identity& store);
+
   const Endpoint endpoint_;
+  const TlsContext tls_;
   const std::function<void(Obstacle)> report_;
   const std::function<bool()> cancelled_;
   Ip last_ip_;
+  int silences_ = 0;
 };
 
 }  // namespace muster

@@ -15,6 +15,7 @@
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
+#include "base/token.h"
 #include "proto/messages.h"
 #include "proto/validate.h"
 
@@ -30,6 +31,20 @@ constexpr absl::Duration kHelloTimeout = absl::Seconds(15);
 constexpr absl::Duration kWaitedMin = absl::Milliseconds(1);
 constexpr absl::Duration kCancelPoll = absl::Milliseconds(50);
 constexpr absl::Duration kGoodbyeTimeout = absl::Milliseconds(100);
+
+// Null for none.
+absl::StatusOr<TlsContext> ChooseTls(const ClientOptions& options) {
+  const auto choose = [](const std::string& given, const char* variable) {
+    return given.empty() ? Env(variable).value_or("") : given;
+  };
+  const std::string ca = choose(options.tls_ca, kTlsCaVariable);
+  const std::string certificate = choose(options.tls_cert, kTlsCertVariable);
+  const std::string key = choose(options.tls_key, kTlsKeyVariable);
+  if (!ca.empty()) return LoadTls(ca, certificate, key);
+  if (certificate.empty() && key.empty()) return TlsContext();
+  return UsageError("a TLS certificate was given, but no authority to check the store's against")
+      .Hint("add --tls-ca or MUSTER_TLS_CA");
+}
 
 }  // namespace
 
@@ -48,12 +63,18 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, 
   MUSTER_RETURN_IF_ERROR(ValidateName("job name", options.job));
   if (!options.on_progress)
     options.on_progress = [](const std::string& text) { PrintWaiting(text); };
-  return std::unique_ptr<Session>(new Session(std::move(options), *std::move(endpoint), owner));
+  MUSTER_ASSIGN_OR_RETURN(options.token, options.token.empty()
+                                             ? TokenFromEnvironment()
+                                             : ParseToken(options.token, "the `token` option"));
+  MUSTER_ASSIGN_OR_RETURN(TlsContext tls, ChooseTls(options));
+  return std::unique_ptr<Session>(
+      new Session(std::move(options), *std::move(endpoint), std::move(tls), owner));
 }
 
-Session::Session(ClientOptions options, Endpoint endpoint, pid_t owner)
+Session::Session(ClientOptions options, Endpoint endpoint, TlsContext tls, pid_t owner)
     : options_(std::move(options)),
       endpoint_(std::move(endpoint)),
+      tls_(std::move(tls)),
       client_id_(RandomHex(32)),
       pid_(getpid()),
       owner_(owner),
@@ -162,7 +183,7 @@ absl::Status Session::DescribeOutage(absl::Duration time, bool final) const {
 
 Error Session::DescribeObstacle() const {
   const Obstacle obstacle = obstacle_.value_or(Obstacle{"the connection closed", "", ""});
-  return Error(absl::StatusCode::kUnavailable,
+  return Error(obstacle.code,
                absl::StrCat(store_id_.empty() ? "cannot reach" : "lost contact with",
                             " the store at ", endpoint_.ToString(), ": ", obstacle.what))
       .Note(obstacle.note)
@@ -207,20 +228,13 @@ void Session::Run() {
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
 
-  Dialer dialer(
-      endpoint_,
-      [this](Obstacle obstacle) {
-        const Lock lock(mutex_);
-        // What an earlier try established says more than what this one is still finding out.
-        if (!obstacle.tentative || !obstacle_ || obstacle_->tentative)
-          obstacle_ = std::move(obstacle);
-      },
-      [this] { return over_.load(); });
+  Dialer dialer(endpoint_, tls_, std::bind_front(&Session::OnObstacle, this),
+                [this] { return over_.load(); });
   std::minstd_rand random(std::random_device{}());
   absl::Duration back_off = kBackOffMin;
   while (!over_) {
-    if (Fd socket = dialer.Dial(); socket.valid()) {
-      if (Converse(std::move(socket))) {
+    if (std::optional<Line> line = dialer.Dial()) {
+      if (Converse(*std::move(line))) {
         back_off = kBackOffMin;
       } else if (!over_) {
         dialer.ExplainSilence();
@@ -233,9 +247,19 @@ void Session::Run() {
   }
 }
 
-bool Session::Converse(Fd socket) {
-  const v1::Request hello = MakeHello(LocalIp(socket.get()));
-  const std::unique_ptr<Stream> stream = Stream::Open(std::move(socket));
+void Session::OnObstacle(Obstacle obstacle) {
+  const Lock lock(mutex_);
+  // A client that has been in may get in again, and has too much to lose by giving up.
+  if (!store_id_.empty()) obstacle.code = absl::StatusCode::kUnavailable;
+  // What an earlier try established says more than what this one is still finding out.
+  if (!obstacle.tentative || !obstacle_ || obstacle_->tentative) obstacle_ = std::move(obstacle);
+  if (obstacle_->code != absl::StatusCode::kUnavailable) FailForGood(DescribeObstacle());
+}
+
+bool Session::Converse(Line line) {
+  const v1::Request hello = MakeHello(line.local);
+  const std::unique_ptr<Stream> stream =
+      Stream::Open(std::move(line.socket), options_.token, silence_limit_);
   Lock lock(mutex_);
   if (over_) return false;
   stream_ = stream.get();
@@ -244,7 +268,14 @@ bool Session::Converse(Fd socket) {
   stream->Write(hello);
   const std::optional<v1::Reply> greeting = stream->Next(Now() + kHelloTimeout);
   const bool greeted = greeting && greeting->has_hello();
-  if (greeted) {
+  // gRPC fixes its pings when a connection opens, so a stricter store takes a second one.
+  const absl::Duration limit =
+      greeted ? FromProto(greeting->hello().silence_limit()) : absl::ZeroDuration();
+  const bool remembered =
+      hello.hello().store_id().empty() || (greeted && greeting->hello().resumed());
+  if (remembered && limit >= kSilenceLimitMin && limit < silence_limit_) {
+    silence_limit_ = limit;
+  } else if (greeted) {
     Resume(greeting->hello());
     while (auto reply = stream->Next(absl::InfiniteFuture())) Deliver(*std::move(reply));
   }
@@ -269,6 +300,7 @@ v1::Request Session::MakeHello(const Ip& local) {
   v1::Request request;
   v1::HelloRequest& hello = *request.mutable_hello();
   hello.set_client_id(client_id_);
+  hello.set_generation(++generation_);
   hello.set_job(options_.job);
   hello.mutable_process()->set_host(HostName());
   hello.mutable_process()->set_pid(static_cast<uint32_t>(owner_));

@@ -68,7 +68,7 @@ class Session {
   };
   using Lock = std::unique_lock<std::mutex>;
 
-  Session(ClientOptions options, Endpoint endpoint, pid_t owner);
+  Session(ClientOptions options, Endpoint endpoint, TlsContext tls, pid_t owner);
 
   // On callers' threads.
   absl::StatusOr<v1::Reply> Exchange(v1::Request request, absl::Duration timeout,
@@ -81,7 +81,8 @@ class Session {
   // On the session's thread.
   void Run();
   // Returns whether the store said hello.
-  bool Converse(Fd socket);
+  bool Converse(Line line);
+  void OnObstacle(Obstacle obstacle);
   v1::Request MakeHello(const Ip& local);
   void Resume(const v1::HelloReply& hello);
   void Deliver(v1::Reply reply);
@@ -92,12 +93,16 @@ class Session {
 
   const ClientOptions options_;
   const Endpoint endpoint_;
+  const TlsContext tls_;
   const std::string client_id_;
   const pid_t pid_;
   const pid_t owner_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> over_ = false;
   std::once_flag closed_;
+  // The session's thread alone uses these.
+  uint64_t generation_ = 0;
+  absl::Duration silence_limit_ = kSilenceLimit;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_thread_;

@@ -14,17 +14,20 @@
 namespace muster {
 namespace {
 
-std::shared_ptr<grpc::Channel> OpenChannel(Fd socket) {
+std::shared_ptr<grpc::Channel> OpenChannel(Fd socket, absl::Duration silence_limit) {
   // gRPC starts with its first user and stops with its last, and doing both on every reconnect is
   // slow and races with its own threads. So there is always one user.
   [[maybe_unused]] static const bool kPinned = (grpc_init(), true);
   const auto milliseconds = [](absl::Duration duration) {
     return static_cast<int>(absl::ToInt64Milliseconds(duration));
   };
+  const int timeout = milliseconds(silence_limit / kClientTimeoutsPerSilence);
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, milliseconds(kClientPingInterval));
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, milliseconds(kClientPingTimeout));
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS,
+                   milliseconds(silence_limit / kClientPingsPerSilence));
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, timeout);
+  arguments.SetInt("grpc.http2.ping_timeout_ms", timeout);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // The probe costs the store a ping per reply. A wide window does its job.
@@ -35,7 +38,9 @@ std::shared_ptr<grpc::Channel> OpenChannel(Fd socket) {
 
 class GrpcStream final : public Stream {
  public:
-  explicit GrpcStream(Fd socket) : stub_(OpenChannel(std::move(socket))) {
+  GrpcStream(Fd socket, const std::string& token, absl::Duration silence_limit)
+      : stub_(OpenChannel(std::move(socket), silence_limit)) {
+    if (!token.empty()) context_.AddMetadata("authorization", "Bearer " + token);
     call_ = stub_.PrepareCall(&context_, "/muster.v1.Store/Session", &queue_);
     call_->StartCall(&writing_);  // It takes the place of a write.
     call_->Read(&incoming_, &reading_);
@@ -125,8 +130,9 @@ class GrpcStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> Stream::Open(Fd socket) {
-  return std::make_unique<GrpcStream>(std::move(socket));
+std::unique_ptr<Stream> Stream::Open(Fd socket, const std::string& token,
+                                     absl::Duration silence_limit) {
+  return std::make_unique<GrpcStream>(std::move(socket), token, silence_limit);
 }
 
 }  // namespace muster

@@ -14,7 +14,9 @@ namespace muster {
 
 class Stream {
  public:
-  static std::unique_ptr<Stream> Open(Fd socket);
+  // `token` may be empty. The stream ends by itself well before it has been silent for the limit.
+  static std::unique_ptr<Stream> Open(Fd socket, const std::string& token,
+                                      absl::Duration silence_limit);
   // Cancels the stream, if it is not over.
   virtual ~Stream() = default;
 

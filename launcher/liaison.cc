@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "base/token.h"
 #include "client/convert.h"
 #include "proto/messages.h"
 
@@ -384,7 +385,9 @@ void Liaison::Propose(const Ending& ending) {
 }
 
 std::string Liaison::TokenOf(int node) const {
-  return absl::StrCat(me_.run_id, " ", me_.attempt, " ", node, "\n");
+  const std::string name = absl::StrCat(me_.run_id, " ", me_.attempt, " ", node, "\n");
+  const std::string secret = TokenFromEnvironment().value_or("");
+  return secret.empty() ? name : Sign(secret, name);
 }
 
 Peer Liaison::PeerAt(int node) const {

@@ -7,6 +7,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/this_host.h"
+#include "base/tls.h"
 #include "launcher/scheduler.h"
 
 namespace muster::launcher {
@@ -103,10 +104,9 @@ absl::Status SizeBy(const Wishes& wishes, const Allocation& allocation, bool bou
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<Plan> MakePlan(const Wishes& wishes) {
+absl::StatusOr<Plan> ChooseVenue(const Wishes& wishes) {
   Plan plan;
+  plan.silence_limit = wishes.silence_limit;
   plan.allow = wishes.allow;
   plan.bind = wishes.bind;
   plan.hosts = wishes.hosts;
@@ -148,6 +148,19 @@ absl::StatusOr<Plan> MakePlan(const Wishes& wishes) {
         .Hint(
             "run `muster serve` on one host and set the MUSTER_ADDR that it prints, or pass "
             "--addr file:///shared/path");
+  }
+  return plan;
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> MakePlan(const Wishes& wishes) {
+  MUSTER_ASSIGN_OR_RETURN(Plan plan, ChooseVenue(wishes));
+  if (plan.hosting == Hosting::kAlone) {
+    for (const char* name : {kTlsCaVariable, kTlsCertVariable, kTlsKeyVariable}) unsetenv(name);
+  } else if (plan.embedded() && Env(kTlsCaVariable)) {
+    return UsageError("TLS was asked for, but a store that a node hosts does not speak it")
+        .Hint("run `muster serve --tls-cert FILE --tls-key FILE`, and name it with --addr");
   }
   return plan;
 }

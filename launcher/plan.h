@@ -25,6 +25,7 @@ struct Wishes {
   std::vector<std::string> hosts;
   std::optional<std::vector<Subnet>> allow;
   Ip bind;
+  absl::Duration silence_limit = kSilenceLimit;
 
   // torchrun's flags.
   bool standalone = false;
@@ -62,8 +63,10 @@ struct Plan {
   std::vector<std::string> hosts;
   std::optional<std::vector<Subnet>> allow;
   Ip bind;
+  absl::Duration silence_limit = kSilenceLimit;
 };
 
+// Call before any thread starts: a node that is alone has no use for TLS, and drops its variables.
 absl::StatusOr<Plan> MakePlan(const Wishes& wishes);
 
 }  // namespace muster::launcher

@@ -107,9 +107,11 @@ absl::Status OpenWorkerStore(const Options& options, Venue& venue, bool all_loca
     server.port_flag = "--master-port";
     server.allow = workers.allow;
     server.torch_only = true;
-    server.log = [](bool /*is_warning*/, const std::string& text) {
-      if (absl::StartsWith(text, "a caller from") || absl::StartsWith(text, "closed"))
-        PrintWarning(text);
+    server.log = [](const core::Event& event) {
+      // What is found out about ranks comes through `on_finding`.
+      if (event.type == core::Event::Type::kCallerProblem || event.text.starts_with("closed")) {
+        PrintWarning(event.text);
+      }
     };
     MUSTER_ASSIGN_OR_RETURN(setup.own_store, Server::Start(server));
     setup.worker_store = setup.own_store.get();

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
+#include "base/token.h"
 #include "server/net/access.h"
 
 namespace muster::launcher {
@@ -30,22 +31,23 @@ bool IsThisHost(const std::string& host, const Patience& patience) {
   return std::any_of(ips.begin(), ips.end(), [](const Ip& ip) { return Listen(ip, 0).error == 0; });
 }
 
-std::vector<Subnet> Admitted(const Plan& plan) {
-  std::vector<Subnet> subnets = plan.allow.value_or(net::PrivateSubnets());
+std::vector<Subnet> Neighbours(const Plan& plan) {
+  const std::vector<Subnet> subnets = plan.allow.value_or(net::PrivateSubnets());
   const std::vector<Interface> own = Interfaces();
   // Where this host's addresses are covered, its peers' are too, and no name need be looked up.
   if (std::all_of(own.begin(), own.end(), [&subnets](const Interface& interface) {
         return std::any_of(subnets.begin(), subnets.end(),
                            [&](const Subnet& subnet) { return subnet.Contains(interface.ip); });
       })) {
-    return subnets;
+    return {};
   }
+  std::vector<Subnet> neighbours;
   const Patience patience = {Now() + absl::Seconds(10)};
   for (const std::string& host : plan.hosts) {
     for (const Ip& ip : Resolve(host, patience).value_or(std::vector<Ip>()))
-      subnets.emplace_back(ip);
+      neighbours.emplace_back(ip);
   }
-  return subnets;
+  return neighbours;
 }
 
 Error NotYet(std::string headline) { return {absl::StatusCode::kUnavailable, std::move(headline)}; }
@@ -123,10 +125,13 @@ absl::Status Venue::Host(const Ip& bind, uint16_t port) {
   options.port_flag = plan_.port_flag;
   options.job_ports = {0, 0};
   options.owner_job = plan_.job;
-  if (!bind.is_loopback()) options.allow = Admitted(plan_);
+  options.allow = plan_.allow;
+  if (!bind.is_loopback()) options.neighbours = Neighbours(plan_);
+  options.limits.silence = plan_.silence_limit;
+  MUSTER_ASSIGN_OR_RETURN(options.token, TokenFromEnvironment());
   // Members are told everything else themselves.
-  options.log = [](bool /*is_warning*/, const std::string& text) {
-    if (absl::StartsWith(text, "a caller from")) PrintWarning(text);
+  options.log = [](const core::Event& event) {
+    if (event.type == core::Event::Type::kCallerProblem) PrintWarning(event.text);
   };
   MUSTER_ASSIGN_OR_RETURN(server_, Server::Start(options));
   own_endpoint_ = {(bind.is_wildcard() ? Ip::Loopback() : bind).ToString(), server_->port()};

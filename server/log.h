@@ -1,11 +1,13 @@
 // The log of a long-running store, on stderr.
 #pragma once
 
-#include <string>
+#include "server/core/event.h"
 
 namespace muster {
 
-// Writes one time-stamped line. Thread-safe. `text` must already be printable.
-void WriteLog(bool is_warning, const std::string& text);
+enum class LogFormat { kText, kJson };
+
+// Writes one time-stamped line. Thread-safe.
+void WriteLog(LogFormat format, const core::Event& event);
 
 }  // namespace muster

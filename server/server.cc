@@ -11,16 +11,23 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "base/this_host.h"
+#include "base/time.h"
+#include "base/tls.h"
 #include "base/version.h"
 #include "server/net/bind.h"
-#include "server/net/grpc_front.h"
-#include "server/net/http_front.h"
+#include "server/net/door.h"
 #include "server/net/job_ports.h"
 #include "server/net/listener.h"
-#include "server/net/torch_front.h"
+#include "server/web/site.h"
 
 namespace muster {
 namespace {
+
+using EventType = core::Event::Type;
+
+constexpr absl::Duration kDoneLookInterval = absl::Milliseconds(500);
+// A job's processes may all be between two connections for a moment.
+constexpr int kDoneLooks = 5;
 
 std::pair<uint16_t, uint16_t> JobPortRange(const ServerOptions& options) {
   if (options.job_ports) return *options.job_ports;
@@ -34,32 +41,55 @@ std::string DescribeStore(const core::Options& options) {
       options.owner_job.empty() ? "" : ", hosted by job " + Quoted(options.owner_job));
 }
 
+absl::StatusOr<std::optional<net::TlsPems>> ReadTls(const ServerOptions& options) {
+  if (options.tls_certificate.empty() && options.tls_key.empty()) {
+    if (options.tls_client_ca.empty()) return std::nullopt;
+    return UsageError("--tls-client-ca needs --tls-cert and --tls-key");
+  }
+  // gRPC would take faulty files, and then fail each handshake.
+  MUSTER_RETURN_IF_ERROR(
+      LoadTls(options.tls_client_ca, options.tls_certificate, options.tls_key).status());
+  net::TlsPems pems;
+  MUSTER_ASSIGN_OR_RETURN(pems.certificate, ReadFile(options.tls_certificate));
+  MUSTER_ASSIGN_OR_RETURN(pems.key, ReadFile(options.tls_key));
+  if (!options.tls_client_ca.empty()) {
+    MUSTER_ASSIGN_OR_RETURN(pems.client_ca, ReadFile(options.tls_client_ca));
+  }
+  return pems;
+}
+
 class RunningServer final : public Server {
  public:
-  RunningServer(const ServerOptions& options, const core::Options& core_options)
+  RunningServer(const ServerOptions& options, core::Store store, std::unique_ptr<Journal> journal)
       : options_(options),
-        identity_(DescribeStore(core_options)),
-        access_(options.allow.value_or(net::PrivateSubnets())),
+        identity_(DescribeStore(store.options())),
+        access_({options.allow, options.neighbours, options.token, !options.tls_key.empty(),
+                 !options.tls_client_ca.empty()}),
         torch_job_(options.owner_job.empty() ? "default" : options.owner_job),
-        engine_(loop_, core_options, MakeHooks()),
-        http_(loop_, identity_),
-        torch_(loop_, engine_) {}
+        engine_(loop_, std::move(store), std::move(journal), MakeHooks()),
+        site_(engine_, access_, chronicle_, !options.torch_only),
+        door_(loop_, engine_, access_, identity_, std::bind_front(&web::Site::Respond, &site_)),
+        done_look_(loop_, [this] { LookIfDone(); }) {}
 
-  absl::Status Serve(Fd socket) {
+  absl::Status Serve(Fd socket, const std::optional<net::TlsPems>& tls) {
     port_ = LocalPort(socket.get());
-    if (!options_.torch_only) {
-      MUSTER_ASSIGN_OR_RETURN(grpc_, net::GrpcFront::Start(loop_, engine_, access_));
-    }
-    const auto warn = [this](std::string text) { engine_.Warn(std::move(text)); };
-    const auto route = std::bind_front(&RunningServer::Route, this);
-    listener_.emplace(loop_, std::move(socket), std::bind_front(route, std::cref(torch_job_)),
-                      warn);
+    if (!options_.torch_only) MUSTER_RETURN_IF_ERROR(door_.StartGrpc(tls));
+    const auto warn = std::bind_front(&net::Engine::Log, &engine_, EventType::kStoreProblem);
+    const auto route = std::bind_front(&net::Door::Route, &door_);
+    const absl::Duration first_bytes = options_.limits.first_bytes;
+    listener_.emplace(loop_, std::move(socket), first_bytes,
+                      std::bind_front(route, std::cref(torch_job_)), warn);
     const auto in_use = [this](const std::string& job) {
       return engine_.store().HasTorchClients(job);
     };
     const auto [first, last] = JobPortRange(options_);
-    job_ports_.emplace(loop_, options_.bind, first, last,
+    job_ports_.emplace(loop_, options_.bind, first, last, first_bytes,
                        net::JobPorts::Hooks{route, in_use, warn});
+    for (const auto& [port, job] : engine_.store().ports()) {
+      if (job != torch_job_) job_ports_->Reopen(job, port);
+    }
+    door_.CountFromHere();
+    if (options_.over_when_done) done_look_.Set(kDoneLookInterval);
     thread_ = std::thread([this] { loop_.Run(); });
     return absl::OkStatus();
   }
@@ -69,13 +99,15 @@ class RunningServer final : public Server {
     OnLoop([this] {
       listener_.reset();
       engine_.Submit(core::Shutdown{});
+      engine_.Commit();
       job_ports_.reset();
     });
-    if (grpc_ != nullptr) grpc_->Stop();
+    door_.StopGrpc();
     loop_.Stop();
     thread_.join();
   }
 
+  uint64_t connections_max() const override { return door_.connections_max(); }
   uint16_t port() const override { return port_; }
   const std::string& identity() const override { return identity_; }
 
@@ -90,7 +122,7 @@ class RunningServer final : public Server {
   void RenewWorkers(WorkerOptions options) override {
     OnLoop([this, &options] {
       torch_job_ = options.job;
-      torch_access_.emplace(std::move(options.allow));
+      door_.AdmitTorchFrom(std::move(options.allow));
       on_finding_ = std::move(options.on_finding);
       engine_.Submit(core::RenewWorkers{torch_job_});
     });
@@ -112,8 +144,9 @@ class RunningServer final : public Server {
   }
 
   net::Engine::Hooks MakeHooks() {
-    return {[this](const core::Log& entry) {
-              if (options_.log) options_.log(entry.level == core::Log::Level::kWarning, entry.text);
+    return {[this](const core::Event& event) {
+              chronicle_.Add(event, engine_.store().RunIdOf(event.job));
+              if (options_.log) options_.log(event);
             },
             [this](const v1::Problem& finding) {
               if (on_finding_) on_finding_(finding);
@@ -121,73 +154,71 @@ class RunningServer final : public Server {
             [this](const std::string& job) -> absl::StatusOr<uint16_t> {
               if (job == torch_job_ || !job_ports_) return port_;
               return job_ports_->Open(job);
-            }};
+            },
+            options_.on_over};
   }
 
-  // `job` is the one that PyTorch's clients get on the port that was called.
-  void Route(const std::string& job, net::Protocol protocol, Fd socket, const Ip& peer) {
-    const bool torch = protocol == net::Protocol::kTorch;
-    const bool admitted = (torch && torch_access_ ? *torch_access_ : access_).Check(peer).ok();
-    if (!admitted && protocol != net::Protocol::kHttp) {
-      Complain(peer, "is not admitted; `--allow " + peer.ToString() + "` would admit it");
-    }
-    switch (protocol) {
-      case net::Protocol::kGrpc:
-        // A stranger's calls are refused one by one, so that it can be told why.
-        if (grpc_ != nullptr) grpc_->Adopt(std::move(socket));
-        return;
-      case net::Protocol::kTorch:
-        if (admitted) torch_.Adopt(std::move(socket), peer, job);
-        return;
-      case net::Protocol::kHttp:
-        return http_.Adopt(std::move(socket), admitted);
-      case net::Protocol::kOldTorch:
-        return Complain(peer, "seems to be PyTorch 2.1 or older; muster needs torch 2.3 or later");
-      case net::Protocol::kTls:
-        return Complain(peer, "tried TLS, which this store does not speak");
-      default:
-        return Complain(peer, "speaks no protocol that this store knows");
-    }
-  }
-
-  // Logs a caller's fault, unless it was also the last one logged: callers retry.
-  void Complain(const Ip& peer, const std::string& fault) {
-    const std::string text = absl::StrCat("a caller from ", peer.ToString(), " ", fault);
-    if (std::exchange(last_complaint_, text) != text) engine_.Warn(text);
+  void LookIfDone() {
+    looks_done_ = engine_.store().census().done ? looks_done_ + 1 : 0;
+    if (looks_done_ == kDoneLooks) return options_.on_over(absl::OkStatus());
+    done_look_.Set(kDoneLookInterval);
   }
 
   const ServerOptions options_;
   const std::string identity_;
   EventLoop loop_;
-  const net::Access access_;
-  // These three change when a launcher renews its workers.
+  net::Access access_;
+  // These two change when a launcher renews its workers.
   std::string torch_job_;
-  std::optional<net::Access> torch_access_;
   std::function<void(const v1::Problem&)> on_finding_;
+  web::Chronicle chronicle_;
   net::Engine engine_;
-  net::HttpFront http_;
-  net::TorchFront torch_;
-  std::unique_ptr<net::GrpcFront> grpc_;
+  const web::Site site_;
+  net::Door door_;
   std::optional<net::Listener> listener_;
   std::optional<net::JobPorts> job_ports_;
+  Alarm done_look_;
+  int looks_done_ = 0;
   uint16_t port_ = 0;
-  std::string last_complaint_;
   std::thread thread_;
 };
+
+// Also makes sure that the folder takes writes.
+absl::StatusOr<core::Store> Recover(Journal& journal, const core::Options& core_options,
+                                    const ServerOptions& options) {
+  MUSTER_ASSIGN_OR_RETURN(core::Store store, net::LoadStore(journal, core_options));
+  const bool is_new = store.has_changes();
+  const absl::Status written = journal.Commit(store.TakeChanges());
+  // With a full disk, what is there can still be read.
+  if (!written.ok() && (is_new || !absl::IsResourceExhausted(written))) return written;
+  if (!is_new && options.log) {
+    options.log({EventType::kStore, absl::StrCat("took up ", Count(store.census().jobs, "job"),
+                                                 " from ", Quoted(options.state_folder))});
+  }
+  return store;
+}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
-  core::Options core_options;
-  core_options.store_id = RandomHex(16);
-  core_options.seed = std::random_device()();
-  core_options.default_world_size = options.default_world_size;
-  core_options.owner_job = options.owner_job;
-  core_options.file_limit = RaiseFileLimit();
+  const core::Options core_options = {.store_id = RandomHex(16),
+                                      .seed = std::random_device()(),
+                                      .default_world_size = options.default_world_size,
+                                      .owner_job = options.owner_job,
+                                      .file_limit = RaiseFileLimit(),
+                                      .limits = options.limits,
+                                      .durable = !options.state_folder.empty()};
   MUSTER_RETURN_IF_ERROR(core_options.CheckRoomFor(std::max(options.default_world_size, 1U)));
+  MUSTER_ASSIGN_OR_RETURN(const auto tls, ReadTls(options));
+  std::unique_ptr<Journal> journal;
+  core::Store store(core_options, Now());
+  if (core_options.durable) {
+    MUSTER_ASSIGN_OR_RETURN(journal, Journal::Open(options.state_folder));
+    MUSTER_ASSIGN_OR_RETURN(store, Recover(*journal, core_options, options));
+  }
   MUSTER_ASSIGN_OR_RETURN(Fd socket, net::Bind(options.bind, options.port, options.port_flag));
-  auto server = std::make_unique<RunningServer>(options, core_options);
-  MUSTER_RETURN_IF_ERROR(server->Serve(std::move(socket)));
+  auto server = std::make_unique<RunningServer>(options, std::move(store), std::move(journal));
+  MUSTER_RETURN_IF_ERROR(server->Serve(std::move(socket), tls));
   return std::unique_ptr<Server>(std::move(server));
 }
 

@@ -3,7 +3,7 @@
 //   MUSTER_ASSIGN_OR_RETURN(auto server, Server::Start({.port = 0}));
 //   Announce(server->port());
 //
-// Destroying it tells everyone who waits, then stops.
+// Destroying it tells everyone who waits, unless it keeps their state, and then stops.
 #pragma once
 
 #include <cstdint>
@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "base/address.h"
 #include "muster/v1/store.pb.h"
+#include "server/core/event.h"
 
 namespace muster {
 
@@ -37,8 +38,23 @@ struct ServerOptions {
   std::string owner_job = {};
   // Leaves gRPC out, for a store that only PyTorch's clients use.
   bool torch_only = false;
-  // Gets one line per event, on the server's thread. May be empty.
-  std::function<void(bool is_warning, const std::string& text)> log = nullptr;
+  // On the server's thread. May be empty.
+  std::function<void(const core::Event&)> log = nullptr;
+
+  // A scheduler's hosts, which are admitted as the private ranges are.
+  std::vector<Subnet> neighbours = {};
+  // Each of these may be empty. All but the token are paths.
+  std::string token = {};
+  std::string tls_certificate = {};
+  std::string tls_key = {};
+  std::string tls_client_ca = {};
+  std::string state_folder = {};
+  StoreLimits limits = {};
+
+  // Called on the server's thread when it should be destroyed: with an error if its disk has
+  // failed, and with OK if it is `over_when_done` and its jobs are. Needed with either.
+  std::function<void(const absl::Status&)> on_over = nullptr;
+  bool over_when_done = false;
 };
 
 // For the PyTorch store that a launcher gives its workers.
@@ -58,6 +74,7 @@ class Server {
   virtual ~Server() = default;
 
   virtual uint16_t port() const = 0;
+  virtual uint64_t connections_max() const = 0;
   // What Identify() gets from this store, and from no other.
   virtual const std::string& identity() const = 0;
 

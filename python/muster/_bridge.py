@@ -61,7 +61,7 @@ class _Channel:
 class Bridge:
     """Thread-safe. It belongs to the process that made it, and is inert in a forked child."""
 
-    def __init__(self, address: str, job: str) -> None:
+    def __init__(self, address: str, job: str, variables: dict[str, str]) -> None:
         self.owner = os.getpid()
         self._closed = False
         self._idle: list[_Channel] = []
@@ -70,6 +70,7 @@ class Bridge:
         with theirs:
             self._process = subprocess.Popen(
                 [_find_executable(), "python-bridge", address, job],
+                env=os.environ | variables,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,

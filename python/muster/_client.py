@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import functools
 import os
 import sys
 import threading
@@ -17,6 +18,7 @@ from muster._types import AttemptState, Guest, Json, Membership, read_attempt, r
 
 Data = str | bytes | bytearray | memoryview
 Timeout = float | timedelta | None
+FilePath = str | os.PathLike[str]
 
 _YEAR = 365 * 24 * 3600.0
 
@@ -76,10 +78,20 @@ class Client:
         job: str | None = None,
         timeout: float | timedelta = 300,
         on_progress: Callable[[str], None] | None = None,
+        *,
+        token: str | None = None,
+        tls_ca: FilePath | None = None,
+        tls_cert: FilePath | None = None,
+        tls_key: FilePath | None = None,
     ) -> None:
         """`address` defaults to MUSTER_ADDR, else this host; `job` to MUSTER_JOB, else Slurm's job
         and step, else "default". `timeout` is for each call that is given none. `on_progress` is
-        told why a call is taking long, which is otherwise printed to stderr."""
+        told why a call is taking long, which is otherwise printed to stderr. `token` and the
+        three PEM files default to MUSTER_TOKEN, MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY."""
+        files = {"MUSTER_TLS_CA": tls_ca, "MUSTER_TLS_CERT": tls_cert, "MUSTER_TLS_KEY": tls_key}
+        self._credentials = {name: os.path.abspath(path) for name, path in files.items() if path}
+        if token:
+            self._credentials["MUSTER_TOKEN"] = token
         self._timeout = _seconds(timeout)
         self._on_progress = on_progress or _print_progress
         self._locks: dict[int, threading.Lock] = {}
@@ -87,7 +99,7 @@ class Client:
 
     def _start(self, address: str, job: str) -> None:
         self._place: Json | None = None
-        self._bridge = Bridge(address, job)
+        self._bridge = Bridge(address, job, self._credentials)
         weakref.finalize(self, self._bridge.close)
         multiprocessing = sys.modules.get("multiprocessing")
         if multiprocessing and multiprocessing.parent_process():
@@ -108,7 +120,8 @@ class Client:
         return self._own_bridge().call({operation: fields}, seconds, self._on_progress)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Client, (self.address, self.job, self._timeout)
+        given = {name[len("MUSTER_") :].lower(): each for name, each in self._credentials.items()}
+        return functools.partial(Client, **given), (self.address, self.job, self._timeout)  # type: ignore[arg-type]
 
     def __enter__(self) -> Client:
         return self

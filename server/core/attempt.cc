@@ -11,13 +11,13 @@
 
 namespace muster::core {
 
-Attempt::Attempt(Context& context, Charter charter, const std::vector<Member>& members,
-                 std::function<void()> may_be_replaced)
+Attempt::Attempt(Context& context, Account& account, Charter charter,
+                 const std::vector<Member>& members, std::function<void()> may_be_replaced)
     : context_(context),
       charter_(std::move(charter)),
       may_be_replaced_(std::move(may_be_replaced)),
       started_(context.now),
-      rounds_(context, charter_.job,
+      rounds_(context, account, charter_.job, charter_.serial,
               [this](const RankSet& ranks, RollCall& roll) { Explain(ranks, roll); }) {
   for (const Member& member : members) {
     members_.emplace(member.place.rank, member);
@@ -25,6 +25,7 @@ Attempt::Attempt(Context& context, Charter charter, const std::vector<Member>& m
     world_size_ += member.place.rank_count;
     node_count_ = std::max(node_count_, member.place.node_rank + 1);
   }
+  MakeRows();
 }
 
 const Member& Attempt::MemberAt(uint32_t rank) const {
@@ -87,6 +88,7 @@ void Attempt::Watch(const Call& call, uint64_t seen_version, absl::Duration time
 
 void Attempt::Changed() {
   ++version_;
+  row_.Touch();
   state_reply_.reset();
   for (const auto& [id, watcher] : watchers_) watcher.call.Answer(StateReply());
   watchers_.clear();
@@ -112,11 +114,13 @@ void Attempt::Detach(uint32_t rank, const Client& client) {
 
 void Attempt::ReportExit(uint32_t rank) {
   reported_exits_.emplace(rank, context_.now);
+  Touch(MemberAt(rank));
   MarkGone(RankSet::Of(rank));
 }
 
 void Attempt::Remove(uint32_t rank, v1::Presence how) {
   Member& member = MutableMemberAt(rank);
+  Touch(member);
   if (how == v1::LOST && member.supervises && running()) {
     Suspect(rank);
     if (member.presence != v1::LOST) return;
@@ -140,13 +144,16 @@ void Attempt::RecordLoss(const Member& member) {
   RollCall roll;
   roll.Add({member.ranks(), v1::LOST, &member.client->process(), "", member.gone_since});
   const std::string loss = Describe(roll.States().front());
-  context_.Warn(absl::StrCat("job ", Quoted(charter_.job), ": ", loss));
+  row_.Touch();
+  context_.Log(Event::Type::kMemberLost, charter_.job,
+               absl::StrCat("job ", Quoted(charter_.job), ": ", loss));
   if (first_loss_.empty()) first_loss_ = loss;
 }
 
 void Attempt::Suspect(uint32_t rank) {
   Member& member = MutableMemberAt(rank);
   if (!member.supervises || member.presence != v1::ALIVE || !running()) return;
+  Touch(member);
   member.presence = v1::LOST;
   member.gone_since = context_.now;
   lost_.Add(member.ranks());
@@ -156,11 +163,13 @@ void Attempt::Suspect(uint32_t rank) {
 void Attempt::Reinstate(uint32_t rank, const ClientPtr& client) {
   Member& member = MutableMemberAt(rank);
   if (!member.supervises || member.presence == v1::EXITED || !running()) return;
+  Touch(member);
   member.client = client;
   if (member.presence == v1::ALIVE) return;
   if (absent_.Contains(rank)) {
-    context_.Info(absl::StrCat("job ", Quoted(charter_.job), ": back in contact with ",
-                               member.ranks().Describe(), " (", Describe(client->process()), ")"));
+    context_.Log(Event::Type::kMemberBack, charter_.job,
+                 absl::StrCat("job ", Quoted(charter_.job), ": back in contact with ",
+                              member.ranks().Describe(), " (", Describe(client->process()), ")"));
   }
   member.presence = v1::ALIVE;
   member.gone_since.reset();
@@ -194,14 +203,14 @@ void Attempt::End(const v1::Ending& ending) {
   if (!running()) return;
   ending_ = ending;
   const v1::Problem problem = DescribeEnding(charter_.job, State());
-  if (failed()) {
-    context_.Warn(problem.message());
-  } else {
-    context_.Info(problem.message());
-  }
+  context_.Log(failed() ? Event::Type::kAttemptFailed : Event::Type::kAttemptEnded, charter_.job,
+               problem.message());
   rounds_.FailAll(problem);
   Changed();
+  HoldPlaces();
+}
 
+void Attempt::HoldPlaces() {
   absl::Duration longest_hold;
   for (const auto& [rank, member] : members_) {
     if (member.presence != v1::ALIVE || member.hold_place == absl::ZeroDuration()) continue;
@@ -212,6 +221,7 @@ void Attempt::End(const v1::Ending& ending) {
 }
 
 void Attempt::ReleasePlaces() {
+  if (!held_places_.empty()) row_.Touch();
   held_places_.clear();
   may_be_replaced_();
 }

@@ -15,6 +15,11 @@
 #include "server/core/member_rounds.h"
 #include "server/core/placement.h"
 
+namespace muster::state {
+class Attempt;
+class Member;
+}  // namespace muster::state
+
 namespace muster::core {
 
 struct Member {
@@ -39,13 +44,19 @@ class Attempt {
     v1::World world;
     std::map<std::string, std::string> agreed;
     std::string torch_prefix;
+    // Unlike the number, it is never used again.
+    uint64_t serial = 0;
   };
 
   // `may_be_replaced` is called whenever blocks_next() may have turned false.
-  Attempt(Context& context, Charter charter, const std::vector<Member>& members,
+  Attempt(Context& context, Account& account, Charter charter, const std::vector<Member>& members,
           std::function<void()> may_be_replaced);
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
+
+  // Completes an attempt that was made with the saved charter and members.
+  absl::Status Load(const state::Attempt& saved, const std::vector<state::Member>& members);
+  MemberRounds& rounds() { return rounds_; }
 
   const Charter& charter() const { return charter_; }
   uint32_t world_size() const { return world_size_; }
@@ -68,7 +79,6 @@ class Attempt {
   // Why the holder of `rank` can no longer act in this attempt, if it cannot.
   std::optional<v1::Problem> Refusal(uint32_t rank) const;
 
-  void Enter(Arrival arrival) { rounds_.Enter(std::move(arrival)); }
   void Watch(const Call& call, uint64_t seen_version, absl::Duration timeout);
   void Attach(uint32_t rank, const ClientPtr& client);
   void Detach(uint32_t rank, const Client& client);
@@ -88,6 +98,7 @@ class Attempt {
   v1::AttemptState State() const;
   void Explain(const RankSet& ranks, RollCall& roll) const;
   const RankSet& gone() const { return rounds_.gone(); }
+  const RankSet& lost() const { return lost_; }
   // Why the next roster must wait.
   std::string DescribeHold() const;
   std::vector<v1::Problem> DescribeWaits() const { return rounds_.DescribeWaits(); }
@@ -104,11 +115,16 @@ class Attempt {
   void MarkGone(const RankSet& ranks);
   void Changed();
   SharedReply StateReply();
+  void HoldPlaces();
+  void MakeRows();
+  void Touch(const Member& member) const;
+  std::string Save() const;
+  std::string Save(const Member& member) const;
 
   Context& context_;
   const Charter charter_;
   const std::function<void()> may_be_replaced_;
-  const absl::Time started_;
+  absl::Time started_;
   std::map<uint32_t, Member> members_;
   uint32_t world_size_ = 0;
   uint32_t node_count_ = 0;
@@ -135,6 +151,10 @@ class Attempt {
   SharedReply state_reply_;
   std::map<uint64_t, Watcher> watchers_;
   uint64_t watcher_serial_ = 0;
+
+  Row row_;
+  // By first rank.
+  std::map<uint32_t, Row> member_rows_;
 };
 
 }  // namespace muster::core

@@ -3,7 +3,9 @@
 #include <set>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "proto/messages.h"
+#include "proto/problem.h"
 
 namespace muster::core {
 
@@ -36,15 +38,35 @@ void Client::Disconnect() {
 
 bool Client::Begin(uint64_t id, bool remember_reply) {
   if (const auto it = remembered_.find(id); it != remembered_.end()) {
-    Notify(id, it->second);
+    Notify(id, it->second->reply);
+    return false;
+  }
+  if (const uint64_t limit = context_.options.limits.waits;
+      pending_.size() + remembered_.size() >= limit && !pending_.contains(id)) {
+    Notify(id, ErrorReply(ToProblem(TooManyWaits(limit))));
     return false;
   }
   return pending_.try_emplace(id, Pending{remember_reply && has_session(), {}}).second;
 }
 
-void Client::AcknowledgeAllBut(const google::protobuf::RepeatedField<uint64_t>& unanswered) {
-  const std::set<uint64_t> keep(unanswered.begin(), unanswered.end());
+void Client::StartSession() {
+  row_ = Row(context_.changes, {Kind::kSession, job_, absl::StrCat(serial_)},
+             [this] { return Save(); });
+}
+
+void Client::EndSession() {
+  AbortAll(MakeProblem(v1::Problem::CANCELLED, "the client was forgotten"));
+  remembered_.clear();
+  row_ = {};
+}
+
+bool Client::Accept(const v1::HelloRequest& hello) {
+  if (hello.generation() < generation_) return false;
+  generation_ = hello.generation();
+  const std::set<uint64_t> keep(hello.unanswered().begin(), hello.unanswered().end());
   std::erase_if(remembered_, [&keep](const auto& entry) { return !keep.contains(entry.first); });
+  row_.Touch();
+  return true;
 }
 
 void Client::Withdraw(uint64_t id) {
@@ -78,7 +100,14 @@ void Client::Notify(uint64_t id, SharedReply reply) {
 void Client::Answer(uint64_t id, SharedReply reply) {
   const auto pending = pending_.extract(id);
   if (pending.empty()) return;
-  if (pending.mapped().remember_reply) remembered_[id] = reply;
+  if (pending.mapped().remember_reply) {
+    std::shared_ptr<const KeptReply> kept = context_.last_kept.lock();
+    if (kept == nullptr || kept->reply != reply) {
+      context_.last_kept = kept = std::make_shared<const KeptReply>(context_, reply);
+    }
+    remembered_[id] = std::move(kept);
+    row_.Touch();
+  }
   if (link_) context_.effects.emplace_back(Send{*link_, id, std::move(reply)});
 }
 

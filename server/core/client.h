@@ -14,7 +14,24 @@
 
 #include "server/core/context.h"
 
+namespace muster::state {
+class Session;
+}
+
 namespace muster::core {
+
+// A reply that clients have yet to acknowledge. All the members of a round share one.
+struct KeptReply {
+  // A large one gets a record of its own, under `saved_serial` if that is given.
+  KeptReply(Context& context, SharedReply kept, uint64_t saved_serial = 0);
+
+  const SharedReply reply;
+  const Charge charge;
+  // Zero unless it has a record.
+  uint64_t serial = 0;
+  Row row;
+};
+using KeptReplies = std::map<uint64_t, std::shared_ptr<const KeptReply>>;
 
 // How a request waits.
 struct Parking {
@@ -29,7 +46,6 @@ struct Parking {
 
 class Client {
  public:
-  // `serial` orders clients by age, so that nothing depends on addresses in memory.
   // `id` is the one that its session chose, or empty for a unary caller.
   Client(Context& context, uint64_t serial, std::string id, v1::Process process, std::string job);
 
@@ -46,13 +62,20 @@ class Client {
   bool stopping() const { return stopping_; }
   void MarkStopping() { stopping_ = true; }
 
+  // Gives it a record, until EndSession().
+  void StartSession();
+  void EndSession();
+  void Load(state::Session& saved, const KeptReplies& by_serial);
+  // Takes a hello into account, unless a later one has come already.
+  bool Accept(const v1::HelloRequest& hello);
+
   void Connect(LinkId link) { link_ = link; }
   void Disconnect();
 
-  // Returns whether `id` is new and should be handled. An answered one is answered again.
+  // Returns whether `id` is new and should be handled. An answered one is answered again, and one
+  // too many is refused.
   bool Begin(uint64_t id, bool remember_reply);
   void Acknowledge(uint64_t id) { remembered_.erase(id); }
-  void AcknowledgeAllBut(const google::protobuf::RepeatedField<uint64_t>& unanswered);
   // Withdraws a waiting request and fails it with `problem`.
   void Abort(uint64_t id, const v1::Problem& problem);
   void AbortAll(const v1::Problem& problem);
@@ -71,6 +94,7 @@ class Client {
 
   void Answer(uint64_t id, SharedReply reply);
   void Withdraw(uint64_t id);
+  std::string Save() const;
 
   Context& context_;
   const uint64_t serial_;
@@ -80,7 +104,10 @@ class Client {
   bool stopping_ = false;
   std::optional<LinkId> link_;
   std::map<uint64_t, Pending> pending_;
-  std::map<uint64_t, SharedReply> remembered_;
+  uint64_t generation_ = 0;
+  // By request id.
+  KeptReplies remembered_;
+  Row row_;
 };
 
 using ClientPtr = std::shared_ptr<Client>;

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/address.h"
 #include "muster/v1/store.pb.h"
+#include "server/core/event.h"
 
 namespace muster::core {
 
@@ -61,12 +62,13 @@ struct ExpectWorkers {
 struct PortGranted {
   LinkId link;
   uint64_t request_id;
+  std::string job;
   absl::StatusOr<uint16_t> port;
 };
 
 // Time has passed.
 struct Tick {};
-// The store is about to stop: tell everyone who waits.
+// The store is about to stop: tell everyone who waits, unless they can resume when it is back.
 struct Shutdown {};
 
 using Command = std::variant<Opened, Received, Closed, TorchOpened, TorchInput, RenewWorkers,
@@ -100,13 +102,7 @@ struct PortWanted {
   std::string job;
 };
 
-struct Log {
-  enum class Level { kInfo, kWarning };
-  Level level;
-  std::string text;
-};
-
-using Effect = std::variant<Send, HangUp, TorchOutput, TorchFinding, PortWanted, Log>;
+using Effect = std::variant<Send, HangUp, TorchOutput, TorchFinding, PortWanted, Event>;
 using Effects = std::vector<Effect>;
 
 }  // namespace muster::core

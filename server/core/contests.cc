@@ -14,8 +14,9 @@ void Contests::Open(const ClientPtr& holder, const Call& call, v1::Request reque
     ping->set_ping(true);
     holder->Notify(0, std::move(ping));
     // A holder without a link cannot answer, so there is nothing to wait for.
-    entry->second.deadline = context_.After(holder->link() ? kPingTimeout : absl::ZeroDuration(),
-                                            [this, holder] { hooks_.drop(holder); });
+    context_.AfterGrace(entry->second.deadline,
+                        holder->link() ? kPingTimeout : absl::ZeroDuration(),
+                        [this, holder] { hooks_.drop(holder); });
   }
   const uint64_t id = ++claim_serial_;
   entry->second.claims.emplace(id, Claim{call, std::move(request)});

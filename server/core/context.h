@@ -2,38 +2,63 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <random>
 #include <string>
 #include <utility>
 
 #include "absl/time/time.h"
+#include "server/core/account.h"
+#include "server/core/changes.h"
 #include "server/core/commands.h"
 #include "server/core/options.h"
 #include "server/core/timers.h"
 
 namespace muster::core {
 
+struct KeptReply;
+
 struct Context {
   Context(Options store_options, absl::Time start)
-      : options(std::move(store_options)), now(start), random(options.seed) {}
+      : options(std::move(store_options)),
+        now(start),
+        random(options.seed),
+        changes(options.durable),
+        account(options.limits.bytes) {}
 
   [[nodiscard]] Timer After(absl::Duration delay, std::function<void()> callback) {
     return timers.At(now + delay, std::move(callback));
   }
-  void Info(std::string text) { effects.emplace_back(Log{Log::Level::kInfo, std::move(text)}); }
-  void Warn(std::string text) { effects.emplace_back(Log{Log::Level::kWarning, std::move(text)}); }
+  // For giving up on a client: sets `timer` as After() would, but to no time before the amnesty
+  // ends.
+  void AfterGrace(Timer& timer, absl::Duration delay, std::function<void()> callback) {
+    timer = After(delay, [this, &timer, callback = std::move(callback)] {
+      if (now >= amnesty_end) return callback();
+      AfterGrace(timer, amnesty_end - now, callback);
+    });
+  }
+  void Log(Event::Type type, const std::string& job, std::string text) {
+    effects.emplace_back(Event{type, std::move(text), job});
+  }
   // Logs the message and the notes as one line.
-  void Warn(const v1::Problem& problem) {
+  void Log(Event::Type type, const std::string& job, const v1::Problem& problem) {
     std::string text = problem.message();
     for (const std::string& note : problem.notes()) text += "; " + note;
-    Warn(std::move(text));
+    Log(type, job, std::move(text));
   }
 
   const Options options;
   absl::Time now;
+  // Until then nobody is taken for lost, because the store itself was paused or has restarted.
+  absl::Time amnesty_end = absl::InfinitePast();
   std::mt19937_64 random;
+  // Orders things by age, so that nothing depends on addresses in memory.
+  uint64_t last_serial = 0;
   Timers timers;
   Effects effects;
+  Changes changes;
+  Account account;
+  std::weak_ptr<const KeptReply> last_kept;
   // Notes on other jobs whose roll calls could be the rest of this one's.
   std::function<std::vector<std::string>(const std::string& job, const v1::World&)> near_misses;
 };

@@ -8,8 +8,8 @@
 
 namespace muster::core {
 
-GuestRounds::GuestRounds(Context& context, std::string job)
-    : context_(context), job_(std::move(job)) {}
+GuestRounds::GuestRounds(Context& context, Account& account, std::string job)
+    : context_(context), account_(account), job_(std::move(job)) {}
 
 std::optional<Rivalry> GuestRounds::Enter(const Call& call, v1::Request& request) {
   const auto refuse = [&call](const absl::Status& error) {
@@ -77,9 +77,11 @@ GuestRounds::Open& GuestRounds::Start(const Arrival& first, const v1::World& wor
         context_.After(kClientMemory, [this] { last_timeout_.reset(); })};
     table_.erase(entry);
   };
-  entry->second.round = std::make_unique<Round>(context_, job_, first, hooks, [this, entry] {
+  hooks.withdrawn = [this, entry] {
     if (entry->second.round->arrived().empty()) table_.erase(entry);
-  });
+  };
+  entry->second.round = std::make_unique<Round>(context_, account_, job_, Round::Shape::Of(first),
+                                                hooks, /*of_guests=*/true);
   if (last_timeout_ && last_timeout_->series == first.series) {
     entry->second.round->Recall(last_timeout_->note);
     last_timeout_.reset();

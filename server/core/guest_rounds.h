@@ -14,13 +14,18 @@ namespace muster::core {
 
 class GuestRounds {
  public:
-  GuestRounds(Context& context, std::string job);
+  GuestRounds(Context& context, Account& account, std::string job);
 
   // If this returns a rivalry, the call is unanswered and `request` unchanged.
   std::optional<Rivalry> Enter(const Call& call, v1::Request& request);
   void FailAll(const v1::Problem& problem);
 
   std::vector<v1::Problem> DescribeWaits() const;
+  bool any_open() const { return !table_.empty(); }
+  // Every rank of the first open round's world. There must be one.
+  void ExplainAll(RollCall& roll) const {
+    Explain(RankSet::Span(0, table_.begin()->second.world.max()), roll);
+  }
   bool idle() const { return table_.empty() && !last_timeout_; }
 
  private:
@@ -40,6 +45,7 @@ class GuestRounds {
   void Explain(const RankSet& missing, RollCall& roll) const;
 
   Context& context_;
+  Account& account_;
   const std::string job_;
   std::map<Arrival::Series, Open> table_;
   // The latest round to time out, so that whoever just missed it can be told.

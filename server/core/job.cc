@@ -37,14 +37,23 @@ absl::StatusOr<Joiner> MakeJoiner(const std::string& job, const Call& call,
   return joiner;
 }
 
+uint64_t ValueBytes(const v1::CollectiveRequest& collective) {
+  uint64_t bytes = 0;
+  for (const std::string& value : collective.values()) bytes += value.size();
+  return bytes;
+}
+
 }  // namespace
 
 Job::Job(Context& context, std::string name)
     : context_(context),
       name_(std::move(name)),
+      last_used_(context.now),
+      account_(context.account, name_, context.options.limits.job_bytes),
+      keys_(account_, [this](absl::string_view key) { NoteKey(key); }),
       key_reads_(context, name_, keys_, [this](v1::Problem& problem) { AddCasualties(problem); }),
       torch_(context, name_, keys_),
-      guest_rounds_(context, name_),
+      guest_rounds_(context, account_, name_),
       lobby_(context, name_, {[this] { return attempt_.get(); }, [this] { MaybeStartSoon(); }}) {}
 
 std::optional<Rivalry> Job::Handle(const Call& call, v1::Request& request) {
@@ -60,6 +69,11 @@ std::optional<Rivalry> Job::Handle(const Call& call, v1::Request& request) {
     case v1::Request::kBarrier:
     case v1::Request::kBroadcast:
     case v1::Request::kAllGather:
+      if (const absl::Status room = account_.CheckRoom(ValueBytes(CollectiveOf(request)));
+          !room.ok()) {
+        call.Fail(room);
+        break;
+      }
       if (CollectiveOf(request).has_rank()) return guest_rounds_.Enter(call, request);
       ActAsMember(call, request);
       break;
@@ -138,6 +152,14 @@ std::optional<Rivalry> Job::Join(const Call& call, const v1::Request& request) {
   return std::nullopt;
 }
 
+std::shared_ptr<Attempt> Job::MakeAttempt(Attempt::Charter charter,
+                                          const std::vector<Member>& members) {
+  if (charter.serial == 0) charter.serial = ++context_.last_serial;
+  charter.torch_prefix = torch_.StartAttempt(charter.torch_prefix);
+  return attempt_ = std::make_shared<Attempt>(context_, account_, std::move(charter), members,
+                                              [this] { MaybeStartSoon(); });
+}
+
 void Job::MaybeStartSoon() {
   start_soon_ = context_.After(absl::ZeroDuration(), [this] { MaybeStart(); });
 }
@@ -166,14 +188,14 @@ void Job::MaybeStart() {
       }
     }
     if (charter.run_id.empty()) charter.run_id = NewRunId(context_);
-    charter.torch_prefix = torch_.StartAttempt();
-    attempt_ = std::make_shared<Attempt>(context_, charter, members, [this] { MaybeStartSoon(); });
-    context_.Info(absl::StrCat("attempt ", charter.number, " of job ", Quoted(name_),
-                               " started: ", Count(attempt_->world_size(), "rank"), " on ",
-                               Printable(FoldHosts(std::move(hosts))), ", run ", charter.run_id));
+    MakeAttempt(charter, members);
+    context_.Log(Event::Type::kAttemptStarted, name_,
+                 absl::StrCat("attempt ", charter.number, " of job ", Quoted(name_),
+                              " started: ", Count(attempt_->world_size(), "rank"), " on ",
+                              Printable(FoldHosts(std::move(hosts))), ", run ", charter.run_id));
     for (const auto& [joiner, place] : *roster) {
       const RankSet ranks = RankSet::Span(place.rank, place.rank_count);
-      seats_[joiner.call.client()->serial()] = {attempt_, ranks};
+      SetSeat(joiner.call.client()->serial(), Seat{attempt_, ranks});
       v1::Reply reply;
       *reply.mutable_membership() = attempt_->MembershipOf(ranks);
       joiner.call.Answer(std::move(reply));
@@ -207,7 +229,7 @@ void Job::Attach(const Call& call, const v1::AttachRequest& request) {
   }
   Forget(*call.client());
   const RankSet ranks = RankSet::Of(request.rank());
-  seats_[call.client()->serial()] = {attempt_, ranks, true};
+  SetSeat(call.client()->serial(), Seat{attempt_, ranks, true});
   attempt_->Attach(request.rank(), call.client());
   v1::Reply reply;
   *reply.mutable_membership() = attempt_->MembershipOf(ranks);
@@ -252,7 +274,7 @@ void Job::ActAsMember(const Call& call, v1::Request& request) {
   if (const auto refusal = attempt.Refusal(seat->ranks.first())) return call.Fail(*refusal);
   absl::StatusOr<Arrival> arrival = Arrival::From(call, request, seat->ranks, attempt.world_size());
   if (!arrival.ok()) return call.Fail(arrival.status());
-  attempt.Enter(*std::move(arrival));
+  attempt.rounds().Enter(*std::move(arrival));
 }
 
 void Job::Remove(const Client& client, v1::Presence how) {
@@ -267,10 +289,10 @@ void Job::Remove(const Client& client, v1::Presence how) {
 }
 
 void Job::Forget(const Client& client) {
-  const auto seat = seats_.extract(client.serial());
-  if (seat && seat.mapped().attached) {
-    seat.mapped().attempt->Detach(seat.mapped().ranks.first(), client);
-  }
+  const Seat* seat = FindSeat(client);
+  if (seat == nullptr) return;
+  if (seat->attached) seat->attempt->Detach(seat->ranks.first(), client);
+  SetSeat(client.serial(), std::nullopt);
 }
 
 void Job::Reset(const Call& call, bool force) {
@@ -291,7 +313,7 @@ void Job::Reset(const Call& call, bool force) {
   const std::string by_whom = "reset by " + Describe(call.client()->process());
   const v1::Problem problem =
       MakeProblem(v1::Problem::PEER_FAILED, absl::StrCat("job ", Quoted(name_), " was ", by_whom));
-  context_.Info(problem.message());
+  context_.Log(Event::Type::kJobReset, name_, problem.message());
   key_reads_.FailAll(problem);
   guest_rounds_.FailAll(problem);
   lobby_.FailAll(problem);
@@ -361,9 +383,19 @@ v1::JobStatus Job::Status(bool list_members) const {
   return status;
 }
 
+bool Job::active() const {
+  return lobby_.size() > 0 || (attempt_ != nullptr && attempt_->blocks_next()) ||
+         CountConnectedMembers() > 0;
+}
+
+bool Job::deserted() const {
+  return key_reads_.idle() && guest_rounds_.idle() && lobby_.idle() && seats_.empty() &&
+         !torch_.in_use();
+}
+
 bool Job::idle() const {
-  return keys_.size() == 0 && key_reads_.idle() && guest_rounds_.idle() && lobby_.idle() &&
-         seats_.empty() && torch_.idle();
+  const size_t own_keys = keys_.size() == 1 && keys_.Find(kVerdictKey) != nullptr ? 1 : 0;
+  return keys_.size() == own_keys && !torch_.has_queues() && deserted();
 }
 
 }  // namespace muster::core

@@ -13,6 +13,10 @@
 #include "server/core/lobby.h"
 #include "server/core/torch/spaces.h"
 
+namespace muster::state {
+class Seat;
+}
+
 namespace muster::core {
 
 class Job {
@@ -32,16 +36,32 @@ class Job {
   void Reinstate(const Client& client);
   void ClearKeys();
 
+  // For loading. The attempt made last is the job's latest.
+  std::shared_ptr<Attempt> MakeAttempt(Attempt::Charter charter,
+                                       const std::vector<Member>& members);
+  absl::Status LoadSeat(const state::Seat& saved, const ClientPtr& client,
+                        const std::shared_ptr<Attempt>& attempt);
+
+  KeySpace& keys() { return keys_; }
   torch::Spaces& torch() { return torch_; }
   const Lobby& lobby() const { return lobby_; }
   size_t CountConnectedMembers() const;
 
   v1::JobStatus Status(bool list_members) const;
+  JobSummary Summarise() const;
+  // Of the roster that runs or forms, else of PyTorch's clients, the guests or the last roster.
+  std::vector<Tile> Tiles() const;
+  // Whether an attempt runs or forms, or its members have yet to go.
+  bool active() const;
+  // Whether nobody is in it or waits on it.
+  bool deserted() const;
   // Whether dropping the job would lose nothing but history.
   bool idle() const;
   // Whether it has, or has had, anything that `muster status` could show.
-  bool has_history() const { return attempt_ != nullptr; }
+  bool has_history() const { return attempt_ != nullptr || keys_.size() > 0; }
+  bool has_run() const { return attempt_ != nullptr; }
   absl::Time last_used() const { return last_used_; }
+  void MarkUsed() { last_used_ = context_.now; }
 
  private:
   struct Seat {
@@ -64,10 +84,14 @@ class Job {
   void MaybeStartSoon();
   void AddCasualties(v1::Problem& problem) const;
   const Seat* FindSeat(const Client& client) const;
+  // Nothing takes the client's seat away.
+  void SetSeat(uint64_t client_serial, std::optional<Seat> seat);
+  void NoteKey(absl::string_view key);
 
   Context& context_;
   const std::string name_;
   absl::Time last_used_;
+  Account account_;
   KeySpace keys_;
   KeyReads key_reads_;
   torch::Spaces torch_;

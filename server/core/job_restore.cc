@@ -58,17 +58,17 @@ void Job::Restore(const Joiner& joiner) {
   if (known < roster.attempt() || attempt_->abandoned()) {
     if (attempt_ != nullptr && attempt_->running()) return joiner.call.Fail(taken);
     const auto& agreed = joiner.request.agree();
-    attempt_ = std::make_shared<Attempt>(context_,
-                                         Attempt::Charter{name_,
-                                                          roster.attempt(),
-                                                          roster.run_id(),
-                                                          roster.restart_count(),
-                                                          joiner.request.world(),
-                                                          {agreed.begin(), agreed.end()},
-                                                          torch_.StartAttempt()},
-                                         members, [this] { MaybeStartSoon(); });
-    context_.Info(absl::StrCat("attempt ", roster.attempt(), " of job ", Quoted(name_),
-                               " was restored by ", Describe(joiner.call.client()->process())));
+    MakeAttempt({name_,
+                 roster.attempt(),
+                 roster.run_id(),
+                 roster.restart_count(),
+                 joiner.request.world(),
+                 {agreed.begin(), agreed.end()},
+                 ""},
+                members);
+    context_.Log(Event::Type::kAttemptRestored, name_,
+                 absl::StrCat("attempt ", roster.attempt(), " of job ", Quoted(name_),
+                              " was restored by ", Describe(joiner.call.client()->process())));
   }
 
   const RankSet ranks = members[joiner.request.position()].ranks();
@@ -77,8 +77,8 @@ void Job::Restore(const Joiner& joiner) {
       !member->second.supervises) {
     return joiner.call.Fail(taken);
   }
-  seats_.erase(member->second.client->serial());
-  seats_[joiner.call.client()->serial()] = {attempt_, ranks};
+  SetSeat(member->second.client->serial(), std::nullopt);
+  SetSeat(joiner.call.client()->serial(), Seat{attempt_, ranks});
   attempt_->Reinstate(ranks.first(), joiner.call.client());
   attempt_->SetQueued(static_cast<uint32_t>(lobby_.size()));
   v1::Reply reply;

@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
+#include "base/error.h"
 #include "base/limits.h"
+#include "base/text.h"
+#include "base/time.h"
 
 namespace muster::core {
 namespace {
@@ -46,6 +50,36 @@ Job& JobTable::Get(const std::string& name) {
   return jobs_.try_emplace(name, context_, name).first->second;
 }
 
+absl::Status JobTable::CheckRoomFor(const std::string& name) const {
+  const uint64_t limit = context_.options.limits.jobs;
+  if (jobs_.size() < limit) return absl::OkStatus();
+  if (const auto it = jobs_.find(name); it != jobs_.end() && !it->second.idle()) {
+    return absl::OkStatus();
+  }
+  const auto busy = [](const auto& entry) { return !entry.second.idle(); };
+  if (static_cast<uint64_t>(std::count_if(jobs_.begin(), jobs_.end(), busy)) < limit) {
+    return absl::OkStatus();
+  }
+  return Error(absl::StatusCode::kResourceExhausted,
+               absl::StrCat("job ", Quoted(name), " would pass the store's limit of ",
+                            Count(limit, "job")))
+      .Note("a job counts for as long as it has members, waiters or keys")
+      .Hint(
+          "`muster reset` those that are over, or give the store --expire-jobs-after or "
+          "--max-jobs");
+}
+
+bool JobTable::HasRunAnythingButChecks() const {
+  return std::any_of(jobs_.begin(), jobs_.end(), [](const auto& entry) {
+    return entry.second.has_run() && !entry.first.ends_with(kCheckSuffix);
+  });
+}
+
+bool JobTable::IsAnyActive() const {
+  return std::any_of(jobs_.begin(), jobs_.end(),
+                     [](const auto& entry) { return entry.second.active(); });
+}
+
 Job* JobTable::Find(const std::string& name) {
   const auto it = jobs_.find(name);
   return it == jobs_.end() ? nullptr : &it->second;
@@ -56,7 +90,26 @@ void JobTable::SweepSoon() {
     sweep_ = context_.After(kSweepDelay, [this] { Sweep(); });
 }
 
+void JobTable::Expire() {
+  const absl::Duration expiry = context_.options.limits.job_expiry;
+  absl::Time next = absl::InfiniteFuture();
+  for (auto& [name, job] : jobs_) {
+    if (!job.deserted()) job.MarkUsed();
+    if (job.idle()) continue;
+    if (job.last_used() + expiry > context_.now) {
+      next = std::min(next, job.last_used() + expiry);
+      continue;
+    }
+    context_.Log(Event::Type::kJobExpired, name,
+                 absl::StrCat("job ", Quoted(name), " was not used for ", DescribeDuration(expiry),
+                              ", so its ", Count(job.keys().size(), "key"), " expired"));
+    job.ClearKeys();
+  }
+  if (next != absl::InfiniteFuture()) expiry_ = context_.timers.At(next, [this] { SweepSoon(); });
+}
+
 void JobTable::Sweep() {
+  if (context_.options.limits.job_expiry != absl::InfiniteDuration()) Expire();
   std::erase_if(
       jobs_, [](const auto& entry) { return entry.second.idle() && !entry.second.has_history(); });
   std::vector<std::pair<absl::Time, std::string>> finished;
@@ -64,7 +117,19 @@ void JobTable::Sweep() {
     if (job.idle()) finished.emplace_back(job.last_used(), name);
   }
   std::sort(finished.begin(), finished.end(), std::greater<>());
-  for (size_t i = kFinishedJobsMax; i < finished.size(); ++i) jobs_.erase(finished[i].second);
+  for (size_t i = kFinishedJobsMax; i < finished.size(); ++i) {
+    const auto job = jobs_.find(finished[i].second);
+    job->second.ClearKeys();
+    jobs_.erase(job);
+  }
+}
+
+std::vector<JobSummary> JobTable::Summarise() const {
+  std::vector<JobSummary> summaries;
+  for (const auto& [name, job] : jobs_) {
+    if (!job.idle() || job.has_history()) summaries.push_back(job.Summarise());
+  }
+  return summaries;
 }
 
 void JobTable::AddStatus(const std::string* name, v1::StoreStatus& status) const {

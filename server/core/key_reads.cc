@@ -19,18 +19,21 @@ constexpr int kMissingKeysMax = 100;
 constexpr size_t kNamedKeysMax = 10;
 constexpr size_t kDescribedWaitsMax = 50;
 
-v1::Problem ReplyTooLarge(std::string hint) {
-  return MakeProblem(v1::Problem::LIMIT,
-                     "the reply would pass the limit of " + FormatBytes(kReplyBytesMax), {},
-                     std::move(hint));
+// The ranks of a job often ask for the same keys at about the same time.
+constexpr absl::Duration kReplySharing = absl::Seconds(1);
+
+v1::Problem ReplyTooLarge(uint64_t limit, std::string hint) {
+  return MakeProblem(v1::Problem::LIMIT, "the reply would pass the limit of " + FormatBytes(limit),
+                     {}, std::move(hint));
 }
 
 }  // namespace
 
 struct KeyReads::Wait {
-  explicit Wait(Call waiting_call) : call(std::move(waiting_call)) {}
+  Wait(Call waiting_call, Account& account) : call(std::move(waiting_call)), charge(account) {}
 
   Call call;
+  Charge charge;
   std::vector<std::string> keys;
   bool wants_values = false;
   // The key being listened for.
@@ -53,12 +56,18 @@ KeyReads::~KeyReads() = default;
 void KeyReads::Await(const Call& call, const v1::Request& request) {
   const auto& keys = (request.has_get() ? request.get() : request.wait()).keys();
   const uint64_t id = ++wait_serial_;
-  auto owned = std::make_unique<Wait>(call);
+  auto owned = std::make_unique<Wait>(call, keys_.account());
   Wait& wait = *owned;
   wait.keys.assign(keys.begin(), keys.end());
   wait.wants_values = request.has_get();
   if (Advance(id, wait)) return;
 
+  uint64_t bytes = 0;
+  for (const std::string& key : keys) bytes += sizeof key + key.size();
+  if (const auto room = keys_.account().CheckRoom(bytes > kSmallBytes ? bytes : 0); !room.ok()) {
+    return call.Fail(room);
+  }
+  wait.charge.Set(bytes);
   waits_.emplace(id, std::move(owned));
   call.Park({&wait.waiting, [this, id] { waits_.erase(id); }});
   const absl::Duration timeout = TimeoutOf(request);
@@ -100,12 +109,21 @@ bool KeyReads::Advance(uint64_t id, Wait& wait) {
   return true;
 }
 
-void KeyReads::AnswerWithValues(const Wait& wait) const {
+void KeyReads::AnswerWithValues(const Wait& wait) {
+  if (shared_ && shared_->version == keys_.version() && shared_->keys == wait.keys) {
+    return wait.call.Answer(shared_->reply);
+  }
   size_t bytes = 0;
   for (const std::string& key : wait.keys) bytes += keys_.Find(key)->size();
-  if (bytes > kReplyBytesMax) return wait.call.Fail(ReplyTooLarge("get fewer keys at a time"));
-  v1::Reply reply;
-  for (const std::string& key : wait.keys) reply.add_values(*keys_.Find(key));
+  if (const uint64_t limit = context_.options.reply_bytes_max(); bytes > limit) {
+    return wait.call.Fail(ReplyTooLarge(limit, "get fewer keys at a time"));
+  }
+  auto reply = std::make_shared<v1::Reply>();
+  for (const std::string& key : wait.keys) reply->add_values(*keys_.Find(key));
+  if (bytes > kSmallBytes) {
+    shared_ = {keys_.version(), wait.keys, reply,
+               context_.After(kReplySharing, [this] { shared_.reset(); })};
+  }
   wait.call.Answer(std::move(reply));
 }
 
@@ -116,7 +134,8 @@ void KeyReads::List(const Call& call, const std::string& prefix) const {
     bytes += key.size();
     reply.add_values(std::move(key));
   }
-  if (bytes > kReplyBytesMax) return call.Fail(ReplyTooLarge("give a longer prefix"));
+  if (bytes > kReplyBytesMax)
+    return call.Fail(ReplyTooLarge(kReplyBytesMax, "give a longer prefix"));
   call.Answer(std::move(reply));
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,10 +34,17 @@ class KeyReads {
 
  private:
   struct Wait;
+  // The latest large reply, for whoever asks for the same.
+  struct Shared {
+    uint64_t version;
+    std::vector<std::string> keys;
+    SharedReply reply;
+    Timer drop;
+  };
 
   // Returns whether the wait is over and answered.
   bool Advance(uint64_t id, Wait& wait);
-  void AnswerWithValues(const Wait& wait) const;
+  void AnswerWithValues(const Wait& wait);
   // `outcome` is the message's last words.
   v1::Problem Describe(const Wait& wait, const std::string& outcome) const;
 
@@ -46,6 +54,7 @@ class KeyReads {
   const std::function<void(v1::Problem&)> add_casualties_;
   std::map<uint64_t, std::unique_ptr<Wait>> waits_;
   uint64_t wait_serial_ = 0;
+  std::optional<Shared> shared_;
 };
 
 }  // namespace muster::core

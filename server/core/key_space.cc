@@ -1,6 +1,10 @@
 #include "server/core/key_space.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "absl/strings/match.h"
+#include "base/limits.h"
 
 namespace muster::core {
 
@@ -38,16 +42,30 @@ std::string& KeySpace::Slot(absl::string_view key) {
   return it->second;
 }
 
-void KeySpace::Put(absl::string_view key, std::string value) {
+uint64_t KeySpace::Growth(absl::string_view key, size_t value_bytes) const {
+  const std::string* held = Find(key);
+  if (held == nullptr) return kKeyOverheadBytes + key.size() + value_bytes;
+  return value_bytes - std::min(value_bytes, held->size());
+}
+
+void KeySpace::Changed(absl::string_view key, bool fleeting) {
+  ++version_;
+  charge_.Set(bytes_ + values_.size() * kKeyOverheadBytes);
+  if (on_change_ && !fleeting) on_change_(key);
+}
+
+void KeySpace::Put(absl::string_view key, std::string value, bool fleeting) {
   std::string& slot = Slot(key);
   bytes_ = bytes_ - slot.size() + value.size();
   slot.swap(value);  // Unlike assignment, this never keeps the old value's memory.
+  Changed(key, fleeting);
 }
 
 size_t KeySpace::Append(absl::string_view key, absl::string_view suffix) {
-  std::string& slot = Slot(key);
+  const size_t length = Slot(key).append(suffix.data(), suffix.size()).size();
   bytes_ += suffix.size();
-  return slot.append(suffix.data(), suffix.size()).size();
+  Changed(key);
+  return length;
 }
 
 bool KeySpace::Erase(absl::string_view key) {
@@ -55,12 +73,13 @@ bool KeySpace::Erase(absl::string_view key) {
   if (it == values_.end()) return false;
   bytes_ -= it->first.size() + it->second.size();
   values_.erase(it);
+  Changed(key);
   return true;
 }
 
 void KeySpace::Clear() {
-  values_.clear();
   bytes_ = 0;
+  for (const auto& [key, value] : std::exchange(values_, {})) Changed(key);
 }
 
 void KeySpace::Announce(absl::string_view key) {

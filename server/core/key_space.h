@@ -10,6 +10,7 @@
 #include "absl/container/btree_map.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/strings/string_view.h"
+#include "server/core/account.h"
 
 namespace muster::core {
 
@@ -33,6 +34,11 @@ class KeySpace {
     const std::function<void()> callback_;
   };
 
+  // `on_change` hears of each key that is written or erased. It may be empty.
+  explicit KeySpace(Account& account,
+                    std::function<void(absl::string_view key)> on_change = nullptr)
+      : charge_(account), on_change_(std::move(on_change)) {}
+
   // Null if absent. Valid until the next write.
   const std::string* Find(absl::string_view key) const;
   // Sorted.
@@ -40,9 +46,15 @@ class KeySpace {
   size_t size() const { return values_.size(); }
   // Of keys and values together.
   uint64_t bytes() const { return bytes_; }
+  // Rises with every change.
+  uint64_t version() const { return version_; }
+  Account& account() const { return charge_.account(); }
+  // What it would add to the account to give `key` a value of that size; zero if it would shrink.
+  uint64_t Growth(absl::string_view key, size_t value_bytes) const;
 
   // Writes do not call listeners; Announce() does, so that several writes can appear as one.
-  void Put(absl::string_view key, std::string value);
+  // One that is `fleeting` is kept from `on_change`.
+  void Put(absl::string_view key, std::string value, bool fleeting = false);
   // Returns the value's new length.
   size_t Append(absl::string_view key, absl::string_view suffix);
   bool Erase(absl::string_view key);
@@ -52,10 +64,14 @@ class KeySpace {
 
  private:
   std::string& Slot(absl::string_view key);
+  void Changed(absl::string_view key, bool fleeting = false);
 
+  Charge charge_;
+  const std::function<void(absl::string_view key)> on_change_;
   absl::btree_map<std::string, std::string> values_;
   absl::node_hash_map<std::string, std::map<uint64_t, Listener*>> listeners_;
   uint64_t bytes_ = 0;
+  uint64_t version_ = 0;
   uint64_t listener_serial_ = 0;
 };
 

@@ -17,12 +17,17 @@ v1::Reply NumberReply(int64_t number) {
   return reply;
 }
 
-v1::Reply Set(KeySpace& keys, v1::SetRequest& request) {
+absl::StatusOr<v1::Reply> Set(KeySpace& keys, v1::SetRequest& request) {
   const auto exists = [&keys](const v1::Entry& entry) { return keys.Find(entry.key()) != nullptr; };
   v1::Reply reply;
   reply.set_written(!request.if_absent() ||
                     std::none_of(request.entries().begin(), request.entries().end(), exists));
   if (!reply.written()) return reply;
+  uint64_t growth = 0;
+  for (const v1::Entry& entry : request.entries()) {
+    growth += keys.Growth(entry.key(), entry.value().size());
+  }
+  MUSTER_RETURN_IF_ERROR(keys.account().CheckRoom(growth));
   for (v1::Entry& entry : *request.mutable_entries()) {
     keys.Put(entry.key(), std::move(*entry.mutable_value()));
   }
@@ -46,16 +51,21 @@ absl::StatusOr<v1::Reply> Add(KeySpace& keys, const v1::AddRequest& request) {
   if (__builtin_add_overflow(number, request.delta(), &sum)) {
     return refusal(absl::StrCat("it holds ", number, ", and the sum would overflow 64 bits"));
   }
+  MUSTER_RETURN_IF_ERROR(keys.account().CheckRoom(keys.Growth(request.key(), 0)));
   keys.Put(request.key(), absl::StrCat(sum));
   keys.Announce(request.key());
   return NumberReply(sum);
 }
 
-v1::Reply CompareSet(KeySpace& keys, v1::CompareSetRequest& request) {
+absl::StatusOr<v1::Reply> CompareSet(KeySpace& keys, v1::CompareSetRequest& request) {
   const std::string* held = keys.Find(request.key());
   v1::Reply reply;
   reply.set_written(held == nullptr ? !request.has_expected()
                                     : request.has_expected() && *held == request.expected());
+  // The reply holds the value, and is kept until it is acknowledged.
+  const size_t echo = reply.written() || held == nullptr ? request.desired().size() : held->size();
+  MUSTER_RETURN_IF_ERROR(keys.account().CheckRoom(std::max<uint64_t>(
+      reply.written() ? keys.Growth(request.key(), echo) : 0, echo > kSmallBytes ? echo : 0)));
   if (reply.written()) {
     reply.add_values(request.desired());
     keys.Put(request.key(), std::move(*request.mutable_desired()));
@@ -73,6 +83,8 @@ absl::StatusOr<v1::Reply> Append(KeySpace& keys, const v1::AppendRequest& reques
                  absl::StrCat("cannot append to key ", Quoted(request.key()),
                               ": its value would pass the limit of ", FormatBytes(kValueBytesMax)));
   }
+  MUSTER_RETURN_IF_ERROR(
+      keys.account().CheckRoom(keys.Growth(request.key(), 0) + request.value().size()));
   const size_t length = keys.Append(request.key(), request.value());
   keys.Announce(request.key());
   return NumberReply(static_cast<int64_t>(length));

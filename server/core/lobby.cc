@@ -18,6 +18,8 @@ namespace {
 constexpr size_t kRefusalsMax = 8;
 constexpr absl::Duration kRefusalMemory = absl::Minutes(1);
 constexpr size_t kDeparturesMax = 4096;
+// A diagnosis needs one list of expected hosts, and every node of thousands may bring the same.
+constexpr size_t kHostListsMax = 32;
 // Joiners that started together time out together. They share a diagnosis, which is cheaper, and
 // keeps the first of them out of the list of missing in the second's.
 constexpr absl::Duration kTimeoutSharing = absl::Seconds(1);
@@ -131,6 +133,10 @@ void Lobby::Add(Joiner joiner) {
   departures_.erase(client.serial());
   if (joiner.request.has_position()) by_position_[joiner.request.position()] = id;
   for (const auto& [name, value] : joiner.request.agree()) by_setting_[name].insert(id);
+  if (!joiner.request.hosts().empty() && ++host_lists_ > kHostListsMax) {
+    --host_lists_;
+    google::protobuf::RepeatedPtrField<std::string>().Swap(joiner.request.mutable_hosts());
+  }
   width_ += joiner.width();
   if (joiner.previous_rank) survivor_width_ += joiner.width();
   joiner.call.Park({&WaitingToJoin(), [this, id] { Depart(id); }});
@@ -157,6 +163,7 @@ Joiner Lobby::Take(Id id) {
     by_setting_[name].erase(id);
     if (by_setting_[name].empty()) by_setting_.erase(name);
   }
+  if (!joiner.request.hosts().empty()) --host_lists_;
   width_ -= joiner.width();
   if (joiner.previous_rank) survivor_width_ -= joiner.width();
   if (width_ < joiner.request.world().min()) {
@@ -200,7 +207,7 @@ void Lobby::TimeOut(Id id) {
       DescribeDuration(cached_timeout_->timeout) != DescribeDuration(joiner.timeout)) {
     v1::Problem problem = Describe(" timed out after " + DescribeDuration(joiner.timeout));
     problem.set_code(v1::Problem::TIMED_OUT);
-    if (!problem.queued()) context_.Warn(problem);
+    if (!problem.queued()) context_.Log(Event::Type::kTimeout, job_, problem);
     cached_timeout_ = {joiner.timeout, context_.now + kTimeoutSharing,
                        ErrorReply(std::move(problem))};
   }

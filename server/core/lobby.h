@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "server/core/attempt.h"
+#include "server/core/glance.h"
 #include "server/core/reporter.h"
 
 namespace muster::core {
@@ -63,6 +64,7 @@ class Lobby {
   bool idle() const { return joiners_.empty() && refusals_.empty(); }
   // The lobby must not be empty.
   v1::Problem DescribeProgress() const;
+  std::vector<Tile> Tiles() const;
   // A note for another job's waiters if this roster is of their size and incomplete; else empty.
   std::string DescribeIfShortOf(const v1::World& other) const;
 
@@ -93,6 +95,7 @@ class Lobby {
   std::set<uint64_t> clients_;
   std::map<uint32_t, Id> by_position_;
   std::map<std::string, std::set<Id>> by_setting_;
+  size_t host_lists_ = 0;
   uint64_t width_ = 0;
   uint64_t survivor_width_ = 0;
 

@@ -11,13 +11,25 @@
 
 namespace muster::core {
 
-MemberRounds::MemberRounds(Context& context, std::string job,
+MemberRounds::MemberRounds(Context& context, Account& account, std::string job,
+                           uint64_t attempt_serial,
                            std::function<void(const RankSet&, RollCall&)> explain)
-    : context_(context), job_(std::move(job)), explain_(std::move(explain)) {}
+    : context_(context),
+      account_(account),
+      job_(std::move(job)),
+      attempt_serial_(attempt_serial),
+      explain_(std::move(explain)) {}
 
 void MemberRounds::Enter(Arrival arrival) {
+  if (table_.size() >= kOpenSeriesMax && !table_.contains(arrival.series)) {
+    return arrival.call.Fail(
+        MakeProblem(v1::Problem::LIMIT,
+                    absl::StrCat("job ", Quoted(job_), " has reached the limit of ", kOpenSeriesMax,
+                                 " collectives that some rank has yet to enter"),
+                    {}, StatusHint(job_)));
+  }
   const auto series = table_.try_emplace(arrival.series).first;
-  std::list<Round>& rounds = series->second;
+  std::list<Round>& rounds = series->second.list;
   auto round = std::find_if(rounds.begin(), rounds.end(), [&arrival](const Round& candidate) {
     return !candidate.arrived().Intersects(arrival.ranks);
   });
@@ -30,8 +42,8 @@ void MemberRounds::Enter(Arrival arrival) {
                        " rounds that some rank has yet to enter"),
           {"behind: " + oldest.group().Minus(oldest.arrived()).Describe()}, StatusHint(job_)));
     }
-    round = rounds.emplace(rounds.end(), context_, job_, arrival,
-                           Round::Hooks{explain_, [this, series] { Prune(series); }});
+    AddRound(series, Round::Shape::Of(arrival));
+    round = std::prev(rounds.end());
     if (gone_.Intersects(arrival.group)) round->FailBecauseOf(gone_);
   } else if (const absl::Status shape = round->CheckShape(arrival); !shape.ok()) {
     round->Remark(DescribeRefusal(ToProblem(shape)));
@@ -41,19 +53,27 @@ void MemberRounds::Enter(Arrival arrival) {
   Prune(series);
 }
 
+Round& MemberRounds::AddRound(Table::iterator series, Round::Shape shape) {
+  const Round::Hooks hooks = {explain_, [this, series] { Prune(series); },
+                              [this, series] { UpdateRow(series); }};
+  return series->second.list.emplace_back(context_, account_, job_, std::move(shape), hooks,
+                                          /*of_guests=*/false);
+}
+
 MemberRounds::Table::iterator MemberRounds::Prune(Table::iterator series) {
-  series->second.remove_if([this](const Round& round) {
+  series->second.list.remove_if([this](const Round& round) {
     if (round.open()) return false;
     const uint32_t missing = round.group().size() - round.arrived().size();
     return missing <= gone_.size() && round.group().Minus(round.arrived()).Minus(gone_).empty();
   });
-  return series->second.empty() ? table_.erase(series) : std::next(series);
+  UpdateRow(series);
+  return series->second.list.empty() ? table_.erase(series) : std::next(series);
 }
 
 void MemberRounds::MarkGone(const RankSet& ranks) {
   gone_.Add(ranks);
   for (auto series = table_.begin(); series != table_.end(); series = Prune(series)) {
-    for (Round& round : series->second) {
+    for (Round& round : series->second.list) {
       if (round.group().Intersects(ranks)) round.FailBecauseOf(gone_);
     }
   }
@@ -61,7 +81,7 @@ void MemberRounds::MarkGone(const RankSet& ranks) {
 
 void MemberRounds::FailAll(const v1::Problem& problem) {
   for (auto& [series, rounds] : table_) {
-    for (Round& round : rounds) round.Fail(problem);
+    for (Round& round : rounds.list) round.Fail(problem);
   }
   table_.clear();
 }
@@ -69,7 +89,7 @@ void MemberRounds::FailAll(const v1::Problem& problem) {
 std::vector<v1::Problem> MemberRounds::DescribeWaits() const {
   std::vector<v1::Problem> descriptions;
   for (const auto& [series, rounds] : table_) {
-    for (const Round& round : rounds) {
+    for (const Round& round : rounds.list) {
       if (round.open()) descriptions.push_back(round.DescribeProgress());
     }
   }

@@ -10,32 +10,45 @@
 
 #include "server/core/round.h"
 
+namespace muster::state {
+class Series;
+}
+
 namespace muster::core {
 
 class MemberRounds {
  public:
-  MemberRounds(Context& context, std::string job,
+  MemberRounds(Context& context, Account& account, std::string job, uint64_t attempt_serial,
                std::function<void(const RankSet&, RollCall&)> explain);
 
   void Enter(Arrival arrival);
   // Fails the rounds, now and to come, that contain any of `ranks`.
   void MarkGone(const RankSet& ranks);
   void FailAll(const v1::Problem& problem);
+  absl::Status Load(state::Series& saved);
 
   const RankSet& gone() const { return gone_; }
   std::vector<v1::Problem> DescribeWaits() const;
 
  private:
-  using Table = std::map<Arrival::Series, std::list<Round>>;
+  struct Rounds {
+    // Oldest first.
+    std::list<Round> list;
+    Row row;
+  };
+  using Table = std::map<Arrival::Series, Rounds>;
 
-  // Drops the series' rounds that nobody else can enter. Returns the next series.
+  Round& AddRound(Table::iterator series, Round::Shape shape);
+  // Call after any change. Drops the rounds that nobody else can enter. Returns the next series.
   Table::iterator Prune(Table::iterator series);
+  void UpdateRow(Table::iterator series);
 
   Context& context_;
+  Account& account_;
   const std::string job_;
+  const uint64_t attempt_serial_;
   const std::function<void(const RankSet&, RollCall&)> explain_;
   RankSet gone_;
-  // Oldest round first.
   Table table_;
 };
 

@@ -18,6 +18,13 @@ absl::Status Options::CheckServes(const std::string& job) const {
 }
 
 absl::Status Options::CheckRoomFor(uint64_t members) const {
+  if (members > limits.connections) {
+    return Error(absl::StatusCode::kResourceExhausted,
+                 absl::StrCat("a world of ", Count(members, "member"),
+                              " would pass the store's limit of ",
+                              Count(limits.connections, "connection")))
+        .Hint("raise `muster serve --max-connections`");
+  }
   const uint64_t needed = members + kReservedFiles;
   if (needed <= file_limit) return absl::OkStatus();
   return Error(absl::StatusCode::kResourceExhausted,
@@ -25,6 +32,13 @@ absl::Status Options::CheckRoomFor(uint64_t members) const {
                             Count(members, "member"), ", but its hard limit is ", file_limit))
       .Hint(absl::StrCat("start the store after `ulimit -n ", needed,
                          "` (as root), or with systemd's LimitNOFILE=", needed));
+}
+
+absl::Status TooManyWaits(uint64_t limit) {
+  return Error(absl::StatusCode::kResourceExhausted,
+               absl::StrCat("this connection has reached the limit of ", Count(limit, "request"),
+                            " under way"))
+      .Hint("wait for several keys in one request, or raise `muster serve --max-waits`");
 }
 
 }  // namespace muster::core

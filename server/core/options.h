@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <string>
 
 #include "absl/status/status.h"
+#include "base/limits.h"
 
 namespace muster::core {
 
@@ -19,10 +21,19 @@ struct Options {
   std::string owner_job = {};
   // How many files the process may open.
   uint64_t file_limit = std::numeric_limits<uint64_t>::max();
+  StoreLimits limits = {};
+  // Whether a journal takes the changes.
+  bool durable = false;
 
+  // A reply may repeat one value many times, so the limit on what is held does not bound it.
+  uint64_t reply_bytes_max() const {
+    return std::min<uint64_t>({kReplyBytesMax, limits.job_bytes, limits.bytes});
+  }
   absl::Status CheckServes(const std::string& job) const;
-  // Refuses a world of `members` connections if the file limit could never hold it.
+  // Refuses a world of `members` connections if the limits could never hold it.
   absl::Status CheckRoomFor(uint64_t members) const;
 };
+
+absl::Status TooManyWaits(uint64_t limit);
 
 }  // namespace muster::core

@@ -32,6 +32,13 @@ class RollCall {
 
   void Add(Sighting sighting);
 
+  // In no useful order.
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (const auto& [state, group] : groups_) {
+      for (const Sighting& sighting : group) visit(sighting);
+    }
+  }
   // Ordered by first rank.
   std::vector<v1::MemberState> States() const;
   // Adds the states to `problem`, as data and as notes.

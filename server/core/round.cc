@@ -77,19 +77,21 @@ absl::StatusOr<Arrival> Arrival::From(const Call& call, v1::Request& request, co
   return arrival;
 }
 
-Round::Round(Context& context, std::string job, const Arrival& first, Hooks hooks,
-             std::function<void()> withdrawn)
+Round::Shape Round::Shape::Of(const Arrival& first) {
+  return {first.kind, first.group, first.root, Title(first),
+          absl::StrCat(first.ranks.Describe(), " (",
+                       muster::Describe(first.call.client()->process()), ")")};
+}
+
+Round::Round(Context& context, Account& account, std::string job, Shape shape, Hooks hooks,
+             bool of_guests)
     : context_(context),
       job_(std::move(job)),
-      kind_(first.kind),
-      group_(first.group),
-      root_(first.root),
-      title_(Title(first)),
-      waiting_("at " + title_),
-      opener_(absl::StrCat(first.ranks.Describe(), " (",
-                           muster::Describe(first.call.client()->process()), ")")),
+      shape_(std::move(shape)),
+      waiting_("at " + title()),
       hooks_(std::move(hooks)),
-      withdrawn_(std::move(withdrawn)) {
+      of_guests_(of_guests),
+      value_bytes_(account) {
   reporter_.emplace(
       context, [this] { return DescribeProgress(); },
       [this](const SharedReply& progress) {
@@ -98,15 +100,15 @@ Round::Round(Context& context, std::string job, const Arrival& first, Hooks hook
 }
 
 absl::Status Round::CheckShape(const Arrival& arrival) const {
-  const bool same_kind = arrival.kind == kind_;
-  if (same_kind && (kind_ != v1::Request::kBroadcast || arrival.root == root_)) {
+  const bool same_kind = arrival.kind == shape_.kind;
+  if (same_kind && (shape_.kind != v1::Request::kBroadcast || arrival.root == shape_.root)) {
     return absl::OkStatus();
   }
-  const auto shape = [same_kind](const std::string& title, uint32_t root) {
-    return same_kind ? absl::StrCat(title, " with root ", root) : title;
+  const auto shape = [same_kind](const std::string& name, uint32_t root) {
+    return same_kind ? absl::StrCat(name, " with root ", root) : name;
   };
   return Conflict(absl::StrCat("ranks disagree on a collective in job ", Quoted(job_)))
-      .Note(absl::StrCat(opener_, " called ", shape(title_, root_)))
+      .Note(absl::StrCat(shape_.opener, " called ", shape(title(), shape_.root)))
       .Note(absl::StrCat(arrival.ranks.Describe(), " (",
                          muster::Describe(arrival.call.client()->process()), ") called ",
                          shape(Title(arrival), arrival.root)))
@@ -120,18 +122,18 @@ void Round::Enter(Arrival arrival) {
   const uint32_t first_rank = arrival.ranks.first();
   Keep(arrival);
   withdrawals_.erase(first_rank);
-  arrival.call.Park({&waiting_, [this, first_rank] { Withdraw(first_rank); }, !withdrawn_});
+  arrival.call.Park({&waiting_, [this, first_rank] { Withdraw(first_rank); }, !of_guests_});
   Timer deadline = context_.timers.At(arrival.call.started() + arrival.timeout,
                                       [this, timeout = arrival.timeout] { TimeOut(timeout); });
   waiters_.emplace(first_rank,
                    Waiting{std::move(arrival.call), std::move(arrival.ranks), std::move(deadline)});
 
-  if (value_bytes_ > kReplyBytesMax) {
+  if (value_bytes_.bytes() > kReplyBytesMax) {
     Fail(MakeProblem(v1::Problem::LIMIT,
-                     absl::StrCat("the result of ", title_, " would pass the limit of ",
+                     absl::StrCat("the result of ", title(), " would pass the limit of ",
                                   FormatBytes(kReplyBytesMax)),
                      {}, "gather smaller values, or gather within groups"));
-  } else if (arrived_.size() == group_.size()) {
+  } else if (arrived_.size() == group().size()) {
     auto result = std::make_shared<v1::Reply>();
     for (auto& [rank, value] : values_) result->add_values(std::move(value));
     Finish(std::move(result));
@@ -139,14 +141,14 @@ void Round::Enter(Arrival arrival) {
 }
 
 void Round::Keep(Arrival& arrival) {
-  if (kind_ == v1::Request::kBroadcast && arrival.ranks.Contains(root_)) {
-    value_bytes_ = arrival.values[0].size();
-    values_[root_] = std::move(arrival.values[0]);
-  } else if (kind_ == v1::Request::kAllGather) {
+  if (shape_.kind == v1::Request::kBroadcast && arrival.ranks.Contains(shape_.root)) {
+    value_bytes_.Set(arrival.values[0].size());
+    values_[shape_.root] = std::move(arrival.values[0]);
+  } else if (shape_.kind == v1::Request::kAllGather) {
     auto value = arrival.values.begin();
     for (const auto& [begin, end] : arrival.ranks.ranges()) {
       for (uint32_t rank = begin; rank < end; ++rank) {
-        value_bytes_ += value->size();
+        value_bytes_.Set(value_bytes_.bytes() + value->size());
         values_[rank] = std::move(*value++);
       }
     }
@@ -155,21 +157,27 @@ void Round::Keep(Arrival& arrival) {
 
 void Round::Withdraw(uint32_t first_rank) {
   const auto waiter = waiters_.extract(first_rank);
-  if (!withdrawn_) return;  // A member's call counts as its nth whether or not it stays to hear.
-  arrived_.Remove(waiter.mapped().ranks);
-  if (const auto value = values_.extract(first_rank)) value_bytes_ -= value.mapped().size();
-  withdrawals_[first_rank] = {waiter.mapped().call.client()->process(), context_.now};
-  const auto alive_during_call = withdrawn_;
+  if (of_guests_) {
+    arrived_.Remove(waiter.mapped().ranks);
+    if (const auto value = values_.extract(first_rank)) {
+      value_bytes_.Set(value_bytes_.bytes() - value.mapped().size());
+    }
+    withdrawals_[first_rank] = {waiter.mapped().call.client()->process(), context_.now};
+  } else {
+    // A member's call counts as its nth whether or not it stays to hear.
+    has_settled_arrivals_ = true;
+  }
+  const auto alive_during_call = hooks_.withdrawn;
   alive_during_call();
 }
 
 void Round::TimeOut(absl::Duration timeout) {
   v1::Problem problem =
-      Describe(" timed out after " + DescribeDuration(timeout), group_.Minus(arrived_));
+      Describe(" timed out after " + DescribeDuration(timeout), group().Minus(arrived_));
   problem.set_code(v1::Problem::TIMED_OUT);
-  problem.set_hint(withdrawn_ ? "start the missing ranks with this job name, or allow more time"
+  problem.set_hint(of_guests_ ? "start the missing ranks with this job name, or allow more time"
                               : StatusHint(job_));
-  context_.Warn(problem);
+  context_.Log(Event::Type::kTimeout, job_, problem);
   Fail(std::move(problem));
   const auto alive_during_call = hooks_.timed_out;
   alive_during_call();
@@ -177,10 +185,10 @@ void Round::TimeOut(absl::Duration timeout) {
 
 void Round::FailBecauseOf(const RankSet& gone) {
   if (!open()) return;
-  const RankSet culprits = gone.Intersection(group_);
+  const RankSet culprits = gone.Intersection(group());
   v1::Problem problem = Describe("", culprits);
   problem.set_code(v1::Problem::PEER_FAILED);
-  problem.set_message(absl::StrCat(title_, " in job ", Quoted(job_),
+  problem.set_message(absl::StrCat(title(), " in job ", Quoted(job_),
                                    " failed: ", culprits.Describe(),
                                    culprits.size() == 1 ? " is" : " are", " gone"));
   problem.set_hint("its own output says why; " + StatusHint(job_));
@@ -196,6 +204,7 @@ void Round::Finish(SharedReply outcome) {
   for (const auto& [rank, waiter] : waiters_) waiter.call.Answer(outcome_);
   waiters_.clear();
   values_.clear();
+  value_bytes_.Set(0);
   reporter_.reset();
 }
 
@@ -224,15 +233,15 @@ RankSet Round::AddWaiters(const RankSet& ranks, RollCall& roll) const {
 }
 
 v1::Problem Round::DescribeProgress() const {
-  return Describe(" has lasted " + DescribeDuration(reporter_->waited()), group_.Minus(arrived_));
+  return Describe(" has lasted " + DescribeDuration(reporter_->waited()), group().Minus(arrived_));
 }
 
 v1::Problem Round::Describe(const std::string& verb, const RankSet& culprits) const {
   v1::Problem problem;
-  problem.set_expected(group_.size());
+  problem.set_expected(group().size());
   problem.set_arrived(arrived_.size());
-  problem.set_message(absl::StrCat(title_, " in job ", Quoted(job_), verb, ": ",
-                                   DescribeTurnout(arrived_.size(), group_.size(), "rank")));
+  problem.set_message(absl::StrCat(title(), " in job ", Quoted(job_), verb, ": ",
+                                   DescribeTurnout(arrived_.size(), group().size(), "rank")));
   RollCall roll;
   RankSet unexplained = culprits;
   for (const auto& [rank, withdrawal] : withdrawals_) {

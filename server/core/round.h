@@ -15,6 +15,10 @@
 #include "server/core/reporter.h"
 #include "server/core/roll_call.h"
 
+namespace muster::state {
+class Series_Round;
+}
+
 namespace muster::core {
 
 // One call of a collective, checked against its world.
@@ -42,17 +46,29 @@ v1::CollectiveRequest& CollectiveOf(v1::Request& request);
 
 class Round {
  public:
+  // What its first arrival fixed.
+  struct Shape {
+    static Shape Of(const Arrival& first);
+
+    v1::Request::OpCase kind;
+    RankSet group;
+    uint32_t root;
+    // "barrier `init`".
+    std::string title;
+    std::string opener;
+  };
   struct Hooks {
     // Says what is known of ranks that have not arrived.
     std::function<void(const RankSet& missing, RollCall& roll)> explain;
     // Called as the round's last act when its deadline has failed it. May destroy the round.
     std::function<void()> timed_out;
+    // Called last when a call has stopped waiting. For guests it may destroy the round.
+    std::function<void()> withdrawn;
   };
 
-  // `first` gives the round its shape, and has yet to Enter(). A guest's arrival is withdrawn with
-  // its call, after which `withdrawn` is called, and may destroy the round; members pass none.
-  Round(Context& context, std::string job, const Arrival& first, Hooks hooks,
-        std::function<void()> withdrawn = nullptr);
+  // A guest's arrival is withdrawn with its call. A member's stays.
+  Round(Context& context, Account& account, std::string job, Shape shape, Hooks hooks,
+        bool of_guests);
   Round(const Round&) = delete;
   Round& operator=(const Round&) = delete;
 
@@ -70,10 +86,14 @@ class Round {
   void Remark(std::string note);
 
   bool open() const { return outcome_ == nullptr; }
-  const RankSet& group() const { return group_; }
+  // Whether it holds anything that clients would not resend to a store that had restarted.
+  bool worth_saving() const { return !open() || has_settled_arrivals_; }
+  void Save(state::Series_Round& saved) const;
+  absl::Status Load(state::Series_Round& saved);
+
+  const RankSet& group() const { return shape_.group; }
   const RankSet& arrived() const { return arrived_; }
-  // "barrier `init`".
-  const std::string& title() const { return title_; }
+  const std::string& title() const { return shape_.title; }
   // Whose call waits for `rank`, or for any rank if none is given. Null if nobody's.
   ClientPtr Waiter(std::optional<uint32_t> rank = std::nullopt) const;
   // Adds those of `ranks` that wait here, and returns them.
@@ -99,21 +119,18 @@ class Round {
 
   Context& context_;
   const std::string job_;
-  const v1::Request::OpCase kind_;
-  const RankSet group_;
-  const uint32_t root_;
-  const std::string title_;
+  const Shape shape_;
   const std::string waiting_;
-  const std::string opener_;
   const Hooks hooks_;
-  const std::function<void()> withdrawn_;
+  const bool of_guests_;
 
   RankSet arrived_;
   // By first rank.
   std::map<uint32_t, Waiting> waiters_;
   std::map<uint32_t, Withdrawal> withdrawals_;
   std::map<uint32_t, std::string> values_;
-  size_t value_bytes_ = 0;
+  Charge value_bytes_;
+  bool has_settled_arrivals_ = false;
   std::vector<std::string> remarks_;
   std::optional<Reporter> reporter_;
   SharedReply outcome_;

@@ -14,6 +14,8 @@
 #include "proto/validate.h"
 #include "server/core/contests.h"
 #include "server/core/job_table.h"
+#include "server/core/records.h"
+#include "server/core/sessions.h"
 #include "server/core/torch/connections.h"
 
 namespace muster::core {
@@ -34,7 +36,7 @@ v1::Process WithPeer(v1::Process process, const Ip& peer) {
 
 }  // namespace
 
-// Ties links to clients, follows each client's life, and routes its requests to their job.
+// Ties links to clients, and routes their requests.
 class Store::Machine {
  public:
   Machine(Options options, absl::Time now)
@@ -45,9 +47,11 @@ class Store::Machine {
         contests_(context_, {[this](const Call& call, v1::Request& request, const Client* alive) {
                                Dispatch(call, request, alive);
                              },
-                             [this](const ClientPtr& holder) { Drop(holder); }}) {}
+                             [this](const ClientPtr& holder) { sessions_.Drop(holder); }}),
+        sessions_(context_, jobs_, contests_, [this](LinkId link) { HangUpLink(link); }) {}
 
   Effects Apply(Command command, absl::Time now) {
+    NoticeStall(now);
     FireTimers(now);
     context_.now = now;
     std::visit([this](auto& specific) { On(specific); }, command);
@@ -56,26 +60,34 @@ class Store::Machine {
     return std::exchange(context_.effects, {});
   }
 
-  absl::Time next_tick() const { return context_.timers.next(); }
-  Census census() const { return {jobs_.CountConnectedMembers(), torch_.size()}; }
-  bool HasTorchClients(const std::string& name) {
-    Job* job = jobs_.Find(name);
-    return job != nullptr && job->torch().shared().in_use();
+  absl::Time next_tick() const {
+    // Only a store that expects to be woken can tell that it was not.
+    const absl::Time pulse = sessions_.size() > 0 ? context_.now + kStall : absl::InfiniteFuture();
+    return std::min(context_.timers.next(), pulse);
   }
 
  private:
-  struct Session {
-    ClientPtr client;
-    // While it has no link: when it will be lost, and then forgotten.
-    Timer timer;
-  };
-  using Sessions = std::map<std::string, Session>;
+  friend class Store;
+
   struct Link {
     Ip peer;
     bool unary = false;
     // Null until the first request.
     ClientPtr client = nullptr;
+    Timer hello_deadline = {};
   };
+
+  void NoticeStall(absl::Time now) {
+    const absl::Duration late = now - next_tick();
+    if (late <= kStall || sessions_.size() == 0) return;
+    // The longer the pause, the more clients gave up on their connections and have to redial.
+    const absl::Duration amnesty = std::min(context_.options.limits.silence, late + kResumeGrace);
+    context_.amnesty_end = std::max(context_.amnesty_end, now + amnesty);
+    if (late < kResumeGrace) return;
+    context_.Log(Event::Type::kStoreProblem, "",
+                 absl::StrCat("the store did not run for ", DescribeDuration(late),
+                              "; nobody counts as lost for the next ", DescribeDuration(amnesty)));
+  }
 
   void FireTimers(absl::Time now) {
     while (context_.timers.next() <= now) {
@@ -86,10 +98,15 @@ class Store::Machine {
 
   void On(const Tick& /*tick*/) {}
 
-  void On(const Opened& opened) { links_[opened.link] = {opened.peer, opened.unary}; }
+  void On(const Opened& opened) {
+    Link& link = links_[opened.link] = {opened.peer, opened.unary};
+    if (opened.unary) return;
+    link.hello_deadline = context_.After(context_.options.limits.first_bytes,
+                                         [this, id = opened.link] { HangUpLink(id); });
+  }
 
   void On(const TorchOpened& opened) { torch_.Open(opened); }
-  void On(const TorchInput& input) { torch_.Receive(input); }
+  void On(const TorchInput& input) { torch_.Receive(input, write_refusal_); }
 
   void On(const RenewWorkers& renew) {
     torch_.HangUpAll();
@@ -101,6 +118,7 @@ class Store::Machine {
   }
 
   void On(const PortGranted& granted) {
+    if (granted.port.ok()) ports_.Assign(*granted.port, granted.job);
     const auto link = links_.find(granted.link);
     if (link == links_.end()) return;
     const Call call(link->second.client, granted.request_id, context_.now);
@@ -116,12 +134,7 @@ class Store::Machine {
     if (!node || node.mapped().client == nullptr) return;
     const ClientPtr& client = node.mapped().client;
     client->Disconnect();
-    if (client->has_session()) {
-      if (Job* job = jobs_.Find(client->job())) job->Suspect(*client);
-      const auto session = sessions_.find(client->id());
-      session->second.timer = context_.After(kResumeGrace, [this, session] { Lose(session); });
-    }
-    contests_.Settle(*client, /*alive=*/false);
+    if (client->has_session()) sessions_.OnDisconnect(client);
   }
 
   void On(const Shutdown& /*shutdown*/) {
@@ -130,7 +143,7 @@ class Store::Machine {
     torch_.HangUpAll();
     for (const auto& [id, link] : std::exchange(links_, {})) {
       if (link.client != nullptr) {
-        link.client->AbortAll(problem);
+        if (!context_.options.durable || link.unary) link.client->AbortAll(problem);
         link.client->Disconnect();
       }
       context_.effects.emplace_back(HangUp{id});
@@ -142,9 +155,10 @@ class Store::Machine {
     if (found == links_.end()) return;
     Link& link = found->second;
     v1::Request& request = received.request;
+    ++requests_;
     if (link.client == nullptr) {
       if (!link.unary) return Greet(received.link, link, request);
-      link.client = std::make_shared<Client>(context_, ++client_serial_, "",
+      link.client = std::make_shared<Client>(context_, ++context_.last_serial, "",
                                              WithPeer({}, link.peer), JobOrDefault(JobOf(request)));
       link.client->Connect(received.link);
     }
@@ -159,7 +173,7 @@ class Store::Machine {
     const Call call(client, request.id(), context_.now - FromProto(request.waited()));
     if (const absl::Status valid = Validate(request); !valid.ok()) return call.Fail(valid);
     if (request.has_hello()) return call.Fail(UsageError("this session has already said hello"));
-    if (request.has_goodbye()) return OnGoodbye(call, sessions_.find(client->id()));
+    if (request.has_goodbye()) return sessions_.OnGoodbye(call);
     Dispatch(call, request, nullptr);
   }
 
@@ -171,43 +185,35 @@ class Store::Machine {
     if (valid.ok() && !hello.store_id().empty() && hello.store_id() != context_.options.store_id) {
       valid = Error(absl::StatusCode::kDataLoss, "the store restarted, and its state is gone")
                   .Note("the one that answers now started at " + FormatClock(started_))
-                  .Hint("start the job again");
+                  .Hint("start the job again; `muster serve --state DIR` would have kept it");
     }
     if (!valid.ok()) {
       context_.effects.emplace_back(Send{link_id, request.id(), ErrorReply(ToProblem(valid))});
       return HangUpLink(link_id);
     }
+    link.hello_deadline = {};
+    link.client = sessions_.Greet(link_id, request, WithPeer(hello.process(), link.peer),
+                                  JobOrDefault(hello.job()));
+    if (link.client == nullptr) HangUpLink(link_id);
+  }
 
-    const auto [entry, is_new] = sessions_.try_emplace(hello.client_id());
-    ClientPtr& client = entry->second.client;
-    if (is_new) {
-      client =
-          std::make_shared<Client>(context_, ++client_serial_, hello.client_id(),
-                                   WithPeer(hello.process(), link.peer), JobOrDefault(hello.job()));
-    }
-    Cut(*client);
-    entry->second.timer = {};
-    client->Connect(link_id);
-    client->AcknowledgeAllBut(hello.unanswered());
-    link.client = client;
-
-    auto reply = std::make_shared<v1::Reply>();
-    reply->mutable_hello()->set_store_id(context_.options.store_id);
-    reply->mutable_hello()->set_version(Version());
-    reply->mutable_hello()->set_resumed(!is_new);
-    client->Notify(request.id(), std::move(reply));
-    if (Job* job = jobs_.Find(client->job())) job->Reinstate(*client);
-    contests_.Settle(*client, /*alive=*/true);
+  absl::Status Admit(const std::string& job, const v1::Request& request) const {
+    if (!IsReadOnly(request)) MUSTER_RETURN_IF_ERROR(write_refusal_);
+    MUSTER_RETURN_IF_ERROR(context_.options.CheckServes(job));
+    return jobs_.CheckRoomFor(job);
   }
 
   void Dispatch(const Call& call, v1::Request& request, const Client* alive) {
     const std::string& job = JobOf(request).empty() ? call.client()->job() : JobOf(request);
     if (request.has_status()) {
-      return call.Answer(Status(request.status().all_jobs() ? nullptr : &job));
+      v1::Reply reply;
+      *reply.mutable_status() = Status(request.status().all_jobs() ? nullptr : &job);
+      return call.Answer(std::move(reply));
     }
-    if (const absl::Status served = context_.options.CheckServes(job); !served.ok()) {
-      return call.Fail(served);
+    if (const absl::Status admitted = Admit(job, request); !admitted.ok()) {
+      return call.Fail(admitted);
     }
+    if (request.has_join() && !job.ends_with(kCheckSuffix)) has_served_ = true;
     if (request.has_torch_port()) {
       context_.effects.emplace_back(PortWanted{*call.client()->link(), call.id(), job});
       return;
@@ -221,19 +227,18 @@ class Store::Machine {
     if (holder.get() != alive && holder != call.client() && holder->has_session()) {
       return contests_.Open(holder, call, std::move(request));
     }
-    context_.Warn(rivalry->refusal);
+    context_.Log(Event::Type::kRefusal, job, rivalry->refusal);
     call.Fail(rivalry->refusal);
     if (rivalry->on_refused) rivalry->on_refused(rivalry->refusal);
   }
 
-  v1::Reply Status(const std::string* job) const {
-    v1::Reply reply;
-    v1::StoreStatus& status = *reply.mutable_status();
+  v1::StoreStatus Status(const std::string* job) const {
+    v1::StoreStatus status;
     status.set_store_id(context_.options.store_id);
     status.set_version(Version());
     *status.mutable_started() = ToProto(started_);
     jobs_.AddStatus(job, status);
-    return reply;
+    return status;
   }
 
   void OnPong(const ClientPtr& client, bool stopping) {
@@ -244,73 +249,91 @@ class Store::Machine {
     contests_.Settle(*client, !stopping);
   }
 
-  void OnGoodbye(const Call& call, Sessions::iterator session) {
-    const ClientPtr& client = call.client();
-    call.Succeed();
-    client->AbortAll(MakeProblem(v1::Problem::CANCELLED, "the client was closed"));
-    if (Job* job = jobs_.Find(client->job())) job->Remove(*client, v1::EXITED);
-    Cut(*client);
-    Forget(session);
-    contests_.Settle(*client, /*alive=*/false);
-  }
-
   void HangUpLink(LinkId link) {
     links_.erase(link);
     context_.effects.emplace_back(HangUp{link});
   }
 
-  // Hangs up the client's link, if it has one.
-  void Cut(Client& client) {
-    if (const std::optional<LinkId> link = client.link()) HangUpLink(*link);
-    client.Disconnect();
-  }
-
-  // Gives up on a holder that did not answer its ping.
-  void Drop(const ClientPtr& client) {
-    Cut(*client);
-    Lose(sessions_.find(client->id()));
-  }
-
-  void Lose(Sessions::iterator session) {
-    const ClientPtr client = session->second.client;
-    if (Job* job = jobs_.Find(client->job())) job->Remove(*client, v1::LOST);
-    session->second.timer = context_.After(kClientMemory, [this, session] { Forget(session); });
-    contests_.Settle(*client, /*alive=*/false);
-  }
-
-  void Forget(Sessions::iterator session) {
-    Client& client = *session->second.client;
-    client.AbortAll(MakeProblem(v1::Problem::CANCELLED, "the client was forgotten"));
-    client.AcknowledgeAllBut({});
-    if (Job* job = jobs_.Find(client.job())) job->Forget(client);
-    jobs_.SweepSoon();
-    sessions_.erase(session);
-  }
-
   Context context_;
   const absl::Time started_;
+  const Row identity_ = IdentityRow(context_);
   JobTable jobs_;
   torch::Connections torch_;
   Contests contests_;
-  // By the id that the client chose.
   Sessions sessions_;
+  PortTable ports_{context_.changes};
   std::map<LinkId, Link> links_;
-  uint64_t client_serial_ = 0;
+  absl::Status write_refusal_;
+  uint64_t requests_ = 0;
+  bool has_served_ = false;
 };
 
 Store::Store(Options options, absl::Time now)
     : machine_(std::make_unique<Machine>(std::move(options), now)) {}
 
+absl::StatusOr<Store> Store::Load(Options options, std::vector<Record> records, absl::Time now) {
+  if (records.empty()) return Store(std::move(options), now);
+  MUSTER_ASSIGN_OR_RETURN(options.store_id, SavedStoreId(records));
+  Store store(std::move(options), now);
+  Machine& machine = *store.machine_;
+  MUSTER_RETURN_IF_ERROR(LoadRecords(std::move(records), machine.context_, machine.jobs_,
+                                     machine.sessions_, machine.ports_));
+  machine.context_.changes.Discard();
+  machine.context_.amnesty_end = now + machine.context_.options.limits.silence;
+  machine.has_served_ = machine.jobs_.HasRunAnythingButChecks();
+  return store;
+}
+
+Store::Store(Store&&) noexcept = default;
+Store& Store::operator=(Store&&) noexcept = default;
 Store::~Store() = default;
 
 Effects Store::Apply(Command command, absl::Time now) {
   return machine_->Apply(std::move(command), now);
 }
 
-Store::Census Store::census() const { return machine_->census(); }
-
-bool Store::HasTorchClients(const std::string& job) const { return machine_->HasTorchClients(job); }
-
 absl::Time Store::next_tick() const { return machine_->next_tick(); }
+
+bool Store::has_changes() const { return !machine_->context_.changes.empty(); }
+
+std::vector<Record> Store::TakeChanges() { return machine_->context_.changes.Take(); }
+
+void Store::RefuseWrites(absl::Status reason) { machine_->write_refusal_ = std::move(reason); }
+
+Store::Census Store::census() const {
+  const Machine& machine = *machine_;
+  return {.members = machine.jobs_.CountConnectedMembers(),
+          .torch_connections = machine.torch_.size(),
+          .links = machine.links_.size(),
+          .jobs = machine.jobs_.size(),
+          .bytes = machine.context_.account.bytes(),
+          .requests = machine.requests_,
+          .done = (machine.has_served_ || machine.torch_.has_served()) &&
+                  machine.torch_.size() == 0 && !machine.jobs_.IsAnyActive()};
+}
+
+std::vector<JobSummary> Store::Summarise() const { return machine_->jobs_.Summarise(); }
+
+std::optional<Store::Glance> Store::GlanceAt(const std::string& job) const {
+  Job* found = machine_->jobs_.Find(job);
+  if (found == nullptr) return std::nullopt;
+  const std::string* verdict = found->keys().Find(kVerdictKey);
+  return Glance{found->Summarise(), found->Status(/*list_members=*/false), found->Tiles(),
+                verdict != nullptr ? *verdict : ""};
+}
+
+std::string Store::RunIdOf(const std::string& job) const {
+  const Job* found = machine_->jobs_.Find(job);
+  return found == nullptr ? "" : found->Summarise().run_id;
+}
+
+bool Store::HasTorchClients(const std::string& job) const {
+  Job* found = machine_->jobs_.Find(job);
+  return found != nullptr && found->torch().shared().in_use();
+}
+
+const std::map<uint16_t, std::string>& Store::ports() const { return machine_->ports_.jobs(); }
+
+const Options& Store::options() const { return machine_->context_.options; }
 
 }  // namespace muster::core

@@ -6,12 +6,19 @@
 //
 // It has no sockets, threads, clock or disk, so the same commands at the same times always give the
 // same effects. Not thread-safe. Bad input gets an error reply and never an assertion.
+//
+// If it is durable, no effect may be performed until the changes made up to then are on disk.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "absl/time/time.h"
+#include "server/core/changes.h"
 #include "server/core/commands.h"
+#include "server/core/glance.h"
 #include "server/core/options.h"
 
 namespace muster::core {
@@ -19,20 +26,51 @@ namespace muster::core {
 class Store {
  public:
   Store(Options options, absl::Time now);
+  // The store that left `records`, with its id. Its clients have the silence limit to come back.
+  static absl::StatusOr<Store> Load(Options options, std::vector<Record> records, absl::Time now);
+  Store(Store&&) noexcept;
+  Store& operator=(Store&&) noexcept;
   ~Store();
 
   // `now` must never go back.
   Effects Apply(Command command, absl::Time now);
-  // When a Tick next has work to do; absl::InfiniteFuture() for an idle store.
+  // When a Tick next has work to do; absl::InfiniteFuture() for an idle store. A store that gets
+  // its Tick much later than that concludes that it was paused.
   absl::Time next_tick() const;
 
-  // Who would notice if the store stopped.
+  bool has_changes() const;
+  std::vector<Record> TakeChanges();
+  // Every request that could change something fails with `reason`, until it is OK again.
+  void RefuseWrites(absl::Status reason);
+
   struct Census {
+    // Who would notice if the store stopped.
     size_t members = 0;
     size_t torch_connections = 0;
+    size_t links = 0;
+    size_t jobs = 0;
+    uint64_t bytes = 0;
+    uint64_t requests = 0;
+    // A job other than a check has run, and now none runs or forms.
+    bool done = false;
   };
   Census census() const;
+  std::vector<JobSummary> Summarise() const;
+  // One job, closely. Its `status` lists no members.
+  struct Glance {
+    JobSummary summary;
+    v1::JobStatus status;
+    std::vector<Tile> tiles;
+    // What the latest check filed. Any client may have written it.
+    std::string verdict;
+  };
+  std::optional<Glance> GlanceAt(const std::string& job) const;
+  // Empty if the job has had no attempt.
+  std::string RunIdOf(const std::string& job) const;
   bool HasTorchClients(const std::string& job) const;
+  // Those that PortGranted has given out, and to which jobs.
+  const std::map<uint16_t, std::string>& ports() const;
+  const Options& options() const;
 
  private:
   class Machine;

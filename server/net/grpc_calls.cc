@@ -22,6 +22,7 @@ constexpr int kListeningCalls = 8;
 constexpr int kListeningSessions = 64;
 // Smaller replies are cheaper to encode again than to share.
 constexpr size_t kSharedReplyBytes = 512;
+constexpr absl::Duration kEncodingSharing = absl::Seconds(1);
 // A client that has left this much unread is not read from until it catches up.
 constexpr size_t kUnsentBytesMax = size_t{16} << 20;
 constexpr size_t kUnsentRepliesMax = 4096;
@@ -34,6 +35,21 @@ Ip ParsePeer(const std::string& peer) {
   std::string text = absl::StrReplaceAll(peer, {{"%5B", ""}, {"%5D", ""}, {"[", ""}, {"]", ""}});
   text = text.substr(text.find(':') + 1);
   return Ip::Parse(text.substr(0, std::min(text.rfind(':'), text.find('%')))).value_or(Ip());
+}
+
+absl::string_view Authorization(const grpc::ServerContext& context) {
+  const auto header = context.client_metadata().find("authorization");
+  if (header == context.client_metadata().end()) return "";
+  return {header->second.data(), header->second.size()};
+}
+
+bool IsEncrypted(const grpc::ServerContext& context, const Access& access) {
+  // Asking costs time, and the answer is known.
+  if (!access.has_tls()) return false;
+  const std::shared_ptr<const grpc::AuthContext> security = context.auth_context();
+  if (security == nullptr) return false;
+  const auto types = security->FindPropertyValues(GRPC_TRANSPORT_SECURITY_TYPE_PROPERTY_NAME);
+  return !types.empty() && types[0] == GRPC_SSL_TRANSPORT_SECURITY_TYPE;
 }
 
 bool Decode(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
@@ -95,14 +111,30 @@ class GrpcCall : public Link {
   absl::Status OpenLink(bool unary) {
     if (hub_.drained_) return Error(absl::StatusCode::kUnavailable, "the store is shutting down");
     hub_.Listen(method_);
-    const Ip peer = ParsePeer(context_.peer());
-    MUSTER_RETURN_IF_ERROR(hub_.access_.Check(peer));
+    connection_ = context_.peer();
+    peer_ = ParsePeer(connection_);
+    if (absl::Status admitted = hub_.access_.CheckGrpc(peer_, IsEncrypted(context_, hub_.access_),
+                                                       Authorization(context_));
+        !admitted.ok()) {
+      hub_.on_stranger_(peer_, admitted);
+      return admitted;
+    }
+    uint64_t& calls = hub_.calls_by_connection_[connection_];
+    if (const uint64_t limit = hub_.engine_.store().options().limits.waits; calls >= limit) {
+      return core::TooManyWaits(limit);
+    }
+    ++calls;
+    unary_ = unary;
+    if (!unary) hub_.access_.CountSession(peer_, 1);
     link_ = hub_.engine_.Register(*this);
-    hub_.engine_.Submit(core::Opened{link_, peer, unary});
+    hub_.engine_.Submit(core::Opened{link_, peer_, unary});
     return absl::OkStatus();
   }
   void CloseLink() {
-    if (link_ != 0) hub_.engine_.Close(std::exchange(link_, 0));
+    if (link_ == 0) return;
+    if (--hub_.calls_by_connection_[connection_] == 0) hub_.calls_by_connection_.erase(connection_);
+    if (!unary_) hub_.access_.CountSession(peer_, -1);
+    hub_.engine_.Close(std::exchange(link_, 0));
   }
   void Submit(v1::Request request) {
     hub_.engine_.Submit(core::Received{link_, std::move(request)});
@@ -122,6 +154,9 @@ class GrpcCall : public Link {
   CallHub& hub_;
   const int method_;
   grpc::ServerContext context_;
+  std::string connection_;
+  Ip peer_;
+  bool unary_ = false;
   core::LinkId link_ = 0;
   int operations_ = 0;
 };
@@ -140,6 +175,7 @@ class UnaryCall final : public GrpcCall {
     responder_.Finish(hub().Encode(0, send.reply), grpc::Status::OK, Await(finished_));
   }
   void Perform(const core::HangUp& /*hang_up*/) override { CloseLink(); }
+  void Abandon(const absl::Status& reason) override { Refuse(reason); }
 
  private:
   void OnStart() {
@@ -250,10 +286,11 @@ class SessionCall final : public GrpcCall {
   Completion finished_ = Then([](bool /*ok*/) {});
 };
 
-CallHub::CallHub(EventLoop& loop, Engine& engine, const Access& access, RawService& service,
-                 grpc::ServerCompletionQueue& queue)
+CallHub::CallHub(EventLoop& loop, Engine& engine, Access& access, RawService& service,
+                 grpc::ServerCompletionQueue& queue, OnStranger on_stranger)
     : engine_(engine),
       access_(access),
+      on_stranger_(std::move(on_stranger)),
       service_(service),
       queue_(queue),
       drop_encoding_(loop, [this] {
@@ -296,7 +333,7 @@ grpc::ByteBuffer CallHub::Encode(uint64_t request_id, const core::SharedReply& r
     reply->SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(body));
     encoding_ = grpc::Slice(body, grpc::Slice::STEAL_REF);
     encoded_reply_ = reply;
-    drop_encoding_.Set(absl::ZeroDuration());
+    drop_encoding_.Set(kEncodingSharing);
   }
   const std::array<grpc::Slice, 2> slices = {grpc::Slice(bytes), encoding_};
   return {slices.data(), slices.size()};

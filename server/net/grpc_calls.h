@@ -43,8 +43,8 @@ class RawService : public grpc::Service {
 // What all calls share.
 class CallHub {
  public:
-  CallHub(EventLoop& loop, Engine& engine, const Access& access, RawService& service,
-          grpc::ServerCompletionQueue& queue);
+  CallHub(EventLoop& loop, Engine& engine, Access& access, RawService& service,
+          grpc::ServerCompletionQueue& queue, OnStranger on_stranger);
 
   // Starts listening for every method.
   void Start();
@@ -60,13 +60,16 @@ class CallHub {
   grpc::ByteBuffer Encode(uint64_t request_id, const core::SharedReply& reply);
 
   Engine& engine_;
-  const Access& access_;
+  Access& access_;
+  const OnStranger on_stranger_;
   RawService& service_;
   grpc::ServerCompletionQueue& queue_;
   size_t calls_ = 0;
+  // By the peer's address and port.
+  absl::flat_hash_map<std::string, uint64_t> calls_by_connection_;
   std::function<void()> drained_;
 
-  // The latest large reply and its encoding, kept until the loop's next turn.
+  // The latest large reply and its encoding, kept for a moment.
   core::SharedReply encoded_reply_;
   grpc::Slice encoding_;
   Alarm drop_encoding_;

@@ -2,6 +2,7 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 
 #include <chrono>
 #include <future>
@@ -20,18 +21,23 @@ int Milliseconds(absl::Duration duration) {
   return static_cast<int>(absl::ToInt64Milliseconds(duration));
 }
 
-void Configure(grpc::ServerBuilder& builder) {
+void Configure(grpc::ServerBuilder& builder, const StoreLimits& limits) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(kRequestBytesMax));
-  // A peer that falls silent is cut off between kSilenceLimit and a ping interval later.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, Milliseconds(kStorePingInterval));
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
-                             Milliseconds(kSilenceLimit - kResumeGrace));
-  builder.AddChannelArgument("grpc.http2.ping_timeout_ms",
-                             Milliseconds(kSilenceLimit - kResumeGrace));
+  // gRPC takes in the whole of a message before it looks at the size, whoever sends it. Past this,
+  // it cancels calls to free their memory.
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().Resize(std::max<uint64_t>(limits.bytes / 4, 3 * kRequestBytesMax)));
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS,
+                             Milliseconds(limits.first_bytes));
+  // A peer that falls silent is cut off between the silence limit and a ping interval later.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS,
+                             Milliseconds(limits.silence / kStorePingsPerSilence));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Milliseconds(limits.silence));
+  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", Milliseconds(limits.silence));
   // A long barrier is exactly a connection with pings and no data, which gRPC would punish.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 500);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   // Start-up is a burst of calls, which newer versions of gRPC would shed.
   builder.AddChannelArgument("grpc.server.max_pending_requests", static_cast<int>(kWorldSizeMax));
@@ -44,31 +50,46 @@ void Configure(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
 }
 
+std::shared_ptr<grpc::ServerCredentials> Credentials(const TlsPems& tls) {
+  grpc::SslServerCredentialsOptions options(
+      tls.client_ca.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                            : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls.client_ca;
+  options.pem_key_cert_pairs.push_back({tls.key, tls.certificate});
+  return grpc::SslServerCredentials(options);
+}
+
 class Front final : public GrpcFront {
  public:
-  Front(EventLoop& loop, Engine& engine, const Access& access) : loop_(loop) {
+  Front(EventLoop& loop, Engine& engine, Access& access, const std::optional<TlsPems>& tls,
+        OnStranger on_stranger)
+      : loop_(loop) {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    Configure(builder);
+    Configure(builder, engine.store().options().limits);
     builder.RegisterService(&service_);
     queue_ = builder.AddCompletionQueue();
-    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
-        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-        grpc::InsecureServerCredentials());
+    const auto accept = [&builder](std::shared_ptr<grpc::ServerCredentials> credentials) {
+      return builder.experimental().AddExternalConnectionAcceptor(
+          grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+          std::move(credentials));
+    };
+    acceptor_ = accept(grpc::InsecureServerCredentials());
+    if (tls) tls_acceptor_ = accept(Credentials(*tls));
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return;
-    hub_.emplace(loop, engine, access, service_, *queue_);
+    hub_.emplace(loop, engine, access, service_, *queue_, std::move(on_stranger));
     hub_->Start();
     poller_ = std::thread([this] { Poll(); });
   }
 
   bool started() const { return server_ != nullptr; }
 
-  void Adopt(Fd socket) override {
+  void Adopt(Fd socket, bool encrypted) override {
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
     parameters.fd = socket.Release();
-    acceptor_->HandleNewConnection(&parameters);
+    (encrypted ? tls_acceptor_ : acceptor_)->HandleNewConnection(&parameters);
   }
 
   void Stop() override {
@@ -101,6 +122,7 @@ class Front final : public GrpcFront {
   RawService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_acceptor_;
   std::unique_ptr<grpc::Server> server_;
   std::optional<CallHub> hub_;
   std::thread poller_;
@@ -109,8 +131,10 @@ class Front final : public GrpcFront {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcFront>> GrpcFront::Start(EventLoop& loop, Engine& engine,
-                                                            const Access& access) {
-  auto front = std::make_unique<Front>(loop, engine, access);
+                                                            Access& access,
+                                                            const std::optional<TlsPems>& tls,
+                                                            OnStranger on_stranger) {
+  auto front = std::make_unique<Front>(loop, engine, access, tls, std::move(on_stranger));
   if (!front->started()) return Failure("cannot start gRPC").Hint("GRPC_VERBOSITY=debug says why");
   return std::unique_ptr<GrpcFront>(std::move(front));
 }

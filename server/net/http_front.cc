@@ -4,82 +4,75 @@
 
 #include <array>
 #include <cerrno>
-#include <vector>
-
-#include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
-#include "base/identify.h"
-#include "base/limits.h"
+#include <optional>
 
 namespace muster::net {
 namespace {
 
-constexpr size_t kHeadBytesMax = 8192;
+// Of all the responses that their callers are slow to read.
+constexpr size_t kHttpBacklogBytesMax = size_t{64} << 20;
 
 }  // namespace
 
 struct HttpFront::Connection {
-  Connection(HttpFront& front, Fd accepted, bool is_admitted)
-      : socket(std::move(accepted)),
-        admitted(is_admitted),
-        readable(front.loop_, socket.get(), Watch::For::kReading,
-                 [&front, this] { front.Read(*this); }),
-        deadline(front.loop_, [&front, fd = socket.get()] { front.connections_.erase(fd); }) {
-    deadline.Set(kFirstBytesTimeout);
+  Connection(HttpFront& owner, Fd accepted, Handler its_handler)
+      : front(owner),
+        socket(std::move(accepted)),
+        handler(std::move(its_handler)),
+        deadline(front.loop_, [this] { Close(); }) {
+    watch.emplace(front.loop_, socket.get(), Watch::For::kReading, [this] { front.Read(*this); });
+    deadline.Set(front.patience_);
   }
+  ~Connection() { front.unsent_bytes_ -= response.size(); }
 
-  Fd socket;
-  bool admitted;
+  void Close() const { front.connections_.erase(socket.get()); }
+
+  HttpFront& front;
+  const Fd socket;
+  const Handler handler;
   std::string head;
-  Watch readable;
+  std::string response;
+  size_t sent = 0;
+  std::optional<Watch> watch;
   Alarm deadline;
 };
 
-HttpFront::HttpFront(EventLoop& loop, std::string identity)
-    : loop_(loop), identity_(std::move(identity)) {}
+HttpFront::HttpFront(EventLoop& loop, absl::Duration patience) : loop_(loop), patience_(patience) {}
 
-HttpFront::~HttpFront() = default;
+HttpFront::~HttpFront() { connections_.clear(); }
 
-void HttpFront::Adopt(Fd socket, bool admitted) {
+void HttpFront::Adopt(Fd socket, Handler handler) {
   const int fd = socket.get();
-  connections_[fd] = std::make_unique<Connection>(*this, std::move(socket), admitted);
+  connections_[fd] = std::make_unique<Connection>(*this, std::move(socket), std::move(handler));
 }
 
 void HttpFront::Read(Connection& connection) {
-  const int fd = connection.socket.get();
-  std::array<char, kHeadBytesMax> buffer{};
-  const ssize_t got = recv(fd, buffer.data(), buffer.size(), 0);
+  std::array<char, kHttpHeadBytesMax> buffer{};
+  const ssize_t got = recv(connection.socket.get(), buffer.data(), buffer.size(), 0);
   if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
-  if (got > 0) {
-    std::string& head = connection.head.append(buffer.data(), static_cast<size_t>(got));
-    const bool complete = absl::StrContains(head, "\r\n\r\n") || absl::StrContains(head, "\n\n");
-    if (!complete && head.size() < kHeadBytesMax) return;
-    // A response this small always fits a new socket's buffer.
-    const std::string response = Respond(complete ? head : "", connection.admitted);
-    send(fd, response.data(), response.size(), MSG_NOSIGNAL);
+  if (got <= 0) return connection.Close();
+  const std::string& head = connection.head.append(buffer.data(), static_cast<size_t>(got));
+  const bool complete = HttpRequest::IsComplete(head);
+  if (!complete && head.size() < kHttpHeadBytesMax) return;
+
+  const std::optional<HttpRequest> request = complete ? HttpRequest::Parse(head) : std::nullopt;
+  HttpResponse response = {"400 Bad Request", "that is not an HTTP/1 request of at most 8 KiB\n"};
+  if (request) response = connection.handler(*request);
+  if (unsent_bytes_ > kHttpBacklogBytesMax && response.body.size() > kHttpHeadBytesMax) {
+    response = {"503 Service Unavailable", "too many responses are still unread; try again\n"};
   }
-  connections_.erase(fd);
+  connection.response = response.Encode(!request || request->method != "HEAD");
+  unsent_bytes_ += connection.response.size();
+  connection.watch.emplace(loop_, connection.socket.get(), Watch::For::kWriting,
+                           [&connection] { Write(connection); });
 }
 
-std::string HttpFront::Respond(const std::string& head, bool admitted) const {
-  const std::vector<absl::string_view> words = absl::StrSplit(head, absl::MaxSplits(' ', 2));
-  absl::string_view status = "200 OK";
-  absl::string_view body = "ok\n";
-  if (words.size() != 3 || !absl::StartsWith(words[2], "HTTP/1.")) {
-    status = "400 Bad Request";
-    body = "that is not an HTTP/1 request of at most 8 KiB\n";
-  } else if (words[1].substr(0, words[1].find('?')) != "/healthz") {
-    status = "404 Not Found";
-    body = "this is a muster store; its only page is /healthz\n";
-  } else if (words[0] != "GET" && words[0] != "HEAD") {
-    status = "405 Method Not Allowed";
-    body = "use GET\n";
-  }
-  return absl::StrCat(
-      "HTTP/1.1 ", status, "\r\n", kIdentityHeader, ": ", admitted ? identity_ : "details withheld",
-      "\r\nAllow: GET, HEAD\r\nContent-Type: text/plain\r\nContent-Length: ", body.size(),
-      "\r\nConnection: close\r\n\r\n", words[0] == "HEAD" ? "" : body);
+void HttpFront::Write(Connection& connection) {
+  const ssize_t sent = send(connection.socket.get(), &connection.response[connection.sent],
+                            connection.response.size() - connection.sent, MSG_NOSIGNAL);
+  if (sent < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (sent > 0) connection.sent += static_cast<size_t>(sent);
+  if (sent < 0 || connection.sent == connection.response.size()) connection.Close();
 }
 
 }  // namespace muster::net

@@ -1,33 +1,37 @@
-// Answers HTTP on the store's port: one request per connection.
+// Carries HTTP on the store's port: one request per connection, with a deadline for the whole.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
 
 #include "base/event_loop.h"
 #include "base/fd.h"
+#include "server/net/http_message.h"
 
 namespace muster::net {
 
 class HttpFront {
  public:
-  // `identity` is one line about this store, for those who find its port taken.
-  HttpFront(EventLoop& loop, std::string identity);
+  using Handler = std::function<HttpResponse(const HttpRequest&)>;
+
+  HttpFront(EventLoop& loop, absl::Duration patience);
   ~HttpFront();
 
-  void Adopt(Fd socket, bool admitted);
+  void Adopt(Fd socket, Handler handler);
 
  private:
   struct Connection;
 
   void Read(Connection& connection);
-  std::string Respond(const std::string& head, bool admitted) const;
+  static void Write(Connection& connection);
 
   EventLoop& loop_;
-  const std::string identity_;
+  const absl::Duration patience_;
   // By descriptor.
   std::map<int, std::unique_ptr<Connection>> connections_;
+  size_t unsent_bytes_ = 0;
 };
 
 }  // namespace muster::net

@@ -9,8 +9,24 @@
 
 namespace muster::net {
 
-JobPorts::JobPorts(EventLoop& loop, const Ip& bind, uint16_t first, uint16_t last, Hooks hooks)
-    : loop_(loop), bind_(bind), first_(first), last_(last), hooks_(std::move(hooks)) {}
+JobPorts::JobPorts(EventLoop& loop, const Ip& bind, uint16_t first, uint16_t last,
+                   absl::Duration first_bytes, Hooks hooks)
+    : loop_(loop),
+      bind_(bind),
+      first_(first),
+      last_(last),
+      first_bytes_(first_bytes),
+      hooks_(std::move(hooks)) {}
+
+void JobPorts::Reopen(const std::string& job, uint16_t number) {
+  SocketResult socket = Listen(bind_, number);
+  if (socket.error == 0) {
+    Serve(job, std::move(socket.fd));
+    return;
+  }
+  hooks_.warn(absl::StrCat("job ", Quoted(job), " has lost its port, ", number, ": ",
+                           ErrnoText(socket.error), "; `muster env` gives it another"));
+}
 
 absl::StatusOr<uint16_t> JobPorts::Open(const std::string& job) {
   if (const auto it = ports_.find(job); it != ports_.end()) {
@@ -27,13 +43,18 @@ absl::StatusOr<uint16_t> JobPorts::Open(const std::string& job) {
         .Hint(
             "widen `muster serve --job-ports`, or use `muster://`, which needs no port of its own");
   }
+  return Serve(job, std::move(socket));
+}
+
+uint16_t JobPorts::Serve(const std::string& job, Fd socket) {
   const uint16_t number = LocalPort(socket.get());
   const auto route = [this, job](Protocol protocol, Fd accepted, const Ip& peer) {
     ports_.at(job).last_used = Now();
     hooks_.route(job, protocol, std::move(accepted), peer);
   };
-  ports_[job] = {number, Now(),
-                 std::make_unique<Listener>(loop_, std::move(socket), route, hooks_.warn)};
+  ports_[job] = {
+      number, Now(),
+      std::make_unique<Listener>(loop_, std::move(socket), first_bytes_, route, hooks_.warn)};
   return number;
 }
 

@@ -20,7 +20,11 @@ class JobPorts {
   };
 
   // The ports are from `first` to `last`, or any free ones if both are zero.
-  JobPorts(EventLoop& loop, const Ip& bind, uint16_t first, uint16_t last, Hooks hooks);
+  JobPorts(EventLoop& loop, const Ip& bind, uint16_t first, uint16_t last,
+           absl::Duration first_bytes, Hooks hooks);
+
+  // Opens a port that the job had before a restart, or warns that it cannot.
+  void Reopen(const std::string& job, uint16_t number);
 
   // The job's port, which is opened if need be. When all are given out, the one that has been
   // unused for longest is taken back, if that is more than kJobPortIdle.
@@ -33,6 +37,7 @@ class JobPorts {
     std::unique_ptr<Listener> listener;
   };
 
+  uint16_t Serve(const std::string& job, Fd socket);
   Fd BindFree() const;
   bool Reclaim();
 
@@ -40,6 +45,7 @@ class JobPorts {
   const Ip bind_;
   const uint16_t first_;
   const uint16_t last_;
+  const absl::Duration first_bytes_;
   const Hooks hooks_;
   std::map<std::string, Port> ports_;
 };

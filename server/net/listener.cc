@@ -39,7 +39,7 @@ struct Listener::Newcomer {
         again(listener.loop_, [&listener, this] { listener.Examine(*this); }),
         deadline(listener.loop_,
                  [&listener, fd = socket.get()] { listener.newcomers_.erase(fd); }) {
-    deadline.Set(kFirstBytesTimeout);
+    deadline.Set(listener.first_bytes_);
   }
 
   Fd socket;
@@ -49,10 +49,11 @@ struct Listener::Newcomer {
   Alarm deadline;
 };
 
-Listener::Listener(EventLoop& loop, Fd socket, Handler handler,
+Listener::Listener(EventLoop& loop, Fd socket, absl::Duration first_bytes, Handler handler,
                    std::function<void(std::string)> warn)
     : loop_(loop),
       socket_(std::move(socket)),
+      first_bytes_(first_bytes),
       handler_(std::move(handler)),
       warn_(std::move(warn)),
       watch_(loop, socket_.get(), Watch::For::kReading, [this] { AcceptAll(); }),

@@ -19,7 +19,9 @@ class Listener {
  public:
   using Handler = std::function<void(Protocol protocol, Fd socket, const Ip& peer)>;
 
-  Listener(EventLoop& loop, Fd socket, Handler handler, std::function<void(std::string)> warn);
+  // A connection that does not show its protocol within `first_bytes` is closed.
+  Listener(EventLoop& loop, Fd socket, absl::Duration first_bytes, Handler handler,
+           std::function<void(std::string)> warn);
   ~Listener();
 
  private:
@@ -30,6 +32,7 @@ class Listener {
 
   EventLoop& loop_;
   const Fd socket_;
+  const absl::Duration first_bytes_;
   const Handler handler_;
   const std::function<void(std::string)> warn_;
   Watch watch_;

@@ -68,7 +68,11 @@ TEST(Placement, HonoursWishesOrSaysThatItCannot) {
   EXPECT_EQ(RanksByPid({{"a", 1, 2, {}, {}}, {"z", 2, 3, 0, {}}}, true),
             (std::map<uint32_t, uint32_t>{{2, 0}, {1, 3}}));
   EXPECT_FALSE(PlaceApplicants({{"a", 1, 2, {}, {}}, {"b", 2, 1, 1, {}}}, false));
-  EXPECT_FALSE(PlaceApplicants({{"a", 1, 1, 1, {}}}, true));
+}
+
+TEST(Placement, NodeRanksGiveTheOrderInAWorldThatCameOutSmaller) {
+  EXPECT_EQ(RanksByPid({{"a", 1, 1, 5, {}}, {"z", 2, 2, 3, {}}}, true),
+            (std::map<uint32_t, uint32_t>{{2, 0}, {1, 2}}));
 }
 
 }  // namespace

@@ -133,6 +133,6 @@ void Script::Show(const HangUp& hang_up) {
   absl::StrAppend(&output_, "  ", names_.at(hang_up.link), " is hung up on\n");
 }
 
-void Script::Show(const Log& log) { absl::StrAppend(&output_, "  log: ", log.text, "\n"); }
+void Script::Show(const Event& event) { absl::StrAppend(&output_, "  log: ", event.text, "\n"); }
 
 }  // namespace muster::core

@@ -43,7 +43,7 @@ class Script {
   void Apply(Command command);
   void Show(const Send& send);
   void Show(const HangUp& hang_up);
-  void Show(const Log& log);
+  void Show(const Event& event);
   // PyTorch's wire has tests of its own.
   template <typename Other>
   void Show(const Other& /*effect*/) {}

@@ -40,11 +40,15 @@ def eventually(condition, what="the condition", patience=PATIENCE):
     return result
 
 
-def is_alive(pid):
+def state_of(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except OSError:
-        return False
+        return "Z"
+
+
+def is_alive(pid):
+    return state_of(pid) != "Z"
 
 
 class Process:
@@ -145,6 +149,11 @@ class Process:
 
     def signal(self, number):
         self.popen.send_signal(number)
+
+    def freeze(self):
+        """Returns once the signal has taken effect."""
+        self.signal(signal.SIGSTOP)
+        eventually(lambda: state_of(self.pid) == "T", "the process to stop")
 
     def kill(self):
         if self.running:

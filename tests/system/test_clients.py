@@ -76,7 +76,7 @@ def test_a_duplicate_is_refused_but_a_frozen_holder_is_replaced(clients):
     rival, holder, other = clients(3)
     holder.begin("join", world_size=2, rank=0).process.expect("waiting: .*1 of 2")
     assert f"pid {holder.pid}," in rival.begin("join", world_size=2, rank=0).error("conflict")
-    holder.process.signal(signal.SIGSTOP)
+    holder.process.freeze()
     rival.begin("join", world_size=2, rank=0).process.expect("waiting: .*1 of 2")
     other.call("join", world_size=2, rank=1)
     assert rival.result()["rank"] == 0

@@ -76,7 +76,7 @@ def test_a_rank_out_of_range_is_refused(user):
 def test_a_rerun_takes_the_place_of_a_frozen_holder(user):
     frozen = user.puppet().begin("join", world_size=2, rank=0)
     user.await_status("1 of 2")
-    frozen.process.signal(signal.SIGSTOP)
+    frozen.process.freeze()
     rerun = user.puppet().begin("join", world_size=2, rank=0)
     rerun.process.expect("1 of 2")
     assert user.puppet().call("join", world_size=2, rank=1)["rank"] == 1

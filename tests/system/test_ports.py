@@ -52,7 +52,7 @@ def test_the_holder_is_named_by_pid_user_age_and_command(host):
 
 def test_s2_a_stopped_leftover_is_named_and_left_alone(host):
     leftover = host.serve()
-    leftover.signal(signal.SIGSTOP)
+    leftover.freeze()
     os.waitid(os.P_PID, leftover.pid, os.WSTOPPED)
     error = serve_on(host, leftover.port)
     assert f"held by pid {leftover.pid} " in error

@@ -183,7 +183,7 @@ def try_installation(host, folder, source, patience=500):
     install = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install"]
     host.start(*install, source).finish(patience=patience)
     away = host.using(PATH="/usr/bin:/bin")
-    assert "passed" in away.run(folder / "venv/bin/muster", "check", "--backend=tcp", cwd="/").out
+    assert "healthy" in away.run(folder / "venv/bin/muster", "check", "--backend=tcp", cwd="/").out
     source = f"import muster; print(muster.Client('{host.serve().address}').add('n', 4))"
     assert away.run(folder / "venv/bin/python", "-c", source, cwd="/").out == "4\n"
 

@@ -53,7 +53,7 @@ def test_a_listener_that_never_answers(host):
 def test_a_store_that_freezes_does_not_hold_a_call_past_its_deadline(user, store):
     waiter = user.start(MUSTER, "get", "k", "--timeout", "4s")
     user.await_status("key `k`")
-    store.signal(signal.SIGSTOP)
+    store.freeze()
     try:
         assert "gave no answer within 4s" in waiter.finish(4).err
     finally:

@@ -24,6 +24,15 @@ struct ClientOptions {
   absl::Duration timeout = absl::Minutes(5);
   // Told why a call is taking long, on the calling thread. Empty prints to stderr.
   std::function<void(const std::string& text)> on_progress = nullptr;
+
+  // Empty means MUSTER_TOKEN, else none.
+  std::string token = {};
+  // Paths of PEM files. Empty means MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY. The first
+  // turns TLS on, and holds the authority that vouches for the store; the others are for mutual
+  // TLS.
+  std::string tls_ca = {};
+  std::string tls_cert = {};
+  std::string tls_key = {};
 };
 
 // A running attempt's roster, from which a store that has forgotten it can be told.

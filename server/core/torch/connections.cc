@@ -20,8 +20,13 @@ std::pair<std::string, uint32_t> Origin(const Peer& peer) {
 }  // namespace
 
 struct Connections::Connection {
+  Connection(Peer its_peer, std::string its_job, Account& account)
+      : peer(std::move(its_peer)), job(std::move(its_job)), input_bytes(account) {}
+
   Peer peer;
   std::string job;
+  Charge input_bytes;
+  Timer magic_deadline;
   // Null until the client has sent the magic.
   Space* space = nullptr;
   bool in_attempt = false;
@@ -40,11 +45,13 @@ void Connections::Open(const TorchOpened& opened) {
   v1::Process process;
   process.set_host(opened.peer.ToString());
   process.add_addresses(process.host());
-  connections_[opened.link] = std::make_unique<Connection>(
-      Connection{{context_, opened.link, std::move(process)}, opened.job});
+  auto& connection = connections_[opened.link] = std::make_unique<Connection>(
+      Peer{context_, opened.link, std::move(process)}, opened.job, context_.account);
+  context_.AfterGrace(connection->magic_deadline, context_.options.limits.first_bytes,
+                      [this, link = opened.link] { HangUp(link); });
 }
 
-void Connections::Receive(const TorchInput& input) {
+void Connections::Receive(const TorchInput& input, const absl::Status& write_refusal) {
   const auto found = connections_.find(input.link);
   if (found == connections_.end()) return;
   Connection& connection = *found->second;
@@ -61,18 +68,26 @@ void Connections::Receive(const TorchInput& input) {
       status = UsageError("it sent " + connection.parser.fault());
     } else {
       rest.remove_prefix(connection.parser.size());
-      status = Handle(connection, connection.parser.request());
+      const Request& request = connection.parser.request();
+      if (Writes(request.op) || request.op == Op::kDelete) status = write_refusal;
+      if (status.ok()) status = Handle(connection, request);
     }
   }
   peer.busy = false;
   if (!buffered || rest.size() != connection.input.size()) std::string(rest).swap(connection.input);
+  connection.input_bytes.Set(0);
+  if (status.ok() && connection.input.size() > kSmallBytes) {
+    status = context_.account.CheckRoom(connection.input.size());
+    connection.input_bytes.Set(connection.input.size());
+  }
 
   if (const bool more = peer.output.size() >= kOutputBytesMax; !peer.output.empty()) {
     context_.effects.emplace_back(TorchOutput{peer.link, std::exchange(peer.output, {}), more});
   }
   if (status.ok()) return;
-  context_.Warn(absl::StrCat("closed the connection of a PyTorch client (", Describe(peer.process),
-                             "): ", status.message()));
+  context_.Log(Event::Type::kTorchProblem, connection.job,
+               absl::StrCat("closed the connection of a PyTorch client (", Describe(peer.process),
+                            "): ", Error(status).OneLine()));
   connection.input.clear();
   HangUp(peer.link);
 }
@@ -82,6 +97,8 @@ absl::Status Connections::Handle(Connection& connection, const Request& request)
     if (request.op != Op::kValidate || request.number != kMagic) {
       return UsageError("it began with the wrong magic number; muster needs torch 2.3 or later");
     }
+    connection.magic_deadline = {};
+    has_served_ = true;
     connection.space = &jobs_.Get(connection.job).torch().shared();
     connection.space->Connect(connection.peer);
     return absl::OkStatus();
@@ -120,10 +137,12 @@ void Connections::Close(LinkId link) {
   if (!node) return;
   Connection& connection = *node.mapped();
   if (!connection.input.empty()) {
-    context_.Warn(absl::StrCat("a PyTorch client (", Describe(connection.peer.process),
-                               ") hung up in the middle of a request"));
+    context_.Log(Event::Type::kTorchProblem, connection.job,
+                 absl::StrCat("a PyTorch client (", Describe(connection.peer.process),
+                              ") hung up in the middle of a request"));
   }
   if (connection.space != nullptr) connection.space->Disconnect(connection.peer);
+  if (Job* job = jobs_.Find(connection.job)) job->MarkUsed();
   if (const auto it = settled_.find(Origin(connection.peer));
       it != settled_.end() && it->second == link) {
     settled_.erase(it);

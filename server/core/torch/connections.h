@@ -16,13 +16,15 @@ class Connections {
   ~Connections();
 
   void Open(const TorchOpened& opened);
-  void Receive(const TorchInput& input);
+  // Unless `write_refusal` is OK, a write costs the client its connection.
+  void Receive(const TorchInput& input, const absl::Status& write_refusal);
   // Both are harmless for a link that is not one of these.
   void Close(LinkId link);
   void HangUp(LinkId link);
   void HangUpAll();
 
   size_t size() const { return connections_.size(); }
+  bool has_served() const { return has_served_; }
 
  private:
   struct Connection;
@@ -36,6 +38,7 @@ class Connections {
   std::map<LinkId, std::unique_ptr<Connection>> connections_;
   // The newest connection in an attempt's space of each address and pid.
   std::map<std::pair<std::string, uint32_t>, LinkId> settled_;
+  bool has_served_ = false;
 };
 
 }  // namespace muster::core::torch

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "server/core/torch/own_keys.h"
 
 namespace muster::core::torch {
 namespace {
@@ -19,11 +20,18 @@ constexpr char kCancelled = 1;
 
 std::string Named(absl::string_view key) { return "key " + Quoted(absl::StripPrefix(key, "/")); }
 
+uint64_t QueuedBytes(absl::string_view key, absl::string_view value) {
+  return kKeyOverheadBytes + key.size() + value.size();
+}
+
 }  // namespace
 
-Space::Space(Context& context, std::string job, KeySpace* keys)
+Space::Space(Context& context, Account& account, std::string job, KeySpace* keys)
     : context_(context),
+      own_keys_(account),
       keys_(keys != nullptr ? *keys : own_keys_),
+      bare_keys_(account),
+      queued_bytes_(account),
       witness_(context, std::move(job)) {}
 
 void Space::Disconnect(Peer& peer) {
@@ -39,10 +47,12 @@ void Space::Disconnect(Peer& peer) {
 void Space::Clear() {
   bare_keys_.Clear();
   queues_.clear();
+  queued_bytes_.Set(0);
   witness_.ExpectWorkers({});
 }
 
 absl::Status Space::Apply(Peer& peer, const Request& request) {
+  if (const auto room = keys_.account().CheckRoom(Growth(request)); !room.ok()) return room;
   witness_.Observe(peer, request);
   absl::string_view key = request.keys.empty() ? "" : request.keys[0];
   switch (request.op) {
@@ -115,6 +125,20 @@ KeySpace& Space::Locate(absl::string_view& key) {
   return absl::ConsumePrefix(&key, "/") ? keys_ : bare_keys_;
 }
 
+uint64_t Space::Growth(const Request& request) {
+  if (!Writes(request.op)) return 0;
+  if (request.op == Op::kQueuePush) return QueuedBytes(request.keys[0], request.values[0]);
+  uint64_t growth = 0;
+  for (size_t i = 0; absl::string_view key : request.keys) {
+    // A compare-and-set's last value is the one that it may write.
+    const size_t value = request.op == Op::kCompareSet ? 1 : i++;
+    const size_t bytes = value < request.values.size() ? request.values[value].size() : 0;
+    const KeySpace& keys = Locate(key);
+    growth += request.op == Op::kAppend ? keys.Growth(key, 0) + bytes : keys.Growth(key, bytes);
+  }
+  return growth;
+}
+
 const std::string* Space::Find(absl::string_view key) {
   const KeySpace& keys = Locate(key);
   return keys.Find(key);
@@ -125,8 +149,10 @@ bool Space::Exists(absl::string_view key) {
 }
 
 void Space::Put(absl::string_view key, absl::string_view value) {
+  // PyTorch's own keys would be stale after a restart, since its clients never come back.
+  const bool fleeting = context_.options.durable && FamilyOf(key).has_value();
   KeySpace& keys = Locate(key);
-  keys.Put(key, std::string(value));
+  keys.Put(key, std::string(value), fleeting);
   keys.Announce(key);
 }
 
@@ -161,8 +187,8 @@ absl::Status Space::Get(Peer& peer, const Request& request) {
   for (const absl::string_view key : request.keys) {
     if (const std::string* value = Find(key)) bytes += value->size();
   }
-  if (bytes > kReplyBytesMax) {
-    return UsageError("it asked for more than " + FormatBytes(kReplyBytesMax) + " at once");
+  if (const uint64_t limit = context_.options.reply_bytes_max(); bytes > limit) {
+    return UsageError("it asked for more than " + FormatBytes(limit) + " at once");
   }
   for (const absl::string_view key : request.keys) {
     const std::string* value = Find(key);
@@ -191,6 +217,7 @@ void Space::ListKeys(Peer& peer) const {
 
 void Space::Push(absl::string_view key, absl::string_view value) {
   queues_[std::string(key)].emplace_back(value);
+  queued_bytes_.Set(queued_bytes_.bytes() + QueuedBytes(key, value));
   push_unclaimed_ = true;
   KeySpace& keys = Locate(key);
   keys.Announce(key);
@@ -202,6 +229,7 @@ void Space::Pop(Peer& peer, absl::string_view key) {
   if (queue == queues_.end()) return AppendNumber(peer.output, 0);
   AppendNumber(peer.output, static_cast<int64_t>(queue->second.size()));
   AppendField(peer.output, queue->second.front());
+  queued_bytes_.Set(queued_bytes_.bytes() - QueuedBytes(key, queue->second.front()));
   queue->second.pop_front();
   if (queue->second.empty()) queues_.erase(queue);
 }

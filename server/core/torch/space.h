@@ -23,7 +23,7 @@ inline constexpr absl::string_view kAttemptPrefix = "muster-attempt-";
 class Space {
  public:
   // With null `keys`, it has keys of its own. It must outlive its peers' stay.
-  Space(Context& context, std::string job, KeySpace* keys);
+  Space(Context& context, Account& account, std::string job, KeySpace* keys);
   Space(const Space&) = delete;
   Space& operator=(const Space&) = delete;
 
@@ -44,6 +44,8 @@ class Space {
  private:
   // Takes the slash off `key`, if it has one.
   KeySpace& Locate(absl::string_view& key);
+  // At most this many bytes more are held after `request`.
+  uint64_t Growth(const Request& request);
   const std::string* Find(absl::string_view key);
   bool Exists(absl::string_view key);
   void Put(absl::string_view key, absl::string_view value);
@@ -65,6 +67,7 @@ class Space {
   KeySpace bare_keys_;
   // None is empty.
   std::map<std::string, std::deque<std::string>, std::less<>> queues_;
+  Charge queued_bytes_;
   // Set while a push is announced, until one waiter takes it: a second would find the queue empty.
   bool push_unclaimed_ = false;
   std::map<std::string, std::map<LinkId, Peer*>> barriers_;

@@ -7,16 +7,20 @@
 namespace muster::core::torch {
 
 Spaces::Spaces(Context& context, std::string job, KeySpace& keys)
-    : context_(context), job_(std::move(job)), shared_(context, job_, &keys) {}
+    : context_(context),
+      job_(std::move(job)),
+      account_(keys.account()),
+      shared_(context, account_, job_, &keys) {}
 
-std::string Spaces::StartAttempt() {
+std::string Spaces::StartAttempt(const std::string& saved) {
   std::erase_if(of_attempts_, [](const auto& entry) { return !entry.second.in_use(); });
+  if (!saved.empty()) return latest_ = saved;
   return latest_ = absl::StrFormat("%s%016x", kAttemptPrefix, context_.random());
 }
 
 Space* Spaces::Find(absl::string_view prefix) {
   if (prefix != latest_) return nullptr;
-  return &of_attempts_.try_emplace(latest_, context_, job_, nullptr).first->second;
+  return &of_attempts_.try_emplace(latest_, context_, account_, job_, nullptr).first->second;
 }
 
 std::vector<LinkId> Spaces::links() const {
@@ -28,10 +32,10 @@ std::vector<LinkId> Spaces::links() const {
   return links;
 }
 
-bool Spaces::idle() const {
-  return !shared_.in_use() && !shared_.has_queues() && !shared_.witness().expects_workers() &&
-         std::none_of(of_attempts_.begin(), of_attempts_.end(),
-                      [](const auto& entry) { return entry.second.in_use(); });
+bool Spaces::in_use() const {
+  return shared_.in_use() || shared_.witness().expects_workers() ||
+         std::any_of(of_attempts_.begin(), of_attempts_.end(),
+                     [](const auto& entry) { return entry.second.in_use(); });
 }
 
 void Spaces::AddStatus(v1::JobStatus& status, bool list_clients) const {

@@ -13,18 +13,21 @@ class Spaces {
   Spaces(Context& context, std::string job, KeySpace& keys);
 
   Space& shared() { return shared_; }
-  // Returns the new attempt's prefix. Earlier attempts' spaces last only while they are in use.
-  std::string StartAttempt();
+  // Returns the new attempt's prefix: `saved`, unless that is empty. Earlier attempts' spaces last
+  // only while they are in use.
+  std::string StartAttempt(const std::string& saved);
   // Null unless `prefix` is the latest attempt's.
   Space* Find(absl::string_view prefix);
 
   std::vector<LinkId> links() const;
-  bool idle() const;
+  bool in_use() const;
+  bool has_queues() const { return shared_.has_queues(); }
   void AddStatus(v1::JobStatus& status, bool list_clients) const;
 
  private:
   Context& context_;
   const std::string job_;
+  Account& account_;
   Space shared_;
   std::string latest_;
   // By prefix.

@@ -36,6 +36,12 @@ enum class Op : uint8_t {
   kBarrier,
 };
 
+// Whether it may add to what is stored.
+constexpr bool Writes(Op op) {
+  return op == Op::kSet || op == Op::kMultiSet || op == Op::kCompareSet || op == Op::kAdd ||
+         op == Op::kAppend || op == Op::kBarrier || op == Op::kQueuePush;
+}
+
 inline constexpr int64_t kMagic = 0x3C85F7CE;
 
 struct Request {

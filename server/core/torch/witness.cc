@@ -17,11 +17,6 @@ namespace {
 constexpr size_t kDescribedKeysMax = 20;
 constexpr size_t kListedClientsMax = 4096;
 
-bool Writes(Op op) {
-  return op == Op::kSet || op == Op::kMultiSet || op == Op::kCompareSet || op == Op::kAdd ||
-         op == Op::kAppend || op == Op::kBarrier;
-}
-
 // "for key `k`", or the empty string.
 std::string DescribeWait(const Peer& peer) {
   if (peer.wait == nullptr) return "";
@@ -163,7 +158,7 @@ void Witness::Review() {
 }
 
 void Witness::Report(const v1::Problem& problem) {
-  context_.Warn(problem);
+  context_.Log(Event::Type::kTorchProblem, job_, problem);
   context_.effects.emplace_back(TorchFinding{problem});
 }
 

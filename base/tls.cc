@@ -1,0 +1,52 @@
+#include "base/tls.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
+#include "absl/strings/str_cat.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/text.h"
+
+namespace muster {
+
+absl::StatusOr<TlsContext> LoadTls(const std::string& ca, const std::string& certificate,
+                                   const std::string& key) {
+  if (certificate.empty() != key.empty()) {
+    return UsageError("a TLS certificate and its key must be given together")
+        .Hint("pass both --tls-cert and --tls-key");
+  }
+  for (const std::string& path : {ca, certificate, key}) {
+    if (const auto text = ReadFile(path); !path.empty() && !text.ok()) {
+      return UsageError(Error(text.status()).headline());
+    }
+  }
+  TlsContext context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
+  if (context == nullptr) return Failure("cannot set up TLS: " + TakeTlsError());
+  SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
+  // Otherwise a key with a passphrase would be asked about on the terminal.
+  SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return 0; });
+  const auto unusable = [](const std::string& path, absl::string_view wanted) {
+    return UsageError(absl::StrCat(Quoted(path), " does not hold ", wanted)).Note(TakeTlsError());
+  };
+  if (!ca.empty() && SSL_CTX_load_verify_locations(context.get(), ca.c_str(), nullptr) != 1) {
+    return unusable(ca, "certificates in PEM form");
+  }
+  if (certificate.empty()) return context;
+  if (SSL_CTX_use_certificate_chain_file(context.get(), certificate.c_str()) != 1) {
+    return unusable(certificate, "a certificate in PEM form");
+  }
+  if (SSL_CTX_use_PrivateKey_file(context.get(), key.c_str(), SSL_FILETYPE_PEM) != 1 ||
+      SSL_CTX_check_private_key(context.get()) != 1) {
+    return unusable(key, "the key of " + Quoted(certificate) + ", in PEM form with no passphrase");
+  }
+  return context;
+}
+
+std::string TakeTlsError() {
+  const char* reason = ERR_reason_error_string(ERR_peek_error());
+  ERR_clear_error();
+  return reason != nullptr ? reason : "";
+}
+
+}  // namespace muster

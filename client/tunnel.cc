@@ -1,0 +1,134 @@
+#include "client/tunnel.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+
+#include "base/error.h"
+
+namespace muster {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{64} << 10;
+constexpr std::array<unsigned char, 3> kHttp2 = {2, 'h', '2'};
+
+// What a call of OpenSSL's that returned `result` waits for. Zero if it failed.
+int16_t Awaited(SSL* ssl, int result) {
+  const int error = SSL_get_error(ssl, result);
+  if (error == SSL_ERROR_WANT_READ) return POLLIN;
+  return error == SSL_ERROR_WANT_WRITE ? POLLOUT : 0;
+}
+
+// Bytes on their way in one direction.
+struct Lane {
+  bool empty() const { return begin == end; }
+
+  std::vector<char> bytes = std::vector<char>(kChunkBytes);
+  size_t begin = 0;
+  size_t end = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Tunnel>> Tunnel::Open(const TlsContext& context, Fd socket,
+                                                     const std::string& host,
+                                                     const Patience& patience) {
+  std::unique_ptr<Tunnel> tunnel(new Tunnel);
+  tunnel->socket_ = std::move(socket);
+  tunnel->ssl_.reset(SSL_new(context.get()), SSL_free);
+  if (tunnel->ssl_ == nullptr) return absl::UnavailableError(TakeTlsError());
+  MUSTER_RETURN_IF_ERROR(tunnel->ShakeHands(host, patience));
+  std::array<int, 2> pair{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair.data()) != 0) {
+    return absl::UnavailableError(ErrnoText(errno));
+  }
+  tunnel->inner_ = Fd(pair[0]);
+  tunnel->mouth_ = Fd(pair[1]);
+  tunnel->thread_ = std::thread([raw = tunnel.get()] {
+    raw->Carry();
+    shutdown(raw->inner_.get(), SHUT_RDWR);
+  });
+  return tunnel;
+}
+
+Tunnel::~Tunnel() {
+  if (!thread_.joinable()) return;
+  shutdown(inner_.get(), SHUT_RDWR);
+  shutdown(socket_.get(), SHUT_RDWR);
+  thread_.join();
+}
+
+absl::Status Tunnel::ShakeHands(const std::string& host, const Patience& patience) {
+  SSL* const ssl = ssl_.get();
+  SSL_set_fd(ssl, socket_.get());
+  SSL_set_verify(ssl, SSL_VERIFY_PEER, nullptr);
+  SSL_set_alpn_protos(ssl, kHttp2.data(), kHttp2.size());
+  const bool named = Ip::Parse(host)
+                         ? X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), host.c_str()) == 1
+                         : SSL_set1_host(ssl, host.c_str()) == 1;
+  if (!named) return absl::PermissionDeniedError("no certificate can be for that name");
+  ERR_clear_error();
+  for (int result = 0; (result = SSL_connect(ssl)) != 1;) {
+    const int16_t awaited = Awaited(ssl, result);
+    if (const auto verdict = SSL_get_verify_result(ssl); verdict != X509_V_OK) {
+      return absl::PermissionDeniedError(X509_verify_cert_error_string(verdict));
+    }
+    if (awaited == 0 || !AwaitReady(socket_.get(), awaited, patience)) {
+      return absl::UnavailableError(TakeTlsError());
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Tunnel::Carry() {
+  SSL* const ssl = ssl_.get();
+  Lane up;
+  Lane down;
+  while (true) {
+    std::array<pollfd, 2> waits = {{{socket_.get(), 0, 0}, {inner_.get(), 0, 0}}};
+    bool moved = false;
+    // Each of these takes a call's result, and returns false if its side has closed.
+    const auto outer = [&](int result, size_t& position) {
+      if (result > 0) {
+        position += static_cast<size_t>(result);
+        return moved = true;
+      }
+      const int16_t awaited = Awaited(ssl, result);
+      waits[0].events = static_cast<int16_t>(waits[0].events | awaited);
+      return awaited != 0;
+    };
+    const auto inner = [&](ssize_t result, size_t& position, int16_t awaited) {
+      if (result > 0) {
+        position += static_cast<size_t>(result);
+        return moved = true;
+      }
+      waits[1].events = static_cast<int16_t>(waits[1].events | awaited);
+      return result < 0 && errno == EAGAIN;
+    };
+    for (Lane* lane : {&up, &down}) {
+      if (lane->empty()) lane->begin = lane->end = 0;
+    }
+    const bool open =
+        (up.empty()
+             ? inner(recv(inner_.get(), up.bytes.data(), kChunkBytes, 0), up.end, POLLIN)
+             : outer(SSL_write(ssl, &up.bytes[up.begin], static_cast<int>(up.end - up.begin)),
+                     up.begin)) &&
+        (down.empty() ? outer(SSL_read(ssl, down.bytes.data(), kChunkBytes), down.end)
+                      : inner(send(inner_.get(), &down.bytes[down.begin], down.end - down.begin, 0),
+                              down.begin, POLLOUT));
+    if (!open) return;
+    if (moved) continue;
+    // gRPC's keepalive bounds this wait: it closes its end if the store falls silent.
+    poll(waits.data(), waits.size(), -1);
+    for (const pollfd& wait : waits) {
+      if (wait.events == 0 && wait.revents != 0) return;
+    }
+  }
+}
+
+}  // namespace muster

@@ -1,0 +1,101 @@
+#include "server/core/sessions.h"
+
+#include "base/limits.h"
+#include "base/version.h"
+#include "proto/messages.h"
+#include "proto/problem.h"
+
+namespace muster::core {
+
+Sessions::Sessions(Context& context, JobTable& jobs, Contests& contests,
+                   std::function<void(LinkId)> hang_up)
+    : context_(context), jobs_(jobs), contests_(contests), hang_up_(std::move(hang_up)) {}
+
+ClientPtr Sessions::Greet(LinkId link, const v1::Request& request, v1::Process process,
+                          std::string job) {
+  const auto [session, is_new] = sessions_.try_emplace(request.hello().client_id());
+  if (is_new) {
+    session->second.client = std::make_shared<Client>(
+        context_, ++context_.last_serial, session->first, std::move(process), std::move(job));
+    session->second.client->StartSession();
+  }
+  ClientPtr client = session->second.client;
+  if (!client->Accept(request.hello())) return nullptr;
+  Cut(*client);
+  session->second.timer = {};
+  lost_.erase(client->serial());
+  client->Connect(link);
+
+  auto reply = std::make_shared<v1::Reply>();
+  v1::HelloReply& hello = *reply->mutable_hello();
+  hello.set_store_id(context_.options.store_id);
+  hello.set_version(Version());
+  hello.set_resumed(!is_new);
+  *hello.mutable_silence_limit() = ToProto(context_.options.limits.silence);
+  client->Notify(request.id(), std::move(reply));
+  if (Job* own = jobs_.Find(client->job())) own->Reinstate(*client);
+  contests_.Settle(*client, /*alive=*/true);
+  return client;
+}
+
+void Sessions::Adopt(const ClientPtr& client) {
+  client->StartSession();
+  AwaitReturn(sessions_.try_emplace(client->id(), Session{client, {}}).first);
+}
+
+void Sessions::OnDisconnect(const ClientPtr& client) {
+  Job* job = jobs_.Find(client->job());
+  if (job != nullptr && context_.now >= context_.amnesty_end) job->Suspect(*client);
+  AwaitReturn(sessions_.find(client->id()));
+  contests_.Settle(*client, /*alive=*/false);
+}
+
+void Sessions::OnGoodbye(const Call& call) {
+  const ClientPtr& client = call.client();
+  call.Succeed();
+  client->AbortAll(MakeProblem(v1::Problem::CANCELLED, "the client was closed"));
+  if (Job* job = jobs_.Find(client->job())) job->Remove(*client, v1::EXITED);
+  Cut(*client);
+  Forget(sessions_.find(client->id()));
+  contests_.Settle(*client, /*alive=*/false);
+}
+
+void Sessions::Drop(const ClientPtr& client) {
+  Cut(*client);
+  if (const auto session = sessions_.find(client->id());
+      session != sessions_.end() && session->second.client == client) {
+    return Lose(session);
+  }
+  contests_.Settle(*client, /*alive=*/false);
+}
+
+void Sessions::Cut(Client& client) {
+  if (const std::optional<LinkId> link = client.link()) hang_up_(*link);
+  client.Disconnect();
+}
+
+void Sessions::AwaitReturn(Table::iterator session) {
+  context_.AfterGrace(session->second.timer, kResumeGrace, [this, session] { Lose(session); });
+}
+
+void Sessions::Lose(Table::iterator session) {
+  const ClientPtr client = session->second.client;
+  if (Job* job = jobs_.Find(client->job())) job->Remove(*client, v1::LOST);
+  if (lost_.size() == kLostClientsMax && !lost_.contains(client->serial())) {
+    Forget(lost_.begin()->second);
+  }
+  lost_[client->serial()] = session;
+  context_.AfterGrace(session->second.timer, kClientMemory, [this, session] { Forget(session); });
+  contests_.Settle(*client, /*alive=*/false);
+}
+
+void Sessions::Forget(Table::iterator session) {
+  Client& client = *session->second.client;
+  client.EndSession();
+  if (Job* job = jobs_.Find(client.job())) job->Forget(client);
+  jobs_.SweepSoon();
+  lost_.erase(client.serial());
+  sessions_.erase(session);
+}
+
+}  // namespace muster::core

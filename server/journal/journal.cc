@@ -1,0 +1,246 @@
+#include "server/journal/journal.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <cerrno>
+#include <filesystem>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace muster {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kDatabaseFile = "muster.db";
+constexpr const char* kLogFile = "muster.db-wal";
+// SQLite takes a log that is damaged or missing for one that was cut short by a crash, and drops
+// the rest of it in silence. This file says how far the log had come. It is written after each
+// commit and never synced, so it may lag but never leads.
+constexpr const char* kMarkFile = "last-commit";
+// "MSTR".
+constexpr int64_t kApplicationId = 0x4d535452;
+constexpr int64_t kProbeBytes = int64_t{1} << 20;
+
+struct Mark {
+  int64_t commits = 0;
+  int64_t pid = 0;
+};
+
+Mark ReadMark(const std::string& path) {
+  const std::vector<std::string> words = absl::StrSplit(ReadFile(path, 100).value_or(""), ' ');
+  Mark mark;
+  if (words.size() != 2 || !absl::SimpleAtoi(words[0], &mark.commits) ||
+      !absl::SimpleAtoi(words[1], &mark.pid)) {
+    return {};
+  }
+  return mark;
+}
+
+int64_t Checksum(const core::RecordId& id, absl::string_view value) {
+  const std::string head = absl::StrCat(static_cast<int>(id.kind), " ", id.job.size(), " ",
+                                        id.name.size(), " ", id.job, id.name);
+  const uLong sum = crc32_z(0, reinterpret_cast<const Bytef*>(head.data()), head.size());
+  if (value.empty()) return static_cast<int64_t>(sum);
+  return static_cast<int64_t>(
+      crc32_z(sum, reinterpret_cast<const Bytef*>(value.data()), value.size()));
+}
+
+uintmax_t SizeOf(const std::string& path) {
+  std::error_code error;
+  const uintmax_t size = fs::file_size(path, error);
+  return error ? 0 : size;
+}
+
+Error Refusal(const std::string& folder, absl::string_view why) {
+  return {absl::StatusCode::kFailedPrecondition,
+          absl::StrCat("cannot keep state in ", Quoted(folder), ": ", why)};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const std::string& folder) {
+  std::unique_ptr<Journal> journal(new Journal(folder));
+  MUSTER_RETURN_IF_ERROR(journal->Lock());
+  const absl::Status status = journal->Inspect();
+  if (status.ok()) return journal;
+  if (absl::IsDataLoss(status)) return journal->Damaged(status.message());
+  if (absl::IsFailedPrecondition(status)) return status;
+  return Refusal(folder, status.message()).Hint("check the folder's owner, and its disk");
+}
+
+std::string Journal::PathOf(absl::string_view file) const {
+  // So that SQLite cannot take a folder called "file:x" for a URI.
+  return absl::StrCat(folder_.starts_with('/') ? "" : "./", folder_, "/", file);
+}
+
+absl::Status Journal::Damaged(absl::string_view cause) const {
+  return Refusal(folder_, "what it holds is damaged")
+      .Note(Printable(cause))
+      .Hint("nothing was changed; restore the folder from a copy, or move it aside to start empty");
+}
+
+absl::Status Journal::Lock() {
+  std::error_code error;
+  if (fs::create_directories(folder_, error)) {
+    fs::permissions(folder_, fs::perms::owner_all, error);
+    fsync(Fd(open(PathOf("..").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)).get());
+  }
+  lock_ = Fd(open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!lock_.valid() || faccessat(lock_.get(), ".", W_OK, AT_EACCESS) != 0) {
+    return Refusal(folder_, ErrnoText(errno == ENOENT && error ? error.value() : errno))
+        .Hint("name a folder that this user may write to");
+  }
+  if (flock(lock_.get(), LOCK_EX | LOCK_NB) == 0) return absl::OkStatus();
+  if (errno != EWOULDBLOCK) {
+    return Refusal(folder_, "it cannot be locked: " + ErrnoText(errno)).Hint("use a local disk");
+  }
+  const Mark mark = ReadMark(PathOf(kMarkFile));
+  return Refusal(folder_, "another store is using it")
+      .Note(mark.pid == 0 ? "" : absl::StrCat("that store is pid ", mark.pid))
+      .Hint("stop that one, or give this one a folder of its own");
+}
+
+absl::Status Journal::Inspect() {
+  const int64_t marked = ReadMark(PathOf(kMarkFile)).commits;
+  const bool has_log = SizeOf(PathOf(kLogFile)) > 0;
+  // Checked first, since SQLite would delete the log.
+  if (SizeOf(PathOf(kDatabaseFile)) == 0) {
+    if (marked == 0 && !has_log) return absl::OkStatus();
+    return absl::DataLossError(absl::StrCat(kDatabaseFile, " is missing or empty"));
+  }
+  MUSTER_ASSIGN_OR_RETURN(database_, Database::Open(PathOf(kDatabaseFile)));
+  Database& database = *database_;
+  database.SetTidyOnClose(!has_log);
+  MUSTER_RETURN_IF_ERROR(database.Run("PRAGMA locking_mode = EXCLUSIVE"));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t application, database.Number("PRAGMA application_id"));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t format, database.Number("PRAGMA user_version"));
+  MUSTER_ASSIGN_OR_RETURN(const int64_t tables,
+                          database.Number("SELECT count(*) FROM sqlite_master"));
+  has_tables_ = tables > 0;
+  if (has_tables_ && application != kApplicationId) {
+    return absl::DataLossError(absl::StrCat(kDatabaseFile, " is another program's database"));
+  }
+  if (format > kStateFormat) {
+    return Refusal(folder_, "a newer muster has used it")
+        .Note(absl::StrCat("it has format ", format, ", and this muster knows ", kStateFormat))
+        .Hint("nothing was changed; run the newer muster, or name another folder");
+  }
+  std::string finding;
+  MUSTER_RETURN_IF_ERROR(database.Run(
+      "PRAGMA integrity_check(1)", {},
+      [&finding](const Database::Result& row) { finding = std::string(row.Bytes(0)); }));
+  if (finding != "ok") return absl::DataLossError(finding);
+  if (has_tables_) {
+    MUSTER_ASSIGN_OR_RETURN(commits_, database.Number("SELECT commits FROM progress"));
+  }
+  if (commits_ >= marked) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat("it holds ", commits_, " of ", marked, " commits, so ",
+                                          kLogFile, " is damaged or missing; deleting ", kMarkFile,
+                                          " accepts the loss"));
+}
+
+absl::StatusOr<std::vector<core::Record>> Journal::ReadAll() {
+  std::vector<core::Record> records;
+  if (!has_tables_ || !database_) return records;
+  std::string mismatch;
+  const absl::Status status = database_->Run(
+      "SELECT kind, job, name, value, checksum FROM records", {}, [&](const Database::Result& row) {
+        core::RecordId id = {static_cast<core::Kind>(row.Number(0)), std::string(row.Bytes(1)),
+                             std::string(row.Bytes(2))};
+        if (Checksum(id, row.Bytes(3)) != row.Number(4)) {
+          mismatch = absl::StrCat("record ", Quoted(id.name), " in job ", Quoted(id.job),
+                                  " fails its checksum");
+        }
+        records.push_back({std::move(id), std::string(row.Bytes(3))});
+      });
+  if (!status.ok()) return Damaged(status.message());
+  if (!mismatch.empty()) return Damaged(mismatch);
+  return records;
+}
+
+absl::Status Journal::Commit(const std::vector<core::Record>& records) {
+  return Commit(records, 0);
+}
+
+absl::Status Journal::ProbeForRoom() { return Commit({}, kProbeBytes); }
+
+absl::Status Journal::Commit(const std::vector<core::Record>& records, int64_t padding_bytes) {
+  absl::Status status = mark_.valid() ? absl::OkStatus() : Create();
+  if (status.ok()) status = Write(records, padding_bytes);
+  if (status.ok()) {
+    has_tables_ = true;
+    ++commits_;
+    WriteMark();
+    return status;
+  }
+  if (database_) database_->Run("ROLLBACK").IgnoreError();  // SQLite has often done so itself.
+  return {absl::IsResourceExhausted(status) ? status.code() : absl::StatusCode::kInternal,
+          absl::StrCat("the store cannot write its state to ", Quoted(folder_), ": ",
+                       status.message())};
+}
+
+absl::Status Journal::Create() {
+  const auto create = [this](const char* file) {
+    return Fd(open(PathOf(file).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  };
+  if (!database_) {
+    // SQLite gives its log the permissions of this file.
+    create(kDatabaseFile);
+    MUSTER_ASSIGN_OR_RETURN(database_, Database::Open(PathOf(kDatabaseFile)));
+  }
+  database_->SetTidyOnClose(true);
+  for (const char* setting :
+       {"PRAGMA locking_mode = EXCLUSIVE", "PRAGMA journal_mode = WAL", "PRAGMA synchronous = FULL",
+        "PRAGMA secure_delete = OFF", "PRAGMA temp_store = MEMORY",
+        "PRAGMA journal_size_limit = 67108864"}) {
+    MUSTER_RETURN_IF_ERROR(database_->Run(setting));
+  }
+  mark_ = create(kMarkFile);
+  if (!mark_.valid()) return absl::InternalError(ErrnoText(errno));
+  return absl::OkStatus();
+}
+
+absl::Status Journal::Write(const std::vector<core::Record>& records, int64_t padding_bytes) {
+  Database& database = database_.value();  // NOLINT(bugprone-unchecked-optional-access)
+  MUSTER_RETURN_IF_ERROR(database.Run("BEGIN"));
+  if (!has_tables_) {
+    static_assert(kApplicationId == 1297306706 && kStateFormat == 1);
+    for (const char* statement :
+         {"PRAGMA application_id = 1297306706", "PRAGMA user_version = 1",
+          "CREATE TABLE records (kind INTEGER, job BLOB, name BLOB, checksum INTEGER, value BLOB,"
+          " UNIQUE (kind, job, name))",
+          "CREATE TABLE progress AS SELECT 0 AS commits, NULL AS padding"}) {
+      MUSTER_RETURN_IF_ERROR(database.Run(statement));
+    }
+  }
+  for (const auto& [id, value] : records) {
+    const auto kind = static_cast<int64_t>(id.kind);
+    MUSTER_RETURN_IF_ERROR(
+        value ? database.Run("INSERT INTO records VALUES (?, ?, ?, ?, ?)"
+                             " ON CONFLICT (kind, job, name) DO UPDATE"
+                             " SET checksum = excluded.checksum, value = excluded.value",
+                             {kind, id.job, id.name, Checksum(id, *value), *value})
+              : database.Run("DELETE FROM records WHERE kind = ? AND job = ? AND name = ?",
+                             {kind, id.job, id.name}));
+  }
+  MUSTER_RETURN_IF_ERROR(database.Run("UPDATE progress SET commits = ?, padding = randomblob(?)",
+                                      {commits_ + 1, padding_bytes}));
+  return database.Run("COMMIT");
+}
+
+void Journal::WriteMark() {
+  const std::string text = absl::StrFormat("%019d %010d\n", commits_, getpid());
+  // A mark that lags costs nothing but a check.
+  [[maybe_unused]] const ssize_t written = pwrite(mark_.get(), text.data(), text.size(), 0);
+}
+
+}  // namespace muster

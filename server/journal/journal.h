@@ -1,0 +1,59 @@
+// The core's records on disk, in a folder of their own. docs/state.md describes the files.
+//
+//   MUSTER_ASSIGN_OR_RETURN(auto journal, Journal::Open(folder));
+//   MUSTER_RETURN_IF_ERROR(journal->Commit(store.TakeChanges()));
+//
+// Nothing in the folder changes before the first Commit(). Not thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/fd.h"
+#include "server/core/changes.h"
+#include "server/journal/database.h"
+
+namespace muster {
+
+// A folder with a higher one is refused.
+inline constexpr int kStateFormat = 1;
+
+class Journal {
+ public:
+  // Makes the folder if need be. Refuses one that is in use, newer or damaged.
+  static absl::StatusOr<std::unique_ptr<Journal>> Open(const std::string& folder);
+
+  absl::StatusOr<std::vector<core::Record>> ReadAll();
+  // All or nothing, and proof against power loss once it returns. kResourceExhausted means that the
+  // disk is full and nothing was written; after any other error, what the disk holds is unknown.
+  absl::Status Commit(const std::vector<core::Record>& records);
+  // Commit(), of a fair amount of nothing.
+  absl::Status ProbeForRoom();
+
+  // The refusal of this folder, for a `cause` that was found in it.
+  absl::Status Damaged(absl::string_view cause) const;
+
+ private:
+  explicit Journal(std::string folder) : folder_(std::move(folder)) {}
+
+  std::string PathOf(absl::string_view file) const;
+  absl::Status Lock();
+  absl::Status Inspect();
+  absl::Status Create();
+  absl::Status Commit(const std::vector<core::Record>& records, int64_t padding_bytes);
+  absl::Status Write(const std::vector<core::Record>& records, int64_t padding_bytes);
+  void WriteMark();
+
+  const std::string folder_;
+  Fd lock_;
+  Fd mark_;
+  std::optional<Database> database_;
+  bool has_tables_ = false;
+  int64_t commits_ = 0;
+};
+
+}  // namespace muster

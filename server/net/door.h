@@ -1,0 +1,63 @@
+// Sends each new connection to the front end for its protocol, or turns it away and logs why.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "absl/time/time.h"
+#include "server/net/access.h"
+#include "server/net/grpc_front.h"
+#include "server/net/http_front.h"
+#include "server/net/sniff.h"
+#include "server/net/torch_front.h"
+
+namespace muster::net {
+
+class Door {
+ public:
+  using Pages = std::function<HttpResponse(const HttpRequest&, const Ip& peer)>;
+
+  // `identity` is one line about this store, for those who find its port taken.
+  Door(EventLoop& loop, Engine& engine, Access& access, std::string identity, Pages pages);
+
+  // Without this, it serves PyTorch's wire and HTTP alone. Call before the loop runs.
+  absl::Status StartGrpc(const std::optional<TlsPems>& tls);
+  // As GrpcFront::Stop().
+  void StopGrpc();
+  // Call once the store's own descriptors are open: the rest are connections.
+  void CountFromHere();
+  uint64_t connections_max() const { return connections_max_; }
+  // From now on only these, and this host, may speak PyTorch's wire.
+  void AdmitTorchFrom(std::vector<Subnet> subnets) {
+    torch_access_.emplace(Access::Rules{.allow = std::move(subnets)});
+  }
+
+  // `job` is the one that PyTorch's clients get on the port that was called.
+  void Route(const std::string& job, Protocol protocol, Fd socket, const Ip& peer);
+
+ private:
+  HttpResponse Respond(const Ip& peer, bool full, const HttpRequest& request) const;
+  void Refuse(const Ip& peer, const absl::Status& refusal);
+  void Complain(const Ip& peer, const std::string& fault);
+
+  EventLoop& loop_;
+  Engine& engine_;
+  Access& access_;
+  const std::string identity_;
+  const Pages pages_;
+  std::optional<Access> torch_access_;
+  HttpFront http_;
+  TorchFront torch_;
+  std::unique_ptr<GrpcFront> grpc_;
+  // Empty, "on" or "mutual".
+  std::string tls_;
+  uint64_t first_connection_ = 0;
+  uint64_t connections_max_ = 0;
+  // Those logged since `complaints_since_`.
+  std::set<std::string> complaints_;
+  absl::Time complaints_since_;
+};
+
+}  // namespace muster::net

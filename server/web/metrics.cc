@@ -1,0 +1,99 @@
+#include "server/web/metrics.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <sstream>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/fd.h"
+#include "base/version.h"
+
+namespace muster::web {
+namespace {
+
+class Exposition {
+ public:
+  // A name that ends in "_total" is a counter's.
+  void Begin(std::string name, absl::string_view help) {
+    name_ = std::move(name);
+    absl::StrAppend(&text_, "# HELP ", name_, " ", help, "\n# TYPE ", name_,
+                    name_.ends_with("_total") ? " counter\n" : " gauge\n");
+  }
+  void Sample(absl::string_view label, std::string_view value, uint64_t number) {
+    absl::StrAppend(&text_, name_, "{", label, "=\"", std::string(value), "\"} ", number, "\n");
+  }
+  void Single(std::string name, absl::string_view help, const absl::AlphaNum& number) {
+    Begin(std::move(name), help);
+    absl::StrAppend(&text_, name_, " ", number, "\n");
+  }
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string name_;
+  std::string text_;
+};
+
+void AddJobs(const core::Store& store, Exposition& out) {
+  constexpr auto& kPhases = core::JobSummary::kPhaseNames;
+  std::array<uint64_t, kPhases.size()> jobs{};
+  uint64_t ranks = 0;
+  uint64_t lost = 0;
+  uint64_t keys = 0;
+  for (const core::JobSummary& job : store.Summarise()) {
+    ++jobs.at(static_cast<size_t>(job.phase));
+    ranks += job.ranks;
+    lost += job.lost_ranks;
+    keys += job.keys;
+  }
+  out.Begin("muster_jobs", "Jobs that the store holds, by state.");
+  for (size_t i = 0; i < jobs.size(); ++i) out.Sample("state", kPhases.at(i), jobs.at(i));
+  out.Single("muster_ranks", "Ranks in running attempts.", ranks);
+  out.Single("muster_lost_ranks", "Ranks in running attempts that the store has lost.", lost);
+  out.Single("muster_keys", "Keys in all jobs.", keys);
+}
+
+void AddProcess(Exposition& out) {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  const absl::Duration cpu =
+      absl::DurationFromTimeval(usage.ru_utime) + absl::DurationFromTimeval(usage.ru_stime);
+  out.Single("process_cpu_seconds_total", "User and system CPU time spent.",
+             absl::StrFormat("%.3f", absl::ToDoubleSeconds(cpu)));
+  int64_t total_pages = 0;
+  int64_t resident_pages = 0;
+  if (std::istringstream(ReadFile("/proc/self/statm").value_or("")) >> total_pages >>
+      resident_pages) {
+    out.Single("process_resident_memory_bytes", "Resident memory.",
+               resident_pages * sysconf(_SC_PAGESIZE));
+  }
+}
+
+}  // namespace
+
+std::string RenderMetrics(const net::Engine& engine, const Chronicle& chronicle) {
+  const core::Store::Census census = engine.store().census();
+  Exposition out;
+  out.Begin("muster_build_info", "Always 1, with the store's version.");
+  out.Sample("version", std::string(Version()), 1);
+  AddJobs(engine.store(), out);
+  out.Begin("muster_clients", "Open gRPC sessions and calls, and PyTorch connections.");
+  out.Sample("protocol", "grpc", census.links);
+  out.Sample("protocol", "pytorch", census.torch_connections);
+  out.Single("muster_requests_total", "gRPC requests received.", census.requests);
+  out.Single("muster_held_bytes", "Bytes that count against the limit.", census.bytes);
+  out.Single("muster_limit_bytes", "The value of --max-bytes.",
+             engine.store().options().limits.bytes);
+  out.Single("muster_commits_total", "Commits to the state folder.", engine.commits());
+  out.Single("muster_disk_full", "1 while writes are refused for want of disk space.",
+             engine.disk_is_full() ? 1 : 0);
+  out.Begin("muster_events_total", "Lines logged, by event.");
+  for (size_t i = 0; i < chronicle.counts().size(); ++i) {
+    out.Sample("event", core::Event::kNames.at(i), chronicle.counts().at(i));
+  }
+  AddProcess(out);
+  return out.text();
+}
+
+}  // namespace muster::web

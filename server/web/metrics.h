@@ -1,0 +1,14 @@
+// /metrics, in Prometheus's text format. Every label's values are fixed here, so nothing that a
+// client sends can add a series.
+#pragma once
+
+#include <string>
+
+#include "server/net/engine.h"
+#include "server/web/chronicle.h"
+
+namespace muster::web {
+
+std::string RenderMetrics(const net::Engine& engine, const Chronicle& chronicle);
+
+}  // namespace muster::web

@@ -1,0 +1,16 @@
+// The JSON that page.js draws. It is private to the two, and holds no key's value.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/core/store.h"
+#include "server/web/chronicle.h"
+
+namespace muster::web {
+
+// Describes `job` closely, or else the one likeliest to be looked for.
+std::string RenderOverview(const core::Store& store, const Chronicle& chronicle,
+                           const std::optional<std::string>& job);
+
+}  // namespace muster::web
