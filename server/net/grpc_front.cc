@@ -89,6 +89,8 @@ class Front final : public GrpcFront {
   void Adopt(Fd socket, bool encrypted) override {
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
     parameters.fd = socket.Release();
+    // Newer versions of gRPC drop a connection that names no listener, though they never use it.
+    parameters.listener_fd = parameters.fd;
     (encrypted ? tls_acceptor_ : acceptor_)->HandleNewConnection(&parameters);
   }
 
