@@ -9,6 +9,7 @@ import json
 import os
 import re
 import resource
+import signal
 import socket
 import subprocess
 import sys
@@ -98,6 +99,7 @@ def measure(name: str, sizes: works.Sizes, runs: int) -> report.Results:
 def main() -> None:
     arguments = parse_arguments()
     isolate()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped too.
     sizes = works.TINY if arguments.tiny else works.Sizes()
     print(describe_machine(), end="\n\n", flush=True)
     targets: list[report.Target] = []
@@ -124,3 +126,5 @@ if __name__ == "__main__":
         main()
     except servers.BenchError as error:
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit("error: interrupted")

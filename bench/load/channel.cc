@@ -45,10 +45,10 @@ void Channel::Open(uint16_t port, Pings pings) {
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
   if (pings == Pings::kAsMusterDoes) {
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS,
-                     static_cast<int>(absl::ToInt64Milliseconds(kClientPingInterval)));
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
-                     static_cast<int>(absl::ToInt64Milliseconds(kClientPingTimeout)));
+    const auto silence_ms = static_cast<int>(absl::ToInt64Milliseconds(kSilenceLimit));
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, silence_ms / kClientPingsPerSilence);
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, silence_ms / kClientTimeoutsPerSilence);
+    arguments.SetInt("grpc.http2.ping_timeout_ms", silence_ms / kClientTimeoutsPerSilence);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   }
   stub_.emplace(grpc::CreateCustomInsecureChannelFromFd("muster", Dial(port).Release(), arguments));

@@ -93,7 +93,8 @@ class TorchPlayer final : public Player {
   }
 
   Task AddMany(int before, int count) override {
-    const std::string add = Pack(TorchOp::kAdd, absl::StrCat("/count/", index()), int64_t{1});
+    const std::string add =
+        Pack(TorchOp::kAdd, absl::StrCat("/default_pg/count/", index()), int64_t{1});
     std::string requests;
     std::string sums;
     for (int64_t sum = before + 1; sum <= before + count; ++sum) {

@@ -20,6 +20,7 @@ SIDES = {
     "gather": {"muster", "TCPStore", "TCPStore, append and get"},
     "wire": {"muster, PyTorch's wire", "bare epoll", "TCPStore"},
     "meet": {"muster", "c10d"},
+    "durable": {"muster", "etcd"},
     "scale": {"muster, by node", "bare gRPC, by node"},
     "idle": {"muster, by node", "bare gRPC, by node"},
     "quiet": {"muster"},
@@ -32,7 +33,7 @@ def test_every_benchmark_runs_at_a_tiny_size(privileged, host, tmp_path):
     host.run(ROOT / "bench/peers.sh", env=dict(os.environ))
     figures, plot = tmp_path / "figures.json", tmp_path / "plot.svg"
     command = [sys.executable, ROOT / "bench/main.py", "--tiny", "--json", figures, "--plot", plot]
-    ran = host.start(*command, *SIDES, env={"MUSTER_BUILD": BIN.parent}).finish(
+    ran = host.start(*command, env={"MUSTER_BUILD": BIN.parent}).finish(
         patience=4 * PATIENCE
     )
 
