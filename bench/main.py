@@ -73,17 +73,17 @@ def isolate() -> None:
 
 
 def describe_machine() -> str:
-    def version(program: object) -> str:
-        said = subprocess.check_output([str(program), "--version"], text=True, timeout=60)
+    def version(*command: str) -> str:
+        said = subprocess.check_output([*command, "--version"], text=True, timeout=60)
         return str(re.findall(r"\d+\.\d+\.\d+", said)[0])
 
     models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
         f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else os.uname().machine}, "
-        f"Linux {os.uname().release}; muster {version(servers.MUSTER)}, "
+        f"Linux {os.uname().release}; muster {version(str(servers.MUSTER))}, "
         f"PyTorch {importlib.metadata.version('torch')}, "
-        f"Redis {version(servers.peer_program('redis-server'))}, "
-        f"etcd {version(servers.peer_program('etcd'))}"
+        f"Redis {version(*servers.peer_command('redis-server'))}, "
+        f"etcd {version(*servers.peer_command('etcd'))}"
     )
 
 

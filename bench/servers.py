@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / os.environ.get("MUSTER_BUILD", "build")
 MUSTER = BUILD / "bin" / "muster"
 BENCH = BUILD / "bin" / "bench"
+PEERS = ROOT / "build" / "unpacked-peers"
 HOST = "127.0.0.1"
 # Nothing should come near this. It only turns a hang into a failure.
 PATIENCE = 240
@@ -51,10 +52,12 @@ def holds_within(seconds: float, condition: Callable[[], bool]) -> bool:
     return True
 
 
-def peer_program(name: str) -> str:
-    path = shutil.which(name, path=f"{ROOT}/build/peers/usr/bin:{os.environ['PATH']}")
+def peer_command(name: str) -> list[str]:
+    """Runs one of the programs that bench/peers.sh has unpacked, or else the one on PATH."""
+    path = shutil.which(name, path=f"{PEERS}/usr/bin:{os.environ['PATH']}")
     require(path is not None, f"`{name}` is missing; bench/peers.sh fetches it")
-    return str(path)
+    libraries = ":".join(map(str, PEERS.glob("usr/lib/*-linux-*")))
+    return ["env", f"LD_LIBRARY_PATH={libraries}", str(path)]
 
 
 def scratch() -> AbstractContextManager[str]:
@@ -148,7 +151,7 @@ def bare_grpc() -> AbstractContextManager[Server]:
 def redis() -> AbstractContextManager[Server]:
     port = next(_ports)
     settings = ["--save", "", "--appendonly", "no", "--tcp-backlog", "65535"]
-    return _serve(port, peer_program("redis-server"), "--bind", HOST, "--port", port, *settings)
+    return _serve(port, *peer_command("redis-server"), "--bind", HOST, "--port", port, *settings)
 
 
 @contextlib.contextmanager
@@ -166,7 +169,7 @@ def etcd(state: str | None = None) -> Iterator[Server]:
             "--log-level=error",
             *([] if state else ["--unsafe-no-fsync"]),
         ]
-        with _serve(port, peer_program("etcd"), *flags, ready=_etcd_is_healthy) as server:
+        with _serve(port, *peer_command("etcd"), *flags, ready=_etcd_is_healthy) as server:
             yield server
 
 
