@@ -1,8 +1,8 @@
-"""The systemd unit, the cloud-init file and the Dockerfile."""
+"""The files in deploy/, as their own tools judge them. test_boot.py runs the unit."""
 
 import pytest
 import yaml
-from processes import MUSTER, ROOT
+from processes import MUSTER, PROGRAMS, ROOT
 from tools import need, unpacked
 
 DEPLOY = ROOT / "deploy"
@@ -26,7 +26,7 @@ def test_the_scripts_pass_shellcheck(host):
     need("shellcheck")
     config = yaml.safe_load((DEPLOY / "cloud-init.yaml").read_text())
     host.run("shellcheck", "--shell=sh", "-", stdin=config["runcmd"][0].encode())
-    host.run("shellcheck", DEPLOY / "slurm.sbatch")
+    host.run("shellcheck", DEPLOY / "slurm.sbatch", PROGRAMS / "administer.sh")
 
 
 @pytest.mark.slow

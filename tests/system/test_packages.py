@@ -52,7 +52,7 @@ def test_the_tarball(elsewhere, dist, tmp_path):
 
 
 def test_the_deb(elsewhere, dist, tmp_path):
-    # test_deploy.py installs it, on a machine of its own.
+    # test_boot.py installs it, on a machine of its own.
     deb = only(dist, "*.deb")
     assert re.fullmatch(
         r"libc6 \(>= 2\.3[0-5]\)\n", elsewhere.run("dpkg-deb", "--field", deb, "Depends").out

@@ -76,10 +76,10 @@ class Cluster:
     def run(self, *command, code=0):
         return self.start(*command).finish(code)
 
-    def submit(self, *arguments, **env):
+    def submit(self, *arguments, flags=("--nodes", 3), **env):
         """Submits deploy/slurm.sbatch, whose output goes to the file `out`."""
         script = ROOT / "deploy" / "slurm.sbatch"
-        return self.start("sbatch", "--wait", "-N3", "-o", "out", script, *arguments, **env)
+        return self.start("sbatch", "--wait", *flags, "-o", "out", script, *arguments, **env)
 
     @property
     def output(self):
@@ -142,14 +142,16 @@ def test_a_batch_job_can_be_watched_by_its_owner_alone(slurm):
 
 def test_the_batch_script_names_a_bad_node_and_does_not_train(slurm):
     # Slurm's own port stays open, so Slurm thinks the node is well.
-    slurm.nodes[2].firewall("tcp dport != 6818 tcp flags syn / syn,ack reject with tcp reset")
+    slurm.nodes[1].firewall("tcp dport != 6818 tcp flags syn / syn,ack reject with tcp reset")
     slurm.submit("--no-python", "touch", "trained").finish(1)
-    assert "bad node: gpu-10" in slurm.output
-    assert (slurm.folder / "bad-hosts-1.txt").read_text() == "gpu-10\n"
+    assert "bad node: gpu-09" in slurm.output
+    assert (slurm.folder / "bad-hosts-1.txt").read_text() == "gpu-09\n"
     assert not (slurm.folder / "trained").exists()
     slurm.await_no_store()
-    rest = slurm.run("srun", "-N2", "--exclude=./bad-hosts-1.txt", "hostname")
-    assert sorted(rest.out.split()) == ["gpu-08", "gpu-09"]
+
+    without = ["--nodes", 2, "--exclude", "./bad-hosts-1.txt"]
+    slurm.submit("--no-python", "touch", "trained", flags=without).finish()
+    assert (slurm.folder / "trained").exists()
 
 
 def test_the_batch_job_fails_with_its_worker(slurm):

@@ -17,7 +17,7 @@ expect_exit 1 sh tampered.sh
 sh first-boot.sh
 # systemctl returned only once the store said that it was ready.
 curl --fail http://127.0.0.1:29400/healthz
-[ "$(stat -c %u "/proc/$(systemctl show --value -p MainPID muster)")" != 0 ]
+[ "$(stat -c %u "/proc/$(systemctl show --value -p MainPID muster)")" -gt 0 ]
 [ "$(stat -c %a /etc/muster/token)" = 600 ]
 expect_exit 6 muster list
 muster set kept yes --token-file /etc/muster/token
