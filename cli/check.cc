@@ -15,8 +15,8 @@
 #include "cli/checking.h"
 #include "cli/client_flags.h"
 #include "cli/commands.h"
+#include "cli/hosting_flags.h"
 #include "cli/output.h"
-#include "cli/server_flags.h"
 #include "proto/messages.h"
 
 namespace muster::cli {

@@ -11,7 +11,7 @@ using Command = absl::Status(Invocation&);
 // For those that report failure by themselves.
 using ReportingCommand = absl::StatusOr<int>(Invocation&);
 
-Command Serve;
+ReportingCommand Serve;
 Command Run;
 
 Command Set;

@@ -13,7 +13,7 @@
 #include "base/this_host.h"
 #include "base/time.h"
 #include "cli/client_flags.h"
-#include "cli/server_flags.h"
+#include "cli/hosting_flags.h"
 #include "cli/torchrun_parser.h"
 
 namespace muster::cli {

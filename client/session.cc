@@ -271,9 +271,7 @@ bool Session::Converse(Line line) {
   // gRPC fixes its pings when a connection opens, so a stricter store takes a second one.
   const absl::Duration limit =
       greeted ? FromProto(greeting->hello().silence_limit()) : absl::ZeroDuration();
-  const bool remembered =
-      hello.hello().store_id().empty() || (greeted && greeting->hello().resumed());
-  if (remembered && limit >= kSilenceLimitMin && limit < silence_limit_) {
+  if (limit >= kSilenceLimitMin && limit < silence_limit_) {
     silence_limit_ = limit;
   } else if (greeted) {
     Resume(greeting->hello());

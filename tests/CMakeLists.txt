@@ -16,10 +16,20 @@ muster_test(core_test
 set_source_files_properties(core/transcript_test.cc PROPERTIES
   COMPILE_DEFINITIONS TRANSCRIPT_DIR="${CMAKE_CURRENT_SOURCE_DIR}/core/transcripts")
 
+muster_executable(simulate
+  SOURCES sim/actor.cc sim/machine.cc sim/main.cc sim/oracle.cc sim/simulation.cc USES muster_core)
+add_test(NAME Simulation.KeepsEveryPromise COMMAND simulate 0 500)
+
+muster_test(journal_test SOURCES journal/journal_test.cc journal/sample_test.cc USES muster_server)
+target_compile_definitions(journal_test PRIVATE SAMPLE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/samples")
+
 muster_test(check_test SOURCES check/comparison_test.cc check/planner_test.cc USES muster_check)
 
 muster_test(client_test SOURCES client/client_test.cc USES muster_client muster_server)
 muster_executable(crowd SOURCES client/crowd.cc USES muster_client)
+muster_executable(procession SOURCES client/procession.cc USES muster_client)
+muster_executable(throng SOURCES client/throng.cc USES muster_proto)
 muster_executable(puppet SOURCES client/puppet.cc USES muster_client nlohmann_json::nlohmann_json)
 
+add_subdirectory(fuzz)
 add_subdirectory(gpu)

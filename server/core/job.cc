@@ -385,7 +385,7 @@ v1::JobStatus Job::Status(bool list_members) const {
 
 bool Job::active() const {
   return lobby_.size() > 0 || (attempt_ != nullptr && attempt_->blocks_next()) ||
-         CountConnectedMembers() > 0;
+         CountConnectedMembers() > 0 || !key_reads_.idle() || guest_rounds_.any_open();
 }
 
 bool Job::deserted() const {

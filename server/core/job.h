@@ -51,7 +51,7 @@ class Job {
   JobSummary Summarise() const;
   // Of the roster that runs or forms, else of PyTorch's clients, the guests or the last roster.
   std::vector<Tile> Tiles() const;
-  // Whether an attempt runs or forms, or its members have yet to go.
+  // Whether an attempt runs or forms, its members have yet to go, or anyone waits.
   bool active() const;
   // Whether nobody is in it or waits on it.
   bool deserted() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/limits.h"
@@ -16,6 +17,10 @@ constexpr size_t kNearMissesMax = 3;
 constexpr absl::Duration kSweepDelay = absl::Seconds(1);
 
 }  // namespace
+
+bool IsCheck(const std::string& job) {
+  return absl::StrContains(job + "/", absl::StrCat(kCheckSuffix, "/"));
+}
 
 JobTable::JobTable(Context& context) : context_(context) {
   context.near_misses = std::bind_front(&JobTable::FindNearMisses, this);
@@ -71,7 +76,7 @@ absl::Status JobTable::CheckRoomFor(const std::string& name) const {
 
 bool JobTable::HasRunAnythingButChecks() const {
   return std::any_of(jobs_.begin(), jobs_.end(), [](const auto& entry) {
-    return entry.second.has_run() && !entry.first.ends_with(kCheckSuffix);
+    return entry.second.has_run() && !IsCheck(entry.first);
   });
 }
 

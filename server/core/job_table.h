@@ -9,6 +9,9 @@
 
 namespace muster::core {
 
+// Whether `job` is one of those that `muster check` makes for itself.
+bool IsCheck(const std::string& job);
+
 class JobTable {
  public:
   explicit JobTable(Context& context);

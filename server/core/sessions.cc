@@ -6,6 +6,19 @@
 #include "proto/problem.h"
 
 namespace muster::core {
+namespace {
+
+SharedReply Greeting(const Options& options, bool resumed) {
+  auto reply = std::make_shared<v1::Reply>();
+  v1::HelloReply& hello = *reply->mutable_hello();
+  hello.set_store_id(options.store_id);
+  hello.set_version(Version());
+  hello.set_resumed(resumed);
+  *hello.mutable_silence_limit() = ToProto(options.limits.silence);
+  return reply;
+}
+
+}  // namespace
 
 Sessions::Sessions(Context& context, JobTable& jobs, Contests& contests,
                    std::function<void(LinkId)> hang_up)
@@ -13,6 +26,11 @@ Sessions::Sessions(Context& context, JobTable& jobs, Contests& contests,
 
 ClientPtr Sessions::Greet(LinkId link, const v1::Request& request, v1::Process process,
                           std::string job) {
+  // It gets no new session: if it missed this reply, its next hello would seem to resume the old.
+  if (!request.hello().store_id().empty() && !sessions_.contains(request.hello().client_id())) {
+    context_.effects.emplace_back(Send{link, request.id(), Greeting(context_.options, false)});
+    return nullptr;
+  }
   const auto [session, is_new] = sessions_.try_emplace(request.hello().client_id());
   if (is_new) {
     session->second.client = std::make_shared<Client>(
@@ -26,13 +44,7 @@ ClientPtr Sessions::Greet(LinkId link, const v1::Request& request, v1::Process p
   lost_.erase(client->serial());
   client->Connect(link);
 
-  auto reply = std::make_shared<v1::Reply>();
-  v1::HelloReply& hello = *reply->mutable_hello();
-  hello.set_store_id(context_.options.store_id);
-  hello.set_version(Version());
-  hello.set_resumed(!is_new);
-  *hello.mutable_silence_limit() = ToProto(context_.options.limits.silence);
-  client->Notify(request.id(), std::move(reply));
+  client->Notify(request.id(), Greeting(context_.options, !is_new));
   if (Job* own = jobs_.Find(client->job())) own->Reinstate(*client);
   contests_.Settle(*client, /*alive=*/true);
   return client;

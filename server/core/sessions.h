@@ -16,8 +16,9 @@ class Sessions {
   Sessions(Context& context, JobTable& jobs, Contests& contests,
            std::function<void(LinkId)> hang_up);
 
-  // Binds `link` to the hello's client, new or known. Null if a later hello has overtaken this one.
-  // `process` is the hello's, completed.
+  // Binds `link` to the hello's client, new or known. Null if the link should be closed: the
+  // client is forgotten, or a later hello has overtaken this one. `process` is the hello's,
+  // completed.
   ClientPtr Greet(LinkId link, const v1::Request& request, v1::Process process, std::string job);
   // Adds a client from before a restart, which has yet to come back.
   void Adopt(const ClientPtr& client);

@@ -213,7 +213,7 @@ class Store::Machine {
     if (const absl::Status admitted = Admit(job, request); !admitted.ok()) {
       return call.Fail(admitted);
     }
-    if (request.has_join() && !job.ends_with(kCheckSuffix)) has_served_ = true;
+    if (request.has_join() && !IsCheck(job)) has_served_ = true;
     if (request.has_torch_port()) {
       context_.effects.emplace_back(PortWanted{*call.client()->link(), call.id(), job});
       return;

@@ -3,7 +3,7 @@ import os
 
 import pytest
 from network import Network, namespaces_work
-from processes import Host, reserve_port
+from processes import DurableStore, Host, reserve_port
 
 
 def pytest_addoption(parser):
@@ -58,6 +58,11 @@ def store(host):
 def user(host, store):
     """This machine, with MUSTER_ADDR set to a store."""
     return host.using(MUSTER_ADDR=store.address)
+
+
+@pytest.fixture
+def durable(host, port, tmp_path):
+    return DurableStore(host, port, tmp_path / "state")
 
 
 @pytest.fixture

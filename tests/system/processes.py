@@ -34,9 +34,10 @@ def clean_environment():
 def eventually(condition, what="the condition", patience=PATIENCE):
     """Returns the first truthy result of `condition`."""
     deadline = time.monotonic() + patience
+    pause = 0.0005
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(pause := min(pause * 2, 0.02))
     return result
 
 
@@ -192,11 +193,33 @@ class Host:
     def puppet(self, **env):
         return Puppet(self.start(BIN / "puppet", env=env, stdin=None))
 
+    def python_puppet(self, **env):
+        return Puppet(self.start(sys.executable, PROGRAMS / "puppet.py", env=env, stdin=None))
+
     def status(self, *flags):
         return self.run(MUSTER, "status", *flags).out
 
     def await_status(self, text):
         return eventually(lambda: text in (shown := self.status()) and shown, repr(text))
+
+
+class DurableStore:
+    """A store with --state, which comes back on the same port. `user` has MUSTER_ADDR set to it."""
+
+    def __init__(self, host, port, folder):
+        self.host = host
+        self.port = port
+        self.folder = folder
+        self.user = host.using(MUSTER_ADDR=f"127.0.0.1:{port}")
+        self.process = None
+
+    def start(self, *flags):
+        self.process = self.host.serve("--state", self.folder, *flags, port=self.port)
+        return self.user
+
+    def crash(self, *flags):
+        self.process.kill()
+        self.start(*flags)
 
 
 class Puppet:
@@ -205,16 +228,17 @@ class Puppet:
     def __init__(self, process):
         self.process = process
         self.pid = process.pid
-        self._answered = 0
+        self._read = 0
 
     def begin(self, call, **arguments):
         self.process.send(json.dumps({"call": call, **arguments}))
         return self
 
     def answer(self):
-        self.process.until(lambda: self.process.out.count("\n") > self._answered, "an answer")
-        self._answered += 1
-        return json.loads(self.process.out.split("\n")[self._answered - 1])
+        output = self.process.out_bytes
+        end = self.process.until(lambda: output.find(b"\n", self._read) + 1, "an answer")
+        line, self._read = output[self._read : end], end
+        return json.loads(line)
 
     def result(self):
         answer = self.answer()

@@ -110,7 +110,7 @@ def test_public_addresses_are_refused_until_allowed(network):
     error = node.run(MUSTER, "set", "k", "v", "--addr", store.address, code=6).err
     assert f"does not admit callers from {node.address}" in error
     assert f"--allow {node.address}" in error
-    store.expect(f"a caller from {node.address} is not admitted")
+    store.expect(f"a caller from {node.address} was refused")
     assert head.run(MUSTER, "list", "--addr", store.address).out == ""
 
     allowing = head.serve("--allow", "203.0.113.0/24", bind=None)

@@ -1,4 +1,4 @@
-#include "cli/server_flags.h"
+#include "cli/hosting_flags.h"
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"

@@ -1,0 +1,106 @@
+// `throng NODES LATE` joins that many nodes of eight ranks to the store at MUSTER_ADDR, and puts
+// all but node LATE at a barrier. They stay until its input ends. To be cheap, they share
+// connections.
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/grpcpp.h>
+
+#include <deque>
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "base/this_host.h"
+#include "muster/v1/store.pb.h"
+
+namespace muster {
+namespace {
+
+constexpr int kNodesPerConnection = 1000;
+
+class Throng {
+ public:
+  void AddNode() {
+    if (nodes_.size() % kNodesPerConnection == 0) {
+      grpc::ChannelArguments arguments;
+      arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+      arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+      stubs_.emplace_back(grpc::CreateCustomChannel(Env("MUSTER_ADDR").value_or(""),
+                                                    grpc::InsecureChannelCredentials(), arguments));
+    }
+    Node& node = nodes_.emplace_back();
+    node.call = stubs_.back().PrepareCall(&node.context, "/muster.v1.Store/Session", &queue_);
+    node.call->StartCall(this);
+    Finish();
+  }
+
+  void Send(int node, v1::Request request) {
+    request.set_id(++last_id_);
+    const grpc::Slice bytes(request.SerializeAsString());
+    nodes_.at(static_cast<size_t>(node)).call->Write(grpc::ByteBuffer(&bytes, 1), this);
+    Finish();
+  }
+
+  // Reads until the node has its ranks.
+  void AwaitRanks(int node) {
+    for (v1::Reply reply; !reply.has_membership();) {
+      grpc::ByteBuffer buffer;
+      nodes_.at(static_cast<size_t>(node)).call->Read(&buffer, this);
+      Finish();
+      grpc::Slice bytes;
+      if (!buffer.DumpToSingleSlice(&bytes).ok() ||
+          !reply.ParseFromArray(bytes.begin(), static_cast<int>(bytes.size())) ||
+          reply.has_error()) {
+        std::abort();
+      }
+    }
+  }
+
+ private:
+  struct Node {
+    grpc::ClientContext context;
+    std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call;
+  };
+
+  void Finish() {
+    void* tag = nullptr;
+    bool ok = false;
+    if (!queue_.Next(&tag, &ok) || !ok) std::abort();
+  }
+
+  grpc::CompletionQueue queue_;
+  std::deque<grpc::GenericStub> stubs_;
+  std::deque<Node> nodes_;
+  uint64_t last_id_ = 0;
+};
+
+void Gather(Throng& throng, int nodes, int late) {
+  for (int node = 0; node < nodes; ++node) {
+    v1::Request request;
+    request.mutable_hello()->set_client_id(absl::StrFormat("%016d", node));
+    request.mutable_hello()->set_job("llama");
+    request.mutable_hello()->mutable_process()->set_host(absl::StrFormat("gpu-%05d", node));
+    throng.AddNode();
+    throng.Send(node, request);
+    request.mutable_join()->mutable_world()->set_unit(v1::World::NODES);
+    request.mutable_join()->mutable_world()->set_min(static_cast<uint32_t>(nodes));
+    request.mutable_join()->set_rank_count(8);
+    throng.Send(node, request);
+  }
+  v1::Request barrier;
+  barrier.mutable_barrier()->set_name("init");
+  for (int node = 0; node < nodes; ++node) {
+    throng.AwaitRanks(node);
+    if (node != late) throng.Send(node, barrier);
+  }
+}
+
+}  // namespace
+}  // namespace muster
+
+int main(int argc, char** argv) {
+  if (argc != 3) return 2;
+  muster::Throng throng;
+  muster::Gather(throng, std::stoi(argv[1]), std::stoi(argv[2]));
+  std::cout << "at the barrier" << std::endl;
+  std::cin.get();
+  std::_Exit(0);
+}
