@@ -76,6 +76,7 @@ void Door::Route(const std::string& job, Protocol protocol, Fd socket, const Ip&
 }
 
 HttpResponse Door::Respond(const Ip& peer, bool full, const HttpRequest& request) const {
+  engine_.Submit(core::Tick{});  // So that the times shown are current.
   HttpResponse response = pages_(request, peer);
   response.headers.emplace_back(kIdentityHeader,
                                 access_.IsNear(peer) ? identity_ : "details withheld");

@@ -71,7 +71,7 @@ function hostBoxes(rows, singly) {
 function dots(rows, total) {
   const canvas = element("canvas");
   const width = document.getElementById("ranks").clientWidth;
-  const size = Math.max(1, Math.min(14, Math.floor(Math.sqrt((width * 420) / total))));
+  const size = Math.max(1, Math.min(14, Math.floor(Math.sqrt((width * 520) / total))));
   const columns = Math.floor(width / size / 8) * 8;
   const margin = 10;
   canvas.width = width;
@@ -89,11 +89,12 @@ function dots(rows, total) {
     for (let i = 0; i < row.count; ++i) pen.fillRect(...place(next++), side, side);
   }
   pen.lineWidth = 2;
-  for (const row of rows.filter((each) => STATES[each.state].troubled).slice(0, TROUBLED_ROWS_MAX)) {
+  const ringed = rows.filter((each) => STATES[each.state].troubled && size < margin);
+  for (const row of ringed.slice(0, TROUBLED_ROWS_MAX)) {
     const [x, y] = place(row.start + Math.floor(row.count / 2));
     pen.strokeStyle = colours[row.state];
     pen.beginPath();
-    pen.arc(x + side / 2, y + side / 2, Math.max(margin - 1, size), 0, 2 * Math.PI);
+    pen.arc(x + side / 2, y + side / 2, margin - 1, 0, 2 * Math.PI);
     pen.stroke();
   }
   canvas.onmousemove = (event) => {

@@ -22,12 +22,11 @@ PATIENCE = 120
 
 
 def clean_environment():
-    kept = {"HOME", "LD_LIBRARY_PATH", "TMPDIR"}
+    kept = {"HOME", "LD_LIBRARY_PATH", "TMPDIR", "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"}
     environment = {name: value for name, value in os.environ.items() if name in kept}
     environment["PATH"] = f"{BIN}:{Path(sys.executable).parent}:{os.environ['PATH']}"
-    # gRPC and Protobuf keep memory to the end, and our copies of them are not instrumented.
-    environment["ASAN_OPTIONS"] = "detect_leaks=0:detect_container_overflow=0:exitcode=99"
-    environment["UBSAN_OPTIONS"] = "exitcode=99"
+    if (BUILD / "python/muster").exists():
+        environment["PYTHONPATH"] = str(BUILD / "python")  # From scripts/sanitize.
     return environment
 
 
