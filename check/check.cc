@@ -32,7 +32,7 @@ constexpr absl::Duration kReportMargin = absl::Seconds(20);
 constexpr size_t kDialReach = 16;
 
 std::string DescribeRound(const Round& round) {
-  const size_t tests = round.tests.size();
+  const size_t tests = round.tests.size() - (round.tests.back().control ? 1 : 0);
   switch (round.kind) {
     case Round::Kind::kLocal:
       return Count(tests, "node") + (tests == 1 ? " alone" : ", each alone");

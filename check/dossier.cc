@@ -147,11 +147,17 @@ void Dossier::AddRound(Round round, std::vector<TestRecord> records) {
   std::map<uint32_t, double> of_pairs = Yardsticks(false);
   for (size_t r = 0; r < records_.size(); ++r) {
     const Round::Kind kind = evidence_.rounds[r].kind;
+    const Round::Test& last = evidence_.rounds[r].tests.back();
+    const double usual_of_last = of_pairs[CountRanks(last)];
+    const bool controlled =
+        last.control && records_[r].back().failures.empty() && usual_of_last > 0;
+    const double calm = controlled ? std::min(1.0, records_[r].back().busbw / usual_of_last) : 1;
     for (size_t t = 0; Round::Test & test : evidence_.rounds[r].tests) {
       TestRecord& record = records_[r][t++];
       const uint32_t ranks = CountRanks(test);
       const bool local = kind == Round::Kind::kLocal;
-      const double usual = kind == Round::Kind::kWhole ? 0 : (local ? of_nodes : of_pairs)[ranks];
+      const double usual =
+          kind == Round::Kind::kWhole ? 0 : calm * (local ? of_nodes : of_pairs)[ranks];
       record.yardstick.clear();
       if (busbw_min_ && ranks > 1 && (!local || report_.nodes_size() == 1) &&
           record.busbw < *busbw_min_) {

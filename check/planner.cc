@@ -21,11 +21,13 @@ bool NearlyTooSlow(const Tally& tally) {
   return tally.failures == 0 && tally.slows >= kSlowsToConvict - 1;
 }
 
-// Of the rounds with more than `tests` tests.
+// Of the rounds with more than `tests` tests, besides any control.
 int CountRounds(const Evidence& evidence, Round::Kind kind, size_t tests = 0) {
-  return static_cast<int>(std::count_if(
-      evidence.rounds.begin(), evidence.rounds.end(),
-      [=](const Round& round) { return round.kind == kind && round.tests.size() > tests; }));
+  return static_cast<int>(
+      std::count_if(evidence.rounds.begin(), evidence.rounds.end(), [=](const Round& round) {
+        return round.kind == kind &&
+               round.tests.size() > tests + (round.tests.back().control ? 1 : 0);
+      }));
 }
 
 // By hand, since std::shuffle differs between libraries and all nodes must agree.
@@ -45,6 +47,7 @@ class Planner {
                             &Planner::RetestLinks, &Planner::TestWhole}) {
       if (round_.tests.empty()) (this->*step)();
     }
+    AddControl();
     return round_;
   }
 
@@ -161,6 +164,23 @@ class Planner {
     }
   }
 
+  // Something else may be slowing everything now, which the first round's speeds would not show.
+  void AddControl() {
+    if (round_.tests.size() > QuietTests()) return;
+    const auto slow_and_booked = [this](const auto& entry) {
+      const auto& [pair, tally] = entry;
+      return tally.slows > 0 && (busy_.contains(pair.first) || busy_.contains(pair.second));
+    };
+    if (std::none_of(standing_.pairs.begin(), standing_.pairs.end(), slow_and_booked)) return;
+    for (const auto& [pair, tally] : standing_.pairs) {
+      if (tally.passes > 0 && tally.bad() == 0 && standing_.cleared.contains(pair.first) &&
+          standing_.cleared.contains(pair.second) && Book(pair.first, pair.second)) {
+        round_.tests.back().control = true;
+        return;
+      }
+    }
+  }
+
   void TestWhole() {
     round_.kind = Round::Kind::kWhole;
     const std::vector<int> group = standing_.Group();
@@ -181,7 +201,7 @@ class Planner {
 
 void CountResults(const Evidence& evidence, Standing& standing) {
   for (const Round& round : evidence.rounds) {
-    for (const auto& [nodes, outcome] : round.tests) {
+    for (const auto& [nodes, outcome, control] : round.tests) {
       if (round.kind == Round::Kind::kLocal) {
         standing.local[nodes[0]].Add(outcome);
       } else if (round.kind != Round::Kind::kWhole) {

@@ -25,6 +25,8 @@ struct Round {
     // Ascending.
     std::vector<int> nodes;
     Outcome outcome = Outcome::kPass;
+    // A pair that has passed before. It shows how fast a healthy one is during this round.
+    bool control = false;
   };
 
   Kind kind = Kind::kLocal;

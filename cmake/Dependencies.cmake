@@ -45,10 +45,11 @@ endforeach()
 add_library(muster_runtime INTERFACE)
 if(link_statically)
   target_link_libraries(muster_runtime INTERFACE -Wl,--start-group ${archives} -Wl,--end-group)
-  # Nothing is exported, so libnccl, loaded later, keeps to its own C++ runtime.
-  target_link_options(muster_runtime INTERFACE -Wl,--gc-sections -Wl,--exclude-libs,ALL)
+  target_link_options(muster_runtime INTERFACE -Wl,--gc-sections)
   if(NOT MUSTER_SANITIZE)
-    target_link_options(muster_runtime INTERFACE -static-libstdc++ -static-libgcc)
+    # Nothing is exported, so libnccl, loaded later, keeps to its own C++ runtime.
+    target_link_options(muster_runtime INTERFACE
+      -Wl,--exclude-libs,ALL -static-libstdc++ -static-libgcc)
   endif()
 else()
   message(STATUS "Some static libraries are missing, so executables will need shared ones")

@@ -23,7 +23,8 @@ add_test(NAME Simulation.KeepsEveryPromise COMMAND simulate 0 500)
 muster_test(journal_test SOURCES journal/journal_test.cc journal/sample_test.cc USES muster_server)
 target_compile_definitions(journal_test PRIVATE SAMPLE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/samples")
 
-muster_test(check_test SOURCES check/comparison_test.cc check/planner_test.cc USES muster_check)
+muster_test(check_test
+  SOURCES check/comparison_test.cc check/dossier_test.cc check/planner_test.cc USES muster_check)
 
 muster_test(client_test SOURCES client/client_test.cc USES muster_client muster_server)
 muster_executable(crowd SOURCES client/crowd.cc USES muster_client)

@@ -140,7 +140,7 @@ TEST(Planner, TestsThatOnlySlowEachOtherConvictNobody) {
   Evidence evidence = Start(256, 1);
   for (Round round; !(round = PlanNextRound(evidence)).tests.empty();) {
     for (Round::Test& test : round.tests) {
-      const bool crowded = round.kind != Round::Kind::kLocal && round.tests.size() > 2;
+      const bool crowded = round.kind != Round::Kind::kLocal && round.tests.size() > 3;
       test.outcome = crowded && random() % 3 == 0 ? Outcome::kSlow : Outcome::kPass;
     }
     evidence.rounds.push_back(round);
