@@ -1,6 +1,7 @@
 #include "bench/load/crowd.h"
 
 #include <algorithm>
+#include <functional>
 #include <random>
 
 #include "absl/strings/str_cat.h"
@@ -28,7 +29,8 @@ Task ForOwnKeys(Player& player, KeyCall call, int index, int count) {
   for (int number = index * count; number < (index + 1) * count; ++number) {
     const std::string key = absl::StrCat("key/", number);
     const std::string value = ValueFor(static_cast<uint32_t>(number), kIdBytes);
-    co_await (player.*call)(key, value);
+    // GCC 15 crashes on `.*` here.
+    co_await std::invoke(call, player, key, value);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <deque>
+#include <tuple>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -325,12 +326,12 @@ grpc::ByteBuffer CallHub::Encode(uint64_t request_id, const core::SharedReply& r
   if (reply != encoded_reply_) {
     const size_t size = reply->ByteSizeLong();
     if (size < kSharedReplyBytes) {
-      reply->AppendToString(&bytes);
+      std::ignore = reply->AppendToString(&bytes);
       const grpc::Slice whole(bytes);
       return {&whole, 1};
     }
     grpc_slice body = grpc_slice_malloc(size);
-    reply->SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(body));
+    std::ignore = reply->SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(body));
     encoding_ = grpc::Slice(body, grpc::Slice::STEAL_REF);
     encoded_reply_ = reply;
     drop_encoding_.Set(kEncodingSharing);

@@ -1,5 +1,7 @@
 #include "tests/core/script.h"
 
+#include <tuple>
+
 #include <google/protobuf/text_format.h>
 #include <gtest/gtest.h>
 
@@ -31,7 +33,7 @@ std::string Text(const v1::Reply& reply) {
   TextFormat::Printer printer;
   printer.SetSingleLineMode(true);
   std::string text;
-  printer.PrintToString(shown, &text);
+  std::ignore = printer.PrintToString(shown, &text);
   return text.empty() ? "ok" : std::string(absl::StripAsciiWhitespace(text));
 }
 
