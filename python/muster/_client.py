@@ -87,7 +87,8 @@ class Client:
         """`address` defaults to MUSTER_ADDR, else this host; `job` to MUSTER_JOB, else Slurm's job
         and step, else "default". `timeout` is for each call that is given none. `on_progress` is
         told why a call is taking long, which is otherwise printed to stderr. `token` and the
-        three PEM files default to MUSTER_TOKEN, MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY."""
+        three PEM files default to MUSTER_TOKEN, MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY.
+        """
         files = {"MUSTER_TLS_CA": tls_ca, "MUSTER_TLS_CERT": tls_cert, "MUSTER_TLS_KEY": tls_key}
         self._credentials = {name: os.path.abspath(path) for name, path in files.items() if path}
         if token:

@@ -9,12 +9,11 @@ import urllib.request
 from pathlib import Path
 
 import grpc
+import muster
 import pytest
 from launching import HOLD, await_up, launch, ranks
 from processes import MUSTER, join_all
 from torch_wire import VALIDATE, Wire
-
-import muster
 
 TOKEN = "sesame-0123456789"
 # A refusal that was retried would take this long, and fail the test.

@@ -33,9 +33,7 @@ def test_every_benchmark_runs_at_a_tiny_size(privileged, host, tmp_path):
     host.run(ROOT / "bench/peers.sh", env=dict(os.environ))
     figures, plot = tmp_path / "figures.json", tmp_path / "plot.svg"
     command = [sys.executable, ROOT / "bench/main.py", "--tiny", "--json", figures, "--plot", plot]
-    ran = host.start(*command, env={"MUSTER_BUILD": BIN.parent}).finish(
-        patience=4 * PATIENCE
-    )
+    ran = host.start(*command, env={"MUSTER_BUILD": BIN.parent}).finish(patience=4 * PATIENCE)
 
     records = json.loads(figures.read_text())
     assert {record["benchmark"] for record in records} == set(SIDES)

@@ -8,11 +8,10 @@ import threading
 from pathlib import Path
 
 import grpc
+import muster
 import pytest
 from processes import BIN, MUSTER, eventually, join_all
 from torch_wire import APPEND, MULTI_GET, PUSH, SET, Wire
-
-import muster
 
 MIB = 1 << 20
 
@@ -23,11 +22,13 @@ def serve(host, *flags):
 
 
 def memory(store, field="VmRSS"):
-    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{store.pid}/status").read_text())[1]) << 10
+    return (
+        int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{store.pid}/status").read_text())[1]) << 10
+    )
 
 
 def test_a_full_job_can_be_read_and_tidied_and_leaves_the_others_room(host):
-    store, user = serve(host, "--max-job-bytes=1M", "--max-bytes=2M")
+    _, user = serve(host, "--max-job-bytes=1M", "--max-bytes=2M")
     big = "x" * 700_000
     a, b, c = (user.puppet(MUSTER_JOB=job) for job in "abc")
     a.call("set", key="k", value=big)
@@ -41,7 +42,11 @@ def test_a_full_job_can_be_read_and_tidied_and_leaves_the_others_room(host):
     ]:
         assert "job `a` would pass its limit of 1 MiB" in a.begin(call, **arguments).error("limit")
     assert "the reply would pass" in a.begin("multi_get", keys=["k", "k"]).error("limit")
-    assert (a.call("list"), a.call("get", key="k"), a.call("barrier", name="b")) == (["k"], big, None)
+    assert (a.call("list"), a.call("get", key="k"), a.call("barrier", name="b")) == (
+        ["k"],
+        big,
+        None,
+    )
     a.call("set", key="k", value=big)
     b.call("set", key="k", value=big)
     assert "the store would pass its limit" in c.begin("set", key="k", value=big).error("limit")
@@ -155,7 +160,10 @@ def test_oversized_input_of_each_kind_leaves_memory_bounded(host):
         assert liar.is_closed()
     with contextlib.suppress(ConnectionError):
         assert Wire(store.port).send(SET, "/k", bytes(60 * MIB)).is_closed()
-    with contextlib.suppress(ConnectionError), socket.create_connection(("127.0.0.1", store.port)) as c:
+    with (
+        contextlib.suppress(ConnectionError),
+        socket.create_connection(("127.0.0.1", store.port)) as c,
+    ):
         c.sendall(b"GET /" + b"a" * 100 * MIB)
     with grpc.insecure_channel(store.address, [("grpc.enable_http_proxy", 0)]) as channel:
         for size in (140 * MIB, 1200 * MIB):

@@ -52,7 +52,9 @@ def test_metrics_follow_a_job_and_no_client_can_add_a_series(store, user):
 
 
 def test_promtool_accepts_them(host, store):
-    promtool = shutil.which("promtool", path=Path(sys.executable).parent) or shutil.which("promtool")
+    promtool = shutil.which("promtool", path=Path(sys.executable).parent) or shutil.which(
+        "promtool"
+    )
     if not promtool:
         pytest.skip("needs promtool")
     host.run(promtool, "check", "metrics", stdin=get(store, "/metrics").encode())
@@ -88,7 +90,9 @@ def test_bad_and_slow_http_costs_only_its_own_connection(store):
     with contextlib.ExitStack() as stack:
 
         def call(request):
-            caller = stack.enter_context(socket.create_connection(("127.0.0.1", store.port), PATIENCE))
+            caller = stack.enter_context(
+                socket.create_connection(("127.0.0.1", store.port), PATIENCE)
+            )
             caller.sendall(request)
             return caller
 

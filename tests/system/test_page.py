@@ -18,7 +18,9 @@ def browser():
         pytest.skip("needs Chromium")
     with sync_playwright() as playwright:
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=program, args=[offline, "--no-proxy-server"])
+        yield playwright.chromium.launch(
+            executable_path=program, args=[offline, "--no-proxy-server"]
+        )
 
 
 @pytest.fixture

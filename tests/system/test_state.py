@@ -164,7 +164,9 @@ def test_a_full_disk_refuses_writes_and_loses_nothing(privileged, durable, clean
     writer, other = members = [user.puppet(), user.puppet()]
     join_all(members)
     kept = []
-    while "result" in (answer := writer.begin("set", key=f"k{len(kept)}", value="x" * 99999).answer()):
+    while "result" in (
+        answer := writer.begin("set", key=f"k{len(kept)}", value="x" * 99999).answer()
+    ):
         kept.append(f"k{len(kept)}")
         assert len(kept) < 100
     assert answer["error"] == "limit"
