@@ -21,6 +21,8 @@ inline constexpr size_t kKeysPerRequestMax = size_t{1} << 18;
 inline constexpr size_t kRequestBytesMax = 2 * kValueBytesMax + (size_t{1} << 20);
 // Protobuf cannot encode 2 GiB.
 inline constexpr size_t kReplyBytesMax = size_t{1} << 30;
+// A collective's result is one record on disk, and SQLite takes no more than 1 GB.
+inline constexpr size_t kRecordBytesMax = size_t{900} << 20;
 // Job, collective and host names. They appear in every diagnosis.
 inline constexpr size_t kNameBytesMax = 256;
 // Causes and agreed settings, which are copied to every member.

@@ -125,7 +125,8 @@ absl::StatusOr<std::vector<std::string>> Parser::Parse(size_t operands_min, size
   std::vector<std::string> operands = app_->remaining();
   if (const auto flag = std::find_if(operands.begin(), operands.end(), LooksLikeFlag);
       flag != operands.end()) {
-    return Mistake("unknown flag " + Quoted(*flag));
+    // Without its value, which may be a secret.
+    return Mistake("unknown flag " + Quoted(flag->substr(0, flag->find('='))));
   }
   if (separator != all.end()) operands.insert(operands.end(), separator + 1, all.end());
   if (operands.size() < operands_min)

@@ -35,6 +35,16 @@ std::vector<Ip> ReachableAt(const ServerOptions& options) {
   return ips;
 }
 
+std::string DescribeAccess(const ServerOptions& options) {
+  if (!options.tls_client_ca.empty()) {
+    return options.token.empty() ? "callers with a certificate"
+                                 : "callers with a certificate and the token";
+  }
+  if (!options.token.empty()) return "callers with the token";
+  return options.allow ? "this host and the ranges of --allow, with no token"
+                       : "this host and private addresses, with no token";
+}
+
 absl::Status Announce(const Invocation& invocation, const ServerOptions& options,
                       const Server& server) {
   const uint16_t port = server.port();
@@ -45,6 +55,7 @@ absl::Status Announce(const Invocation& invocation, const ServerOptions& options
   options.log(
       {EventType::kStore, absl::StrCat("muster ", Version(), " serves at ", all, ", with room for ",
                                        server.connections_max(), " connections")});
+  options.log({EventType::kStore, "it admits " + DescribeAccess(options)});
   const Ip& best = ips.front();
   const std::vector<Subnet>& ranges = net::PrivateSubnets();
   if (best.is_loopback()) {
@@ -65,8 +76,9 @@ absl::Status Announce(const Invocation& invocation, const ServerOptions& options
 }
 
 absl::Status ServeUntilOver(const Invocation& invocation, ServerOptions options) {
-  if (options.token.empty()) {
-    MUSTER_ASSIGN_OR_RETURN(options.token, TokenFromEnvironment());
+  // One that is set but empty is refused: whatever was meant to fill it has failed.
+  if (const char* token = std::getenv(kTokenVariable); token != nullptr && options.token.empty()) {
+    MUSTER_ASSIGN_OR_RETURN(options.token, ParseToken(token, kTokenVariable));
   }
 
   // Blocked before any thread starts, so that only sigwait() takes them.

@@ -318,7 +318,7 @@ void Session::Resume(const v1::HelloReply& hello) {
   if (!store_id_.empty() && !hello.resumed()) {
     return FailForGood(
         Error(absl::StatusCode::kDataLoss, "the store has forgotten this client")
-            .Note("it was out of contact for more than " + DescribeDuration(kClientMemory))
+            .Note("it was out of contact for too long, or its job was reset meanwhile")
             .Hint("make a new client, and join again"));
   }
   store_id_ = hello.store_id();

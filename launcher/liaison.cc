@@ -251,7 +251,8 @@ void Liaison::RunErrands() {
 }
 
 void Liaison::FollowContact() {
-  const absl::Status contact = client()->AwaitStore(absl::ZeroDuration());
+  absl::Status contact = client()->AwaitStore(absl::ZeroDuration());
+  contact.Update(refusal_);
   Lock lock(mutex_);
   const bool seated = seated_;
   lock.unlock();
@@ -272,13 +273,14 @@ void Liaison::SendReports() {
   Lock lock(mutex_);
   if (setup_ == nullptr) return;
   const Setup& setup = *setup_;
-  while (!out_of_contact_since_ && exits_reported_ < exited_ranks_.size()) {
+  while ((!out_of_contact_since_ || !refusal_.ok()) && exits_reported_ < exited_ranks_.size()) {
     const size_t index = exits_reported_;
     const int rank = exited_ranks_[index];
     lock.unlock();
-    const bool told = client()->ReportExit(rank, kErrandTimeout).ok();
+    const absl::Status told = client()->ReportExit(rank, kErrandTimeout);
+    refusal_ = absl::IsResourceExhausted(told) ? told : absl::OkStatus();
     lock.lock();
-    if (!told) break;
+    if (!told.ok()) break;
     if (exits_reported_ == index) ++exits_reported_;
   }
   const std::optional<absl::Status> notice = std::exchange(notice_, std::nullopt);

@@ -93,6 +93,8 @@ class Liaison {
   // The errands' thread alone uses these.
   std::optional<absl::Time> out_of_contact_since_;
   bool warned_ = false;
+  // Why the store will not take a report, which is as bad as not reaching it.
+  absl::Status refusal_;
   std::set<int> reprieved_;
 
   mutable std::mutex mutex_;

@@ -108,10 +108,7 @@ absl::Status OpenWorkerStore(const Options& options, Venue& venue, bool all_loca
     server.allow = workers.allow;
     server.torch_only = true;
     server.log = [](const core::Event& event) {
-      // What is found out about ranks comes through `on_finding`.
-      if (event.type == core::Event::Type::kCallerProblem || event.text.starts_with("closed")) {
-        PrintWarning(event.text);
-      }
+      if (event.type == core::Event::Type::kCallerProblem) PrintWarning(event.text);
     };
     MUSTER_ASSIGN_OR_RETURN(setup.own_store, Server::Start(server));
     setup.worker_store = setup.own_store.get();

@@ -98,8 +98,7 @@ class RunningServer final : public Server {
     if (!thread_.joinable()) return;
     OnLoop([this] {
       listener_.reset();
-      engine_.Submit(core::Shutdown{});
-      engine_.Commit();
+      engine_.Shutdown();
       job_ports_.reset();
     });
     door_.StopGrpc();

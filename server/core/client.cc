@@ -24,6 +24,12 @@ std::string Client::waiting() const {
   return "";
 }
 
+uint64_t Client::remembered_bytes() const {
+  uint64_t bytes = 0;
+  for (const auto& [id, kept] : remembered_) bytes += kept->charge.bytes();
+  return bytes;
+}
+
 void Client::Disconnect() {
   link_.reset();
   std::vector<uint64_t> ids;

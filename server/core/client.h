@@ -59,6 +59,7 @@ class Client {
   // What its oldest telling wait is for, or the empty string.
   std::string waiting() const;
 
+  uint64_t remembered_bytes() const;
   bool stopping() const { return stopping_; }
   void MarkStopping() { stopping_ = true; }
 

@@ -59,6 +59,10 @@ struct Context {
   Changes changes;
   Account account;
   std::weak_ptr<const KeptReply> last_kept;
+  // Of the large replies to reads that exist. They may outlive the store.
+  std::shared_ptr<uint64_t> reply_bytes = std::make_shared<uint64_t>(0);
+  // Drops what is kept for the job's lost clients.
+  std::function<void(const std::string& job)> forget_lost;
   // Notes on other jobs whose roll calls could be the rest of this one's.
   std::function<std::vector<std::string>(const std::string& job, const v1::World&)> near_misses;
 };

@@ -324,8 +324,9 @@ void Job::Reset(const Call& call, bool force) {
     ending.set_last(true);
     attempt_->End(ending);
     attempt_->ReleasePlaces();
-    if (seats_.empty()) attempt_.reset();
   }
+  context_.forget_lost(name_);
+  if (seats_.empty()) attempt_.reset();
   v1::Reply reply;
   reply.set_number(static_cast<int64_t>(keys_.size()));
   ClearKeys();

@@ -59,7 +59,6 @@ class Job {
   bool idle() const;
   // Whether it has, or has had, anything that `muster status` could show.
   bool has_history() const { return attempt_ != nullptr || keys_.size() > 0; }
-  bool has_run() const { return attempt_ != nullptr; }
   absl::Time last_used() const { return last_used_; }
   void MarkUsed() { last_used_ = context_.now; }
 

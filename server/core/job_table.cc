@@ -74,15 +74,10 @@ absl::Status JobTable::CheckRoomFor(const std::string& name) const {
           "--max-jobs");
 }
 
-bool JobTable::HasRunAnythingButChecks() const {
-  return std::any_of(jobs_.begin(), jobs_.end(), [](const auto& entry) {
-    return entry.second.has_run() && !IsCheck(entry.first);
+bool JobTable::IsAnyActive(bool checks_count) const {
+  return std::any_of(jobs_.begin(), jobs_.end(), [checks_count](const auto& entry) {
+    return entry.second.active() && (checks_count || !IsCheck(entry.first));
   });
-}
-
-bool JobTable::IsAnyActive() const {
-  return std::any_of(jobs_.begin(), jobs_.end(),
-                     [](const auto& entry) { return entry.second.active(); });
 }
 
 Job* JobTable::Find(const std::string& name) {

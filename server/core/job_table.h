@@ -22,8 +22,7 @@ class JobTable {
   // Fails if `name` would be one job too many.
   absl::Status CheckRoomFor(const std::string& name) const;
   size_t size() const { return jobs_.size(); }
-  bool HasRunAnythingButChecks() const;
-  bool IsAnyActive() const;
+  bool IsAnyActive(bool checks_count) const;
   torch::Space* FindTorchSpace(absl::string_view prefix);
   size_t CountConnectedMembers() const;
   // Call after anything that may have left a job idle.

@@ -118,13 +118,27 @@ void KeyReads::AnswerWithValues(const Wait& wait) {
   if (const uint64_t limit = context_.options.reply_bytes_max(); bytes > limit) {
     return wait.call.Fail(ReplyTooLarge(limit, "get fewer keys at a time"));
   }
-  auto reply = std::make_shared<v1::Reply>();
+  const uint64_t counted = bytes > kSmallBytes ? bytes : 0;
+  if (counted > 0) shared_.reset();
+  if (const uint64_t limit = context_.options.limits.bytes;
+      *context_.reply_bytes + counted > limit) {
+    return wait.call.Fail(MakeProblem(
+        v1::Problem::LIMIT,
+        "the replies on their way would pass the store's limit of " + FormatBytes(limit), {},
+        "try again, or raise `muster serve --max-bytes`"));
+  }
+  *context_.reply_bytes += counted;
+  const std::shared_ptr<v1::Reply> reply(new v1::Reply,
+                                         [total = context_.reply_bytes, counted](v1::Reply* sent) {
+                                           *total -= counted;
+                                           delete sent;
+                                         });
   for (const std::string& key : wait.keys) reply->add_values(*keys_.Find(key));
-  if (bytes > kSmallBytes) {
+  if (counted > 0) {
     shared_ = {keys_.version(), wait.keys, reply,
                context_.After(kReplySharing, [this] { shared_.reset(); })};
   }
-  wait.call.Answer(std::move(reply));
+  wait.call.Answer(reply);
 }
 
 void KeyReads::List(const Call& call, const std::string& prefix) const {

@@ -27,7 +27,8 @@ struct Options {
 
   // A reply may repeat one value many times, so the limit on what is held does not bound it.
   uint64_t reply_bytes_max() const {
-    return std::min<uint64_t>({kReplyBytesMax, limits.job_bytes, limits.bytes});
+    return std::min<uint64_t>(
+        {durable ? kRecordBytesMax : kReplyBytesMax, limits.job_bytes, limits.bytes});
   }
   absl::Status CheckServes(const std::string& job) const;
   // Refuses a world of `members` connections if the limits could never hold it.

@@ -128,11 +128,11 @@ void Round::Enter(Arrival arrival) {
   waiters_.emplace(first_rank,
                    Waiting{std::move(arrival.call), std::move(arrival.ranks), std::move(deadline)});
 
-  if (value_bytes_.bytes() > kReplyBytesMax) {
-    Fail(MakeProblem(v1::Problem::LIMIT,
-                     absl::StrCat("the result of ", title(), " would pass the limit of ",
-                                  FormatBytes(kReplyBytesMax)),
-                     {}, "gather smaller values, or gather within groups"));
+  if (const uint64_t limit = context_.options.reply_bytes_max(); value_bytes_.bytes() > limit) {
+    Fail(MakeProblem(
+        v1::Problem::LIMIT,
+        absl::StrCat("the result of ", title(), " would pass the limit of ", FormatBytes(limit)),
+        {}, "gather smaller values, or gather within groups"));
   } else if (arrived_.size() == group().size()) {
     auto result = std::make_shared<v1::Reply>();
     for (auto& [rank, value] : values_) result->add_values(std::move(value));

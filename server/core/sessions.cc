@@ -22,7 +22,14 @@ SharedReply Greeting(const Options& options, bool resumed) {
 
 Sessions::Sessions(Context& context, JobTable& jobs, Contests& contests,
                    std::function<void(LinkId)> hang_up)
-    : context_(context), jobs_(jobs), contests_(contests), hang_up_(std::move(hang_up)) {}
+    : context_(context), jobs_(jobs), contests_(contests), hang_up_(std::move(hang_up)) {
+  context.forget_lost = [this](const std::string& job) {
+    for (auto next = lost_.begin(); next != lost_.end();) {
+      const Table::iterator session = (next++)->second;
+      if (session->second.client->job() == job) Forget(session);
+    }
+  };
+}
 
 ClientPtr Sessions::Greet(LinkId link, const v1::Request& request, v1::Process process,
                           std::string job) {
@@ -97,7 +104,10 @@ void Sessions::Lose(Table::iterator session) {
     Forget(lost_.begin()->second);
   }
   lost_[client->serial()] = session;
-  context_.AfterGrace(session->second.timer, kClientMemory, [this, session] { Forget(session); });
+  // Otherwise a job that keeps crashing after a large collective would fill the store.
+  const absl::Duration memory =
+      client->remembered_bytes() > kSmallBytes ? context_.options.limits.silence : kClientMemory;
+  context_.AfterGrace(session->second.timer, memory, [this, session] { Forget(session); });
   contests_.Settle(*client, /*alive=*/false);
 }
 

@@ -34,6 +34,11 @@ v1::Process WithPeer(v1::Process process, const Ip& peer) {
   return process;
 }
 
+bool Tidies(const v1::Request& request) {
+  return request.has_delete_() || request.has_reset() || request.has_leave() ||
+         request.has_report_exit() || request.has_end();
+}
+
 }  // namespace
 
 // Ties links to clients, and routes their requests.
@@ -198,7 +203,8 @@ class Store::Machine {
   }
 
   absl::Status Admit(const std::string& job, const v1::Request& request) const {
-    if (!IsReadOnly(request)) MUSTER_RETURN_IF_ERROR(write_refusal_);
+    if (!IsReadOnly(request) && (refuses_tidying_ || !Tidies(request)))
+      MUSTER_RETURN_IF_ERROR(write_refusal_);
     MUSTER_RETURN_IF_ERROR(context_.options.CheckServes(job));
     return jobs_.CheckRoomFor(job);
   }
@@ -264,6 +270,7 @@ class Store::Machine {
   PortTable ports_{context_.changes};
   std::map<LinkId, Link> links_;
   absl::Status write_refusal_;
+  bool refuses_tidying_ = false;
   uint64_t requests_ = 0;
   bool has_served_ = false;
 };
@@ -280,7 +287,7 @@ absl::StatusOr<Store> Store::Load(Options options, std::vector<Record> records, 
                                      machine.sessions_, machine.ports_));
   machine.context_.changes.Discard();
   machine.context_.amnesty_end = now + machine.context_.options.limits.silence;
-  machine.has_served_ = machine.jobs_.HasRunAnythingButChecks();
+  machine.has_served_ = machine.jobs_.IsAnyActive(/*checks_count=*/false);
   return store;
 }
 
@@ -298,7 +305,10 @@ bool Store::has_changes() const { return !machine_->context_.changes.empty(); }
 
 std::vector<Record> Store::TakeChanges() { return machine_->context_.changes.Take(); }
 
-void Store::RefuseWrites(absl::Status reason) { machine_->write_refusal_ = std::move(reason); }
+void Store::RefuseWrites(absl::Status reason, bool even_tidying) {
+  machine_->write_refusal_ = std::move(reason);
+  machine_->refuses_tidying_ = even_tidying;
+}
 
 Store::Census Store::census() const {
   const Machine& machine = *machine_;
@@ -309,7 +319,7 @@ Store::Census Store::census() const {
           .bytes = machine.context_.account.bytes(),
           .requests = machine.requests_,
           .done = (machine.has_served_ || machine.torch_.has_served()) &&
-                  machine.torch_.size() == 0 && !machine.jobs_.IsAnyActive()};
+                  machine.torch_.size() == 0 && !machine.jobs_.IsAnyActive(/*checks_count=*/true)};
 }
 
 std::vector<JobSummary> Store::Summarise() const { return machine_->jobs_.Summarise(); }

@@ -40,8 +40,9 @@ class Store {
 
   bool has_changes() const;
   std::vector<Record> TakeChanges();
-  // Every request that could change something fails with `reason`, until it is OK again.
-  void RefuseWrites(absl::Status reason);
+  // Requests that could change something fail with `reason`, until it is OK again. Deleting,
+  // resetting and leaving go on, unless `even_tidying`.
+  void RefuseWrites(absl::Status reason, bool even_tidying = false);
 
   struct Census {
     // Who would notice if the store stopped.

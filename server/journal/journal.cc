@@ -26,9 +26,13 @@ constexpr const char* kLogFile = "muster.db-wal";
 // the rest of it in silence. This file says how far the log had come. It is written after each
 // commit and never synced, so it may lag but never leads.
 constexpr const char* kMarkFile = "last-commit";
+constexpr const char* kReserveFile = "reserve";
 // "MSTR".
 constexpr int64_t kApplicationId = 0x4d535452;
-constexpr int64_t kProbeBytes = int64_t{1} << 20;
+constexpr off_t kReserveBytes = off_t{4} << 20;
+constexpr off_t kSpareBytes = off_t{1} << 20;
+// Of 256 pages each, which fit the reserve.
+constexpr int kVacuumStepsMax = 64;
 
 struct Mark {
   int64_t commits = 0;
@@ -167,16 +171,32 @@ absl::StatusOr<std::vector<core::Record>> Journal::ReadAll() {
   return records;
 }
 
-absl::Status Journal::Commit(const std::vector<core::Record>& records) {
-  return Commit(records, 0);
+void Journal::ReleaseReserve() const {
+  [[maybe_unused]] const int released = ftruncate(reserve_.get(), 0);
 }
 
-absl::Status Journal::ProbeForRoom() { return Commit({}, kProbeBytes); }
+bool Journal::RegainReserve() {
+  for (int step = 0; database_ && step < kVacuumStepsMax; ++step) {
+    database_->Run("PRAGMA wal_checkpoint(TRUNCATE)").IgnoreError();
+    if (database_->Number("PRAGMA freelist_count").value_or(0) == 0 ||
+        !database_->Run("PRAGMA incremental_vacuum(256)").ok()) {
+      break;
+    }
+  }
+  if (posix_fallocate(reserve_.get(), 0, kReserveBytes + kSpareBytes) == 0 &&
+      ftruncate(reserve_.get(), kReserveBytes) == 0) {
+    return true;
+  }
+  ReleaseReserve();
+  return false;
+}
 
-absl::Status Journal::Commit(const std::vector<core::Record>& records, int64_t padding_bytes) {
-  absl::Status status = mark_.valid() ? absl::OkStatus() : Create();
-  if (status.ok()) status = Write(records, padding_bytes);
+absl::Status Journal::Commit(const std::vector<core::Record>& records) {
+  const bool is_first = !reserve_.valid();
+  absl::Status status = is_first ? Create() : absl::OkStatus();
+  if (status.ok()) status = Write(records);
   if (status.ok()) {
+    if (is_first) RegainReserve();
     has_tables_ = true;
     ++commits_;
     WriteMark();
@@ -196,6 +216,7 @@ absl::Status Journal::Create() {
     // SQLite gives its log the permissions of this file.
     create(kDatabaseFile);
     MUSTER_ASSIGN_OR_RETURN(database_, Database::Open(PathOf(kDatabaseFile)));
+    MUSTER_RETURN_IF_ERROR(database_->Run("PRAGMA auto_vacuum = INCREMENTAL"));
   }
   database_->SetTidyOnClose(true);
   for (const char* setting :
@@ -205,11 +226,13 @@ absl::Status Journal::Create() {
     MUSTER_RETURN_IF_ERROR(database_->Run(setting));
   }
   mark_ = create(kMarkFile);
-  if (!mark_.valid()) return absl::InternalError(ErrnoText(errno));
+  if (mark_.valid()) reserve_ = create(kReserveFile);
+  if (!reserve_.valid()) return absl::InternalError(ErrnoText(errno));
+  unlink(PathOf(kReserveFile).c_str());
   return absl::OkStatus();
 }
 
-absl::Status Journal::Write(const std::vector<core::Record>& records, int64_t padding_bytes) {
+absl::Status Journal::Write(const std::vector<core::Record>& records) {
   Database& database = database_.value();  // NOLINT(bugprone-unchecked-optional-access)
   MUSTER_RETURN_IF_ERROR(database.Run("BEGIN"));
   if (!has_tables_) {
@@ -218,7 +241,7 @@ absl::Status Journal::Write(const std::vector<core::Record>& records, int64_t pa
          {"PRAGMA application_id = 1297306706", "PRAGMA user_version = 1",
           "CREATE TABLE records (kind INTEGER, job BLOB, name BLOB, checksum INTEGER, value BLOB,"
           " UNIQUE (kind, job, name))",
-          "CREATE TABLE progress AS SELECT 0 AS commits, NULL AS padding"}) {
+          "CREATE TABLE progress AS SELECT 0 AS commits"}) {
       MUSTER_RETURN_IF_ERROR(database.Run(statement));
     }
   }
@@ -232,8 +255,7 @@ absl::Status Journal::Write(const std::vector<core::Record>& records, int64_t pa
               : database.Run("DELETE FROM records WHERE kind = ? AND job = ? AND name = ?",
                              {kind, id.job, id.name}));
   }
-  MUSTER_RETURN_IF_ERROR(database.Run("UPDATE progress SET commits = ?, padding = randomblob(?)",
-                                      {commits_ + 1, padding_bytes}));
+  MUSTER_RETURN_IF_ERROR(database.Run("UPDATE progress SET commits = ?", {commits_ + 1}));
   return database.Run("COMMIT");
 }
 

@@ -31,8 +31,11 @@ class Journal {
   // All or nothing, and proof against power loss once it returns. kResourceExhausted means that the
   // disk is full and nothing was written; after any other error, what the disk holds is unknown.
   absl::Status Commit(const std::vector<core::Record>& records);
-  // Commit(), of a fair amount of nothing.
-  absl::Status ProbeForRoom();
+  // Some space is set aside from the first commit on, so that a store whose disk has filled can
+  // still be emptied. Regaining it first returns what deletions have freed, and needs room to
+  // spare.
+  void ReleaseReserve() const;
+  bool RegainReserve();
 
   // The refusal of this folder, for a `cause` that was found in it.
   absl::Status Damaged(absl::string_view cause) const;
@@ -44,13 +47,14 @@ class Journal {
   absl::Status Lock();
   absl::Status Inspect();
   absl::Status Create();
-  absl::Status Commit(const std::vector<core::Record>& records, int64_t padding_bytes);
-  absl::Status Write(const std::vector<core::Record>& records, int64_t padding_bytes);
+  absl::Status Write(const std::vector<core::Record>& records);
   void WriteMark();
 
   const std::string folder_;
   Fd lock_;
   Fd mark_;
+  // It has no name, so it goes with the process.
+  Fd reserve_;
   std::optional<Database> database_;
   bool has_tables_ = false;
   int64_t commits_ = 0;

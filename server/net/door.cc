@@ -6,16 +6,8 @@
 #include "base/error.h"
 #include "base/identify.h"
 #include "base/text.h"
-#include "base/time.h"
 
 namespace muster::net {
-namespace {
-
-// Callers retry, and strangers scan. Each complaint is logged once in this time, up to that many.
-constexpr absl::Duration kComplaintMemory = absl::Minutes(1);
-constexpr size_t kComplaintsMax = 20;
-
-}  // namespace
 
 Door::Door(EventLoop& loop, Engine& engine, Access& access, std::string identity, Pages pages)
     : loop_(loop),
@@ -90,14 +82,8 @@ void Door::Refuse(const Ip& peer, const absl::Status& refusal) {
 }
 
 void Door::Complain(const Ip& peer, const std::string& fault) {
-  if (Now() - complaints_since_ > kComplaintMemory) {
-    complaints_.clear();
-    complaints_since_ = Now();
-  }
-  std::string text = absl::StrCat("a caller from ", peer.ToString(), " ", fault);
-  if (complaints_.size() < kComplaintsMax && complaints_.insert(text).second) {
-    engine_.Log(core::Event::Type::kCallerProblem, std::move(text));
-  }
+  engine_.Log(core::Event::Type::kCallerProblem,
+              absl::StrCat("a caller from ", peer.ToString(), " ", fault));
 }
 
 }  // namespace muster::net

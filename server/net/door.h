@@ -3,10 +3,8 @@
 
 #include <functional>
 #include <optional>
-#include <set>
 #include <string>
 
-#include "absl/time/time.h"
 #include "server/net/access.h"
 #include "server/net/grpc_front.h"
 #include "server/net/http_front.h"
@@ -55,9 +53,6 @@ class Door {
   std::string tls_;
   uint64_t first_connection_ = 0;
   uint64_t connections_max_ = 0;
-  // Those logged since `complaints_since_`.
-  std::set<std::string> complaints_;
-  absl::Time complaints_since_;
 };
 
 }  // namespace muster::net

@@ -1,5 +1,6 @@
 #include "server/net/engine.h"
 
+#include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/time.h"
 
@@ -8,6 +9,9 @@ namespace {
 
 // Long enough for the clients whose writes failed to reconnect and be told.
 constexpr absl::Duration kProbeInterval = absl::Seconds(2);
+// Callers retry, and strangers scan. Each complaint is logged once in this time, up to that many.
+constexpr absl::Duration kComplaintMemory = absl::Minutes(1);
+constexpr size_t kComplaintsMax = 20;
 
 }  // namespace
 
@@ -52,7 +56,8 @@ void Engine::Drain() {
   busy_ = true;
   for (; !commands_.empty(); commands_.pop_front()) {
     core::Effects effects = store_.Apply(std::move(commands_.front()), Now());
-    if (disk_ == Disk::kWritable && store_.has_changes() && !std::exchange(commit_is_due_, true)) {
+    const bool commits = disk_ == Disk::kWritable || disk_ == Disk::kOnReserve;
+    if (commits && store_.has_changes() && !std::exchange(commit_is_due_, true)) {
       commit_.Set(absl::ZeroDuration());
     }
     if (commit_is_due_) {
@@ -75,6 +80,23 @@ void Engine::PerformAll(core::Effects effects) {
   }
 }
 
+void Engine::Perform(const core::Event& event) {
+  if (event.type == core::Event::Type::kCallerProblem) {
+    if (Now() - complaints_since_ > kComplaintMemory) {
+      complaints_.clear();
+      complaints_since_ = Now();
+    }
+    if (complaints_.size() == kComplaintsMax || !complaints_.insert(event.text).second) return;
+  }
+  hooks_.log(event);
+}
+
+void Engine::Shutdown() {
+  Submit(core::Shutdown{});
+  Commit();
+  if (disk_ == Disk::kFull) journal_->Commit(store_.TakeChanges()).IgnoreError();
+}
+
 void Engine::Commit() {
   if (!std::exchange(commit_is_due_, false)) return;
   core::Effects held = std::exchange(held_, {});
@@ -94,21 +116,24 @@ void Engine::Commit() {
 void Engine::Retreat(const absl::Status& error) {
   absl::StatusOr<core::Store> earlier = LoadStore(*journal_, store_.options());
   if (!earlier.ok()) return Break(earlier.status());
-  const Error refusal = Error(error)
-                            .Note("nothing that it acknowledged is lost, and it can still be read")
-                            .Hint("free some space there; the store then takes writes again");
+  disk_ = disk_ == Disk::kWritable ? Disk::kOnReserve : Disk::kFull;
+  journal_->ReleaseReserve();
+  const Error refusal =
+      Error(error)
+          .Note("nothing that it acknowledged is lost, and it can still be read")
+          .Hint(absl::StrCat("free some space there",
+                             disk_ == Disk::kFull ? "" : ", or delete keys or `muster reset` a job",
+                             "; the store then takes writes again"));
   Log(core::Event::Type::kStoreProblem, refusal.OneLine());
   store_ = *std::move(earlier);
-  store_.RefuseWrites(refusal);
-  disk_ = Disk::kFull;
+  store_.RefuseWrites(refusal, /*even_tidying=*/disk_ == Disk::kFull);
   probe_.Set(kProbeInterval);
   for (const auto& [id, link] : std::exchange(links_, {})) link->Abandon(refusal);
 }
 
 void Engine::Probe() {
-  const absl::Status status = journal_->ProbeForRoom();
-  if (absl::IsResourceExhausted(status)) return probe_.Set(kProbeInterval);
-  if (!status.ok()) return Break(status);
+  if (disk_ == Disk::kBroken) return;
+  if (!journal_->RegainReserve()) return probe_.Set(kProbeInterval);
   Log(core::Event::Type::kStore, "the disk has room, so the store takes writes again");
   disk_ = Disk::kWritable;
   store_.RefuseWrites(absl::OkStatus());

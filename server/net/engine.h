@@ -8,6 +8,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <set>
 
 #include "absl/container/flat_hash_map.h"
 #include "base/event_loop.h"
@@ -49,31 +50,40 @@ class Engine {
   void Close(core::LinkId link);
   // May be called while an effect is being performed; the command then runs afterwards.
   void Submit(core::Command command);
-  // Commits now, and performs the effects that waited for it.
-  void Commit();
+  // Tells the core that the store stops, and commits whatever the disk will take.
+  void Shutdown();
 
-  void Log(core::Event::Type type, std::string text) const { hooks_.log({type, std::move(text)}); }
+  void Log(core::Event::Type type, std::string text) { Perform({type, std::move(text)}); }
   const core::Store& store() const { return store_; }
   uint64_t commits() const { return commits_; }
-  bool disk_is_full() const { return disk_ == Disk::kFull; }
+  bool disk_is_full() const { return disk_ == Disk::kOnReserve || disk_ == Disk::kFull; }
 
  private:
-  enum class Disk { kNone, kWritable, kFull, kBroken };
+  enum class Disk {
+    kNone,
+    kWritable,
+    kOnReserve,  // It takes only what tidies up.
+    kFull,       // Nothing is committed.
+    kBroken,
+  };
 
   void Drain();
+  // Also performs the effects that waited for it.
+  void Commit();
   void PerformAll(core::Effects effects);
   // Goes back to the last commit, and refuses writes until there is room.
   void Retreat(const absl::Status& error);
   void Probe();
   void Break(const absl::Status& error);
 
-  void Perform(core::Event& event) const { hooks_.log(event); }
+  void Perform(const core::Event& event);
   void Perform(core::TorchFinding& finding) const { hooks_.torch_finding(finding.problem); }
   void Perform(core::PortWanted& wanted) {
     Submit(core::PortGranted{wanted.link, wanted.request_id, wanted.job,
                              hooks_.open_port(wanted.job)});
   }
   template <typename LinkEffect>
+  requires requires(LinkEffect effect) { effect.link; }
   void Perform(LinkEffect& effect) const {
     if (const auto it = links_.find(effect.link); it != links_.end()) it->second->Perform(effect);
   }
@@ -94,6 +104,10 @@ class Engine {
   bool commit_is_due_ = false;
   core::Effects held_;
   uint64_t commits_ = 0;
+
+  // Those logged since `complaints_since_`.
+  std::set<std::string> complaints_;
+  absl::Time complaints_since_;
 };
 
 }  // namespace muster::net

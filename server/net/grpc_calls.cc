@@ -173,6 +173,7 @@ class UnaryCall final : public GrpcCall {
 
   void Perform(const core::Send& send) override {
     if (std::exchange(answered_, true)) return;
+    reply_ = send.reply;
     responder_.Finish(hub().Encode(0, send.reply), grpc::Status::OK, Await(finished_));
   }
   void Perform(const core::HangUp& /*hang_up*/) override { CloseLink(); }
@@ -196,6 +197,8 @@ class UnaryCall final : public GrpcCall {
   }
 
   grpc::ByteBuffer payload_;
+  // The core counts a reply's memory for as long as it is held.
+  core::SharedReply reply_;
   grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> responder_;
   bool started_up_ = false;
   bool over_ = false;
@@ -221,13 +224,19 @@ class SessionCall final : public GrpcCall {
 
   void Perform(const core::Send& send) override {
     if (closing_) return;
-    unsent_.push_back(hub().Encode(send.request_id, send.reply));
-    unsent_bytes_ += unsent_.back().Length();
+    unsent_.push_back({hub().Encode(send.request_id, send.reply), send.reply});
+    unsent_bytes_ += unsent_.back().bytes.Length();
     Advance();
   }
   void Perform(const core::HangUp& /*hang_up*/) override { Close(); }
 
  private:
+  struct Unsent {
+    grpc::ByteBuffer bytes;
+    // The core counts a reply's memory for as long as it is held.
+    core::SharedReply reply;
+  };
+
   void Close() {
     closing_ = true;
     CloseLink();
@@ -238,7 +247,7 @@ class SessionCall final : public GrpcCall {
   void Advance() {
     if (!writing_ && !unsent_.empty()) {
       writing_ = true;
-      stream_.Write(unsent_.front(), Await(written_));
+      stream_.Write(unsent_.front().bytes, Await(written_));
     } else if (!writing_ && closing_) {
       writing_ = true;  // For good.
       stream_.Finish(grpc::Status::OK, Await(finished_));
@@ -262,7 +271,7 @@ class SessionCall final : public GrpcCall {
 
   void OnWritten(bool ok) {
     writing_ = false;
-    unsent_bytes_ -= unsent_.front().Length();
+    unsent_bytes_ -= unsent_.front().bytes.Length();
     unsent_.pop_front();
     if (ok) return Advance();
     unsent_.clear();
@@ -272,7 +281,7 @@ class SessionCall final : public GrpcCall {
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_;
   grpc::ByteBuffer incoming_;
   // The front one is being written.
-  std::deque<grpc::ByteBuffer> unsent_;
+  std::deque<Unsent> unsent_;
   size_t unsent_bytes_ = 0;
   bool reading_ = false;
   bool writing_ = false;

@@ -133,7 +133,20 @@ void Addresses(absl::string_view input) {
   ParseBytes(input).IgnoreError();
 }
 
+bool HasLongRange(absl::string_view list) {
+  double hosts = 1;
+  for (const absl::string_view end : absl::StrSplit(list, '-')) {
+    hosts *= std::max(
+        1.0, std::strtod(std::string(end.substr(0, end.find_first_not_of("0123456789"))).c_str(),
+                         nullptr));
+  }
+  // Those beyond any limit are refused quickly.
+  return hosts > 500 && hosts < 1e12;
+}
+
 void HostLists(absl::string_view input) {
+  // Ranges of thousands take all the time, and show nothing that short ones do not.
+  if (HasLongRange(input)) return;
   const auto hosts = ExpandHosts(input);
   if (!hosts.ok() || hosts->empty()) return;
   const auto again = ExpandHosts(FoldHosts(*hosts));

@@ -121,11 +121,11 @@ TEST_F(JournalTest, EveryCommitSurvivesTheLossOfAllThatWasNotSynced) {
   fs::create_directory(platters = Folder("platters"));
   const auto journal = Journal::Open(Folder("live")).value();
   Contents contents;
-  // Enough for the log to be folded into the main file, and reused.
   for (int i = 0; i < 200; ++i) {
     Change(*journal, contents);
+    // This folds the log into the main file.
     if (i == 100) {
-      for (int j = 0; j < 5; ++j) ASSERT_EQ(journal->ProbeForRoom(), absl::OkStatus());
+      ASSERT_TRUE(journal->RegainReserve());
     }
     if (i % 10 != 1) continue;
     const fs::path synced = std::exchange(platters, {});

@@ -88,7 +88,8 @@ void Machine::Restart(absl::Duration downtime, bool disk_full) {
   store_ = Load();
   blameless_until_ = now_ + options_.limits.silence;
   disk_full_ = disk_full;
-  if (disk_full) store_.RefuseWrites(absl::ResourceExhaustedError("the disk is full"));
+  if (disk_full)
+    store_.RefuseWrites(absl::ResourceExhaustedError("the disk is full"), /*even_tidying=*/true);
 }
 
 void Machine::FreeDisk() {

@@ -67,6 +67,13 @@ def test_a_file_that_holds_no_token_is_refused_and_not_shown(host, tmp_path, tex
     assert "sesame" not in host.run(MUSTER, "status", "--token-file", TOKEN, code=2).err
 
 
+def test_slips_of_the_shell_neither_open_the_store_nor_show_the_token(host):
+    assert "MUSTER_TOKEN is empty" in host.using(MUSTER_TOKEN="").run(MUSTER, "serve", code=2).err
+    for command in ("status", "run"):
+        assert "sesame" not in host.run(MUSTER, command, f"--token={TOKEN}", code=2).err
+        assert "sesame" not in host.run(MUSTER, command, f"--secret={TOKEN}", code=2).err
+
+
 def test_http_needs_it_except_for_healthz(guarded):
     basic = "Basic " + base64.b64encode(f"anyone:{TOKEN}".encode()).decode()
     assert http_status(guarded, "/healthz") == 200

@@ -5,13 +5,14 @@ import re
 import socket
 import struct
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import grpc
 import muster
 import pytest
 from processes import BIN, MUSTER, eventually, join_all
-from torch_wire import APPEND, MULTI_GET, PUSH, SET, Wire
+from torch_wire import APPEND, MULTI_GET, PUSH, SET, WAIT, Wire
 
 MIB = 1 << 20
 
@@ -62,6 +63,35 @@ def test_a_pytorch_client_that_passes_it_is_hung_up_on(host, op):
     assert greedy.is_closed()
     store.expect("closed the connection of a PyTorch client.*would pass its limit.*--max-job-bytes")
     other.send(SET, "/small", "v").sync()
+
+
+def test_large_waits_and_replies_count_too(host):
+    store, user = serve(host, "--max-job-bytes=3M", "--max-bytes=8M")
+    assert Wire(store.port).send(WAIT, 400, *[f"/{i:016000}" for i in range(400)]).is_closed()
+    user.puppet().call("multi_set", entries={f"r{i}": "" for i in range(20)})
+    with muster.Client(store.address, on_progress=print) as client, ThreadPoolExecutor(20) as pool:
+        gets = [pool.submit(client.multi_get, ["big", f"r{i}"]) for i in range(20)]
+        user.await_status("and 19 others")
+        user.run(MUSTER, "set", "big", "-", stdin=bytes(2 * MIB - 100))
+        assert sum("replies on their way" in str(get.exception()) for get in gets) == 16
+
+
+def test_a_reset_frees_what_was_kept_for_the_dead(host):
+    store, user = serve(host, "--max-bytes=3M", "--max-jobs=1")
+    member = user.puppet(MUSTER_JOB="a")
+    join_all([member])
+    member.call("all_gather", name="g", value="x" * 2 * MIB)
+    member.process.kill()
+    store.expect("was lost")
+    user.run(MUSTER, "reset", "--job=a")
+    user.run(MUSTER, "set", "k", "-", "--job=b", stdin=bytes(2 * MIB))
+
+
+def test_a_flood_of_one_complaint_is_one_line(store):
+    for _ in range(30):
+        assert Wire(store.port).send(99).is_closed()
+    store.signal(15)
+    assert store.finish().err.count("unknown operation") == 1
 
 
 def test_jobs_are_limited_and_can_expire(host):

@@ -154,8 +154,11 @@ def test_systemd_is_told_when_it_is_ready(host):
         assert systemd.recv(100) == b"STOPPING=1"
 
 
-def test_exit_when_done_outlasts_a_check_and_ends_with_the_run(host):
-    store = host.serve("--exit-when-done")
+def test_exit_when_done_outlasts_a_check_and_ends_with_the_run(host, tmp_path):
+    earlier = host.serve("--exit-when-done", "--state", tmp_path)
+    assert ranks([launch(host, "--addr", earlier.address)]) == [["0/1"]]
+    earlier.finish()
+    store = host.serve("--exit-when-done", "--state", tmp_path)
     user = host.using(MUSTER_ADDR=store.address)
     user.run(MUSTER, "check", "--backend=tcp")
     # Longer than the store takes to conclude that all is over, and it hears nothing of this.

@@ -1,5 +1,6 @@
 """`muster serve --state`, and what clients make of a store that restarts with or without it."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ from processes import MUSTER, ROOT, eventually, is_alive, join_all
 from torch_wire import GET, SET, Wire
 
 SAMPLE = ROOT / "tests/samples/state-1"
+BULK = "x" * 99999
 
 
 def files(folder):
@@ -154,31 +156,54 @@ def test_a_folder_in_use_or_damaged_is_refused_and_left_alone(durable, host):
     assert "not a directory" in host.run(*serve[:-1], database, code=6).err
 
 
-def test_a_full_disk_refuses_writes_and_loses_nothing(privileged, durable, cleanup):
+@pytest.fixture
+def small_disk(privileged, durable, cleanup):
     durable.folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "none", durable.folder], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=12m", "none", durable.folder], check=True)
     cleanup.callback(subprocess.run, ["umount", "--lazy", durable.folder], check=True)
-    ballast = durable.folder / "ballast"
-    ballast.write_bytes(bytes(6 << 20))
-    user = durable.start()
-    writer, other = members = [user.puppet(), user.puppet()]
-    join_all(members)
+    return durable
+
+
+def fill(writer):
+    """Returns the keys that were acknowledged before the disk was full."""
     kept = []
-    while "result" in (
-        answer := writer.begin("set", key=f"k{len(kept)}", value="x" * 99999).answer()
-    ):
+    while "result" in (answer := writer.begin("set", key=f"k{len(kept)}", value=BULK).answer()):
         kept.append(f"k{len(kept)}")
-        assert len(kept) < 100
+        assert len(kept) < 200
     assert answer["error"] == "limit"
     assert "the disk is full" in answer["text"]
+    return kept
+
+
+def test_a_full_disk_refuses_writes_loses_nothing_and_can_be_emptied(small_disk):
+    user = small_disk.start()
+    writer, other = members = [user.puppet(), user.puppet()]
+    join_all(members)
+    kept = fill(writer)
     assert other.call("list") == sorted(kept)
     assert "free some space" in user.run(MUSTER, "add", "n", 1, code=6).err
 
-    durable.crash()
-    assert other.call("multi_get", keys=kept) == ["x" * 99999] * len(kept)
-    ballast.unlink()
+    small_disk.crash()
+    assert other.call("multi_get", keys=kept) == [BULK] * len(kept)
+    kept += [key for key in fill(writer) if key not in kept]
+    assert other.call("delete", keys=kept[1:]) == len(kept) - 1
     eventually(lambda: "result" in writer.begin("add", key="n", delta=1).answer())
     writer.begin("barrier", name="b")
     assert other.call("barrier", name="b") == writer.result()
-    durable.crash()
-    assert (other.call("list"), other.call("get", key="n")) == (sorted([*kept, "n"]), "1")
+    small_disk.crash()
+    assert (other.call("list"), other.call("get", key="n")) == (["k0", "n"], "1")
+
+
+def test_training_ends_well_although_another_program_takes_every_byte(small_disk, tmp_path):
+    user = small_disk.start()
+    launchers = [launch(user, "--nnodes=2", script=HOLD, cwd=tmp_path) for _ in range(2)]
+    for launcher in launchers:
+        await_up(launcher)
+    writer = user.puppet(MUSTER_JOB="other")
+    fill(writer)
+    with contextlib.suppress(OSError):
+        (small_disk.folder / "ballast").write_bytes(bytes(12 << 20))
+    eventually(lambda: "error" in writer.begin("delete", keys=["k0"]).answer())
+    (tmp_path / "go").touch()
+    assert all(ranks(launchers))
+    assert all("the disk is full; the workers carry on" in each.err for each in launchers)

@@ -85,7 +85,7 @@ void Connections::Receive(const TorchInput& input, const absl::Status& write_ref
     context_.effects.emplace_back(TorchOutput{peer.link, std::exchange(peer.output, {}), more});
   }
   if (status.ok()) return;
-  context_.Log(Event::Type::kTorchProblem, connection.job,
+  context_.Log(Event::Type::kCallerProblem, connection.job,
                absl::StrCat("closed the connection of a PyTorch client (", Describe(peer.process),
                             "): ", Error(status).OneLine()));
   connection.input.clear();
@@ -137,7 +137,7 @@ void Connections::Close(LinkId link) {
   if (!node) return;
   Connection& connection = *node.mapped();
   if (!connection.input.empty()) {
-    context_.Log(Event::Type::kTorchProblem, connection.job,
+    context_.Log(Event::Type::kCallerProblem, connection.job,
                  absl::StrCat("a PyTorch client (", Describe(connection.peer.process),
                               ") hung up in the middle of a request"));
   }

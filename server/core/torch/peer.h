@@ -23,6 +23,8 @@ struct Wait {
   bool at_barrier = false;
   std::deque<Key> keys = {};
   size_t unwritten = 0;
+  // Of a large one.
+  std::unique_ptr<Charge> charge = nullptr;
 };
 
 struct Peer {

@@ -20,6 +20,13 @@ constexpr char kCancelled = 1;
 
 std::string Named(absl::string_view key) { return "key " + Quoted(absl::StripPrefix(key, "/")); }
 
+// Zero for a small one. A key's name is held three times over, beside its listener.
+uint64_t WaitBytes(const Request& request) {
+  uint64_t bytes = 0;
+  for (const absl::string_view key : request.keys) bytes += 3 * (kKeyOverheadBytes + key.size());
+  return bytes > kSmallBytes ? bytes : 0;
+}
+
 uint64_t QueuedBytes(absl::string_view key, absl::string_view value) {
   return kKeyOverheadBytes + key.size() + value.size();
 }
@@ -126,6 +133,7 @@ KeySpace& Space::Locate(absl::string_view& key) {
 }
 
 uint64_t Space::Growth(const Request& request) {
+  if (request.op == Op::kWait) return WaitBytes(request);
   if (!Writes(request.op)) return 0;
   if (request.op == Op::kQueuePush) return QueuedBytes(request.keys[0], request.values[0]);
   uint64_t growth = 0;
@@ -251,6 +259,9 @@ void Space::Await(Peer& peer, const Request& request) {
   if (peer.wait == nullptr) {
     peer.output += kReady;
   } else {
+    if (const uint64_t bytes = WaitBytes(request)) {
+      peer.wait->charge = std::make_unique<Charge>(keys_.account(), bytes);
+    }
     witness_.Attend();
   }
 }
