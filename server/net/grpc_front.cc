@@ -1,8 +1,8 @@
 #include "server/net/grpc_front.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/resource_quota.h>
+#include <grpcpp/support/method_handler.h>
 
 #include <chrono>
 #include <future>
@@ -59,16 +59,39 @@ std::shared_ptr<grpc::ServerCredentials> Credentials(const TlsPems& tls) {
   return grpc::SslServerCredentials(options);
 }
 
+// grpc.health.v1's Check. gRPC's own service starts two more threads that take turns at polling
+// the sockets, so that most requests would be read on one thread and handed to another.
+class HealthService final : public grpc::Service {
+ public:
+  HealthService() {
+    using Handler =
+        grpc::internal::RpcMethodHandler<HealthService, grpc::ByteBuffer, grpc::ByteBuffer>;
+    AddMethod(new grpc::internal::RpcServiceMethod("/grpc.health.v1.Health/Check",
+                                                   grpc::internal::RpcMethod::NORMAL_RPC,
+                                                   new Handler(Check, this)));
+  }
+
+ private:
+  static grpc::Status Check(HealthService* /*service*/, grpc::ServerContext* /*context*/,
+                            const grpc::ByteBuffer* request, grpc::ByteBuffer* reply) {
+    // An empty request asks about the whole server.
+    if (request->Length() > 0) return {grpc::StatusCode::NOT_FOUND, "service name unknown"};
+    const grpc::Slice serving("\x08\x01", 2);  // Field 1, `status`, is SERVING.
+    *reply = grpc::ByteBuffer(&serving, 1);
+    return grpc::Status::OK;
+  }
+};
+
 class Front final : public GrpcFront {
  public:
   Front(EventLoop& loop, Engine& engine, Access& access, const std::optional<TlsPems>& tls,
         OnStranger on_stranger)
       : loop_(loop) {
-    grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(builder, engine.store().options().limits);
     builder.RegisterService(&service_);
+    builder.RegisterService(&health_);
     queue_ = builder.AddCompletionQueue();
     const auto accept = [&builder](std::shared_ptr<grpc::ServerCredentials> credentials) {
       return builder.experimental().AddExternalConnectionAcceptor(
@@ -122,6 +145,7 @@ class Front final : public GrpcFront {
 
   EventLoop& loop_;
   RawService service_;
+  HealthService health_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_acceptor_;
