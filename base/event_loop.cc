@@ -13,8 +13,7 @@ EventLoop::EventLoop() {
   base_ = kThreadSupport == 0 ? event_base_new() : nullptr;
   if (base_ == nullptr) std::abort();  // libevent has printed why: no descriptors or no memory.
   wake_ = event_new(
-      base_, -1, 0, [](int, int16_t, void* loop) { static_cast<EventLoop*>(loop)->RunPosted(); },
-      this);
+      base_, -1, 0, [](int, int16_t, void*) {}, nullptr);
 }
 
 EventLoop::~EventLoop() {
@@ -22,10 +21,21 @@ EventLoop::~EventLoop() {
   event_base_free(base_);
 }
 
-void EventLoop::Run() { event_base_loop(base_, EVLOOP_NO_EXIT_ON_EMPTY); }
+void EventLoop::Run() {
+  for (stopped_ = false; !stopped_; due_.clear()) {
+    event_base_loop(base_, EVLOOP_ONCE | EVLOOP_NO_EXIT_ON_EMPTY);
+    turn_wanted_ = true;
+    const std::lock_guard turn(turn_);
+    turn_wanted_ = false;
+    for (const std::shared_ptr<Slot>& slot : due_) {
+      if (slot->due.exchange(false)) slot->callback();
+    }
+    RunPosted();
+  }
+}
 
 void EventLoop::Stop() {
-  Post([this] { event_base_loopbreak(base_); });
+  Post([this] { stopped_ = true; });
 }
 
 void EventLoop::Post(Callback callback) {
@@ -38,6 +48,15 @@ void EventLoop::Post(Callback callback) {
   }
 }
 
+bool EventLoop::TryRun(absl::FunctionRef<void()> callback) {
+  if (turn_wanted_) return false;
+  const std::unique_lock turn(turn_, std::try_to_lock);
+  if (!turn) return false;
+  if (const std::lock_guard lock(mutex_); !posted_.empty()) return false;
+  callback();
+  return true;
+}
+
 void EventLoop::RunPosted() {
   std::vector<Callback> batch;
   {
@@ -48,16 +67,26 @@ void EventLoop::RunPosted() {
 }
 
 LoopEvent::LoopEvent(EventLoop& loop, int fd, int16_t what, EventLoop::Callback callback)
-    : callback_(std::make_shared<EventLoop::Callback>(std::move(callback))),
+    : loop_(loop),
+      slot_(new EventLoop::Slot{std::move(callback)}),
       event_(event_new(
           loop.base_, fd, what,
           [](int, int16_t, void* self) {
-            const auto alive_during_call = static_cast<LoopEvent*>(self)->callback_;
-            (*alive_during_call)();
+            const LoopEvent& event = *static_cast<LoopEvent*>(self);
+            event.slot_->due = true;
+            event.loop_.due_.push_back(event.slot_);
           },
           this)) {}
 
-LoopEvent::~LoopEvent() { event_free(event_); }
+LoopEvent::~LoopEvent() {
+  event_free(event_);
+  slot_->due = false;
+}
+
+void LoopEvent::Disarm() {
+  event_del(event_);
+  slot_->due = false;
+}
 
 Watch::Watch(EventLoop& loop, int fd, For readiness, EventLoop::Callback callback)
     : LoopEvent(loop, fd, readiness == For::kReading ? EV_READ | EV_PERSIST : EV_WRITE | EV_PERSIST,
@@ -70,7 +99,7 @@ void Watch::SetEnabled(bool enabled) {
   if (enabled) {
     event_add(handle(), nullptr);
   } else {
-    event_del(handle());
+    Disarm();
   }
 }
 
@@ -78,10 +107,11 @@ Alarm::Alarm(EventLoop& loop, EventLoop::Callback callback)
     : LoopEvent(loop, -1, 0, std::move(callback)) {}
 
 void Alarm::Set(absl::Duration delay) {
+  Disarm();
   const timeval time = absl::ToTimeval(delay);
   event_add(handle(), &time);
 }
 
-void Alarm::Cancel() { event_del(handle()); }
+void Alarm::Cancel() { Disarm(); }
 
 }  // namespace muster

@@ -1,14 +1,17 @@
 // One thread's event loop, on libevent: callbacks for descriptors, timers and other threads.
 //
-// Everything but Post() and Stop() belongs to the thread that calls Run(), or to the time before
-// that call. Watches and alarms must not outlive their loop; a callback may destroy its own.
+// Callbacks never overlap. Everything but Post(), TryRun() and Stop() belongs to them, or to the
+// time before Run(). Watches and alarms must not outlive their loop; a callback may destroy its
+// own.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 
 struct event;
@@ -30,14 +33,30 @@ class EventLoop {
   void Stop();
   // Runs `callback` on the loop's thread. Callbacks run in the order posted.
   void Post(Callback callback);
+  // Runs `callback` on the calling thread, which saves waking the loop's. Returns false instead if
+  // the loop is busy or something posted has yet to run. Not for use within a callback.
+  bool TryRun(absl::FunctionRef<void()> callback);
 
  private:
   friend class LoopEvent;
+
+  // libevent only marks these due. So it never waits for `turn_`, and whoever holds that can free
+  // an event without a deadlock.
+  struct Slot {
+    const Callback callback;
+    std::atomic<bool> due = false;
+  };
 
   void RunPosted();
 
   event_base* base_ = nullptr;
   event* wake_ = nullptr;
+  // These two belong to the loop's thread.
+  std::vector<std::shared_ptr<Slot>> due_;
+  bool stopped_ = false;
+  // Held while callbacks run.
+  std::mutex turn_;
+  std::atomic<bool> turn_wanted_ = false;
   std::mutex mutex_;
   std::vector<Callback> posted_;  // Guarded by mutex_.
 };
@@ -53,9 +72,12 @@ class LoopEvent {
   ~LoopEvent();
 
   event* handle() const { return event_; }
+  // Also withdraws a callback that is due.
+  void Disarm();
 
  private:
-  std::shared_ptr<EventLoop::Callback> callback_;
+  EventLoop& loop_;
+  const std::shared_ptr<EventLoop::Slot> slot_;
   event* event_;
 };
 

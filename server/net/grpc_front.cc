@@ -136,10 +136,11 @@ class Front final : public GrpcFront {
     void* tag = nullptr;
     bool ok = false;
     while (queue_->Next(&tag, &ok)) {
-      loop_.Post([tag, ok] {
+      const auto complete = [tag, ok] {
         const Completion alive_during_call = *static_cast<Completion*>(tag);
         alive_during_call(ok);
-      });
+      };
+      if (!loop_.TryRun(complete)) loop_.Post(complete);
     }
   }
 
