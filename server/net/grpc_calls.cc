@@ -24,6 +24,10 @@ constexpr int kListeningSessions = 64;
 // Smaller replies are cheaper to encode again than to share.
 constexpr size_t kSharedReplyBytes = 512;
 constexpr absl::Duration kEncodingSharing = absl::Seconds(1);
+// Larger replies take turns, about this much in each turn of the loop, so that sending a result to
+// thousands does not keep other requests waiting.
+constexpr size_t kPacedReplyBytes = size_t{16} << 10;
+constexpr size_t kPacedBytesPerTurn = size_t{1} << 20;
 // A client that has left this much unread is not read from until it catches up.
 constexpr size_t kUnsentBytesMax = size_t{16} << 20;
 constexpr size_t kUnsentRepliesMax = 4096;
@@ -247,7 +251,11 @@ class SessionCall final : public GrpcCall {
   void Advance() {
     if (!writing_ && !unsent_.empty()) {
       writing_ = true;
-      stream_.Write(unsent_.front().bytes, Await(written_));
+      if (const size_t bytes = unsent_.front().bytes.Length(); bytes < kPacedReplyBytes) {
+        Write();
+      } else {
+        hub().Pace(bytes, Await(its_turn_));
+      }
     } else if (!writing_ && closing_) {
       writing_ = true;  // For good.
       stream_.Finish(grpc::Status::OK, Await(finished_));
@@ -258,6 +266,8 @@ class SessionCall final : public GrpcCall {
       stream_.Read(&incoming_, Await(read_));
     }
   }
+
+  void Write() { stream_.Write(unsent_.front().bytes, Await(written_)); }
 
   void OnRead(bool ok) {
     if (!ok || closing_) return Close();
@@ -292,6 +302,7 @@ class SessionCall final : public GrpcCall {
     Advance();
   });
   Completion read_ = Then([this](bool ok) { OnRead(ok); });
+  Completion its_turn_ = Then([this](bool /*ok*/) { Write(); });
   Completion written_ = Then([this](bool ok) { OnWritten(ok); });
   Completion finished_ = Then([](bool /*ok*/) {});
 };
@@ -303,6 +314,7 @@ CallHub::CallHub(EventLoop& loop, Engine& engine, Access& access, RawService& se
       on_stranger_(std::move(on_stranger)),
       service_(service),
       queue_(queue),
+      next_turn_(loop, [this] { TakeTurn(); }),
       drop_encoding_(loop, [this] {
         encoded_reply_.reset();
         encoding_ = {};
@@ -325,6 +337,20 @@ void CallHub::Listen(int method) {
   } else {
     new SessionCall(*this, method);
   }
+}
+
+void CallHub::Pace(size_t bytes, void* tag) {
+  if (paced_.empty()) next_turn_.Set(absl::ZeroDuration());
+  paced_.emplace_back(bytes, tag);
+}
+
+void CallHub::TakeTurn() {
+  for (size_t sent = 0; sent < kPacedBytesPerTurn && !paced_.empty(); paced_.pop_front()) {
+    sent += paced_.front().first;
+    const Completion alive_during_call = *static_cast<Completion*>(paced_.front().second);
+    alive_during_call(true);
+  }
+  if (!paced_.empty()) next_turn_.Set(absl::ZeroDuration());
 }
 
 grpc::ByteBuffer CallHub::Encode(uint64_t request_id, const core::SharedReply& reply) {

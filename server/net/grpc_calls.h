@@ -7,6 +7,7 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
 
+#include <deque>
 #include <functional>
 #include <string>
 #include <vector>
@@ -57,6 +58,9 @@ class CallHub {
   friend class SessionCall;
 
   void Listen(int method);
+  // Completes `tag` when it is the turn of a write of `bytes`.
+  void Pace(size_t bytes, void* tag);
+  void TakeTurn();
   grpc::ByteBuffer Encode(uint64_t request_id, const core::SharedReply& reply);
 
   Engine& engine_;
@@ -68,6 +72,8 @@ class CallHub {
   // By the peer's address and port.
   absl::flat_hash_map<std::string, uint64_t> calls_by_connection_;
   std::function<void()> drained_;
+  std::deque<std::pair<size_t, void*>> paced_;
+  Alarm next_turn_;
 
   // The latest large reply and its encoding, kept for a moment.
   core::SharedReply encoded_reply_;
