@@ -23,8 +23,11 @@ KeySpace::Listener::~Listener() {
 }
 
 const std::string* KeySpace::Find(absl::string_view key) const {
+  if (recent_ != nullptr && recent_->first == key) return &recent_->second;
   const auto it = values_.find(key);
-  return it == values_.end() ? nullptr : &it->second;
+  if (it == values_.end()) return nullptr;
+  recent_ = &*it;
+  return &it->second;
 }
 
 std::vector<std::string> KeySpace::List(absl::string_view prefix) const {
@@ -37,7 +40,9 @@ std::vector<std::string> KeySpace::List(absl::string_view prefix) const {
 }
 
 std::string& KeySpace::Slot(absl::string_view key) {
+  if (recent_ != nullptr && recent_->first == key) return const_cast<std::string&>(recent_->second);
   const auto [it, created] = values_.try_emplace(key);
+  recent_ = &*it;
   if (created) bytes_ += key.size();
   return it->second;
 }
@@ -73,16 +78,19 @@ bool KeySpace::Erase(absl::string_view key) {
   if (it == values_.end()) return false;
   bytes_ -= it->first.size() + it->second.size();
   values_.erase(it);
+  recent_ = nullptr;
   Changed(key);
   return true;
 }
 
 void KeySpace::Clear() {
   bytes_ = 0;
+  recent_ = nullptr;
   for (const auto& [key, value] : std::exchange(values_, {})) Changed(key);
 }
 
 void KeySpace::Announce(absl::string_view key) {
+  if (listeners_.empty()) return;
   const uint64_t newest = listener_serial_;
   // Look up afresh each time, since a callback may add and remove listeners.
   for (uint64_t done = 0;;) {

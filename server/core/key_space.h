@@ -69,6 +69,9 @@ class KeySpace {
   Charge charge_;
   const std::function<void(absl::string_view key)> on_change_;
   absl::btree_map<std::string, std::string> values_;
+  // The entry last used, since one request looks its key up several times. Entries move when
+  // another comes or goes.
+  mutable const std::pair<const std::string, std::string>* recent_ = nullptr;
   absl::node_hash_map<std::string, std::map<uint64_t, Listener*>> listeners_;
   uint64_t bytes_ = 0;
   uint64_t version_ = 0;

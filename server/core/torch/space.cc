@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <cstdlib>
 
 #include "absl/strings/str_cat.h"
@@ -166,7 +167,9 @@ void Space::Put(absl::string_view key, absl::string_view value) {
 
 absl::StatusOr<int64_t> Space::Add(absl::string_view key, int64_t delta) {
   int64_t number = 0;
-  if (const std::string* value = Find(key)) {
+  const std::string* value = Find(key);
+  if (value != nullptr &&
+      std::from_chars(value->data(), value->data() + value->size(), number).ec != std::errc()) {
     // As the stock server does: text after the digits is ignored, and the sum wraps.
     char* end = nullptr;
     errno = 0;

@@ -95,7 +95,11 @@ void AppendField(std::string& output, absl::string_view bytes) {
 
 uint64_t ReadNumber(absl::string_view bytes) {
   uint64_t number = 0;
-  std::memcpy(&number, bytes.data(), bytes.size());
+  if (bytes.size() == sizeof number) {
+    std::memcpy(&number, bytes.data(), sizeof number);  // One load, where the other is a call.
+  } else {
+    std::memcpy(&number, bytes.data(), bytes.size());
+  }
   return number;
 }
 

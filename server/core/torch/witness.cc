@@ -38,8 +38,12 @@ void Witness::Observe(Peer& peer, const Request& request) {
   if (request.op == Op::kPing && !workers_.empty()) Recognise(peer);
   for (size_t i = 0; i < request.keys.size(); ++i) {
     const absl::string_view key = request.keys[i];
+    if (key == users_key_) continue;
     const std::optional<std::string> name = FamilyOf(key);
-    if (!name) continue;
+    if (!name) {
+      users_key_.assign(key.data(), key.size());
+      continue;
+    }
     Family& family = families_[*name];
     family.users.insert(peer.link);
     if (Writes(request.op)) family.written.emplace(key);

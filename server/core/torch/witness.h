@@ -59,6 +59,8 @@ class Witness {
 
   Timer review_;
   std::string last_report_;
+  // The last key seen that is not PyTorch's own. Telling that is slow, and counters recur.
+  std::string users_key_;
 };
 
 }  // namespace muster::core::torch
