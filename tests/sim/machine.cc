@@ -68,7 +68,9 @@ void Machine::Run(absl::Duration time) {
 
 void Machine::Pause(absl::Duration time) {
   now_ += time;
-  if (time > 2 * kStall) blameless_until_ = std::max(blameless_until_, now_ + kResumeGrace);
+  if (time > 2 * kStall && store_.census().members > 0) {
+    blameless_until_ = std::max(blameless_until_, now_ + kResumeGrace);
+  }
   Apply(core::Tick{});
 }
 

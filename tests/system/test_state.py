@@ -125,9 +125,9 @@ def test_the_sample_of_format_1_opens_whole(durable):
     assert user.run(MUSTER, "get", "greeting").out == "hello"
     assert user.run(MUSTER, "add", "steps", 1).out == "42\n"
     status = user.run(MUSTER, "status", "--json").json
-    assert status["store_id"] == "8c3b778110f55b76"
+    assert status["store_id"] == "b81cf34c353f4d98"
     (job,) = status["jobs"]
-    assert (job["run_id"], job["restart_count"]) == ("20261225-150636-40fbe7", 1)
+    assert (job["run_id"], job["restart_count"]) == ("20261225-155500-6fce51", 1)
     assert (job["attempt"]["number"], job["attempt"]["world_size"]) == ("2", 3)
     assert [member["presence"] for member in job["members"]] == ["ALIVE", "ALIVE", "LOST"]
     with sqlite3.connect(f"file:{SAMPLE}/muster.db?immutable=1", uri=True) as sample:
