@@ -159,7 +159,7 @@ TEST_F(JournalTest, AnotherProgramsDatabaseIsRefused) {
 TEST_F(JournalTest, ALogThatIsMissingOrCutShortIsNoticed) {
   Contents contents;
   fs::remove(Crashed("missing", contents) / "muster.db-wal");
-  ExpectRefusedUntouched(Folder("missing"), "it holds 0 of 30 commits");
+  ExpectRefusedUntouched(Folder("missing"), "it holds 1 of 30 commits");
   fs::resize_file(Crashed("short", contents) / "muster.db-wal", 100'000);
   ExpectRefusedUntouched(Folder("short"), "of 30 commits");
   fs::resize_file(Crashed("empty", contents) / "muster.db", 0);

@@ -201,9 +201,13 @@ def test_training_ends_well_although_another_program_takes_every_byte(small_disk
         await_up(launcher)
     writer = user.puppet(MUSTER_JOB="other")
     fill(writer)
-    with contextlib.suppress(OSError):
-        (small_disk.folder / "ballast").write_bytes(bytes(12 << 20))
-    eventually(lambda: "error" in writer.begin("delete", keys=["k0"]).answer())
+
+    def take_all_and_try():
+        with contextlib.suppress(OSError), (small_disk.folder / "ballast").open("ab") as ballast:
+            ballast.write(bytes(12 << 20))
+        return "error" in writer.begin("delete", keys=["k0"]).answer()
+
+    eventually(take_all_and_try)
     (tmp_path / "go").touch()
     assert all(ranks(launchers))
     assert all("the disk is full; the workers carry on" in each.err for each in launchers)

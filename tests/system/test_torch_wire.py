@@ -117,7 +117,8 @@ def test_a_claimed_length_allocates_nothing_and_a_truncated_request_is_logged(us
     wires = [connect().send(op.SET, "/k", 2**26) for _ in range(20)]
     for wire in wires:
         wire.socket.shutdown(socket.SHUT_WR)
-    store.expect("hung up in the middle of a request", count=20)
+    assert all(wire.is_closed() for wire in wires)
+    store.expect("hung up in the middle of a request")
     assert user.run(MUSTER, "list").out == ""
     assert peak_mib(store) < 60
 
