@@ -12,6 +12,8 @@ set -euo pipefail
 export MUSTER_JOB=slurm-$SLURM_JOB_ID MUSTER_TOKEN=${MUSTER_TOKEN:-$(head -c 24 /dev/urandom | base64)}
 read -r announcement < <(muster serve --port 0 --exit-when-done)
 eval "$announcement"
+# After a failed check it would go on waiting for its job, and not every Slurm ends what is left.
+trap 'kill $! 2>/dev/null || true' EXIT
 
 srun muster check --bad-hosts "bad-hosts-$SLURM_JOB_ID.txt"
 srun muster run "$@"
