@@ -26,16 +26,16 @@ int main(int argc, char** argv) {
     return bench::World{port(), words[2], std::stoi(words[3]), std::stoi(words[4])};
   };
   muster::RaiseFileLimit();
+  if (words.size() == 5 && words[0] == "node") {
+    bench::PlayNode(world());
+    return 0;
+  }
   // Debian's Abseil searches for deadlocks at every lock, which would slow the floor and the
   // driver.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   if (words.size() == 2 && words[0] == "epoll") bench::ServeEpoll(port());
   if (words.size() == 2 && words[0] == "echo") bench::ServeEcho(port());
   if (words.size() == 6 && words[0] == "load") bench::Drive(words[5], world());
-  if (words.size() == 5 && words[0] == "node") {
-    bench::PlayNode(world());
-    return 0;
-  }
   muster::PrintError(muster::UsageError("usage: bench epoll|echo PORT")
                          .Note("or: bench node PORT JOB NODES RANKS_EACH")
                          .Note("or: bench load PORT JOB CLIENTS RANKS_EACH SIDE")

@@ -23,9 +23,10 @@ import works
 # PyTorch's store looks up the name of every client, and stalls unless the hosts file has it.
 HOSTS = "127.0.0.1 localhost {name}\n::ffff:127.0.0.1 localhost\n"
 ISOLATED = "MUSTER_BENCH_ISOLATED"
-# These spend minutes waiting.
-SLOW_RUNS = {"idle": 3, "quiet": 3}
-RUNS = 7
+# A run of these takes a minute or more.
+SLOW_RUNS = {"idle": 3, "quiet": 3, "curve": 3}
+RUNS = 5
+PLOT = "startup.svg"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -43,15 +44,15 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--tiny", action="store_true", help="a few clients and one run, to see that it works")
     add("--json", type=Path, metavar="FILE", help="write every run's figures there")
-    add("--plot", type=Path, metavar="FILE", help="draw `curve` there, as SVG")
+    add("--page", type=Path, metavar="FILE", help="refresh the figures in docs/performance.md")
     arguments = parser.parse_args()
     arguments.names = arguments.names or list(works.BENCHMARKS)
     if unknown := [name for name in arguments.names if name not in works.BENCHMARKS]:
         parser.error(f"there is no benchmark named {unknown[0]}")
     if arguments.runs is not None and arguments.runs < 1:
         parser.error("--runs must be at least 1")
-    if arguments.plot and "curve" not in arguments.names:
-        parser.error("--plot needs the benchmark `curve`")
+    if arguments.page and not arguments.page.is_file():
+        parser.error(f"there is no page at {arguments.page}")
     return arguments
 
 
@@ -96,29 +97,41 @@ def measure(name: str, sizes: works.Sizes, runs: int) -> report.Results:
     return results
 
 
+def refresh(page: Path, name: str, text: str) -> None:
+    """Replaces what stands between the page's two markers for `name`."""
+    start, end = f"<!-- {name} -->\n", "<!-- end -->"
+    before, found, rest = page.read_text().partition(start)
+    servers.require(bool(found) and end in rest, f"{page} has no place for `{name}`")
+    page.write_text(f"{before}{start}{text}\n{rest[rest.index(end) :]}")
+
+
 def main() -> None:
     arguments = parse_arguments()
     isolate()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped too.
     sizes = works.TINY if arguments.tiny else works.Sizes()
-    print(describe_machine(), end="\n\n", flush=True)
-    targets: list[report.Target] = []
+    machine = describe_machine()
+    print(machine, end="\n\n", flush=True)
     records: list[dict[str, object]] = []
     for name in arguments.names:
         runs = arguments.runs or (1 if arguments.tiny else SLOW_RUNS.get(name, RUNS))
         results = measure(name, sizes, runs)
-        print(f"## {name}\n\n{report.figures_table(results)}", flush=True)
-        targets += report.targets(name, results, sizes)
+        text = report.describe(name, results, sizes)
+        print(f"## {name}\n\n{text}", flush=True)
         records += (
             {"benchmark": name, "work": work, "side": side, "runs": figures}
             for (work, side), figures in results.items()
         )
         if arguments.json:
             arguments.json.write_text(json.dumps(records, indent=1) + "\n")
-        if arguments.plot and name == "curve":
-            arguments.plot.write_text(plot.draw(results))
-    if targets:
-        print(f"## Targets\n\n{report.targets_table(targets)}", end="")
+        if arguments.page:
+            if name == "curve":
+                arguments.page.with_name(PLOT).write_text(plot.draw(results))
+                text = f"![The server's CPU time for a start-up, against ranks]({PLOT})\n"
+            refresh(arguments.page, "machine", f"{machine}.\n")
+            command = f"`scripts/bench {name} --runs {runs}`"
+            load = f"at a load average of {os.getloadavg()[0]:.1f}"
+            refresh(arguments.page, name, f"{command}, {load}:\n\n{text}")
 
 
 if __name__ == "__main__":

@@ -109,3 +109,8 @@ def targets_table(all_targets: Iterable[Target]) -> str:
         verdict = "met" if COMPARISONS[comparison](figure, bound) else "**missed**"
         rows.append([what, f"{comparison} {bound:,g}", number(figure), verdict])
     return table(["Figure", "Target", "Measured", "Result"], rows)
+
+
+def describe(benchmark: str, results: Results, sizes: Sizes) -> str:
+    aims = list(targets(benchmark, results, sizes))
+    return figures_table(results) + (f"\n{targets_table(aims)}" if aims else "")

@@ -25,16 +25,17 @@ void FromBuffer(grpc::ByteBuffer& bytes, Channel::Message& message) {
 
 }  // namespace
 
-void GrpcSide::Poll(absl::Time deadline) {
+bool GrpcSide::Poll(absl::Time deadline) {
   const gpr_timespec until =
       gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
                    gpr_time_from_micros(absl::ToInt64Microseconds(Until(deadline)), GPR_TIMESPAN));
   void* tag = nullptr;
   bool ok = false;
-  if (queue_.AsyncNext(&tag, &ok, until) != grpc::CompletionQueue::GOT_EVENT) return;
+  if (queue_.AsyncNext(&tag, &ok, until) != grpc::CompletionQueue::GOT_EVENT) return false;
   auto& operation = *static_cast<Channel::Operation*>(tag);
   operation.ok = ok;
   operation.finished.Raise();
+  return true;
 }
 
 // The arguments are those of client/stream.cc.
@@ -72,18 +73,26 @@ Task Channel::StartStream(std::string method) {
   stream_->StartCall(&writing_);
   stream_->Read(&incoming_, &reading_);
   co_await writing_.finished.Next();
-  Require(writing_.ok, "the server refused a stream");
+  if (!writing_.ok) co_await ExplainEnd();
+}
+
+Task Channel::ExplainEnd() {
+  grpc::Status status;
+  Operation finishing;
+  stream_->Finish(&status, &finishing);
+  co_await finishing.finished.Next();
+  Die("a stream ended: " + status.error_message());
 }
 
 Task Channel::Write(const Message& message) {
   stream_->Write(ToBuffer(message), &writing_);
   co_await writing_.finished.Next();
-  Require(writing_.ok, "the server closed a stream");
+  if (!writing_.ok) co_await ExplainEnd();
 }
 
 Task Channel::Read(Message& message) {
   co_await reading_.finished.Next();
-  Require(reading_.ok, "the server closed a stream");
+  if (!reading_.ok) co_await ExplainEnd();
   FromBuffer(incoming_, message);
   stream_->Read(&incoming_, &reading_);
 }

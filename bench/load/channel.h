@@ -16,7 +16,7 @@ namespace muster::bench {
 
 class GrpcSide : public Side {
  public:
-  void Poll(absl::Time deadline) override;
+  bool Poll(absl::Time deadline) override;
 
  private:
   friend class Channel;
@@ -48,6 +48,8 @@ class Channel {
     Event finished;
     bool ok = false;
   };
+
+  Task ExplainEnd();
 
   grpc::CompletionQueue& queue_;
   std::optional<grpc::GenericStub> stub_;

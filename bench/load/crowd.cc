@@ -14,6 +14,8 @@ namespace {
 // The size of NCCL's ID, and of every other small value here.
 constexpr size_t kIdBytes = 128;
 constexpr int kAddsPerBatch = 1000;
+// Starting thousands takes seconds, in which those already started must go on answering pings.
+constexpr int kStartsPerPoll = 1024;
 
 // As gloo writes it: the host's name, a socket address, and a number for each rank.
 std::string GlooAddress(int rank, int ranks) {
@@ -46,7 +48,12 @@ void Crowd::Everyone(const std::function<Task(Player&, int index)>& play) {
   const absl::Time deadline = Now() + kPatience;
   std::vector<Task> tasks;
   tasks.reserve(players_.size());
-  for (int index = 0; const auto& player : players_) tasks.push_back(play(*player, index++));
+  for (int index = 0; const auto& player : players_) {
+    tasks.push_back(play(*player, index++));
+    if (index % kStartsPerPoll != 0) continue;
+    while (Now() < deadline && side_.Poll(absl::InfinitePast())) {
+    }
+  }
   for (const Task& task : tasks) {
     while (!task.done()) {
       if (Now() > deadline) {

@@ -55,7 +55,8 @@ class Side {
 
   virtual std::unique_ptr<Player> NewPlayer(const World& world, int index) = 0;
   // Resumes the players that can go on, waiting until `deadline` at most for there to be one.
-  virtual void Poll(absl::Time deadline) = 0;
+  // Returns whether anything happened.
+  virtual bool Poll(absl::Time deadline) = 0;
   // False for a floor that answers at once, and so has no barrier to check.
   virtual bool holds_back() const { return true; }
 };

@@ -14,13 +14,14 @@ namespace muster::bench {
 
 WireSide::WireSide() : epoll_(epoll_create1(EPOLL_CLOEXEC)) {}
 
-void WireSide::Poll(absl::Time deadline) {
+bool WireSide::Poll(absl::Time deadline) {
   std::array<epoll_event, 256> events{};
-  const auto wait_ms = static_cast<int>(absl::ToInt64Milliseconds(Until(deadline)) + 1);
+  const auto wait_ms = static_cast<int>(absl::ToInt64Milliseconds(Until(deadline)));
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), wait_ms);
   for (int i = 0; i < count; ++i) {
     static_cast<Event*>(events[static_cast<size_t>(i)].data.ptr)->Raise();
   }
+  return count > 0;
 }
 
 void Wire::Open(uint16_t port) {

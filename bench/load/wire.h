@@ -14,7 +14,7 @@ class WireSide : public Side {
  public:
   WireSide();
 
-  void Poll(absl::Time deadline) override;
+  bool Poll(absl::Time deadline) override;
 
  private:
   friend class Wire;

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socketserver
 import sys
 import threading
@@ -31,17 +32,20 @@ SIDES = {
 
 def test_every_benchmark_runs_at_a_tiny_size(privileged, host, tmp_path):
     host.run(ROOT / "bench/peers.sh", env=dict(os.environ))
-    figures, plot = tmp_path / "figures.json", tmp_path / "plot.svg"
-    command = [sys.executable, ROOT / "bench/main.py", "--tiny", "--json", figures, "--plot", plot]
-    ran = host.start(*command, env={"MUSTER_BUILD": BIN.parent}).finish(patience=4 * PATIENCE)
+    figures, page = tmp_path / "figures.json", tmp_path / "performance.md"
+    published = (ROOT / "docs/performance.md").read_text()
+    page.write_text(published)
+    command = [sys.executable, ROOT / "bench/main.py", "--tiny", "--json", figures, "--page", page]
+    host.start(*command, env={"MUSTER_BUILD": BIN.parent}).finish(patience=4 * PATIENCE)
 
     records = json.loads(figures.read_text())
     assert {record["benchmark"] for record in records} == set(SIDES)
     for benchmark, sides in SIDES.items():
         assert sides <= {record["side"] for record in records if record["benchmark"] == benchmark}
     assert all(run["cpu_ms"] > 0 for record in records for run in record["runs"])
-    assert "## Targets" in ran.out
-    assert len(ElementTree.parse(plot).findall("{*}polyline")) == 5
+    assert all(f"`scripts/bench {name} --runs 1`" in page.read_text() for name in SIDES)
+    assert re.findall("^#.*", page.read_text(), re.M) == re.findall("^#.*", published, re.M)
+    assert len(ElementTree.parse(tmp_path / "startup.svg").findall("{*}polyline")) == 5
 
 
 class CarelessStore(socketserver.StreamRequestHandler):
