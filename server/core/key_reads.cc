@@ -63,7 +63,7 @@ void KeyReads::Await(const Call& call, const v1::Request& request) {
   if (Advance(id, wait)) return;
 
   uint64_t bytes = 0;
-  for (const std::string& key : keys) bytes += sizeof key + key.size();
+  for (const std::string& key : keys) bytes += sizeof(std::string) + key.size();
   if (const auto room = keys_.account().CheckRoom(bytes > kSmallBytes ? bytes : 0); !room.ok()) {
     return call.Fail(room);
   }

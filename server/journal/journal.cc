@@ -233,7 +233,7 @@ absl::Status Journal::Create() {
 }
 
 absl::Status Journal::Write(const std::vector<core::Record>& records) {
-  Database& database = database_.value();  // NOLINT(bugprone-unchecked-optional-access)
+  Database& database = *database_;
   MUSTER_RETURN_IF_ERROR(database.Run("BEGIN"));
   if (!has_tables_) {
     static_assert(kApplicationId == 1297306706 && kStateFormat == 1);

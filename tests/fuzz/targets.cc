@@ -141,14 +141,14 @@ bool HasLongRange(absl::string_view list) {
                          nullptr));
   }
   // Those beyond any limit are refused quickly.
-  return hosts > 500 && hosts < 1e12;
+  return hosts > 500 && hosts < 1e18;
 }
 
 void HostLists(absl::string_view input) {
   // Ranges of thousands take all the time, and show nothing that short ones do not.
   if (HasLongRange(input)) return;
   const auto hosts = ExpandHosts(input);
-  if (!hosts.ok() || hosts->empty()) return;
+  if (!hosts.ok() || hosts->empty() || hosts->size() > 1000) return;
   const auto again = ExpandHosts(FoldHosts(*hosts));
   Expect(again.ok() &&
              std::set(again->begin(), again->end()) == std::set(hosts->begin(), hosts->end()),

@@ -35,10 +35,10 @@ int Sync(int fd) {
 }  // namespace
 
 // These take the place of the C library's, for SQLite too.
-// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" int fsync(int fd) { return Sync(fd); }
 extern "C" int fdatasync(int fd) { return Sync(fd); }
-// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 namespace muster {
 namespace {
