@@ -31,7 +31,7 @@ class Sizes:
     # Longer than the store takes to declare a silent member lost.
     idle_seconds: int = 40
     # Long enough for every node to enter the barrier.
-    timeout_seconds: int = 3
+    timeout_seconds: int = 10
     quiet_seconds: int = 60
     large_gather: int = 256
     large_value_bytes: int = 32 << 10
