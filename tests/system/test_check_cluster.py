@@ -114,6 +114,7 @@ def test_an_mtu_mismatch(eight):
     assert "small packets pass, but large ones do not" in evidence(report)
 
 
+@pytest.mark.unsanitized
 def test_a_slow_node(eight):
     eight.limit(eight.nodes[6], "100mbit")
     report = eight.check("--iterations=1")
@@ -121,6 +122,7 @@ def test_a_slow_node(eight):
     assert re.search(r"0\.01\d\d GB/s, where others reach", evidence(report))
 
 
+@pytest.mark.unsanitized
 def test_a_slow_link_is_found_by_all_pairs(eight):
     node, peer = eight.nodes[0], eight.nodes[3]
     node.run("sh", "-c", f"""

@@ -93,7 +93,7 @@ def test_a_store_that_was_paused_loses_only_the_dead(host):
     store.signal(signal.SIGCONT)
     assert living[1].call("barrier", name="b", group=[0, 1]) == living[0].result()
     assert "rank 2 is gone" in living[0].begin("barrier", name="all").error("peer_failed")
-    assert "the store did not run for" in store.err
+    store.expect("(?s)the store did not run for.*was lost")
     assert store.err.count("was lost") == 1
 
 

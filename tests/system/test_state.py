@@ -60,6 +60,7 @@ def test_one_that_died_meanwhile_is_named_and_the_rest_are_not(durable):
     assert f"rank 1 ({os.uname().nodename}, pid {victim.pid}) was lost" in survivor.begin(
         "barrier", name="b"
     ).error("peer_failed")
+    durable.process.expect("was lost")
     assert durable.process.err.count("was lost") == 1
 
 
