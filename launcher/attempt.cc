@@ -79,6 +79,8 @@ class Supervisor {
   void OnSignal(int signal, bool stops) {
     Update([&] {
       if (stops) liaison_.client()->MarkStopping();
+      // Supervise() sees to a stop that comes early.
+      if (workers_ == nullptr && starting_ && !stops) held_signals_.push_back(signal);
       if (workers_ == nullptr) return;
       // A second Ctrl-C means "now".
       workers_->Signal(stops && signalled_ && signal == SIGINT ? SIGKILL : signal);
@@ -113,10 +115,15 @@ class Supervisor {
                        Environment(local_rank, worker.error_file)});
       ++local_rank;
     }
+    Update([this] { starting_ = true; });
     MUSTER_ASSIGN_OR_RETURN(
-        workers_, Workers::Start(specs, std::move(wiring), [this](int local_rank, int status) {
+        auto workers, Workers::Start(specs, std::move(wiring), [this](int local_rank, int status) {
           Update([&] { exits_.emplace_back(local_rank, status); });
         }));
+    Update([&] {
+      workers_ = std::move(workers);
+      for (const int signal : held_signals_) workers_->Signal(signal);
+    });
     liaison_.ReportPids(workers_->pids());
     return absl::OkStatus();
   }
@@ -309,6 +316,9 @@ class Supervisor {
   bool settled_ = false;
   bool in_contact_ = true;
   bool signalled_ = false;
+  // The first worker may be running before `workers_` is set.
+  bool starting_ = false;
+  std::vector<int> held_signals_;
   // Local ranks and statuses, in the order of exiting.
   std::vector<std::pair<int, int>> exits_;
   std::unique_ptr<Workers> workers_;

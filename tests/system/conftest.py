@@ -1,9 +1,13 @@
 import contextlib
 import os
+import signal
 
 import pytest
 from network import Network, namespaces_work
 from processes import DurableStore, Host, reserve_port
+
+# A shell's background job has this signal ignored, which every process here would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -161,7 +161,7 @@ def test_a_session_that_never_says_hello_is_closed(host):
     done.set()
 
 
-@pytest.mark.unsanitized  # UBSan needs a descriptor to look at an object, and else calls it invalid.
+@pytest.mark.unsanitized  # Without a free descriptor, UBSan calls every object invalid.
 def test_running_out_of_descriptors_is_survived_with_state(durable, host):
     durable.host = type(host)(host.cleanup, ["prlimit", "--nofile=64"])
     user = durable.start()
