@@ -211,7 +211,8 @@ def test_finished_jobs_do_not_pile_up(durable, jobs):
     user = durable.start()
 
     def run(first, count):
-        user.run(BIN / "procession", first, count)
+        for batch in range(first, first + count, 500):
+            user.run(BIN / "procession", batch, 500)
         eventually(lambda: len(user.run(MUSTER, "status", "--json").json["jobs"]) == 100)
         return memory(durable.process)
 
