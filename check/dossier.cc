@@ -12,6 +12,8 @@ namespace {
 // Slow is under this share of what peers reach. TCP's speed also follows the load on the CPUs.
 constexpr double kSlowShareOnNccl = 0.7;
 constexpr double kSlowShareOnTcp = 0.5;
+// The best of a few runs over TCP is luck, and healthy links reach far less.
+constexpr double kUsualShareOfBestOnTcp = 0.4;
 constexpr size_t kFailuresMax = 4;
 
 // How much a worker's failure says about its cause.
@@ -133,7 +135,11 @@ std::map<uint32_t, double> Dossier::Yardsticks(bool local) const {
   // Later rounds hold mostly suspects. With too few tests for a median, the best has to serve.
   for (auto& [ranks, speeds] : first_round) {
     std::sort(speeds.begin(), speeds.end());
-    if (speeds.size() >= 3) yardsticks[ranks] = speeds[speeds.size() / 2];
+    if (speeds.size() >= 3) {
+      yardsticks[ranks] = speeds[speeds.size() / 2];
+    } else if (report_.backend() != "nccl") {
+      yardsticks[ranks] *= kUsualShareOfBestOnTcp;
+    }
   }
   return yardsticks;
 }
