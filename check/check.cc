@@ -222,7 +222,7 @@ class Checker {
     std::optional<Trial> trial;
     if (mine != round.tests.end() &&
         records[static_cast<size_t>(mine - round.tests.begin())].failures.empty()) {
-      trial = {round.kind, mine->nodes, client_.address(),
+      trial = {round.kind, round.thorough, mine->nodes, client_.address(),
                absl::StrCat(client_.job(), "/", me_.run_id, "/", number, ".", mine->nodes[0])};
       result = RunWorkers(*trial, title);
     }

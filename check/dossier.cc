@@ -13,7 +13,7 @@ namespace {
 constexpr double kSlowShareOnNccl = 0.7;
 constexpr double kSlowShareOnTcp = 0.5;
 // The best of a few runs over TCP is luck, and healthy links reach far less.
-constexpr double kUsualShareOfBestOnTcp = 0.4;
+constexpr double kSlowShareOfBestOnTcp = 0.2;
 constexpr size_t kFailuresMax = 4;
 
 // How much a worker's failure says about its cause.
@@ -117,9 +117,10 @@ uint32_t Dossier::CountRanks(const Round::Test& test) const {
   return ranks;
 }
 
-std::map<uint32_t, double> Dossier::Yardsticks(bool local) const {
+std::map<uint32_t, Dossier::Yardstick> Dossier::Yardsticks(bool local) const {
   std::map<uint32_t, std::vector<double>> first_round;
-  std::map<uint32_t, double> yardsticks;
+  std::map<uint32_t, Yardstick> yardsticks;
+  const bool nccl = report_.backend() == "nccl";
   bool first = true;
   for (size_t r = 0; r < records_.size(); ++r) {
     const Round& round = evidence_.rounds[r];
@@ -127,7 +128,8 @@ std::map<uint32_t, double> Dossier::Yardsticks(bool local) const {
     for (size_t t = 0; t < round.tests.size(); ++t) {
       if (!records_[r][t].failures.empty()) continue;
       const uint32_t ranks = CountRanks(round.tests[t]);
-      yardsticks[ranks] = std::max(yardsticks[ranks], records_[r][t].busbw);
+      yardsticks[ranks] = {std::max(yardsticks[ranks].usual, records_[r][t].busbw),
+                           nccl ? kSlowShareOnNccl : kSlowShareOfBestOnTcp};
       if (first) first_round[ranks].push_back(records_[r][t].busbw);
     }
     first = false;
@@ -136,9 +138,7 @@ std::map<uint32_t, double> Dossier::Yardsticks(bool local) const {
   for (auto& [ranks, speeds] : first_round) {
     std::sort(speeds.begin(), speeds.end());
     if (speeds.size() >= 3) {
-      yardsticks[ranks] = speeds[speeds.size() / 2];
-    } else if (report_.backend() != "nccl") {
-      yardsticks[ranks] *= kUsualShareOfBestOnTcp;
+      yardsticks[ranks] = {speeds[speeds.size() / 2], nccl ? kSlowShareOnNccl : kSlowShareOnTcp};
     }
   }
   return yardsticks;
@@ -149,12 +149,12 @@ void Dossier::AddRound(Round round, std::vector<TestRecord> records) {
   records_.push_back(std::move(records));
   const bool nccl = report_.backend() == "nccl";
   // Loopback's speed says nothing of a node.
-  std::map<uint32_t, double> of_nodes = nccl ? Yardsticks(true) : std::map<uint32_t, double>();
-  std::map<uint32_t, double> of_pairs = Yardsticks(false);
+  auto of_nodes = nccl ? Yardsticks(true) : std::map<uint32_t, Yardstick>();
+  auto of_pairs = Yardsticks(false);
   for (size_t r = 0; r < records_.size(); ++r) {
     const Round::Kind kind = evidence_.rounds[r].kind;
     const Round::Test& last = evidence_.rounds[r].tests.back();
-    const double usual_of_last = of_pairs[CountRanks(last)];
+    const double usual_of_last = of_pairs[CountRanks(last)].usual;
     const bool controlled =
         last.control && records_[r].back().failures.empty() && usual_of_last > 0;
     const double calm = controlled ? std::min(1.0, records_[r].back().busbw / usual_of_last) : 1;
@@ -162,13 +162,13 @@ void Dossier::AddRound(Round round, std::vector<TestRecord> records) {
       TestRecord& record = records_[r][t++];
       const uint32_t ranks = CountRanks(test);
       const bool local = kind == Round::Kind::kLocal;
-      const double usual =
-          kind == Round::Kind::kWhole ? 0 : calm * (local ? of_nodes : of_pairs)[ranks];
+      const Yardstick& yardstick = (local ? of_nodes : of_pairs)[ranks];
+      const double usual = kind == Round::Kind::kWhole ? 0 : calm * yardstick.usual;
       record.yardstick.clear();
       if (busbw_min_ && ranks > 1 && (!local || report_.nodes_size() == 1) &&
           record.busbw < *busbw_min_) {
         record.yardstick = "--min-busbw is " + FormatBandwidth(*busbw_min_);
-      } else if (record.busbw < usual * (nccl ? kSlowShareOnNccl : kSlowShareOnTcp)) {
+      } else if (record.busbw < usual * yardstick.slow_share) {
         record.yardstick = "others reach " + FormatBandwidth(usual);
       }
       test.outcome = record.yardstick.empty() ? Outcome::kPass : Outcome::kSlow;

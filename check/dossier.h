@@ -44,8 +44,14 @@ class Dossier {
   const std::multimap<Pair, v1::Problem>& dial_failures() const { return dial_failures_; }
 
  private:
-  // The bandwidth that a healthy test of the kind has, by its number of ranks.
-  std::map<uint32_t, double> Yardsticks(bool local) const;
+  struct Yardstick {
+    // The bandwidth of a healthy test, and the share of it under which one is slow.
+    double usual = 0;
+    double slow_share = 0;
+  };
+
+  // By a test's number of ranks.
+  std::map<uint32_t, Yardstick> Yardsticks(bool local) const;
   uint32_t CountRanks(const Round::Test& test) const;
 
   const Report& report_;

@@ -43,11 +43,14 @@ class Planner {
   explicit Planner(const Evidence& evidence) : evidence_(evidence), standing_(evidence) {}
 
   Round Next() {
-    for (const auto step : {&Planner::TestAlone, &Planner::CoverAllPairs, &Planner::PairSuspects,
-                            &Planner::RetestLinks, &Planner::TestWhole}) {
-      if (round_.tests.empty()) (this->*step)();
-    }
-    AddControl();
+    TestAlone();
+    if (round_.tests.empty()) CoverAllPairs();
+    if (!round_.tests.empty()) return round_;
+    PairSuspects();
+    if (round_.tests.empty()) RetestLinks();
+    round_.thorough = RepeatsSlowness();
+    if (round_.thorough) AddControl();
+    if (round_.tests.empty()) TestWhole();
     return round_;
   }
 
@@ -164,14 +167,16 @@ class Planner {
     }
   }
 
+  bool RepeatsSlowness() const {
+    return std::any_of(standing_.pairs.begin(), standing_.pairs.end(), [this](const auto& entry) {
+      const auto& [pair, tally] = entry;
+      return tally.slows > 0 && (busy_.contains(pair.first) || busy_.contains(pair.second));
+    });
+  }
+
   // Something else may be slowing everything now, which the first round's speeds would not show.
   void AddControl() {
     if (round_.tests.size() > QuietTests()) return;
-    const auto slow_and_booked = [this](const auto& entry) {
-      const auto& [pair, tally] = entry;
-      return tally.slows > 0 && (busy_.contains(pair.first) || busy_.contains(pair.second));
-    };
-    if (std::none_of(standing_.pairs.begin(), standing_.pairs.end(), slow_and_booked)) return;
     for (const auto& [pair, tally] : standing_.pairs) {
       if (tally.passes > 0 && tally.bad() == 0 && standing_.cleared.contains(pair.first) &&
           standing_.cleared.contains(pair.second) && Book(pair.first, pair.second)) {

@@ -3,7 +3,8 @@
 //
 // A pass clears both of its nodes, and a failure convicts nobody by itself: a node is convicted
 // only if it never passes and fails with two different cleared nodes. A failed pair whose ends are
-// both cleared is a question about the link. Slowness needs one more repeat than failure does.
+// both cleared is a question about the link. Slowness needs one more repeat than failure does, and
+// its repeats are thorough.
 #pragma once
 
 #include <cstdint>
@@ -32,6 +33,8 @@ struct Round {
   Kind kind = Kind::kLocal;
   // No node is in two.
   std::vector<Test> tests = {};
+  // It tries again what was slow. Its tests are timed for longer, to outlast any noise.
+  bool thorough = false;
 };
 
 struct Evidence {

@@ -42,6 +42,7 @@ std::vector<Assignment> Assign(const Options& options, const Report& report, con
   common.set_timeout_seconds(absl::ToDoubleSeconds(options.TimeoutOn(nccl)));
   common.set_all_reduce_only(trial.kind == Round::Kind::kPairs ||
                              trial.kind == Round::Kind::kLinks);
+  common.set_thorough(trial.thorough);
   if (trial.kind == Round::Kind::kWhole || report.nodes_size() == 1) {
     common.mutable_sweep()->Assign(options.sweep.begin(), options.sweep.end());
   }

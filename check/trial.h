@@ -12,6 +12,7 @@ namespace muster::check {
 
 struct Trial {
   Round::Kind kind;
+  bool thorough;
   std::vector<int> nodes;
   // The store, and the job in which the test's workers meet.
   std::string store;

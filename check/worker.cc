@@ -103,6 +103,7 @@ void Test(const Task& task, Progress& progress) {
                                                 static_cast<int>(task.iterations()),
                                                 seed,
                                                 task.all_reduce_only(),
+                                                task.thorough(),
                                                 {task.sweep().begin(), task.sweep().end()}},
                                                observer);
   Finish(status, progress);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/error.h"
@@ -12,6 +13,8 @@ namespace muster::gpu {
 namespace {
 
 constexpr int kComparisonTimings = 3;
+constexpr absl::Duration kThoroughTime = absl::Seconds(1);
+constexpr int kThoroughTimingsMax = 500;
 
 uint32_t Mix(uint64_t x) {
   x = (x ^ (x >> 31U)) * 0x9e3779b97f4a7c15U;
@@ -130,15 +133,37 @@ class SelfTest {
         .Hint("do not train here: a GPU, its memory or a link corrupts data");
   }
 
+  absl::StatusOr<absl::Duration> BestOf(int timings, Collective collective) {
+    absl::Duration best = absl::InfiniteDuration();
+    for (int i = 0; i < timings; ++i) {
+      const absl::Time start = Now();
+      MUSTER_RETURN_IF_ERROR(backend_.Run(collective, count_, options_.iterations));
+      best = std::min(best, Now() - start);
+    }
+    return best;
+  }
+
+  // As many as rank 0, whose timings take `each`, fits into a thorough test.
+  absl::StatusOr<int> AgreeOnTimings(absl::Duration each) {
+    const int64_t mine = std::min<int64_t>(kThoroughTime / each, kThoroughTimingsMax);
+    MUSTER_ASSIGN_OR_RETURN(
+        const std::string agreed,
+        vigil_.client().Broadcast("self-test/timings", absl::StrCat(mine), {vigil_.remaining()}));
+    int timings = 0;
+    if (!absl::SimpleAtoi(agreed, &timings)) return Failure("rank 0 sent a malformed count");
+    return timings;
+  }
+
   absl::Status Time(Collective collective, const std::string& name) {
     MUSTER_RETURN_IF_ERROR(vigil_.client().Barrier("self-test/line-up", {vigil_.remaining()}));
     // The store releases ranks one after another; an untimed run lines them up closely.
     MUSTER_RETURN_IF_ERROR(backend_.Run(collective, count_, 1));
-    absl::Duration best = absl::InfiniteDuration();
-    for (int i = 0; i < (options_.all_reduce_only ? kComparisonTimings : 1); ++i) {
-      const absl::Time start = Now();
-      MUSTER_RETURN_IF_ERROR(backend_.Run(collective, count_, options_.iterations));
-      best = std::min(best, Now() - start);
+    MUSTER_ASSIGN_OR_RETURN(absl::Duration best,
+                            BestOf(options_.all_reduce_only ? kComparisonTimings : 1, collective));
+    if (options_.thorough) {
+      MUSTER_ASSIGN_OR_RETURN(const int timings, AgreeOnTimings(best));
+      MUSTER_ASSIGN_OR_RETURN(const absl::Duration later, BestOf(timings, collective));
+      best = std::min(best, later);
     }
     const double seconds = absl::ToDoubleSeconds(best) / options_.iterations;
 

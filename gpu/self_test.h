@@ -23,6 +23,8 @@ struct SelfTestOptions {
   uint32_t seed = 0;
   // For comparing links: all-reduce alone, and the best of several timings, since noise only slows.
   bool all_reduce_only = false;
+  // Goes on timing for up to a second, which a busy host's scheduler is unlikely to spoil whole.
+  bool thorough = false;
   // Sizes up to `bytes` at which all-reduce is also verified and timed, as the phase "sweep".
   std::vector<uint64_t> sweep = {};
 };

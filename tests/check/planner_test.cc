@@ -148,6 +148,23 @@ TEST(Planner, TestsThatOnlySlowEachOtherConvictNobody) {
   EXPECT_EQ(Standing(evidence).Group().size(), 256);
 }
 
+TEST(Planner, OnlyRoundsThatRepeatSlownessAreThoroughAndNoiseThatTheyOutlastConvictsNobody) {
+  for (const bool all_pairs : {false, true}) {
+    Evidence evidence = Start(8, 1);
+    evidence.all_pairs = all_pairs;
+    for (const Round& round : Play(evidence, BadNodes({})).rounds) EXPECT_FALSE(round.thorough);
+    for (Round round; !(round = PlanNextRound(evidence)).tests.empty();) {
+      for (Round::Test& test : round.tests) {
+        const bool noisy = !round.thorough && test.nodes.size() == 2 && test.nodes[0] == 2;
+        test.outcome = noisy ? Outcome::kSlow : Outcome::kPass;
+      }
+      evidence.rounds.push_back(round);
+    }
+    EXPECT_EQ(Standing(evidence).Group().size(), 8);
+    EXPECT_TRUE(Standing(evidence).doubtful_links.empty());
+  }
+}
+
 TEST(Planner, OneFailureIsFlakyAndOneSlowRunIsNothing) {
   for (const int count : {2, 8}) {
     for (const Outcome how : {Outcome::kFail, Outcome::kSlow}) {
