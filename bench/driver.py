@@ -6,10 +6,13 @@ import select
 import subprocess
 from collections.abc import Iterator
 
-from servers import BENCH, PATIENCE, Server, require
+from servers import BENCH, PATIENCE, Server, require, warm_memory
 
 # By name, which ends in its unit.
 Figures = dict[str, float]
+# About what the kernel, a server and the driver take for each client, and at most for all.
+WARM_BYTES = {"start": 128 << 10, "gather": 8 << 20}
+WARM_BYTES_MAX = 2 << 30
 
 
 class Program:
@@ -51,6 +54,8 @@ class Driver:
 
     def run(self, phase: str) -> Figures:
         """bench/load/driver.cc lists the phases. Memory is the peak since the driver began."""
+        if each := WARM_BYTES.get(phase.split(maxsplit=1)[0]):
+            warm_memory(min(each * self._clients, WARM_BYTES_MAX))
         self._server.settle()
         cpu_before = self._server.cpu_ms()
         self._program.send(phase)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import http.client
 import itertools
+import mmap
 import multiprocessing
 import os
 import re
@@ -58,6 +59,12 @@ def peer_command(name: str) -> list[str]:
     require(path is not None, f"`{name}` is missing; bench/peers.sh fetches it")
     libraries = ":".join(map(str, PEERS.glob("usr/lib/*-linux-*")))
     return ["env", f"LD_LIBRARY_PATH={libraries}", str(path)]
+
+
+def warm_memory(size: int) -> None:
+    """A virtual machine hands idle memory back to its host, and then stalls whoever uses it next."""
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
+    mmap.mmap(-1, size, flags).close()
 
 
 def scratch() -> AbstractContextManager[str]:
