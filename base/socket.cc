@@ -80,10 +80,14 @@ SocketResult Listen(const Ip& ip, uint16_t port) {
   return result;
 }
 
-SocketResult Accept(int listener) {
-  Fd fd(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-  const int error = fd.valid() ? 0 : errno;
-  return {std::move(fd), error};
+SocketResult Accept(int listener, Ip* peer) {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  Fd fd(accept4(listener, address, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!fd.valid()) return {Fd(), errno};
+  if (peer != nullptr) *peer = Ip::FromSockaddr(address).value_or(Ip());
+  return {std::move(fd)};
 }
 
 SocketResult Connect(const Ip& ip, uint16_t port, const Patience& patience) {

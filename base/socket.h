@@ -33,7 +33,7 @@ struct SocketResult {
 // Port 0 picks a free port. The wildcard "::" covers IPv4 too, also on hosts without IPv6.
 SocketResult Listen(const Ip& ip, uint16_t port);
 // Does not wait: the error is EAGAIN if nobody is calling.
-SocketResult Accept(int listener);
+SocketResult Accept(int listener, Ip* peer = nullptr);
 // The error is ETIMEDOUT if patience ran out.
 SocketResult Connect(const Ip& ip, uint16_t port, const Patience& patience);
 

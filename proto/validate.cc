@@ -145,11 +145,15 @@ absl::Status ValidateName(absl::string_view what, absl::string_view name) {
   return CheckSize(absl::StrCat("the ", what), name.size(), kNameBytesMax);
 }
 
+absl::Status ValidateRequestSize(size_t bytes) {
+  return CheckSize("the request", bytes, kRequestBytesMax);
+}
+
 absl::Status Validate(const v1::Request& request) {
   MUSTER_RETURN_IF_ERROR(ValidateName("job name", JobOf(request)));
   MUSTER_RETURN_IF_ERROR(CheckDuration("the timeout", TimeoutOf(request)));
   MUSTER_RETURN_IF_ERROR(CheckDuration("the time waited", FromProto(request.waited())));
-  MUSTER_RETURN_IF_ERROR(CheckSize("the request", request.ByteSizeLong(), kRequestBytesMax));
+  MUSTER_RETURN_IF_ERROR(ValidateRequestSize(request.ByteSizeLong()));
   switch (request.op_case()) {
     case v1::Request::OP_NOT_SET:
       return UsageError("the request holds no operation that this store knows")

@@ -9,6 +9,7 @@
 namespace muster {
 
 absl::Status Validate(const v1::Request& request);
+absl::Status ValidateRequestSize(size_t bytes);
 
 // `what` is a phrase such as "job name". An empty name passes.
 absl::Status ValidateName(absl::string_view what, absl::string_view name);

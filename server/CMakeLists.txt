@@ -21,7 +21,7 @@ configure_file(web/assets.h.in ${PROJECT_BINARY_DIR}/generated/server/web/assets
 muster_library(server
   SOURCES
     net/access.cc net/bind.cc net/door.cc net/engine.cc net/grpc_calls.cc net/grpc_front.cc
-    net/job_ports.cc net/listener.cc net/port_holder.cc net/torch_front.cc
+    net/job_ports.cc net/listener.cc net/port_holder.cc net/postponed.cc net/torch_front.cc
     journal/database.cc journal/journal.cc net/http_front.cc net/http_message.cc net/sniff.cc
     log.cc server.cc systemd.cc web/chronicle.cc web/metrics.cc web/overview.cc web/site.cc
   USES muster_core muster_system)

@@ -11,7 +11,8 @@ endfunction()
 muster_test(base_test SOURCES base/parsing_test.cc base/rank_set_test.cc USES muster_base)
 
 muster_test(core_test
-  SOURCES core/placement_test.cc core/script.cc core/torch_wire_test.cc core/transcript_test.cc
+  SOURCES core/placement_test.cc core/reporter_test.cc core/script.cc core/torch_wire_test.cc
+    core/transcript_test.cc
   USES muster_core)
 set_source_files_properties(core/transcript_test.cc PROPERTIES
   COMPILE_DEFINITIONS TRANSCRIPT_DIR="${CMAKE_CURRENT_SOURCE_DIR}/core/transcripts")
@@ -22,6 +23,8 @@ add_test(NAME Simulation.KeepsEveryPromise COMMAND simulate 0 500)
 
 muster_test(journal_test SOURCES journal/journal_test.cc journal/sample_test.cc USES muster_server)
 target_compile_definitions(journal_test PRIVATE SAMPLE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/samples")
+
+muster_test(net_test SOURCES net/postponed_test.cc USES muster_server)
 
 muster_test(check_test
   SOURCES check/comparison_test.cc check/dossier_test.cc check/planner_test.cc USES muster_check)

@@ -1,11 +1,11 @@
 // One job: its keys, its lobby, its latest attempt, and which client belongs to which attempt.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "absl/container/node_hash_map.h"
 #include "server/core/attempt.h"
 #include "server/core/guest_rounds.h"
 #include "server/core/key_reads.h"
@@ -98,7 +98,7 @@ class Job {
   Lobby lobby_;
   std::shared_ptr<Attempt> attempt_;
   // By the client's serial.
-  std::map<uint64_t, Seat> seats_;
+  absl::node_hash_map<uint64_t, Seat> seats_;
   Timer start_soon_;
 };
 

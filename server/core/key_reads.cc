@@ -84,7 +84,10 @@ void KeyReads::Await(const Call& call, const v1::Request& request) {
       [this, &wait] {
         return Describe(wait, " has lasted " + DescribeDuration(wait.reporter->waited()));
       },
-      [&wait](const SharedReply& progress) { wait.call.Report(progress); });
+      [&wait](const SharedReply& progress) {
+        wait.call.Report(progress);
+        return 1;
+      });
 }
 
 bool KeyReads::Advance(uint64_t id, Wait& wait) {

@@ -150,6 +150,7 @@ void Lobby::Add(Joiner joiner) {
         context_, [this] { return DescribeProgress(); },
         [this](const SharedReply& progress) {
           for (const auto& [waiting_id, waiting] : joiners_) waiting.call.Report(progress);
+          return joiners_.size();
         });
   }
   reporter_->Refresh();

@@ -10,11 +10,13 @@ namespace muster::core {
 namespace {
 
 constexpr absl::Duration kReminderMin = absl::Seconds(6);
+// Ten times what it costs to tell one.
+constexpr absl::Duration kPausePerWaiter = absl::Microseconds(400);
 
 }  // namespace
 
 Reporter::Reporter(Context& context, std::function<v1::Problem()> describe,
-                   std::function<void(const SharedReply&)> send_to_all)
+                   std::function<size_t(const SharedReply&)> send_to_all)
     : context_(context),
       describe_(std::move(describe)),
       send_to_all_(std::move(send_to_all)),
@@ -34,7 +36,8 @@ void Reporter::Check() {
   if (report == last_report_ && context_.now < reminder_) return;
   last_report_ = std::move(report);
   reminder_ = context_.now + std::max(waited(), kReminderMin);
-  send_to_all_(reply);
+  const absl::Duration pause = kPausePerWaiter * static_cast<int64_t>(send_to_all_(reply));
+  if (pause > kProgressInterval) timer_ = context_.After(pause, [this] { Check(); });
 }
 
 }  // namespace muster::core

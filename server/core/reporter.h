@@ -1,5 +1,6 @@
 // Tells the callers of one wait why they are waiting: once it has lasted kProgressInterval, again
-// whenever the reason changes, and otherwise each time that the wait has doubled in length.
+// whenever the reason changes, and otherwise each time that the wait has doubled in length. After a
+// report to thousands, the next waits longer, so that reports do not crowd out the arrivals.
 #pragma once
 
 #include <functional>
@@ -12,8 +13,9 @@ namespace muster::core {
 class Reporter {
  public:
   // `describe` may put the time waited in the message, but not in the notes, which are compared.
+  // `send_to_all` returns how many it told.
   Reporter(Context& context, std::function<v1::Problem()> describe,
-           std::function<void(const SharedReply&)> send_to_all);
+           std::function<size_t(const SharedReply&)> send_to_all);
 
   // Call when something that waiters should hear at once has happened.
   void ReportNow();
@@ -27,7 +29,7 @@ class Reporter {
 
   Context& context_;
   const std::function<v1::Problem()> describe_;
-  const std::function<void(const SharedReply&)> send_to_all_;
+  const std::function<size_t(const SharedReply&)> send_to_all_;
   const absl::Time started_;
   absl::Time reminder_;
   std::string last_report_;

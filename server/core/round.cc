@@ -96,6 +96,7 @@ Round::Round(Context& context, Account& account, std::string job, Shape shape, H
       context, [this] { return DescribeProgress(); },
       [this](const SharedReply& progress) {
         for (const auto& [rank, waiter] : waiters_) waiter.call.Report(progress);
+        return waiters_.size();
       });
 }
 

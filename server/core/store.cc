@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/container/node_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/limits.h"
@@ -16,6 +17,7 @@
 #include "server/core/job_table.h"
 #include "server/core/records.h"
 #include "server/core/sessions.h"
+#include "server/core/sorted_keys.h"
 #include "server/core/torch/connections.h"
 
 namespace muster::core {
@@ -146,7 +148,9 @@ class Store::Machine {
     const v1::Problem problem = MakeProblem(v1::Problem::NO_STORE, "the store is shutting down", {},
                                             "its log says why; start it again, then rerun this");
     torch_.HangUpAll();
-    for (const auto& [id, link] : std::exchange(links_, {})) {
+    const auto links = std::exchange(links_, {});
+    for (const LinkId id : SortedKeys(links)) {
+      const Link& link = links.at(id);
       if (link.client != nullptr) {
         if (!context_.options.durable || link.unary) link.client->AbortAll(problem);
         link.client->Disconnect();
@@ -268,7 +272,7 @@ class Store::Machine {
   Contests contests_;
   Sessions sessions_;
   PortTable ports_{context_.changes};
-  std::map<LinkId, Link> links_;
+  absl::node_hash_map<LinkId, Link> links_;
   absl::Status write_refusal_;
   bool refuses_tidying_ = false;
   uint64_t requests_ = 0;

@@ -4,8 +4,10 @@
 #include <grpcpp/support/async_stream.h>
 #include <grpcpp/support/async_unary_call.h>
 
+#include <algorithm>
 #include <array>
 #include <deque>
+#include <optional>
 #include <tuple>
 
 #include "absl/strings/ascii.h"
@@ -14,6 +16,7 @@
 #include "absl/time/clock.h"
 #include "base/error.h"
 #include "proto/messages.h"
+#include "proto/validate.h"
 
 namespace muster::net {
 namespace {
@@ -24,10 +27,6 @@ constexpr int kListeningSessions = 64;
 // Smaller replies are cheaper to encode again than to share.
 constexpr size_t kSharedReplyBytes = 512;
 constexpr absl::Duration kEncodingSharing = absl::Seconds(1);
-// Larger replies take turns, about this much in each turn of the loop, so that sending a result to
-// thousands does not keep other requests waiting.
-constexpr size_t kPacedReplyBytes = size_t{16} << 10;
-constexpr size_t kPacedBytesPerTurn = size_t{1} << 20;
 // A client that has left this much unread is not read from until it catches up.
 constexpr size_t kUnsentBytesMax = size_t{16} << 20;
 constexpr size_t kUnsentRepliesMax = 4096;
@@ -57,12 +56,10 @@ bool IsEncrypted(const grpc::ServerContext& context, const Access& access) {
   return !types.empty() && types[0] == GRPC_SSL_TRANSPORT_SECURITY_TYPE;
 }
 
-bool Decode(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
+absl::Status Decode(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
+  MUSTER_RETURN_IF_ERROR(ValidateRequestSize(bytes.Length()));
   grpc::ProtoBufferReader reader(&bytes);
-  return reader.status().ok() && message.ParseFromZeroCopyStream(&reader);
-}
-
-absl::Status Undecodable() {
+  if (reader.status().ok() && message.ParseFromZeroCopyStream(&reader)) return absl::OkStatus();
   return UsageError("the request is not a valid message of muster/v1/store.proto")
       .Hint("text fields must be UTF-8");
 }
@@ -91,7 +88,10 @@ RawService::RawService() {
 
 class GrpcCall : public Link {
  public:
-  GrpcCall(CallHub& hub, int method) : hub_(hub), method_(method) { ++hub_.calls_; }
+  GrpcCall(CallHub& hub, int method) : hub_(hub), method_(method) {
+    ++hub_.calls_;
+    context_.AsyncNotifyWhenDone(&done_);
+  }
   ~GrpcCall() override {
     CloseLink();
     if (--hub_.calls_ == 0 && hub_.drained_) hub_.drained_();
@@ -107,13 +107,19 @@ class GrpcCall : public Link {
     };
   }
   // The tag for an operation that is about to start.
-  void* Await(Completion& completion) {
+  Completion* Await(Completion& completion) {
     ++operations_;
     return &completion;
   }
 
+  // The call has finished, or its client has gone.
+  virtual void OnDone() = 0;
+
   // For a call that has just come in. On failure it has no link.
   absl::Status OpenLink(bool unary) {
+    // gRPC delivers this tag only for a call that starts.
+    if (!over_) Await(done_);
+    started_up_ = true;
     if (hub_.drained_) return Error(absl::StatusCode::kUnavailable, "the store is shutting down");
     hub_.Listen(method_);
     connection_ = context_.peer();
@@ -130,7 +136,7 @@ class GrpcCall : public Link {
     }
     ++calls;
     unary_ = unary;
-    if (!unary) hub_.access_.CountSession(peer_, 1);
+    CountSession(1);
     link_ = hub_.engine_.Register(*this);
     hub_.engine_.Submit(core::Opened{link_, peer_, unary});
     return absl::OkStatus();
@@ -138,7 +144,7 @@ class GrpcCall : public Link {
   void CloseLink() {
     if (link_ == 0) return;
     if (--hub_.calls_by_connection_[connection_] == 0) hub_.calls_by_connection_.erase(connection_);
-    if (!unary_) hub_.access_.CountSession(peer_, -1);
+    CountSession(-1);
     hub_.engine_.Close(std::exchange(link_, 0));
   }
   void Submit(v1::Request request) {
@@ -156,6 +162,12 @@ class GrpcCall : public Link {
   grpc::ServerContext& context() { return context_; }
 
  private:
+  void CountSession(int change) {
+    if (unary_) return;
+    hub_.access_.CountSession(peer_, change);
+    hub_.read_delays_.CountSession(change);
+  }
+
   CallHub& hub_;
   const int method_;
   grpc::ServerContext context_;
@@ -164,13 +176,19 @@ class GrpcCall : public Link {
   bool unary_ = false;
   core::LinkId link_ = 0;
   int operations_ = 0;
+  bool started_up_ = false;
+  bool over_ = false;
+  Completion conclude_ = Then([this](bool /*ok*/) { OnDone(); });
+  // A call that is cancelled at once can be done before its start is delivered.
+  Completion done_ = [this](bool /*ok*/) {
+    over_ = true;
+    if (started_up_) Complete(conclude_);
+  };
 };
 
 class UnaryCall final : public GrpcCall {
  public:
   UnaryCall(CallHub& hub, int method) : GrpcCall(hub, method), responder_(&context()) {
-    // gRPC delivers this tag only for a call that starts, so it is awaited in OnStart().
-    context().AsyncNotifyWhenDone(&done_);
     hub.service_.RequestAsyncUnary(method, &context(), &payload_, &responder_, &hub.queue_,
                                    &hub.queue_, Await(started_));
   }
@@ -184,15 +202,15 @@ class UnaryCall final : public GrpcCall {
   void Abandon(const absl::Status& reason) override { Refuse(reason); }
 
  private:
+  void OnDone() override { CloseLink(); }
+
   void OnStart() {
-    if (!over_) Await(done_);
-    started_up_ = true;
     if (const absl::Status opened = OpenLink(true); !opened.ok()) return Refuse(opened);
     v1::Request request;
     const auto* op = hub().service_.methods()[static_cast<size_t>(method())].op;
-    if (!Decode(payload_, *v1::Request::GetReflection()->MutableMessage(&request, op))) {
-      return Refuse(Undecodable());
-    }
+    const absl::Status decoded =
+        Decode(payload_, *v1::Request::GetReflection()->MutableMessage(&request, op));
+    if (!decoded.ok()) return Refuse(decoded);
     payload_.Clear();
     const absl::Duration left =
         absl::FromChrono(context().deadline()) - absl::Now() - kDeadlineMargin;
@@ -204,19 +222,11 @@ class UnaryCall final : public GrpcCall {
   // The core counts a reply's memory for as long as it is held.
   core::SharedReply reply_;
   grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> responder_;
-  bool started_up_ = false;
-  bool over_ = false;
   bool answered_ = false;
   Completion started_ = Then([this](bool ok) {
     if (ok) OnStart();
   });
   Completion finished_ = Then([](bool /*ok*/) {});
-  Completion close_ = Then([this](bool /*ok*/) { CloseLink(); });
-  // A call that is cancelled at once can be done before its start is delivered.
-  Completion done_ = [this](bool ok) {
-    over_ = true;
-    if (started_up_) close_(ok);
-  };
 };
 
 class SessionCall final : public GrpcCall {
@@ -245,16 +255,20 @@ class SessionCall final : public GrpcCall {
     closing_ = true;
     CloseLink();
     Advance();
+    EndReadDelay();
   }
+
+  // A read then fails, which closes the link.
+  void OnDone() override { EndReadDelay(); }
 
   // Starts whichever operations are due.
   void Advance() {
     if (!writing_ && !unsent_.empty()) {
       writing_ = true;
-      if (const size_t bytes = unsent_.front().bytes.Length(); bytes < kPacedReplyBytes) {
-        Write();
+      if (const size_t bytes = unsent_.front().bytes.Length(); WritePacer::Applies(bytes)) {
+        hub().pacer_.Add(bytes, *Await(its_turn_));
       } else {
-        hub().Pace(bytes, Await(its_turn_));
+        Write();
       }
     } else if (!writing_ && closing_) {
       writing_ = true;  // For good.
@@ -267,14 +281,43 @@ class SessionCall final : public GrpcCall {
     }
   }
 
-  void Write() { stream_.Write(unsent_.front().bytes, Await(written_)); }
+  void Write() {
+    stream_.Write(unsent_.front().bytes, Await(written_));
+    EndReadDelay();
+  }
+
+  void EndReadDelay() {
+    if (read_delay_) hub().read_delays_.End(*read_delay_);
+  }
+
+  // Whether the client has so far had each reply before it sent its next request.
+  bool TakesTurns(const v1::Request& request) {
+    const auto& heard = request.acknowledged();
+    takes_turns_ = takes_turns_ && (last_id_ == 0 ||
+                                    std::find(heard.begin(), heard.end(), last_id_) != heard.end());
+    if (!request.has_hello()) last_id_ = request.id();
+    return takes_turns_;
+  }
 
   void OnRead(bool ok) {
     if (!ok || closing_) return Close();
     v1::Request request;
-    if (!Decode(incoming_, request)) return Refuse(Undecodable());
+    if (const absl::Status decoded = Decode(incoming_, request); !decoded.ok()) {
+      return Refuse(decoded);
+    }
     incoming_.Clear();
+    // Behind a read, which may wait for long by itself, the client may have more to say.
+    const bool may_delay = TakesTurns(request) && !IsReadOnly(request) && hub().read_delays_.pays();
     Submit(std::move(request));
+    if (may_delay && !writing_ && !closing_) {
+      read_delay_ = hub().read_delays_.Add(*Await(read_on_));
+    } else {
+      ReadOn();
+    }
+  }
+
+  void ReadOn() {
+    read_delay_.reset();
     reading_ = false;
     Advance();
   }
@@ -296,12 +339,17 @@ class SessionCall final : public GrpcCall {
   bool reading_ = false;
   bool writing_ = false;
   bool closing_ = false;
+  uint64_t last_id_ = 0;
+  bool takes_turns_ = true;
+  // While it is set, so is `reading_`.
+  std::optional<ReadDelays::Ticket> read_delay_;
   Completion started_ = Then([this](bool ok) {
     if (!ok) return;
     if (const absl::Status opened = OpenLink(false); !opened.ok()) return Refuse(opened);
     Advance();
   });
   Completion read_ = Then([this](bool ok) { OnRead(ok); });
+  Completion read_on_ = Then([this](bool /*ok*/) { ReadOn(); });
   Completion its_turn_ = Then([this](bool /*ok*/) { Write(); });
   Completion written_ = Then([this](bool ok) { OnWritten(ok); });
   Completion finished_ = Then([](bool /*ok*/) {});
@@ -314,7 +362,8 @@ CallHub::CallHub(EventLoop& loop, Engine& engine, Access& access, RawService& se
       on_stranger_(std::move(on_stranger)),
       service_(service),
       queue_(queue),
-      next_turn_(loop, [this] { TakeTurn(); }),
+      pacer_(loop),
+      read_delays_(loop),
       drop_encoding_(loop, [this] {
         encoded_reply_.reset();
         encoding_ = {};
@@ -337,20 +386,6 @@ void CallHub::Listen(int method) {
   } else {
     new SessionCall(*this, method);
   }
-}
-
-void CallHub::Pace(size_t bytes, void* tag) {
-  if (paced_.empty()) next_turn_.Set(absl::ZeroDuration());
-  paced_.emplace_back(bytes, tag);
-}
-
-void CallHub::TakeTurn() {
-  for (size_t sent = 0; sent < kPacedBytesPerTurn && !paced_.empty(); paced_.pop_front()) {
-    sent += paced_.front().first;
-    const Completion alive_during_call = *static_cast<Completion*>(paced_.front().second);
-    alive_during_call(true);
-  }
-  if (!paced_.empty()) next_turn_.Set(absl::ZeroDuration());
 }
 
 grpc::ByteBuffer CallHub::Encode(uint64_t request_id, const core::SharedReply& reply) {

@@ -7,18 +7,15 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
 
-#include <deque>
 #include <functional>
 #include <string>
 #include <vector>
 
 #include "server/net/access.h"
 #include "server/net/engine.h"
+#include "server/net/postponed.h"
 
 namespace muster::net {
-
-// Every tag on the completion queue points to one of these.
-using Completion = std::function<void(bool ok)>;
 
 // store.proto's service with messages left as bytes, so that one result can be encoded once for
 // thousands of callers. Its methods come from the descriptor, so none can be forgotten.
@@ -58,9 +55,6 @@ class CallHub {
   friend class SessionCall;
 
   void Listen(int method);
-  // Completes `tag` when it is the turn of a write of `bytes`.
-  void Pace(size_t bytes, void* tag);
-  void TakeTurn();
   grpc::ByteBuffer Encode(uint64_t request_id, const core::SharedReply& reply);
 
   Engine& engine_;
@@ -72,8 +66,8 @@ class CallHub {
   // By the peer's address and port.
   absl::flat_hash_map<std::string, uint64_t> calls_by_connection_;
   std::function<void()> drained_;
-  std::deque<std::pair<size_t, void*>> paced_;
-  Alarm next_turn_;
+  WritePacer pacer_;
+  ReadDelays read_delays_;
 
   // The latest large reply and its encoding, kept for a moment.
   core::SharedReply encoded_reply_;

@@ -22,9 +22,13 @@ int Milliseconds(absl::Duration duration) {
 }
 
 void Configure(grpc::ServerBuilder& builder, const StoreLimits& limits) {
-  builder.SetMaxReceiveMessageSize(static_cast<int>(kRequestBytesMax));
-  // gRPC takes in the whole of a message before it looks at the size, whoever sends it. Past this,
-  // it cancels calls to free their memory.
+  // The optional filters cost CPU on each message. Calls check sizes and deadlines themselves.
+  builder.AddChannelArgument(GRPC_ARG_MINIMAL_STACK, 1);
+  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+  }
+  // gRPC takes in the whole of a message before its size can be checked, whoever sends it. Past
+  // this, it cancels calls to free their memory.
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(std::max<uint64_t>(limits.bytes / 4, 3 * kRequestBytesMax)));
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS,
@@ -33,21 +37,21 @@ void Configure(grpc::ServerBuilder& builder, const StoreLimits& limits) {
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS,
                              Milliseconds(limits.silence / kStorePingsPerSilence));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Milliseconds(limits.silence));
-  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", Milliseconds(limits.silence));
   // A long barrier is exactly a connection with pings and no data, which gRPC would punish.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 500);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  // Start-up is a burst of calls, which newer versions of gRPC would shed.
-  builder.AddChannelArgument("grpc.server.max_pending_requests", static_cast<int>(kWorldSizeMax));
-  builder.AddChannelArgument("grpc.server.max_pending_requests_hard_limit",
-                             static_cast<int>(kWorldSizeMax));
   // Each costs CPU on every connection, and nothing here uses them.
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   // Without that probe the flow-control window stays as it starts, so start it wide.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
+  builder.SetMaxReceiveMessageSize(-1);
+  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", Milliseconds(limits.silence));
+  // Start-up is a burst of calls, which later versions would shed.
+  builder.AddChannelArgument("grpc.server.max_pending_requests", static_cast<int>(kWorldSizeMax));
+  builder.AddChannelArgument("grpc.server.max_pending_requests_hard_limit",
+                             static_cast<int>(kWorldSizeMax));
 }
 
 std::shared_ptr<grpc::ServerCredentials> Credentials(const TlsPems& tls) {
@@ -136,10 +140,7 @@ class Front final : public GrpcFront {
     void* tag = nullptr;
     bool ok = false;
     while (queue_->Next(&tag, &ok)) {
-      const auto complete = [tag, ok] {
-        const Completion alive_during_call = *static_cast<Completion*>(tag);
-        alive_during_call(ok);
-      };
+      const auto complete = [tag, ok] { Complete(*static_cast<Completion*>(tag), ok); };
       if (!loop_.TryRun(complete)) loop_.Post(complete);
     }
   }

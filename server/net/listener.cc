@@ -1,5 +1,7 @@
 #include "server/net/listener.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -18,6 +20,19 @@ constexpr int kAcceptsPerTurn = 256;
 constexpr absl::Duration kStarvedPause = absl::Milliseconds(100);
 // Bytes that were only peeked at keep a socket readable, so waiting for more takes a timer.
 constexpr absl::Duration kPeekAgainDelay = absl::Milliseconds(20);
+
+// Accepted sockets inherit these from the listening one.
+void SetOptions(int fd) {
+  const auto set = [fd](int level, int option, int value) {
+    setsockopt(fd, level, option, &value, sizeof value);
+  };
+  // PyTorch's wire has no pings, and the connection of a host that died would keep its job's keys
+  // from being swept. This gives up on it after two minutes.
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
+  set(IPPROTO_TCP, TCP_KEEPCNT, 6);
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+}
 
 // Also kUnknown if the peer has gone.
 Protocol Peek(int fd, bool& got_bytes) {
@@ -57,13 +72,16 @@ Listener::Listener(EventLoop& loop, Fd socket, absl::Duration first_bytes, Handl
       handler_(std::move(handler)),
       warn_(std::move(warn)),
       watch_(loop, socket_.get(), Watch::For::kReading, [this] { AcceptAll(); }),
-      resume_(loop, [this] { watch_.SetEnabled(true); }) {}
+      resume_(loop, [this] { watch_.SetEnabled(true); }) {
+  SetOptions(socket_.get());
+}
 
 Listener::~Listener() = default;
 
 void Listener::AcceptAll() {
   for (int i = 0; i < kAcceptsPerTurn; ++i) {
-    SocketResult accepted = Accept(socket_.get());
+    Ip peer;
+    SocketResult accepted = Accept(socket_.get(), &peer);
     const int error = accepted.error;
     if (error == EAGAIN) {
       starved_ = false;
@@ -78,15 +96,14 @@ void Listener::AcceptAll() {
       resume_.Set(kStarvedPause);
       return;
     }
+    if (error != 0) continue;  // Gone already.
     const int fd = accepted.fd.get();
-    const std::optional<Ip> peer = PeerIp(fd);
-    if (!peer) continue;  // Gone already.
     bool got_bytes = false;
     const Protocol protocol = Peek(fd, got_bytes);
     if (protocol == Protocol::kUndecided) {
-      newcomers_[fd] = std::make_unique<Newcomer>(*this, std::move(accepted.fd), *peer);
+      newcomers_[fd] = std::make_unique<Newcomer>(*this, std::move(accepted.fd), peer);
     } else if (got_bytes) {
-      handler_(protocol, std::move(accepted.fd), *peer);
+      handler_(protocol, std::move(accepted.fd), peer);
     }
   }
 }

@@ -1,7 +1,5 @@
 #include "server/net/torch_front.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <optional>
@@ -10,18 +8,6 @@ namespace muster::net {
 namespace {
 
 constexpr size_t kReadBytes = size_t{64} << 10;
-
-// The wire has no pings, and the connection of a host that died would keep its job's keys from
-// being swept. This gives up on it after two minutes.
-void KeepAlive(int fd) {
-  const auto set = [fd](int level, int option, int value) {
-    setsockopt(fd, level, option, &value, sizeof value);
-  };
-  set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, 10);
-  set(IPPROTO_TCP, TCP_KEEPCNT, 6);
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-}
 
 }  // namespace
 
@@ -106,7 +92,6 @@ TorchFront::TorchFront(EventLoop& loop, Engine& engine)
 TorchFront::~TorchFront() = default;
 
 void TorchFront::Adopt(Fd socket, const Ip& peer, const std::string& job) {
-  KeepAlive(socket.get());
   auto connection = std::make_unique<Connection>(*this, std::move(socket));
   const Connection* const key = connection.get();
   connections_[key] = std::move(connection);

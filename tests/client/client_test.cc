@@ -11,6 +11,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/error.h"
 #include "base/limits.h"
 #include "server/server.h"
 
@@ -76,6 +77,29 @@ TEST_F(ClientTest, ThreadsShareOneClient) {
   EXPECT_EQ(*sums.rbegin(), kThreads * kAdds);
   ASSERT_TRUE(client.Set("late", "now").ok());
   EXPECT_EQ(blocked.get().value(), "now");
+}
+
+// With this many sessions, the store delays its reads behind requests that wait.
+TEST_F(ClientTest, InACrowdAClientIsHeardBehindItsOwnBarrier) {
+  constexpr int kRanks = 40;
+  std::vector<std::future<absl::Status>> ranks(kRanks);
+  for (auto& rank : ranks) {
+    rank = std::async(std::launch::async, [this]() -> absl::Status {
+      Client client = Connect();
+      MUSTER_ASSIGN_OR_RETURN(const Membership me, client.Join({.world_size = kRanks}));
+      for (int i = 0; i < 3; ++i) MUSTER_RETURN_IF_ERROR(client.Barrier("in turn"));
+      // Rank 0 comes only when all the others have written from a second thread.
+      if (me.rank == 0) MUSTER_RETURN_IF_ERROR(client.Get("all wrote").status());
+      auto passing = std::async(std::launch::async, [&client] { return client.Barrier("last"); });
+      for (int i = 0; me.rank > 0 && i < 10; ++i) {
+        MUSTER_ASSIGN_OR_RETURN(const int64_t writes, client.Add("writes", 1));
+        if (writes == int64_t{10} * (kRanks - 1))
+          MUSTER_RETURN_IF_ERROR(client.Set("all wrote", ""));
+      }
+      return passing.get();
+    });
+  }
+  for (auto& rank : ranks) EXPECT_EQ(rank.get(), absl::OkStatus());
 }
 
 TEST_F(ClientTest, ProgressReachesTheCallerAndCloseCancelsItsWait) {

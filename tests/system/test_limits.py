@@ -197,10 +197,11 @@ def test_oversized_input_of_each_kind_leaves_memory_bounded(host):
     ):
         c.sendall(b"GET /" + b"a" * 100 * MIB)
     with grpc.insecure_channel(store.address, [("grpc.enable_http_proxy", 0)]) as channel:
-        for size in (140 * MIB, 1200 * MIB):
-            with pytest.raises(grpc.RpcError) as refusal:
-                channel.unary_unary("/muster.v1.Store/Set")(bytes(size), timeout=100)
-            assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+        call = channel.unary_unary("/muster.v1.Store/Set")
+        assert b"over the limit of 129 MiB" in call(bytes(140 * MIB), timeout=100)
+        with pytest.raises(grpc.RpcError) as refusal:
+            call(bytes(1200 * MIB), timeout=100)
+        assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
     assert member.call("list") == ["k"]
     assert memory(store, "VmHWM") < 600 * MIB
 

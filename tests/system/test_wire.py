@@ -59,6 +59,13 @@ def test_a_malformed_message_gets_a_clear_error(channel):
     assert b"must begin with `hello`" in reply
 
 
+def test_compression_is_refused_by_name(channel):
+    call = channel.unary_unary("/muster.v1.Store/List")
+    with pytest.raises(grpc.RpcError, match="gzip") as refusal:
+        call(b"\x12\x64" + b"a" * 100, timeout=60, compression=grpc.Compression.Gzip)
+    assert refusal.value.code() == grpc.StatusCode.UNIMPLEMENTED
+
+
 def test_noise_costs_only_its_own_connection(user, store, channel):
     member = user.puppet()
     member.call("join", world_size=1)

@@ -5,6 +5,7 @@
 #include "absl/strings/strip.h"
 #include "base/error.h"
 #include "proto/describe.h"
+#include "server/core/sorted_keys.h"
 
 namespace muster::core::torch {
 namespace {
@@ -38,7 +39,7 @@ struct Connections::Connection {
 Connections::Connections(Context& context, JobTable& jobs) : context_(context), jobs_(jobs) {}
 
 Connections::~Connections() {
-  while (!connections_.empty()) Close(connections_.begin()->first);
+  for (const LinkId link : SortedKeys(connections_)) Close(link);
 }
 
 void Connections::Open(const TorchOpened& opened) {
@@ -156,7 +157,7 @@ void Connections::HangUp(LinkId link) {
 }
 
 void Connections::HangUpAll() {
-  while (!connections_.empty()) HangUp(connections_.begin()->first);
+  for (const LinkId link : SortedKeys(connections_)) HangUp(link);
 }
 
 }  // namespace muster::core::torch

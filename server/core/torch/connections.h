@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "absl/container/flat_hash_map.h"
 #include "server/core/job_table.h"
 #include "server/core/torch/space.h"
 
@@ -35,7 +36,7 @@ class Connections {
 
   Context& context_;
   JobTable& jobs_;
-  std::map<LinkId, std::unique_ptr<Connection>> connections_;
+  absl::flat_hash_map<LinkId, std::unique_ptr<Connection>> connections_;
   // The newest connection in an attempt's space of each address and pid.
   std::map<std::pair<std::string, uint32_t>, LinkId> settled_;
   bool has_served_ = false;

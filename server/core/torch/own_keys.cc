@@ -1,5 +1,7 @@
 #include "server/core/torch/own_keys.h"
 
+#include <array>
+
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
@@ -11,6 +13,11 @@ namespace muster::core::torch {
 namespace {
 
 constexpr size_t kWord = sizeof(uint64_t);
+constexpr std::array<absl::string_view, 3> kAgentsKeyParts = {"/torchelastic/role_info/",
+                                                              "/torchelastic/assigned_ranks/",
+                                                              "/torchelastic/agent/terminal_state"};
+constexpr std::array<absl::string_view, 4> kWorkersKeyParts = {"//cpu//", "//cuda//", "//xpu//",
+                                                               "/store_based_barrier_key:"};
 
 // Splits "a/b/7" into "a/b/" and 7.
 bool ConsumeRank(absl::string_view& key, uint32_t& rank) {
@@ -39,13 +46,12 @@ std::optional<std::string> FamilyOf(absl::string_view key) {
     if (slash != absl::string_view::npos) rest = rest.substr(0, rest.rfind('.', slash));
     return "agents of " + std::string(rest);
   }
-  for (const char* part : {"/torchelastic/role_info/", "/torchelastic/assigned_ranks/",
-                           "/torchelastic/agent/terminal_state"}) {
+  for (const absl::string_view part : kAgentsKeyParts) {
     if (const size_t at = key.find(part); at != absl::string_view::npos) {
       return "agents of " + std::string(key.substr(0, at));
     }
   }
-  for (const char* part : {"//cpu//", "//cuda//", "//xpu//", "/store_based_barrier_key:"}) {
+  for (const absl::string_view part : kWorkersKeyParts) {
     if (absl::StrContains(key, part)) return "workers";
   }
   return key == kDumpKey ? std::optional<std::string>("workers") : std::nullopt;

@@ -1,7 +1,7 @@
 // One connection of a PyTorch client, as the key space that it uses sees it.
 #pragma once
 
-#include <deque>
+#include <list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -21,7 +21,7 @@ struct Wait {
 
   absl::Time since;
   bool at_barrier = false;
-  std::deque<Key> keys = {};
+  std::list<Key> keys = {};
   size_t unwritten = 0;
   // Of a large one.
   std::unique_ptr<Charge> charge = nullptr;

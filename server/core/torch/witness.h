@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "server/core/torch/peer.h"
 #include "server/core/torch/turnout.h"
 #include "server/core/torch/wire.h"
@@ -34,7 +35,7 @@ class Witness {
 
  private:
   struct Family {
-    std::set<LinkId> users;
+    absl::flat_hash_set<LinkId> users;
     std::set<std::string> written;
     Turnout turnout;
   };
