@@ -15,8 +15,10 @@ void Print(Colour colour, absl::string_view label, absl::string_view text) {
 
 }  // namespace
 
+bool IsScreen(int fd) { return isatty(fd) != 0 && Env("TERM") != "dumb"; }
+
 std::string Paint(int fd, Colour colour, absl::string_view text) {
-  if (isatty(fd) == 0 || Env("NO_COLOR") || Env("TERM") == "dumb") return std::string(text);
+  if (!IsScreen(fd) || Env("NO_COLOR")) return std::string(text);
   return absl::StrCat("\x1b[1;", static_cast<int>(colour), "m", text, "\x1b[0m");
 }
 

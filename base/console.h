@@ -9,6 +9,9 @@
 
 namespace muster {
 
+// Whether it is a terminal that obeys escape sequences.
+bool IsScreen(int fd);
+
 enum class Colour { kRed = 31, kGreen = 32, kYellow = 33, kCyan = 36 };
 
 // `text`, coloured if it is bound for a terminal on `fd`.

@@ -268,7 +268,7 @@ class Checker {
   const Options& options_;
   const Membership me_;
   const absl::Time started_ = Now();
-  const bool live_ = isatty(STDERR_FILENO) != 0 && Env("TERM") != "dumb";
+  const bool live_ = IsScreen(STDERR_FILENO);
   Assembly assembly_;
   std::unique_ptr<Answerer> answerer_;
   std::vector<Inventory> inventories_;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/synchronization/mutex.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -131,6 +132,9 @@ void QuietenGrpc() {
 
 int Main(std::vector<std::string> words) {
   QuietenGrpc();
+  // Debian's Abseil searches for deadlocks at every lock that gRPC takes, at a cost that grows with
+  // the connections.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   Invocation invocation;
   const absl::StatusOr<int> exit_code = Dispatch(std::move(words), invocation);
   if (exit_code.ok()) return *exit_code;

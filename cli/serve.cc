@@ -5,7 +5,6 @@
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
-#include "absl/synchronization/mutex.h"
 #include "base/child.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -82,9 +81,6 @@ absl::Status ServeUntilOver(const Invocation& invocation, ServerOptions options)
     MUSTER_ASSIGN_OR_RETURN(options.token, ParseToken(token, kTokenVariable));
   }
 
-  // Debian's Abseil searches for deadlocks at every lock that gRPC takes, at a cost that grows with
-  // the connections.
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Blocked before any thread starts, so that only sigwait() takes them.
   sigset_t stop;
   sigemptyset(&stop);

@@ -104,7 +104,7 @@ std::string FitScreen(const std::string& text) {
 // Shows the status whenever it changes, through outages and restarts of the store, until killed.
 absl::Status KeepShowing(const Invocation& invocation, const ClientFlags& flags,
                          const v1::Request& request) {
-  const bool screen = !invocation.json && isatty(STDOUT_FILENO) != 0 && Env("TERM") != "dumb";
+  const bool screen = !invocation.json && IsScreen(STDOUT_FILENO);
   ClientOptions options = flags.Options();
   options.on_progress = [](const std::string& /*text*/) {};
   std::unique_ptr<Session> session;
