@@ -1,9 +1,15 @@
 #!/usr/bin/env bash
 # Compares the TCP ring's bus bandwidth with what iperf3 carries each way at once, between two
 # network namespaces: on a bare virtual cable, and on that cable limited to two speeds.
-# It needs root, iperf3 and python3.
+# It needs root, and a build.
 set -euo pipefail
-muster=$(realpath "$(dirname "$0")/../build/bin/muster")
+cd "$(dirname "$0")/.."
+muster=$PWD/build/bin/muster
+if ! command -v iperf3 >/dev/null; then
+  scripts/setup unpack iperf3 iperf3
+  libraries=("$PWD"/build/unpacked-iperf3/usr/lib/*-linux-*)
+  export PATH=$PWD/build/unpacked-iperf3/usr/bin:$PATH LD_LIBRARY_PATH=${libraries[0]}
+fi
 a=muster-bench-$$-a
 b=muster-bench-$$-b
 trap 'ip netns delete "$a"; ip netns delete "$b"' EXIT

@@ -62,7 +62,7 @@ def peer_command(name: str) -> list[str]:
 
 
 def warm_memory(size: int) -> None:
-    """A virtual machine hands idle memory back to its host, and then stalls whoever uses it next."""
+    """A virtual machine hands idle memory back to its host, and stalls whoever uses it next."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
     mmap.mmap(-1, size, flags).close()
 

@@ -81,7 +81,7 @@ TEST_F(ClientTest, ThreadsShareOneClient) {
 
 // With this many sessions, the store delays its reads behind requests that wait.
 TEST_F(ClientTest, InACrowdAClientIsHeardBehindItsOwnBarrier) {
-  constexpr int kRanks = 40;
+  static constexpr int kRanks = 40;
   std::vector<std::future<absl::Status>> ranks(kRanks);
   for (auto& rank : ranks) {
     rank = std::async(std::launch::async, [this]() -> absl::Status {

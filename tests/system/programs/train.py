@@ -56,4 +56,6 @@ digest = hashlib.sha256(repr([w.tolist() for w in model.parameters()]).encode())
 sys.stdout.write(f"rank {dist.get_rank()} of {dist.get_world_size()} trained to {digest}\n")
 sys.stdout.flush()
 dist.barrier()
+# It holds on to the group, whose threads must end before the interpreter does.
+del model
 dist.destroy_process_group()
