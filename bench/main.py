@@ -25,7 +25,7 @@ HOSTS = "127.0.0.1 localhost {name}\n::ffff:127.0.0.1 localhost\n"
 ISOLATED = "MUSTER_BENCH_ISOLATED"
 # A run of these takes a minute or more.
 SLOW_RUNS = {"idle": 3, "quiet": 3, "curve": 3}
-RUNS = 5
+RUNS = 9
 PLOT = "startup.svg"
 
 
