@@ -22,7 +22,10 @@ def start_ranks(host, count=2, **env):
 
 def weights(processes, world_size=2):
     """Waits for success, and returns the digest that every rank must have reached."""
-    output = "".join(process.finish(patience=400).out for process in processes)
+    output = "".join(process.finish(None, patience=400).out for process in processes)
+    assert all(process.popen.returncode == 0 for process in processes), "\n".join(
+        map(repr, processes)
+    )
     results = re.findall(rf"rank (\d+) of {world_size} trained to (\w+)", output)
     assert sorted(int(rank) for rank, _ in results) == list(range(world_size)), processes
     (digest,) = {digest for _, digest in results}

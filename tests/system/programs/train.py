@@ -14,6 +14,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+# DDP would import it later, when its default arguments would hold on to the group for good.
+import torch.distributed.nn
+
 method = os.environ.get("INIT_METHOD", "env://")
 options = {
     "init_method": method,
@@ -56,6 +59,6 @@ digest = hashlib.sha256(repr([w.tolist() for w in model.parameters()]).encode())
 sys.stdout.write(f"rank {dist.get_rank()} of {dist.get_world_size()} trained to {digest}\n")
 sys.stdout.flush()
 dist.barrier()
-# It holds on to the group, whose threads must end before the interpreter does.
+# The group must be freed, since a thread of gloo's that outlasts the interpreter can abort it.
 del model
 dist.destroy_process_group()
