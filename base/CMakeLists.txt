@@ -1,6 +1,6 @@
 muster_library(base SOURCES
-  address.cc console.cc error.cc fd.cc host_file.cc host_list.cc identify.cc rank_set.cc socket.cc
-  table.cc text.cc this_host.cc time.cc tls.cc token.cc version.cc)
+  address.cc console.cc crypto.cc error.cc fd.cc host_file.cc host_list.cc identify.cc rank_set.cc
+  socket.cc table.cc text.cc this_host.cc time.cc tls.cc token.cc token_file.cc version.cc)
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS MUSTER_VERSION="${PROJECT_VERSION}")
 # Every room uses this one, which puts the third-party archives last on every link line.

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <vector>
 
@@ -160,6 +161,33 @@ absl::StatusOr<Subnet> Subnet::Parse(absl::string_view text) {
   Subnet subnet(*base);
   subnet.bits_ = 128 - width + bits;
   return subnet;
+}
+
+Subnet::Subnet(const Ip& ip, const Ip& netmask) : base_(ip), bits_(ip.is_v4() ? 8 * kV4 : 0) {
+  for (size_t i = ip.is_v4() ? kV4 : 0; i < netmask.bytes_.size(); ++i) {
+    bits_ += std::popcount(netmask.bytes_[i]);
+  }
+}
+
+bool AnyContains(const std::vector<Subnet>& subnets, const Ip& ip) {
+  return std::any_of(subnets.begin(), subnets.end(),
+                     [&ip](const Subnet& subnet) { return subnet.Contains(ip); });
+}
+
+bool IsPrivate(const Ip& ip) {
+  static const auto& subnets =
+      *new std::vector<Subnet>{*Subnet::Parse("10.0.0.0/8"), *Subnet::Parse("172.16.0.0/12"),
+                               *Subnet::Parse("192.168.0.0/16"), *Subnet::Parse("100.64.0.0/10"),
+                               *Subnet::Parse("fc00::/7")};
+  return AnyContains(subnets, ip);
+}
+
+std::optional<SocketAddress> SocketAddress::FromSockaddr(const sockaddr_storage& address) {
+  const std::optional<Ip> ip = Ip::FromSockaddr(reinterpret_cast<const sockaddr*>(&address));
+  if (!ip) return std::nullopt;
+  return SocketAddress{*ip, ntohs(address.ss_family == AF_INET
+                                      ? reinterpret_cast<const sockaddr_in&>(address).sin_port
+                                      : reinterpret_cast<const sockaddr_in6&>(address).sin6_port)};
 }
 
 }  // namespace muster

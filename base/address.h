@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -49,6 +50,8 @@ class Ip {
   auto operator<=>(const Ip&) const = default;
 
  private:
+  friend class Subnet;
+
   std::array<uint8_t, 16> bytes_{};
 };
 
@@ -58,12 +61,28 @@ class Subnet {
   // A bare address is a range of one.
   static absl::StatusOr<Subnet> Parse(absl::string_view text);
   explicit Subnet(const Ip& ip) : base_(ip) {}
+  Subnet(const Ip& ip, const Ip& netmask);
 
   bool Contains(const Ip& ip) const { return base_.SharesPrefix(ip, bits_); }
 
  private:
   Ip base_;
   int bits_ = 128;
+};
+
+bool AnyContains(const std::vector<Subnet>& subnets, const Ip& ip);
+
+// Whether `ip` is in one of the ranges that are not routed on the internet.
+bool IsPrivate(const Ip& ip);
+
+// One end of a connection.
+struct SocketAddress {
+  static std::optional<SocketAddress> FromSockaddr(const sockaddr_storage& address);
+
+  auto operator<=>(const SocketAddress&) const = default;
+
+  Ip ip;
+  uint16_t port = 0;
 };
 
 }  // namespace muster

@@ -20,7 +20,6 @@
 namespace muster {
 namespace {
 
-constexpr absl::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr absl::string_view kNoBreakSpace = "\xc2\xa0";
 constexpr const char* kHostFileHint =
     "write one host on each line, as in `gpu-01`, `gpu-01 slots=8` or `gpu-01:8`";

@@ -3,9 +3,11 @@
 #include <poll.h>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/crypto.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -27,6 +29,11 @@ std::string Header(absl::string_view reply, absl::string_view name) {
 
 }  // namespace
 
+absl::StatusOr<std::string> DigestOfJob(const std::string& job) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string digest, Sha256({job}));
+  return absl::BytesToHexString(digest);
+}
+
 Identity Identify(const Ip& ip, uint16_t port, const Patience& patience) {
   const SocketResult socket = Connect(ip, port, patience);
   if (socket.error != 0) return {Identity::Kind::kGone, ErrnoText(socket.error)};
@@ -39,7 +46,8 @@ Identity Identify(const Ip& ip, uint16_t port, const Patience& patience) {
     return {Identity::Kind::kOther, "it hangs up without a word, as PyTorch's own store does"};
   if (absl::StartsWith(reply, "HTTP/")) {
     if (std::string store = Header(reply, kIdentityHeader); !store.empty())
-      return {Identity::Kind::kStore, store, Header(reply, kTlsHeader), Header(reply, kFullHeader)};
+      return {Identity::Kind::kStore, store, Header(reply, kTlsHeader), Header(reply, kFullHeader),
+              Header(reply, kJobHeader)};
     const std::string server = Header(reply, "Server");
     return {Identity::Kind::kOther,
             absl::StrCat("it speaks HTTP", server.empty() ? "" : " (" + server + ")")};

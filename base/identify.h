@@ -11,9 +11,11 @@ namespace muster {
 
 // A store's /healthz reply carries a line about the store under this header.
 inline constexpr absl::string_view kIdentityHeader = "Muster-Store";
-// And, where they apply: "on" or "mutual"; and the limit on connections that it has reached.
+// And, where they apply: "on" or "mutual"; the limit on connections that it has reached; and
+// DigestOfJob() of the job whose node hosts it.
 inline constexpr absl::string_view kTlsHeader = "Muster-Tls";
 inline constexpr absl::string_view kFullHeader = "Muster-Full";
+inline constexpr absl::string_view kJobHeader = "Muster-Job";
 
 struct Identity {
   enum class Kind { kGone, kSilent, kStore, kOther };
@@ -24,7 +26,11 @@ struct Identity {
   // A store's headers. Empty where absent.
   std::string tls = {};
   std::string full = {};
+  std::string job_digest = {};
 };
+
+// Lets a job's nodes recognise its store, and tells nobody else the job's name.
+absl::StatusOr<std::string> DigestOfJob(const std::string& job);
 
 Identity Identify(const Ip& ip, uint16_t port, const Patience& patience);
 

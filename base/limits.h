@@ -9,6 +9,8 @@
 namespace muster {
 
 inline constexpr uint16_t kDefaultPort = 29400;
+// The job of callers that name none.
+inline constexpr const char* kDefaultJob = "default";
 // `muster check` meets in the job of its own name and this, and leaves its verdict in that key.
 inline constexpr const char* kCheckSuffix = "/check";
 inline constexpr const char* kVerdictKey = "muster/check";
@@ -30,6 +32,8 @@ inline constexpr size_t kTextBytesMax = size_t{64} << 10;
 inline constexpr size_t kAddressesMax = 32;
 // Well within what gRPC and HTTP allow a header.
 inline constexpr size_t kTokenBytesMax = 1024;
+// The whole numbers among a program's arguments that are compared with its rank.
+inline constexpr int kCommandNumbersMax = 64;
 inline constexpr uint32_t kWorldSizeMax = uint32_t{1} << 20;
 // Rounds of one name that some rank has yet to enter. Bounds a retry loop around a stuck rank.
 inline constexpr size_t kOpenRoundsMax = 1024;
@@ -47,8 +51,11 @@ inline constexpr size_t kSmallBytes = size_t{64} << 10;
 
 // Ports for PyTorch's wire. After the default port, this many stop short of PyTorch's own 29500.
 inline constexpr size_t kJobPortsDefault = 99;
-// A job may start long after `muster env` gave it its port.
-inline constexpr absl::Duration kJobPortIdle = absl::Hours(1);
+
+// Connections that have yet to show that they may be there. One host may start a few hundred
+// clients at once, and a job of 100,000 ranks has 12,500 nodes.
+inline constexpr size_t kStrangersPerHostMax = 1024;
+inline constexpr size_t kStrangersMax = 16'384;
 
 inline constexpr absl::Duration kDefaultTimeout = absl::Minutes(5);
 inline constexpr absl::Duration kTimeoutMax = absl::Hours(24 * 365);

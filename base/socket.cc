@@ -32,13 +32,6 @@ SocketResult Open(const Ip& ip) {
   return {std::move(fd)};
 }
 
-sockaddr_storage LocalName(int fd) {
-  sockaddr_storage storage{};
-  socklen_t length = sizeof storage;
-  getsockname(fd, reinterpret_cast<sockaddr*>(&storage), &length);
-  return storage;
-}
-
 absl::StatusOr<std::vector<Ip>> ResolveBlocking(const std::string& host) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
@@ -80,13 +73,13 @@ SocketResult Listen(const Ip& ip, uint16_t port) {
   return result;
 }
 
-SocketResult Accept(int listener, Ip* peer) {
+SocketResult Accept(int listener, SocketAddress* peer) {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
   auto* address = reinterpret_cast<sockaddr*>(&storage);
   Fd fd(accept4(listener, address, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!fd.valid()) return {Fd(), errno};
-  if (peer != nullptr) *peer = Ip::FromSockaddr(address).value_or(Ip());
+  if (peer != nullptr) *peer = SocketAddress::FromSockaddr(storage).value_or(SocketAddress());
   return {std::move(fd)};
 }
 
@@ -106,7 +99,7 @@ SocketResult Connect(const Ip& ip, uint16_t port, const Patience& patience, uint
     if (error != 0) return {Fd(), error};
   }
   // Retrying a closed local port can connect a socket to itself, which would then hold that port.
-  if (LocalPort(fd) == port && PeerIp(fd) == LocalIp(fd)) return {Fd(), ECONNREFUSED};
+  if (PeerAddress(fd) == LocalAddress(fd)) return {Fd(), ECONNREFUSED};
   return result;
 }
 
@@ -166,27 +159,18 @@ std::optional<Ip> SourceFor(const Ip& destination) {
   return LocalIp(probe.get());
 }
 
-Ip LocalIp(int fd) {
-  const sockaddr_storage storage = LocalName(fd);
-  return Ip::FromSockaddr(reinterpret_cast<const sockaddr*>(&storage)).value_or(Ip());
+SocketAddress LocalAddress(int fd) {
+  sockaddr_storage storage{};
+  socklen_t length = sizeof storage;
+  getsockname(fd, reinterpret_cast<sockaddr*>(&storage), &length);
+  return SocketAddress::FromSockaddr(storage).value_or(SocketAddress());
 }
 
-uint16_t LocalPort(int fd) {
-  const sockaddr_storage storage = LocalName(fd);
-  if (storage.ss_family == AF_INET) {
-    return ntohs(reinterpret_cast<const sockaddr_in&>(storage).sin_port);
-  }
-  if (storage.ss_family == AF_INET6) {
-    return ntohs(reinterpret_cast<const sockaddr_in6&>(storage).sin6_port);
-  }
-  return 0;
-}
-
-std::optional<Ip> PeerIp(int fd) {
+std::optional<SocketAddress> PeerAddress(int fd) {
   sockaddr_storage storage{};
   socklen_t length = sizeof storage;
   if (getpeername(fd, reinterpret_cast<sockaddr*>(&storage), &length) != 0) return std::nullopt;
-  return Ip::FromSockaddr(reinterpret_cast<const sockaddr*>(&storage));
+  return SocketAddress::FromSockaddr(storage);
 }
 
 }  // namespace muster

@@ -33,7 +33,7 @@ struct SocketResult {
 // Port 0 picks a free port. The wildcard "::" covers IPv4 too, also on hosts without IPv6.
 SocketResult Listen(const Ip& ip, uint16_t port);
 // Does not wait: the error is EAGAIN if nobody is calling.
-SocketResult Accept(int listener, Ip* peer = nullptr);
+SocketResult Accept(int listener, SocketAddress* peer = nullptr);
 // The error is ETIMEDOUT if patience ran out. `scope` is the index of the interface through which
 // to reach a link-local IPv6 address.
 SocketResult Connect(const Ip& ip, uint16_t port, const Patience& patience, uint32_t scope = 0);
@@ -50,8 +50,10 @@ std::string ReceiveUpTo(int fd, size_t count, const Patience& patience);
 // The address from which this host would call `destination`. It sends nothing.
 std::optional<Ip> SourceFor(const Ip& destination);
 
-Ip LocalIp(int fd);
-uint16_t LocalPort(int fd);
-std::optional<Ip> PeerIp(int fd);
+SocketAddress LocalAddress(int fd);
+inline Ip LocalIp(int fd) { return LocalAddress(fd).ip; }
+inline uint16_t LocalPort(int fd) { return LocalAddress(fd).port; }
+// Returns nullopt unless `fd` is a connected socket.
+std::optional<SocketAddress> PeerAddress(int fd);
 
 }  // namespace muster

@@ -9,6 +9,9 @@
 
 namespace muster {
 
+// Some editors on Windows start a UTF-8 file with it.
+inline constexpr absl::string_view kByteOrderMark = "\xef\xbb\xbf";
+
 bool IsUtf8(absl::string_view bytes);
 
 // Valid UTF-8 on one line that cannot drive a terminal: other bytes become \n, \t or \xNN.

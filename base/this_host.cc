@@ -2,6 +2,7 @@
 
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <pwd.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -30,7 +31,25 @@ std::string DefaultRouteInterface() {
   return "";
 }
 
+// One text field of the user's entry in the password database.
+std::optional<std::string> FieldOfUser(uid_t uid, char* passwd::*field) {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> buffer{};
+  getpwuid_r(uid, &entry, buffer.data(), buffer.size(), &found);
+  return found != nullptr ? std::optional<std::string>(found->*field) : std::nullopt;
+}
+
 }  // namespace
+
+std::string UserName(uid_t uid) {
+  return FieldOfUser(uid, &passwd::pw_name).value_or(absl::StrCat(uid));
+}
+
+std::string HomeFolder() {
+  if (std::optional<std::string> home = Env("HOME")) return *home;
+  return FieldOfUser(geteuid(), &passwd::pw_dir).value_or("/");
+}
 
 std::optional<std::string> Env(const char* name) {
   const char* value = std::getenv(name);
@@ -71,7 +90,9 @@ std::vector<Interface> AllInterfaces() {
   if (getifaddrs(&list) != 0) return interfaces;
   for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
     const std::optional<Ip> ip = Ip::FromSockaddr(entry->ifa_addr);
-    if (ip && (entry->ifa_flags & IFF_UP) != 0) interfaces.push_back({entry->ifa_name, *ip});
+    if (!ip || (entry->ifa_flags & IFF_UP) == 0) continue;
+    const std::optional<Ip> mask = Ip::FromSockaddr(entry->ifa_netmask);
+    interfaces.push_back({entry->ifa_name, *ip, mask ? Subnet(*ip, *mask) : Subnet(*ip)});
   }
   freeifaddrs(list);
   return interfaces;

@@ -1,6 +1,8 @@
 // What this process can learn of its own host and environment, without sending a packet.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,6 +15,8 @@ namespace muster {
 struct Interface {
   std::string name;
   Ip ip;
+  // The addresses on its link.
+  Subnet link = Subnet(ip);
 };
 
 // An environment variable's value. Empty counts as unset.
@@ -22,6 +26,12 @@ std::optional<std::string> Env(const char* name);
 std::optional<std::string> JobFromEnvironment();
 
 std::string HostName();
+
+// The user's name, or the number if it has none.
+std::string UserName(uid_t uid);
+
+// HOME, else this user's folder in the password database, else "/".
+std::string HomeFolder();
 
 // Equal in two processes exactly when they share a loopback interface.
 std::string NetworkIdentity();

@@ -32,6 +32,8 @@ absl::StatusOr<TlsContext> LoadTls(const std::string& ca, const std::string& cer
   if (!ca.empty() && SSL_CTX_load_verify_locations(context.get(), ca.c_str(), nullptr) != 1) {
     return unusable(ca, "certificates in PEM form");
   }
+  // An intermediate authority is trusted as it is, without its root.
+  X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context.get()), X509_V_FLAG_PARTIAL_CHAIN);
   if (certificate.empty()) return context;
   if (SSL_CTX_use_certificate_chain_file(context.get(), certificate.c_str()) != 1) {
     return unusable(certificate, "a certificate in PEM form");

@@ -1,4 +1,7 @@
 // The secret that a store and its clients share. No error made here shows it.
+//
+// The owner's token is any word, and opens every job. A job's token is derived from it, and opens
+// that job alone. It is written "muster-job.NAME.KEY", with the name in base64.
 #pragma once
 
 #include <string>
@@ -8,15 +11,33 @@
 
 namespace muster {
 
-inline constexpr const char* kTokenVariable = "MUSTER_TOKEN";
+// Whether `name` is `job`, or `job` with a slash and more, as the job of its check is. An empty
+// `job` stands for every job.
+bool IsPartOfJob(absl::string_view name, absl::string_view job);
 
-// `text` without the white space around it. `source` says where it came from, for errors.
-absl::StatusOr<std::string> ParseToken(absl::string_view text, absl::string_view source);
+class Token {
+ public:
+  // Ignores a byte-order mark and the white space around it. `source` is for errors.
+  static absl::StatusOr<Token> Parse(absl::string_view text, absl::string_view source);
+  // A new token that is related to no other.
+  static Token Random(std::string job = "");
 
-// Empty if the variable is not set.
-absl::StatusOr<std::string> TokenFromEnvironment();
+  // Empty for an owner's token.
+  const std::string& job() const { return job_; }
+  const std::string& key() const { return key_; }
+  std::string Text() const;
+  bool Opens(absl::string_view job) const { return IsPartOfJob(job, job_); }
+  // The token of `job`. Fails as kPermissionDenied unless this one opens that job.
+  absl::StatusOr<Token> ForJob(absl::string_view job) const;
 
-// 64 hexadecimal digits that only a holder of `token` can make from `text`.
-std::string Sign(absl::string_view token, absl::string_view text);
+ private:
+  Token(std::string job, std::string key) : job_(std::move(job)), key_(std::move(key)) {}
+
+  std::string job_;
+  std::string key_;
+};
+
+// The error for a caller whose token opens only `token_job`, and who wants `wanted`.
+absl::Status OutsideTokensJob(absl::string_view token_job, absl::string_view wanted);
 
 }  // namespace muster

@@ -108,6 +108,9 @@ def refresh(page: Path, name: str, text: str) -> None:
 def main() -> None:
     arguments = parse_arguments()
     isolate()
+    # The stores make their token there, and the clients read it.
+    os.environ.pop("MUSTER_TOKEN", None)
+    os.environ["XDG_CONFIG_HOME"] = str(servers.BUILD / "bench-config")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped too.
     sizes = works.TINY if arguments.tiny else works.Sizes()
     machine = describe_machine()

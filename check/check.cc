@@ -284,6 +284,7 @@ class Checker {
         records[static_cast<size_t>(mine - round.tests.begin())].failures.empty()) {
       trial = {round.kind, round.thorough, mine->nodes, client_.address(),
                absl::StrCat(client_.job(), "/", me_.run_id, "/", number, ".", mine->nodes[0])};
+      MUSTER_ASSIGN_OR_RETURN(trial->token, client_.TokenFor(trial->job));
       result = RunWorkers(*trial, title);
     }
     MUSTER_ASSIGN_OR_RETURN(const auto results, assembly_.Share(result));
@@ -294,7 +295,8 @@ class Checker {
     }
     if (trial && trial->nodes[0] == me_.node_rank) {
       // The workers' job would only clutter `muster status`.
-      absl::StatusOr<Client> client = Client::Create({trial->store, trial->job, absl::Seconds(1)});
+      absl::StatusOr<Client> client =
+          Client::Create({trial->store, trial->job, absl::Seconds(1), nullptr, trial->token});
       if (client.ok()) client->Reset(/*force=*/true).IgnoreError();
     }
     for (size_t i = 0; i < records.size(); ++i) {
@@ -342,11 +344,12 @@ class Checker {
   Report report_;
 };
 
-void File(const Report& report, const std::string& address, const std::string& job) {
+void File(const Report& report, const Client& member, const std::string& job) {
   Report summary = report;
   summary.clear_nodes();
   summary.clear_links();
-  absl::StatusOr<Client> client = Client::Create({address, job, absl::Seconds(1)});
+  absl::StatusOr<Client> client = Client::Create(
+      {member.address(), job, absl::Seconds(1), nullptr, member.TokenFor(job).value_or("")});
   if (client.ok()) client->Set(kVerdictKey, ToJson(summary)).IgnoreError();
 }
 
@@ -375,7 +378,7 @@ absl::StatusOr<Report> RunCheck(Client& client, const std::string& job, const Jo
                                 const Options& options) {
   Checker checker(client, join, options);
   MUSTER_ASSIGN_OR_RETURN(Report report, checker.Run());
-  if (checker.leads()) File(report, client.address(), job);
+  if (checker.leads()) File(report, client, job);
   return report;
 }
 

@@ -39,7 +39,7 @@ absl::Status AskForInterface(const gpu::NcclLibrary& nccl, Node& node) {
         .Hint("check NCCL_SOCKET_IFNAME, in the environment and in /etc/nccl.conf");
   }
   const std::optional<gpu::BootstrapAddress> address = nccl.AddressIn(id);
-  for (const auto& [name, ip] : AllInterfaces()) {
+  for (const auto& [name, ip, link] : AllInterfaces()) {
     if (!address || ip != address->ip) continue;
     if (address->scope != 0 && address->scope != if_nametoindex(name.c_str())) continue;
     Interface& interface = *node.add_interfaces();

@@ -47,7 +47,7 @@ void AddOtherInterfaces(Node& node) {
                    [&](const auto& a, const auto& b) { return order(a) < order(b); });
   all.push_back({"lo", Ip::Loopback()});
   const std::string known = node.interfaces().empty() ? "" : node.interfaces(0).address();
-  for (const auto& [name, ip] : all) {
+  for (const auto& [name, ip, link] : all) {
     if (ip.ToString() == known) continue;
     Interface& interface = *node.add_interfaces();
     interface.set_name(Printable(name));

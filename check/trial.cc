@@ -1,6 +1,7 @@
 #include "check/trial.h"
 
 #include "absl/strings/str_cat.h"
+#include "base/token_file.h"
 
 namespace muster::check {
 namespace {
@@ -11,6 +12,7 @@ EnvironmentChanges WorkerEnvironment(const Options& options, const Trial& trial,
   // has nothing left to choose then, and some refuse to start.
   if (IsPairRound(trial.kind))
     changes = {{"NCCL_ALGO", "Ring"}, {"NCCL_TUNER_PLUGIN", std::nullopt}};
+  changes[kTokenVariable] = trial.token;
   if (options.share_gpus) {
     changes.insert({{"NCCL_HOSTID", absl::StrCat("muster-rank-", rank)},
                     {"NCCL_NET", "Socket"},

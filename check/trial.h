@@ -17,6 +17,8 @@ struct Trial {
   // The store, and the job in which the test's workers meet.
   std::string store;
   std::string job;
+  // For MUSTER_TOKEN.
+  std::string token = {};
 };
 
 // The orders for the workers of node `me`.

@@ -2,10 +2,11 @@
 // standard input. It holds the session, so the client needs neither gRPC nor threads, and stays in
 // touch with the store whatever its interpreter is doing. Only python/muster may rely on this.
 //
-// The bridge writes one line of JSON, with the address and job or an error. Then each byte that it
-// reads carries a socket, which is a channel for one call at a time: a line with a Request, then
-// lines with Replies, all as JSON. Closing a channel cancels its call. A byte without a socket
-// means goodbye. If the parent dies without one, so does the bridge, and the store sees a crash.
+// The bridge reads one line of JSON, with the program's `command` and `all_attempts`. It writes
+// one, with the address, the job and `job_token`, or an error. Then each byte that it reads carries
+// a socket, which is a channel for one call at a time: a line with a Request, then lines with
+// Replies, all as JSON. Closing a channel cancels its call. A byte without a socket means goodbye.
+// If the parent dies without one, so does the bridge, and the store sees a crash.
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -18,6 +19,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/token_file.h"
 #include "cli/commands.h"
 #include "client/session.h"
 #include "proto/messages.h"
@@ -72,6 +74,27 @@ void ServeChannel(Session* session, const Fd& channel) {
   }
 }
 
+absl::StatusOr<std::unique_ptr<Session>> StartSession(const std::string& address,
+                                                      const std::string& job, pid_t parent) {
+  std::string line;
+  ReadLine(STDIN_FILENO, line);
+  const nlohmann::json settings = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (!settings.is_object()) return UsageError("only the Python client starts a bridge");
+  return Session::Create({.address = address,
+                          .job = job,
+                          .all_attempts = settings.value("all_attempts", false),
+                          .command = settings.value("command", std::vector<std::string>())},
+                         parent);
+}
+
+// What takes the place of MUSTER_TOKEN for torchrun's workers. Empty if that is not set.
+std::string JobToken(const std::string& job) {
+  const FoundToken found = FindToken().value_or(FoundToken());
+  if (!found.given || !found.token) return "";
+  const absl::StatusOr<Token> narrowed = found.token->ForJob(job);
+  return narrowed.ok() ? narrowed->Text() : "";
+}
+
 // Returns false at the end of the input. `channel` stays invalid for a goodbye.
 bool ReceiveChannel(Fd& channel) {
   char byte = 0;
@@ -100,13 +123,14 @@ int RunBridge(const std::vector<std::string>& arguments) {
     signal(number, SIG_IGN);
   }
   const pid_t parent = getppid();
-  const auto session = Session::Create({arguments[0], arguments[1]}, parent);
+  const auto session = StartSession(arguments[0], arguments[1], parent);
   if (!session.ok()) {
     SendReply(STDIN_FILENO, FailedReply(session.status()));
     return ExitCode(session.status());
   }
   const nlohmann::json greeting = {{"address", (*session)->endpoint().ToString()},
-                                   {"job", (*session)->job()}};
+                                   {"job", (*session)->job()},
+                                   {"job_token", JobToken((*session)->job())}};
   WriteAll(STDIN_FILENO,
            greeting.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + "\n");
 

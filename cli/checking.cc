@@ -78,9 +78,15 @@ absl::StatusOr<Preflight> RunPreflight(const launcher::Options& run, check::Opti
         std::min(run.last_call, plan.nodes_min < plan.nodes_max ? kElasticCall : kSpareCall);
   }
   const std::string job = alone ? absl::StrCat(plan.job, "/", RandomHex(8)) : plan.job;
-  MUSTER_ASSIGN_OR_RETURN(Client client, venue.Connect(check::JobOfCheck(job), patience, ShowWait));
-  MUSTER_ASSIGN_OR_RETURN(Client onlooker,
-                          Client::Create({client.address(), plan.job, absl::Seconds(1)}));
+  // A store that a node hosts makes no roster of nodes without a token, so this one hosts its own.
+  launcher::Plan own_plan;
+  own_plan.job = job;
+  launcher::Venue own_venue(own_plan);
+  launcher::Venue& place = alone && plan.embedded() ? own_venue : venue;
+  MUSTER_ASSIGN_OR_RETURN(Client client, place.Connect(check::JobOfCheck(job), patience, ShowWait));
+  ClientOptions looking = place.OptionsFor(client.address(), plan.job);
+  looking.timeout = absl::Seconds(1);
+  MUSTER_ASSIGN_OR_RETURN(Client onlooker, Client::Create(looking));
 
   std::atomic<bool> joining = join.world_size != 1;
   std::atomic<bool> late = false;
@@ -100,6 +106,7 @@ absl::StatusOr<Preflight> RunPreflight(const launcher::Options& run, check::Opti
     return absl::UnavailableError("the others have had their check");
   }
   MUSTER_RETURN_IF_ERROR(me.status());
+  MUSTER_RETURN_IF_ERROR(place.TakeTokenOf(client));
   MUSTER_ASSIGN_OR_RETURN(check::Report report, check::RunCheck(client, job, join, options));
   return Preflight{std::move(report), me->node_rank, alone};
 }

@@ -9,6 +9,18 @@
 #include "base/fd.h"
 
 namespace muster::cli {
+namespace {
+
+absl::StatusOr<Token> ReadTokenFile(const std::string& path) {
+  const absl::StatusOr<std::string> text = ReadFile(path, kTextBytesMax);
+  if (text.ok()) return Token::Parse(*text, "the file");
+  // Not its name, which may be the token itself, given by mistake.
+  return UsageError(access(path.c_str(), R_OK) != 0 ? "cannot read the file: " + ErrnoText(errno)
+                                                    : "that is not a small file")
+      .Hint("name a file that holds the token, or put the token itself in MUSTER_TOKEN");
+}
+
+}  // namespace
 
 ClientFlags::ClientFlags(Parser& parser, const std::string& waits_for,
                          absl::Duration default_timeout)
@@ -30,13 +42,9 @@ ClientFlags::ClientFlags(Parser& parser, const std::string& waits_for,
   parser.Json();
 }
 
-absl::StatusOr<std::string> ReadTokenFile(const std::string& path) {
-  const absl::StatusOr<std::string> text = ReadFile(path, kTextBytesMax);
-  if (text.ok()) return ParseToken(*text, "the file");
-  // Not its name, which may be the token itself, given by mistake.
-  return UsageError(access(path.c_str(), R_OK) != 0 ? "cannot read the file: " + ErrnoText(errno)
-                                                    : "that is not a small file")
-      .Hint("name a file that holds the token, or put the token itself in MUSTER_TOKEN");
+void ClientFlags::DeclareAllAttempts(Parser& parser) {
+  parser.Switch("--all-attempts", all_attempts,
+                "In a worker: also see the keys that other attempts' workers wrote");
 }
 
 absl::Status CredentialFlag::Take(const std::string& path) const {
@@ -44,7 +52,8 @@ absl::Status CredentialFlag::Take(const std::string& path) const {
   std::error_code no_working_folder;
   std::string value = std::filesystem::absolute(path, no_working_folder);
   if (variable == absl::string_view(kTokenVariable)) {
-    MUSTER_ASSIGN_OR_RETURN(value, ReadTokenFile(path));
+    MUSTER_ASSIGN_OR_RETURN(const Token token, ReadTokenFile(path));
+    value = token.Text();
   }
   setenv(variable, value.empty() ? path.c_str() : value.c_str(), 1);
   return absl::OkStatus();
@@ -58,7 +67,12 @@ void DeclareCredentialFlags(Parser& parser) {
 }
 
 ClientOptions ClientFlags::Options() const {
-  return {address.value_or(""), job.value_or(""), timeout};
+  // What a script runs cannot be told from the muster command that it calls.
+  return {.address = address.value_or(""),
+          .job = job.value_or(""),
+          .timeout = timeout,
+          .all_attempts = all_attempts,
+          .command = std::vector<std::string>()};
 }
 
 absl::StatusOr<std::string> ReadValue(const std::string& operand) {

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "base/limits.h"
 #include "base/tls.h"
-#include "base/token.h"
+#include "base/token_file.h"
 #include "cli/parser.h"
 #include "muster/client.h"
 
@@ -24,12 +24,16 @@ struct ClientFlags {
   ClientFlags(const ClientFlags&) = delete;
   ClientFlags& operator=(const ClientFlags&) = delete;
 
+  // For a command that reads or updates keys.
+  void DeclareAllAttempts(Parser& parser);
+
   ClientOptions Options() const;
   absl::StatusOr<Client> Connect() const { return Client::Create(Options()); }
 
   std::optional<std::string> address;
   std::optional<std::string> job;
   absl::Duration timeout;
+  bool all_attempts = false;
 };
 
 // A flag that sets a variable, so that every client in this process and in its workers follows it.
@@ -40,14 +44,16 @@ struct CredentialFlag {
   const char* variable;
   const char* help;
 };
+inline constexpr CredentialFlag kTokenFlag = {
+    "token-file", kTokenVariable,
+    "The file that holds the store's token (default: MUSTER_TOKEN, else your own)"};
 inline constexpr auto kCredentialFlags = std::to_array<CredentialFlag>({
-    {"token-file", kTokenVariable, "The file that holds the store's token (default: MUSTER_TOKEN)"},
+    kTokenFlag,
     {"tls-ca", kTlsCaVariable, "Use TLS, and trust this authority (default: MUSTER_TLS_CA)"},
     {"tls-cert", kTlsCertVariable, "This client's certificate (default: MUSTER_TLS_CERT)"},
     {"tls-key", kTlsKeyVariable, "Its key (default: MUSTER_TLS_KEY)"},
 });
 void DeclareCredentialFlags(Parser& parser);
-absl::StatusOr<std::string> ReadTokenFile(const std::string& path);
 
 // The operand itself, or standard input if it is "-".
 absl::StatusOr<std::string> ReadValue(const std::string& operand);

@@ -29,6 +29,7 @@ Command AllGather;
 Command Status;
 Command Reset;
 Command Environment;
+Command PrintToken;
 ReportingCommand Check;
 
 Command Completion;

@@ -20,11 +20,10 @@ absl::StatusOr<Ip> ParseBindAddress(const std::string& text) {
   return ips->front();
 }
 
-absl::Status TakeAllowed(const std::string& text, std::optional<std::vector<Subnet>>& allow) {
-  if (!allow) allow.emplace();
+absl::Status TakeAllowed(const std::string& text, std::vector<Subnet>& allow) {
   for (const absl::string_view range : absl::StrSplit(text, ',')) {
     MUSTER_ASSIGN_OR_RETURN(const Subnet subnet, Subnet::Parse(range));
-    allow->push_back(subnet);
+    allow.push_back(subnet);
   }
   return absl::OkStatus();
 }

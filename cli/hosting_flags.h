@@ -1,7 +1,6 @@
 // Values that every command which may host a store takes.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,7 +12,7 @@ namespace muster::cli {
 
 absl::StatusOr<Ip> ParseBindAddress(const std::string& text);
 // Adds a list of ranges to `allow`.
-absl::Status TakeAllowed(const std::string& text, std::optional<std::vector<Subnet>>& allow);
+absl::Status TakeAllowed(const std::string& text, std::vector<Subnet>& allow);
 absl::StatusOr<absl::Duration> ParseSilenceLimit(const std::string& text);
 // Reads "N" or "MIN:MAX".
 absl::Status TakeNodes(const std::string& text, const std::string& source,

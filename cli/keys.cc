@@ -20,7 +20,8 @@ absl::Status Set(Invocation& invocation) {
   std::optional<std::string> if_equal;
   parser.Switch("--if-absent", if_absent, "Only if the key does not exist");
   parser.Text("--if-equal", "OLD", if_equal, "Only if the key holds OLD");
-  const ClientFlags flags(parser, "the store");
+  ClientFlags flags(parser, "the store");
+  flags.DeclareAllAttempts(parser);
   MUSTER_ASSIGN_OR_RETURN(const auto operands, parser.Parse(2, 2));
   if (if_absent && if_equal) return UsageError("--if-absent and --if-equal cannot both hold");
   const std::string& key = operands[0];
@@ -48,7 +49,8 @@ absl::Status Get(Invocation& invocation) {
        "Waits for a key, and prints its value. In a pipe or a file, that is the exact bytes.",
        "checkpoint=$(muster get checkpoint --timeout 10m)\n"
        "muster get config --timeout 0 > config.yaml"});
-  const ClientFlags flags(parser, "the store and the key");
+  ClientFlags flags(parser, "the store and the key");
+  flags.DeclareAllAttempts(parser);
   MUSTER_ASSIGN_OR_RETURN(const auto operands, parser.Parse(1, 1));
   MUSTER_ASSIGN_OR_RETURN(Client client, flags.Connect());
   MUSTER_ASSIGN_OR_RETURN(const std::string value, client.Get(operands[0]));
@@ -58,7 +60,8 @@ absl::Status Get(Invocation& invocation) {
 absl::Status Wait(Invocation& invocation) {
   Parser parser(invocation, {"KEY...", "Waits until all the keys exist.",
                              "muster wait data-ready model-ready --timeout 1h"});
-  const ClientFlags flags(parser, "the store and the keys");
+  ClientFlags flags(parser, "the store and the keys");
+  flags.DeclareAllAttempts(parser);
   MUSTER_ASSIGN_OR_RETURN(const auto keys, parser.Parse(1, Parser::kUnlimited));
   MUSTER_ASSIGN_OR_RETURN(Client client, flags.Connect());
   MUSTER_RETURN_IF_ERROR(client.Wait(keys));
@@ -68,7 +71,8 @@ absl::Status Wait(Invocation& invocation) {
 absl::Status Add(Invocation& invocation) {
   Parser parser(invocation, {"KEY N", "Adds N to a counter, which starts at 0, and prints the sum.",
                              "ticket=$(muster add tickets 1)\nmuster add slots -1"});
-  const ClientFlags flags(parser, "the store");
+  ClientFlags flags(parser, "the store");
+  flags.DeclareAllAttempts(parser);
   MUSTER_ASSIGN_OR_RETURN(const auto operands, parser.Parse(2, 2));
   MUSTER_ASSIGN_OR_RETURN(const int64_t delta,
                           ParseInteger(operands[1], "N", INT64_MIN, INT64_MAX));
@@ -83,7 +87,8 @@ absl::Status Append(Invocation& invocation) {
       {"KEY VALUE",
        "Appends to a key, which starts empty. A VALUE of `-` is read from standard input.",
        "hostname | muster append hosts -"});
-  const ClientFlags flags(parser, "the store");
+  ClientFlags flags(parser, "the store");
+  flags.DeclareAllAttempts(parser);
   MUSTER_ASSIGN_OR_RETURN(const auto operands, parser.Parse(2, 2));
   MUSTER_ASSIGN_OR_RETURN(const std::string value, ReadValue(operands[1]));
   MUSTER_ASSIGN_OR_RETURN(Client client, flags.Connect());
@@ -104,7 +109,8 @@ absl::Status Delete(Invocation& invocation) {
 absl::Status List(Invocation& invocation) {
   Parser parser(invocation, {"[PREFIX]", "Prints the job's keys, sorted, one per line.",
                              "muster list shard/ --job llama"});
-  const ClientFlags flags(parser, "the store", kInspectionTimeout);
+  ClientFlags flags(parser, "the store", kInspectionTimeout);
+  flags.DeclareAllAttempts(parser);
   MUSTER_ASSIGN_OR_RETURN(const auto operands, parser.Parse(0, 1));
   MUSTER_ASSIGN_OR_RETURN(Client client, flags.Connect());
   MUSTER_ASSIGN_OR_RETURN(const auto keys, client.List(operands.empty() ? "" : operands[0]));

@@ -37,6 +37,7 @@ constexpr auto kCommands = std::to_array<Entry>({
     {"Jobs", "run", "Start this node's workers, in place of torchrun", Run},
     {"Jobs", "status", "Show who is there, who waits and who is missing", Status},
     {"Jobs", "env", "Print the variables that send PyTorch to a store", Environment},
+    {"Jobs", "token", "Print the token that opens your stores, or one job", PrintToken},
     {"Jobs", "reset", "Delete a job's keys and fail its waiters", Reset},
     {"Keys", "set", "Set a key", Set},
     {"Keys", "get", "Wait for a key and print its value", Get},

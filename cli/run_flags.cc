@@ -262,7 +262,7 @@ class FlagTable {
          TakeSwitch(request_.check)},
         {"local-rank-arg", "STYLE", "Pass the local rank as an argument: dash, underscore or none",
          TakeParsed(options_.program.local_rank_flag, ParseLocalRankStyle)},
-        {"allow", "CIDR", "Whom a store hosted here admits, instead of the private ranges",
+        {"allow", "CIDR", "Addresses that a store hosted here admits without a token",
          [this](Text value, Text /*source*/) { return TakeAllowed(value, wishes_.allow); }},
         {"allow-uneven", "", "With --check: accept nodes with fewer GPUs or links than the others",
          TakeSwitch(request_.allow_uneven)},

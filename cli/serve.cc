@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <mutex>
 
@@ -9,13 +8,13 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/this_host.h"
-#include "base/token.h"
+#include "base/token_file.h"
 #include "base/version.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/serve_flags.h"
+#include "server/grpc_log.h"
 #include "server/log.h"
-#include "server/net/access.h"
 #include "server/server.h"
 #include "server/systemd.h"
 
@@ -37,49 +36,56 @@ std::vector<Ip> ReachableAt(const ServerOptions& options) {
 
 std::string DescribeAccess(const ServerOptions& options) {
   if (!options.tls_client_ca.empty()) {
-    return options.token.empty() ? "callers with a certificate"
-                                 : "callers with a certificate and the token";
+    return options.token_required ? "callers with a certificate and the token"
+                                  : "callers with a certificate";
   }
-  if (!options.token.empty()) return "callers with the token";
-  return options.allow ? "this host and the ranges of --allow, with no token"
-                       : "this host and private addresses, with no token";
+  if (options.token_required) return "callers with the token";
+  return absl::StrCat("callers with the token in ", Quoted(UserTokenPath()),
+                      options.allow.empty() ? "" : ", and the ranges of --allow without it");
 }
 
 absl::Status Announce(const Invocation& invocation, const ServerOptions& options,
-                      const Server& server) {
+                      const Server& server, const Token& token) {
   const uint16_t port = server.port();
-  const std::vector<Ip> ips = ReachableAt(options);
+  std::vector<std::string> hosts;
   std::string all;
-  for (const Ip& ip : ips)
-    absl::StrAppend(&all, all.empty() ? "" : ", ", Endpoint{ip.ToString(), port}.ToString());
-  options.log(
-      {EventType::kStore, absl::StrCat("muster ", Version(), " serves at ", all, ", with room for ",
-                                       server.connections_max(), " connections")});
-  options.log({EventType::kStore, "it admits " + DescribeAccess(options)});
-  const Ip& best = ips.front();
-  const std::vector<Subnet>& ranges = net::PrivateSubnets();
-  if (best.is_loopback()) {
-    options.log({EventType::kStore, "only this host can reach that address"});
-  } else if (!options.allow && options.token.empty() && options.tls_client_ca.empty() &&
-             std::none_of(ranges.begin(), ranges.end(),
-                          [&best](const Subnet& subnet) { return subnet.Contains(best); })) {
-    options.log({EventType::kStoreProblem,
-                 best.ToString() + " is not a private address; other hosts on its network need "
-                                   "--token-file or `--allow CIDR`"});
+  for (const Ip& ip : ReachableAt(options)) {
+    hosts.push_back(ip.ToString());
+    absl::StrAppend(&all, all.empty() ? "" : ", ", Endpoint{hosts.back(), port}.ToString());
   }
-  const std::string address = Endpoint{best.ToString(), port}.ToString();
-  options.log(
-      {EventType::kStore, absl::StrCat("its status page is http://", address, "/",
-                                       options.token.empty() ? "" : " (password: the token)")});
+  const auto log = [&options](std::string text) {
+    options.log({EventType::kStore, std::move(text)});
+  };
+  log(absl::StrCat("muster ", Version(), " serves at ", all, ", with room for ",
+                   server.connections_max(), " connections"));
+  log("it admits " + DescribeAccess(options));
+  if (ReachableAt(options).front().is_loopback()) log("only this host can reach that address");
+  hosts.push_back(HostName());
+  const std::string address = Endpoint{server.ChooseHost(hosts), port}.ToString();
+  const bool tls = !options.tls_key.empty();
+  if (tls) log("clients also need --tls-ca or MUSTER_TLS_CA, with the certificate's authority");
+  log(absl::StrCat("its status page is ", tls ? "https" : "http", "://", address,
+                   "/ (password: the token)"));
   if (invocation.json) return PrintIfJson(invocation, "address", address);
-  return Print(absl::StrCat("export MUSTER_ADDR=", ShellWord(address), "\n"));
+  // What is not a terminal is most often a log.
+  const bool terminal = isatty(STDOUT_FILENO) != 0;
+  if (!terminal && !options.token_required) {
+    log("a host that does not share that file needs MUSTER_TOKEN, which `muster token` prints");
+  }
+  return Print(absl::StrCat("export MUSTER_ADDR=", ShellWord(address),
+                            terminal ? " MUSTER_TOKEN=" + ShellWord(token.Text()) : "", "\n"));
 }
 
 absl::Status ServeUntilOver(const Invocation& invocation, ServerOptions options) {
-  // One that is set but empty is refused: whatever was meant to fill it has failed.
-  if (const char* token = std::getenv(kTokenVariable); token != nullptr && options.token.empty()) {
-    MUSTER_ASSIGN_OR_RETURN(options.token, ParseToken(token, kTokenVariable));
+  MUSTER_ASSIGN_OR_RETURN(const Token token, FindOrMakeToken());
+  if (!token.job().empty()) {
+    return UsageError(absl::StrCat("the token opens only job ", Quoted(token.job()),
+                                   ", and a store needs an owner's"))
+        .Hint("name another with --token-file, or take it out of MUSTER_TOKEN or " +
+              Quoted(UserTokenPath()));
   }
+  options.token = token;
+  options.token_required = Env(kTokenVariable).has_value();
 
   // Blocked before any thread starts, so that only sigwait() takes them.
   sigset_t stop;
@@ -100,7 +106,7 @@ absl::Status ServeUntilOver(const Invocation& invocation, ServerOptions options)
     kill(getpid(), SIGTERM);
   };
   MUSTER_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(options));
-  MUSTER_RETURN_IF_ERROR(Announce(invocation, options, *server));
+  MUSTER_RETURN_IF_ERROR(Announce(invocation, options, *server, token));
   NotifySystemd("READY=1");
   int received = 0;
   sigwait(&stop, &received);
@@ -119,8 +125,8 @@ absl::StatusOr<int> Serve(Invocation& invocation) {
       invocation,
       {"",
        "Runs a store until SIGTERM or Ctrl-C, and prints the line to paste on each node.\n"
-       "Without a token it admits this host and the private address ranges, and serves any number "
-       "of jobs.",
+       "It serves any number of jobs, and admits those who have your token, which it makes if need "
+       "be.",
        "muster serve\nmuster serve --port 0 --bind 127.0.0.1\n"
        "muster serve --state /var/lib/muster --token-file /etc/muster/token"});
   ServerOptions options;
@@ -128,6 +134,7 @@ absl::StatusOr<int> Serve(Invocation& invocation) {
   DeclareServeFlags(parser, options, format);
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
   options.log = std::bind_front(WriteLog, format);
+  RouteGrpcLog(format);
   const absl::Status status = ServeUntilOver(invocation, options);
   if (status.ok()) return 0;
   if (format == LogFormat::kText) return status;

@@ -32,22 +32,22 @@ void DeclareAddressFlags(Parser& parser, ServerOptions& options) {
                   return absl::OkStatus();
                 });
   parser.Option("--allow", "CIDR",
-                "Admit these addresses instead of the private ranges; repeatable",
+                "Admit every user at these addresses without a token; repeatable",
                 [&options](const std::string& value) { return TakeAllowed(value, options.allow); });
-  parser.Option("--job-ports", "FIRST-LAST",
-                "The ports that `muster env --job` gives out (default: the 99 after --port)",
-                [&options](const std::string& value) {
-                  const std::pair<std::string, std::string> ends =
-                      absl::StrSplit(value, absl::MaxSplits('-', 1));
-                  MUSTER_ASSIGN_OR_RETURN(const int64_t first,
-                                          ParseInteger(ends.first, "--job-ports", 1, UINT16_MAX));
-                  MUSTER_ASSIGN_OR_RETURN(
-                      const int64_t last,
-                      ParseInteger(ends.second.empty() ? ends.first : ends.second, "--job-ports",
-                                   first, UINT16_MAX));
-                  options.job_ports.emplace(first, last);
-                  return absl::OkStatus();
-                });
+  parser.Option(
+      "--job-ports", "FIRST-LAST",
+      "The ports that `muster env --job` gives out (default: the 99 after --port, then any)",
+      [&options](const std::string& value) {
+        const std::pair<std::string, std::string> ends =
+            absl::StrSplit(value, absl::MaxSplits('-', 1));
+        MUSTER_ASSIGN_OR_RETURN(const int64_t first,
+                                ParseInteger(ends.first, "--job-ports", 1, UINT16_MAX));
+        MUSTER_ASSIGN_OR_RETURN(const int64_t last,
+                                ParseInteger(ends.second.empty() ? ends.first : ends.second,
+                                             "--job-ports", first, UINT16_MAX));
+        options.job_ports.emplace(first, last);
+        return absl::OkStatus();
+      });
 }
 
 void DeclarePath(Parser& parser, const std::string& name, const std::string& kind,
@@ -63,13 +63,10 @@ void DeclareSafetyFlags(Parser& parser, ServerOptions& options) {
   DeclarePath(parser, "--state", "DIR", options.state_folder,
               "Keep everything in this folder, so that jobs outlive a restart of the store");
   parser.Option("--token-file", "FILE",
-                "Admit only callers with the token in this file (default: MUSTER_TOKEN)",
-                [&options](const std::string& path) {
-                  MUSTER_ASSIGN_OR_RETURN(options.token, ReadTokenFile(path));
-                  return absl::OkStatus();
-                });
+                "Require the token in this file (default: MUSTER_TOKEN, else your own)",
+                std::bind_front(&CredentialFlag::Take, kTokenFlag));
   DeclarePath(parser, "--tls-cert", "FILE", options.tls_certificate,
-              "Speak gRPC over TLS only, with this certificate");
+              "Serve gRPC and the pages over TLS only, with this certificate");
   DeclarePath(parser, "--tls-key", "FILE", options.tls_key, "Its key");
   DeclarePath(parser, "--tls-client-ca", "FILE", options.tls_client_ca,
               "Admit only clients with a certificate from this authority");

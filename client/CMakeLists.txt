@@ -1,5 +1,5 @@
 muster_library(client
-  SOURCES client.cc convert.cc dialer.cc session.cc stream.cc tunnel.cc
+  SOURCES client.cc convert.cc dialer.cc login.cc session.cc stream.cc tunnel.cc
   USES muster_proto)
 target_include_directories(muster_client PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

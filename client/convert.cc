@@ -1,11 +1,17 @@
 #include "client/convert.h"
 
+#include <unistd.h>
+
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/limits.h"
 #include "base/rank_set.h"
 #include "base/text.h"
 #include "base/this_host.h"
+#include "proto/command.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
 
@@ -53,6 +59,12 @@ absl::Status FillWorld(const JoinOptions& options, std::optional<int> size, v1::
   *world.mutable_last_call() = ToProto(options.last_call);
   world.set_source(options.world_size ? options.world_size_source : "WORLD_SIZE");
   return absl::OkStatus();
+}
+
+std::vector<std::string> OwnCommand() {
+  const std::string words = ReadFile("/proc/self/cmdline").value_or("");
+  if (words.empty()) return {};
+  return absl::StrSplit(absl::StripSuffix(words, absl::string_view("\0", 1)), '\0');
 }
 
 RankReport::Presence FromProto(v1::Presence presence) {
@@ -146,6 +158,42 @@ absl::Status FillCollective(std::string_view name, const CollectiveOptions& opti
     request.set_rank(rank);
     request.set_world_size(size);
     request.set_world_size_source(options.guest->world_size_source);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::HelloRequest> DescribeAttempt(const ClientOptions& options) {
+  constexpr const char* kAllAttempts = "MUSTER_ALL_ATTEMPTS";
+  MUSTER_ASSIGN_OR_RETURN(const int64_t all,
+                          ParseInteger(Env(kAllAttempts).value_or("0"), kAllAttempts, 0, 1));
+  v1::HelloRequest hello;
+  hello.set_all_attempts(options.all_attempts || all == 1);
+  if (const auto attempt = Env("MUSTER_ATTEMPT"); attempt && Env("MUSTER_JOB") == options.job) {
+    MUSTER_ASSIGN_OR_RETURN(const int64_t number,
+                            ParseInteger(*attempt, "MUSTER_ATTEMPT", 1, INT64_MAX));
+    hello.set_attempt(static_cast<uint64_t>(number));
+    hello.set_run_id(Printable(Env("MUSTER_RUN_ID").value_or("")));
+  }
+  return hello;
+}
+
+absl::Status AddCommand(const ClientOptions& options, v1::Request& request) {
+  v1::CollectiveRequest* const collective = MutableCollectiveOf(request);
+  const bool as_guest = collective != nullptr && collective->has_rank();
+  if (options.job != kDefaultJob || (!request.has_join() && !as_guest)) return absl::OkStatus();
+  const std::vector<std::string> words = options.command ? *options.command : OwnCommand();
+  if (words.empty()) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(v1::Command command, DescribeCommand(UserName(geteuid()), words));
+  // It only widens what matches, so a value that is no number is no reason to fail.
+  if (const auto local_rank = OrVariable(std::nullopt, "LOCAL_RANK").value_or(std::nullopt)) {
+    command.set_local_rank(static_cast<uint32_t>(*local_rank));
+  }
+  if (as_guest) {
+    command.set_rank(collective->rank());
+    *collective->mutable_command() = std::move(command);
+  } else {
+    if (request.join().has_position()) command.set_rank(request.join().position());
+    *request.mutable_join()->mutable_command() = std::move(command);
   }
   return absl::OkStatus();
 }

@@ -13,6 +13,10 @@ namespace muster {
 absl::StatusOr<v1::Request> MakeJoinRequest(const JoinOptions& options, const std::string& job);
 absl::Status FillCollective(std::string_view name, const CollectiveOptions& options,
                             v1::CollectiveRequest& request);
+// Has only the fields that say which attempt's keys the client sees.
+absl::StatusOr<v1::HelloRequest> DescribeAttempt(const ClientOptions& options);
+// Adds what this process runs to a join or a guest's collective, if the job has no name.
+absl::Status AddCommand(const ClientOptions& options, v1::Request& request);
 v1::Ending ToProto(const Ending& ending);
 
 Membership FromProto(const v1::Membership& membership);

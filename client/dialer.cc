@@ -95,10 +95,12 @@ std::optional<Line> Dialer::Secure(Fd socket) {
                              {Now() + kHandshakeTimeout, cancelled_});
   if (tunnel.ok()) return Line{(*tunnel)->TakeMouth(), local, *std::move(tunnel)};
   if (absl::IsPermissionDenied(tunnel.status())) {
-    report_({"its TLS certificate is not trusted", std::string(tunnel.status().message()),
-             absl::StrCat("it must be for ", Quoted(endpoint_.host),
-                          ", in date, and from the authority in --tls-ca or MUSTER_TLS_CA"),
-             false, absl::StatusCode::kPermissionDenied});
+    report_(
+        {"its TLS certificate is not trusted", std::string(tunnel.status().message()),
+         absl::StrCat("it must be for ", Quoted(endpoint_.host),
+                      ", in date, and from the authority in --tls-ca or MUSTER_TLS_CA; an "
+                      "intermediate authority must be in that file or in the store's --tls-cert"),
+         false, absl::StatusCode::kPermissionDenied});
   } else {
     ExplainSilence();
   }

@@ -15,7 +15,7 @@
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
-#include "base/token.h"
+#include "client/convert.h"
 #include "proto/messages.h"
 #include "proto/validate.h"
 
@@ -46,6 +46,11 @@ absl::StatusOr<TlsContext> ChooseTls(const ClientOptions& options) {
       .Hint("add --tls-ca or MUSTER_TLS_CA");
 }
 
+std::string ChooseJob(const std::optional<Token>& token) {
+  if (!Env("MUSTER_JOB") && token && !token->job().empty()) return token->job();
+  return JobFromEnvironment().value_or(kDefaultJob);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, pid_t owner) {
@@ -59,25 +64,27 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, 
     if (!options.address.empty()) return endpoint.status();
     return Error(endpoint.status()).During("MUSTER_ADDR");
   }
-  if (options.job.empty()) options.job = JobFromEnvironment().value_or("default");
+  MUSTER_ASSIGN_OR_RETURN(Login login, Login::Create(options));
+  if (options.job.empty()) options.job = ChooseJob(login.found().token);
   MUSTER_RETURN_IF_ERROR(ValidateName("job name", options.job));
   if (!options.on_progress)
     options.on_progress = [](const std::string& text) { PrintWaiting(text); };
-  MUSTER_ASSIGN_OR_RETURN(options.token, options.token.empty()
-                                             ? TokenFromEnvironment()
-                                             : ParseToken(options.token, "the `token` option"));
+  MUSTER_ASSIGN_OR_RETURN(const v1::HelloRequest attempt, DescribeAttempt(options));
   MUSTER_ASSIGN_OR_RETURN(TlsContext tls, ChooseTls(options));
-  return std::unique_ptr<Session>(
-      new Session(std::move(options), *std::move(endpoint), std::move(tls), owner));
+  return std::unique_ptr<Session>(new Session(std::move(options), *std::move(endpoint),
+                                              std::move(tls), std::move(login), attempt, owner));
 }
 
-Session::Session(ClientOptions options, Endpoint endpoint, TlsContext tls, pid_t owner)
+Session::Session(ClientOptions options, Endpoint endpoint, TlsContext tls, Login login,
+                 v1::HelloRequest attempt, pid_t owner)
     : options_(std::move(options)),
       endpoint_(std::move(endpoint)),
       tls_(std::move(tls)),
       client_id_(RandomHex(32)),
       pid_(getpid()),
       owner_(owner),
+      attempt_(std::move(attempt)),
+      login_(std::move(login)),
       thread_([this] { Run(); }) {}
 
 Session::~Session() { Close(); }
@@ -111,8 +118,11 @@ absl::StatusOr<v1::Reply> Session::Call(v1::Request request, Timeout timeout, co
   }
   const absl::Duration allowed = std::min(timeout.value_or(options_.timeout), kTimeoutMax);
   SetTimeout(request, allowed);
+  MUSTER_RETURN_IF_ERROR(AddCommand(options_, request));
   MUSTER_RETURN_IF_ERROR(Validate(request));
-  return Exchange(std::move(request), allowed, hooks);
+  absl::StatusOr<v1::Reply> reply = Exchange(std::move(request), allowed, hooks);
+  if (reply.ok() && reply->has_warning()) PrintWarning(ToError(reply->warning()).Text());
+  return reply;
 }
 
 absl::StatusOr<v1::Reply> Session::Exchange(v1::Request request, absl::Duration timeout,
@@ -257,34 +267,48 @@ void Session::OnObstacle(Obstacle obstacle) {
 }
 
 bool Session::Converse(Line line) {
-  const v1::Request hello = MakeHello(line.local);
-  const std::unique_ptr<Stream> stream =
-      Stream::Open(std::move(line.socket), options_.token, silence_limit_);
+  const std::unique_ptr<Stream> stream = Stream::Open(std::move(line.socket), silence_limit_);
   Lock lock(mutex_);
   if (over_) return false;
   stream_ = stream.get();
   lock.unlock();
 
-  stream->Write(hello);
-  const std::optional<v1::Reply> greeting = stream->Next(Now() + kHelloTimeout);
-  const bool greeted = greeting && greeting->has_hello();
+  const absl::StatusOr<std::optional<v1::HelloReply>> greeting = Greet(*stream, line.local);
+  const std::optional<v1::HelloReply> hello = greeting.value_or(std::nullopt);
   // gRPC fixes its pings when a connection opens, so a stricter store takes a second one.
-  const absl::Duration limit =
-      greeted ? FromProto(greeting->hello().silence_limit()) : absl::ZeroDuration();
+  const absl::Duration limit = hello ? FromProto(hello->silence_limit()) : absl::ZeroDuration();
   if (limit >= kSilenceLimitMin && limit < silence_limit_) {
     silence_limit_ = limit;
-  } else if (greeted) {
-    Resume(greeting->hello());
+  } else if (hello) {
+    Resume(*hello);
     while (auto reply = stream->Next(absl::InfiniteFuture())) Deliver(*std::move(reply));
   }
 
   lock.lock();
   stream_ = nullptr;
   greeted_ = false;
-  if (greeting && greeting->has_error() && greeting->error().code() != v1::Problem::NO_STORE) {
-    FailForGood(ToStatus(greeting->error()));
+  if (!greeting.ok() && !absl::IsUnavailable(greeting.status())) FailForGood(greeting.status());
+  return hello.has_value();
+}
+
+absl::StatusOr<std::optional<v1::HelloReply>> Session::Greet(Stream& stream, const Ip& local) {
+  const absl::Time deadline = Now() + kHelloTimeout;
+  const std::optional<std::string> challenge = stream.AwaitChallenge(deadline);
+  if (!challenge) return std::nullopt;
+  // A store that refuses the call at once sends its reason in place of a challenge.
+  if (!challenge->empty()) {
+    v1::Request hello = MakeHello(local);
+    const Lock lock(mutex_);
+    MUSTER_RETURN_IF_ERROR(
+        login_.Begin(stream, *challenge, *hello.mutable_hello()->mutable_login()));
+    stream.Write(hello);
   }
-  return greeted;
+  const std::optional<v1::Reply> reply = stream.Next(deadline);
+  const Lock lock(mutex_);
+  if (reply && reply->has_error()) return login_.Explain(ToStatus(reply->error()));
+  if (!reply || !reply->has_hello() || challenge->empty()) return std::nullopt;
+  MUSTER_RETURN_IF_ERROR(login_.Finish(stream, tls_ != nullptr, endpoint_.ToString()));
+  return std::optional(reply->hello());
 }
 
 v1::Request Session::MakeHello(const Ip& local) {
@@ -296,7 +320,7 @@ v1::Request Session::MakeHello(const Ip& local) {
     }
   }
   v1::Request request;
-  v1::HelloRequest& hello = *request.mutable_hello();
+  v1::HelloRequest& hello = *request.mutable_hello() = attempt_;
   hello.set_client_id(client_id_);
   hello.set_generation(++generation_);
   hello.set_job(options_.job);
@@ -340,6 +364,9 @@ void Session::Deliver(v1::Reply reply) {
   }
   // Not about any request: the store could not even read one.
   if (reply.id() == 0 && reply.has_error()) return FailForGood(ToStatus(reply.error()));
+  if (!reply.membership().token().empty()) {
+    login_.TakeMemberToken(std::exchange(*reply.mutable_membership()->mutable_token(), ""));
+  }
   if (!reply.has_progress()) to_acknowledge_.push_back(reply.id());
   const auto it = pending_.find(reply.id());
   if (it == pending_.end() || it->second->result) return;
@@ -359,6 +386,11 @@ void Session::Deliver(v1::Reply reply) {
 std::vector<std::string> Session::addresses() const {
   const Lock lock(mutex_);
   return addresses_;
+}
+
+std::optional<Token> Session::token() const {
+  const Lock lock(mutex_);
+  return login_.accepted();
 }
 
 std::optional<Membership> Session::membership() const {

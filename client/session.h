@@ -21,6 +21,7 @@
 #include "absl/status/statusor.h"
 #include "base/error.h"
 #include "client/dialer.h"
+#include "client/login.h"
 #include "client/stream.h"
 #include "muster/types.h"
 
@@ -53,6 +54,8 @@ class Session {
   // Whether this is a copy in a forked child, which must be neither used nor destroyed.
   bool inherited() const;
   std::vector<std::string> addresses() const;
+  // As Login::accepted().
+  std::optional<Token> token() const;
   std::optional<Membership> membership() const;
   void set_membership(std::optional<Membership> membership);
 
@@ -68,7 +71,8 @@ class Session {
   };
   using Lock = std::unique_lock<std::mutex>;
 
-  Session(ClientOptions options, Endpoint endpoint, TlsContext tls, pid_t owner);
+  Session(ClientOptions options, Endpoint endpoint, TlsContext tls, Login login,
+          v1::HelloRequest attempt, pid_t owner);
 
   // On callers' threads.
   absl::StatusOr<v1::Reply> Exchange(v1::Request request, absl::Duration timeout,
@@ -82,6 +86,8 @@ class Session {
   void Run();
   // Returns whether the store said hello.
   bool Converse(Line line);
+  // Logs in and says hello. Returns nullopt if the other side does not answer.
+  absl::StatusOr<std::optional<v1::HelloReply>> Greet(Stream& stream, const Ip& local);
   void OnObstacle(Obstacle obstacle);
   v1::Request MakeHello(const Ip& local);
   void Resume(const v1::HelloReply& hello);
@@ -97,6 +103,8 @@ class Session {
   const std::string client_id_;
   const pid_t pid_;
   const pid_t owner_;
+  // The fields of the hello that say which attempt's keys this client sees.
+  const v1::HelloRequest attempt_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> over_ = false;
   std::once_flag closed_;
@@ -108,6 +116,7 @@ class Session {
   std::condition_variable wake_thread_;
   std::condition_variable contact_changed_;
   // Guarded by mutex_, from here on.
+  Login login_;
   Stream* stream_ = nullptr;
   bool greeted_ = false;
   std::string store_id_;

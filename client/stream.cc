@@ -5,6 +5,7 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/codegen/proto_utils.h>
 
+#include <array>
 #include <deque>
 #include <mutex>
 
@@ -38,18 +39,17 @@ std::shared_ptr<grpc::Channel> OpenChannel(Fd socket, absl::Duration silence_lim
 
 class GrpcStream final : public Stream {
  public:
-  GrpcStream(Fd socket, const std::string& token, absl::Duration silence_limit)
+  GrpcStream(Fd socket, absl::Duration silence_limit)
       : stub_(OpenChannel(std::move(socket), silence_limit)) {
-    if (!token.empty()) context_.AddMetadata("authorization", "Bearer " + token);
+    context_.AddMetadata(kLoginMetadata, "1");
     call_ = stub_.PrepareCall(&context_, "/muster.v1.Store/Session", &queue_);
     call_->StartCall(&writing_);  // It takes the place of a write.
-    call_->Read(&incoming_, &reading_);
+    call_->ReadInitialMetadata(&reading_);
   }
 
   ~GrpcStream() override {
     Cancel();
-    while (Next(absl::InfiniteFuture())) {
-    }
+    while (reading_) AwaitRead(absl::InfiniteFuture());
     void* tag = nullptr;
     bool ok = false;
     if (writing_) queue_.Next(&tag, &ok);
@@ -60,14 +60,56 @@ class GrpcStream final : public Stream {
     }
   }
 
-  void Write(const v1::Request& request) override {
-    const grpc::Slice bytes(request.SerializeAsString());
+  std::optional<std::string> AwaitChallenge(absl::Time deadline) override {
+    if (!AwaitRead(deadline)) return std::nullopt;
+    Read();
+    const auto& metadata = context_.GetServerInitialMetadata();
+    const auto challenge = metadata.find(kChallengeMetadata);
+    if (challenge == metadata.end()) return "";
+    return std::string(challenge->second.data(), challenge->second.size());
+  }
+
+  void SignWith(Signer signer) override {
     const std::lock_guard lock(mutex_);
-    unsent_.emplace_back(&bytes, 1);
+    signer_.emplace(std::move(signer));
+  }
+
+  bool is_signed() const override {
+    const std::lock_guard lock(mutex_);
+    return signer_.has_value();
+  }
+
+  void Write(const v1::Request& request) override {
+    const std::string body = request.SerializeAsString();
+    const std::lock_guard lock(mutex_);
+    const absl::StatusOr<std::string> trailer =
+        signer_ ? signer_->SignBody("", body) : std::string();
+    if (!trailer.ok()) return Break();
+    const std::array<grpc::Slice, 2> slices = {grpc::Slice(body), grpc::Slice(*trailer)};
+    unsent_.emplace_back(slices.data(), slices.size());
     WriteNext();
   }
 
   std::optional<v1::Reply> Next(absl::Time deadline) override {
+    v1::Reply reply;
+    if (!AwaitRead(deadline) || !Decode(reply) || !Verify(reply)) return std::nullopt;
+    Read();
+    return reply;
+  }
+
+  void Cancel() override {
+    const std::lock_guard lock(mutex_);
+    Break();
+  }
+
+ private:
+  void Read() {
+    reading_ = true;
+    call_->Read(&incoming_, &reading_);
+  }
+
+  // Returns whether a read was under way and has succeeded. Writes go on meanwhile.
+  bool AwaitRead(absl::Time deadline) {
     while (reading_) {
       void* tag = nullptr;
       bool ok = false;
@@ -78,29 +120,31 @@ class GrpcStream final : public Stream {
                     gpr_now(GPR_CLOCK_MONOTONIC),
                     gpr_time_from_micros(absl::ToInt64Microseconds(Until(deadline)), GPR_TIMESPAN));
       if (queue_.AsyncNext(&tag, &ok, until) != grpc::CompletionQueue::GOT_EVENT) break;
-      if (tag == &writing_) {
-        const std::lock_guard lock(mutex_);
-        writing_ = false;
-        broken_ = broken_ || !ok;
-        WriteNext();
-        continue;
+      if (tag == &reading_) {
+        reading_ = false;
+        return ok;
       }
-      v1::Reply reply;
-      reading_ = ok && Decode(reply);
-      if (!reading_) break;
-      call_->Read(&incoming_, &reading_);
-      return reply;
+      const std::lock_guard lock(mutex_);
+      writing_ = false;
+      broken_ = broken_ || !ok;
+      WriteNext();
     }
-    return std::nullopt;
+    return false;
   }
 
-  void Cancel() override {
+  bool Verify(v1::Reply& reply) {
     const std::lock_guard lock(mutex_);
+    if (!std::exchange(has_replied_, true) && reply.signature().empty()) signer_.reset();
+    reply.clear_signature();
+    return !signer_ || signer_->Verify(incoming_, ReplyHead(reply.id()).size());
+  }
+
+  // Needs mutex_.
+  void Break() {
     broken_ = true;
     context_.TryCancel();
   }
 
- private:
   bool Decode(v1::Reply& reply) {
     grpc::ProtoBufferReader reader(&incoming_);
     return reader.status().ok() && reply.ParseFromZeroCopyStream(&reader);
@@ -121,8 +165,10 @@ class GrpcStream final : public Stream {
   grpc::ByteBuffer incoming_;
   // The addresses of the two flags are their operations' tags.
   bool reading_ = true;
+  bool has_replied_ = false;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  std::optional<Signer> signer_;         // Guarded by mutex_.
   bool writing_ = true;                  // Guarded by mutex_.
   bool broken_ = false;                  // Guarded by mutex_.
   std::deque<grpc::ByteBuffer> unsent_;  // Guarded by mutex_.
@@ -130,9 +176,8 @@ class GrpcStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> Stream::Open(Fd socket, const std::string& token,
-                                     absl::Duration silence_limit) {
-  return std::make_unique<GrpcStream>(std::move(socket), token, silence_limit);
+std::unique_ptr<Stream> Stream::Open(Fd socket, absl::Duration silence_limit) {
+  return std::make_unique<GrpcStream>(std::move(socket), silence_limit);
 }
 
 }  // namespace muster

@@ -1,16 +1,21 @@
 #include "launcher/launch.h"
 
+#include <unistd.h>
+
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/child.h"
 #include "base/console.h"
+#include "base/limits.h"
 #include "base/text.h"
+#include "base/this_host.h"
 #include "base/time.h"
 #include "launcher/attempt.h"
 #include "launcher/command.h"
 #include "launcher/failure.h"
+#include "launcher/setup.h"
 
 namespace muster::launcher {
 namespace {
@@ -21,7 +26,7 @@ constexpr absl::Duration kStopMargin = absl::Seconds(20);
 // waiting ones join, so that spares do not start a second world.
 constexpr absl::Duration kRestoreTime = absl::Seconds(8);
 
-JoinOptions MakeJoin(const Options& options, const Plan& plan) {
+absl::StatusOr<JoinOptions> MakeJoin(const Options& options, const Plan& plan) {
   JoinOptions join;
   join.sized_in_nodes = true;
   join.world_size = plan.nodes_max;
@@ -37,17 +42,24 @@ JoinOptions MakeJoin(const Options& options, const Plan& plan) {
   join.agree["the program of role " + Quoted(options.role)] =
       Printable(std::filesystem::path(options.program.name).filename().string());
   join.agree["--max-restarts"] = absl::StrCat(options.max_restarts);
+  // At a shared store, nothing else tells such a node from one of another job.
+  if (!plan.embedded() && plan.job == kDefaultJob && !plan.node_rank) {
+    const std::string role = " of role " + Quoted(options.role);
+    join.agree["the user" + role] = Printable(UserName(geteuid()));
+    MUSTER_ASSIGN_OR_RETURN(join.agree["the arguments" + role], DigestOfArguments(options.program));
+  }
   return join;
 }
 
 class Launcher {
  public:
-  Launcher(const Options& options, const Plan& plan, std::vector<std::string> program)
+  Launcher(const Options& options, const Plan& plan, std::vector<std::string> program,
+           JoinOptions join)
       : signals_(options.stop_signals, options.grace + kStopMargin),
         logs_(options),
         venue_(plan),
         station_{options, venue_, signals_, logs_, std::move(program)},
-        join_(MakeJoin(options, plan)) {}
+        join_(std::move(join)) {}
 
   absl::Status Run(const Preflight& preflight) {
     const Options& options = station_.options;
@@ -61,6 +73,7 @@ class Launcher {
         return absl::OkStatus();
       }
       MUSTER_RETURN_IF_ERROR(UnlessStopped(joined));
+      MUSTER_RETURN_IF_ERROR(venue_.TakeTokenOf(*station_.client));
       const AttemptResult result = Interruptibly([this] { return RunAttempt(station_, join_); });
       MUSTER_RETURN_IF_ERROR(result.fault);
       if (result.ending.outcome == Ending::Outcome::kFinished) return absl::OkStatus();
@@ -145,7 +158,8 @@ class Launcher {
 absl::Status Launch(const Options& options, const Plan& plan, const Preflight& preflight) {
   MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> program, FindProgram(options.program));
   if (options.virtual_local_rank) MUSTER_RETURN_IF_ERROR(DeviceOf(options.workers - 1).status());
-  return Launcher(options, plan, std::move(program)).Run(preflight);
+  MUSTER_ASSIGN_OR_RETURN(JoinOptions join, MakeJoin(options, plan));
+  return Launcher(options, plan, std::move(program), std::move(join)).Run(preflight);
 }
 
 }  // namespace muster::launcher

@@ -6,7 +6,6 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "base/token.h"
 #include "client/convert.h"
 #include "proto/messages.h"
 
@@ -64,7 +63,7 @@ void Liaison::Wake() {
 
 absl::StatusOr<uint16_t> Liaison::Listen(const Ip& bind) {
   MUSTER_ASSIGN_OR_RETURN(listener_,
-                          PeerListener::Start(bind, TokenOf(me_.node_rank),
+                          PeerListener::Start(bind, PeerToken(options_.peer_secret),
                                               std::bind_front(&Liaison::OnPeerMessage, this)));
   return listener_->port();
 }
@@ -196,9 +195,14 @@ bool Liaison::Restore() {
   for (const Card& card : setup->cards) {
     join.restore->nodes.push_back({card.host(), static_cast<int>(card.workers())});
   }
+  ClientOptions options = {.address = client()->address(),
+                           .job = client()->job(),
+                           .timeout = kWatchTime,
+                           .on_progress = [](const std::string&) {},
+                           .token = client()->TokenFor(client()->job()).value_or(""),
+                           .command = std::vector<std::string>()};
   while (Pause(absl::ZeroDuration())) {
-    absl::StatusOr<Client> made = Client::Create(
-        {client()->address(), client()->job(), kWatchTime, [](const std::string&) {}});
+    absl::StatusOr<Client> made = Client::Create(options);
     if (!made.ok()) return false;
     const auto fresh = std::make_shared<Client>(*std::move(made));
     lock.lock();
@@ -221,6 +225,8 @@ bool Liaison::Restore() {
       hooks_.on_ending({Ending::Outcome::kResized, Error(status).headline()}, true);
       return false;
     }
+    // What one hosted store gave its members is of no use at the next, but the user's token may be.
+    if (absl::IsPermissionDenied(status) && !std::exchange(options.token, "").empty()) continue;
     if (!StoreWentAway(status)) {
       if (!absl::IsCancelled(status)) {
         PrintWarning(Error(status).Note("the workers carry on without the store").Text());
@@ -386,10 +392,8 @@ void Liaison::Propose(const Ending& ending) {
   hooks_.on_ending(ending, false);
 }
 
-std::string Liaison::TokenOf(int node) const {
-  const std::string name = absl::StrCat(me_.run_id, " ", me_.attempt, " ", node, "\n");
-  const std::string secret = TokenFromEnvironment().value_or("");
-  return secret.empty() ? name : Sign(secret, name);
+std::string Liaison::PeerToken(const std::string& peer_secret) const {
+  return absl::StrCat(me_.run_id, " ", me_.attempt, " ", peer_secret, "\n");
 }
 
 Peer Liaison::PeerAt(int node) const {
@@ -397,7 +401,7 @@ Peer Liaison::PeerAt(int node) const {
   const Card& card = setup_->cards[static_cast<size_t>(node)];
   Peer peer = {{card.addresses().begin(), card.addresses().end()},
                static_cast<uint16_t>(card.peer_port()),
-               TokenOf(node)};
+               PeerToken(card.peer_secret())};
   if (card.network() == setup_->cards[static_cast<size_t>(me_.node_rank)].network()) {
     peer.addresses = {Ip::Loopback().ToString()};
   } else if (card.network() == setup_->cards[0].network()) {

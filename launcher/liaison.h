@@ -78,7 +78,7 @@ class Liaison {
 
   void OnPeerMessage(const PeerMessage& message);
   void Propose(const Ending& ending);
-  std::string TokenOf(int node) const;
+  std::string PeerToken(const std::string& peer_secret) const;
   Peer PeerAt(int node) const;
   std::vector<Peer> OtherPeers() const;
   std::string Name(int node) const;

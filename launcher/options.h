@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "base/text.h"
 
 namespace muster::launcher {
 
@@ -66,6 +67,8 @@ struct Options {
   absl::Duration last_call = absl::Seconds(30);
   // Between asking workers to stop and killing them.
   absl::Duration grace = absl::Seconds(30);
+  // Other launchers must show it to call this one. They learn it through the store.
+  std::string peer_secret = RandomHex(32);
 };
 
 }  // namespace muster::launcher

@@ -104,6 +104,36 @@ absl::Status SizeBy(const Wishes& wishes, const Allocation& allocation, bool bou
   return absl::OkStatus();
 }
 
+std::vector<std::string> ScheduledHosts(const std::optional<Allocation>& allocation, bool by_flags,
+                                        int nodes_max) {
+  std::vector<std::string> hosts = allocation ? allocation->hosts : std::vector<std::string>();
+  // With torchrun's flags, the nodes may be in several steps of one Slurm job.
+  if (const auto list = Env("SLURM_JOB_NODELIST"); list && by_flags) {
+    hosts = ExpandHosts(*list).value_or(hosts);
+  }
+  // They may also be in several jobs, of which this node knows one.
+  if (by_flags && hosts.size() < static_cast<size_t>(nodes_max)) return {};
+  return hosts;
+}
+
+// Sets the plan's token, and names the job after it if nothing else does.
+absl::Status UseToken(bool job_is_named, Plan& plan) {
+  absl::StatusOr<FoundToken> found = FindToken();
+  // A node that is alone needs no token file, so a faulty one does not stop it.
+  const bool alone = plan.hosting == Hosting::kAlone;
+  if (!found.ok() && alone && !Env(kTokenVariable)) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(plan.token, std::move(found));
+  const std::optional<Token> token = plan.token.token;
+  if (!token || token->job().empty()) return absl::OkStatus();
+  // A job's token in the user's file is for someone's `muster serve`, and not for a hosted store.
+  if (alone || (plan.embedded() && !plan.token.given)) {
+    plan.token = {};
+    return absl::OkStatus();
+  }
+  if (!job_is_named) plan.job = token->job();
+  return token->ForJob(plan.job).status();
+}
+
 absl::StatusOr<Plan> ChooseVenue(const Wishes& wishes) {
   Plan plan;
   plan.silence_limit = wishes.silence_limit;
@@ -137,6 +167,8 @@ absl::StatusOr<Plan> ChooseVenue(const Wishes& wishes) {
     MUSTER_RETURN_IF_ERROR(SizeBy(wishes, *allocation, !by_flags && (!address || !named), plan));
   }
 
+  plan.scheduled_hosts = ScheduledHosts(allocation, by_flags, plan.nodes_max);
+
   if (address) {
     const absl::Status used = UseAddress(*address, plan);
     if (!used.ok()) return Error(used).During(wishes.address ? "--addr" : "MUSTER_ADDR");
@@ -157,6 +189,7 @@ absl::StatusOr<Plan> ChooseVenue(const Wishes& wishes) {
 
 absl::StatusOr<Plan> MakePlan(const Wishes& wishes) {
   MUSTER_ASSIGN_OR_RETURN(Plan plan, ChooseVenue(wishes));
+  MUSTER_RETURN_IF_ERROR(UseToken(wishes.job || OwnVariable("MUSTER_JOB"), plan));
   if (plan.hosting == Hosting::kAlone) {
     for (const char* name : {kTlsCaVariable, kTlsCertVariable, kTlsKeyVariable}) unsetenv(name);
   } else if (plan.embedded() && Env(kTlsCaVariable)) {

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/address.h"
+#include "base/token_file.h"
 
 namespace muster::launcher {
 
@@ -23,7 +24,7 @@ struct Wishes {
   std::string nodes_source = "--nnodes";
   std::optional<int> node_rank;
   std::vector<std::string> hosts;
-  std::optional<std::vector<Subnet>> allow;
+  std::vector<Subnet> allow;
   Ip bind;
   absl::Duration silence_limit = kSilenceLimit;
 
@@ -63,7 +64,10 @@ struct Plan {
   std::vector<std::string> hosts;
   // Whether `hosts` is the user's list rather than the scheduler's.
   bool hosts_from_user = false;
-  std::optional<std::vector<Subnet>> allow;
+  // Where a scheduler names all the hosts that the job can run on: those.
+  std::vector<std::string> scheduled_hosts;
+  FoundToken token;
+  std::vector<Subnet> allow;
   Ip bind;
   absl::Duration silence_limit = kSilenceLimit;
 };

@@ -100,6 +100,17 @@ absl::StatusOr<std::optional<Allocation>> FromIndexedJob(const std::string& inde
 
 }  // namespace
 
+std::optional<std::string> SchedulersJobName() {
+  const std::optional<Allocation> allocation = ReadAllocation(0).value_or(std::nullopt);
+  if (!allocation) return std::nullopt;
+  if (allocation->job != kDefaultJob) return allocation->job;
+  // A PyTorchJob's master pod is named after the job.
+  absl::string_view name = allocation->head;
+  name = name.substr(0, name.find('.'));
+  if (!absl::ConsumeSuffix(&name, "-master-0")) return std::nullopt;
+  return std::string(name);
+}
+
 absl::StatusOr<std::optional<Allocation>> ReadAllocation(int nodes) {
   // Under a launcher these describe that launcher's job.
   if (Env("TORCHELASTIC_RUN_ID")) return std::nullopt;

@@ -27,6 +27,9 @@ struct Allocation {
   absl::Status objection;
 };
 
+// The name that the scheduler gives this job on all its hosts, if it gives one.
+std::optional<std::string> SchedulersJobName();
+
 // Nothing outside a scheduler. `nodes` is the number that the user gave, or zero.
 absl::StatusOr<std::optional<Allocation>> ReadAllocation(int nodes);
 

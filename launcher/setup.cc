@@ -1,14 +1,18 @@
 #include "launcher/setup.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <future>
 #include <map>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/console.h"
+#include "base/crypto.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/host_list.h"
@@ -22,7 +26,6 @@ namespace {
 
 constexpr absl::Duration kMasterDialTimeout = absl::Seconds(5);
 constexpr absl::Duration kNameTimeout = absl::Seconds(1);
-constexpr size_t kCardArgumentBytes = 300;
 
 // Every node's `mine`, by node rank. It must not be empty.
 absl::StatusOr<std::vector<std::string>> GatherByNode(Client& client, const Options& options,
@@ -34,12 +37,20 @@ absl::StatusOr<std::vector<std::string>> GatherByNode(Client& client, const Opti
   return values;
 }
 
+absl::StatusOr<std::string> ShortDigest(const std::string& text) {
+  constexpr size_t kDigits = 8;
+  MUSTER_ASSIGN_OR_RETURN(const std::string digest, Sha256({text}));
+  return "digest " + absl::BytesToHexString(digest).substr(0, kDigits);
+}
+
 absl::StatusOr<Card> MakeCard(const Client& client, const Options& options, const Venue& venue,
                               uint16_t peer_port) {
   Card card;
   card.set_host(HostName());
   card.set_network(NetworkIdentity());
   card.set_peer_port(peer_port);
+  card.set_peer_secret(options.peer_secret);
+  card.set_uid(geteuid());
   card.set_workers(static_cast<uint32_t>(options.workers));
   card.set_role(Printable(options.role));
   if (venue.plan().nodes_max == 1) return card;
@@ -60,14 +71,10 @@ absl::StatusOr<Card> MakeCard(const Client& client, const Options& options, cons
     if (std::count(card.addresses().begin(), card.addresses().end(), address) == 0)
       card.add_addresses(address);
   }
-  card.set_arguments(
-      Printable(absl::StrJoin(options.program.arguments, " ").substr(0, kCardArgumentBytes)));
+  MUSTER_ASSIGN_OR_RETURN(*card.mutable_arguments(), DigestOfArguments(options.program));
   if (options.program.kind == Program::Kind::kScript) {
-    uint64_t digest = 0;
-    for (const char c : ReadFile(options.program.name).value_or("")) {
-      digest = digest * 0x100000001b3 + static_cast<unsigned char>(c);
-    }
-    card.set_digest(absl::StrCat("digest ", absl::Hex(digest)));
+    MUSTER_ASSIGN_OR_RETURN(*card.mutable_digest(),
+                            ShortDigest(ReadFile(options.program.name).value_or("")));
   }
   return card;
 }
@@ -90,11 +97,12 @@ void CompareNodes(const std::vector<Card>& cards, const std::string& headline,
 absl::Status OpenWorkerStore(const Options& options, Venue& venue, bool all_local,
                              std::function<void(const v1::Problem&)> on_finding, Setup& setup) {
   const Plan& plan = venue.plan();
-  WorkerOptions workers = {plan.job, plan.allow.value_or(std::vector<Subnet>()),
-                           std::move(on_finding)};
+  // A worker that starts a container often runs as root there.
+  WorkerOptions workers = {.job = plan.job, .on_finding = std::move(on_finding), .users = {0}};
   for (const Card& card : setup.cards) {
+    if (card.network() == setup.cards.front().network()) workers.users.push_back(card.uid());
     for (const std::string& address : card.addresses()) {
-      if (const std::optional<Ip> ip = Ip::Parse(address)) workers.allow.emplace_back(*ip);
+      if (const std::optional<Ip> ip = Ip::Parse(address)) workers.hosts.push_back(*ip);
     }
   }
   if (venue.server() != nullptr && venue.server()->port() == options.master_port) {
@@ -105,7 +113,7 @@ absl::Status OpenWorkerStore(const Options& options, Venue& venue, bool all_loca
     server.bind = all_local ? Ip::Loopback() : plan.bind;
     server.port = static_cast<uint16_t>(options.master_port.value_or(0));
     server.port_flag = "--master-port";
-    server.allow = workers.allow;
+    server.allow = plan.allow;
     server.torch_only = true;
     server.log = [](const core::Event& event) {
       if (event.type == core::Event::Type::kCallerProblem) PrintWarning(event.text);
@@ -178,6 +186,10 @@ absl::Status ChooseMasterAddress(Client& client, const Options& options, const W
 
 }  // namespace
 
+absl::StatusOr<std::string> DigestOfArguments(const Program& program) {
+  return ShortDigest(absl::StrJoin(program.arguments, absl::string_view("\0", 1)));
+}
+
 absl::StatusOr<Setup> SetUp(Client& client, const Options& options, Venue& venue,
                             uint16_t peer_port,
                             std::function<void(const v1::Problem&)> on_finding) {
@@ -195,7 +207,7 @@ absl::StatusOr<Setup> SetUp(Client& client, const Options& options, Venue& venue
   CompareNodes(setup.cards, "nodes have different numbers of workers; has a GPU dropped out?",
                [](const Card& card) { return Count(card.workers(), "worker"); });
   CompareNodes(setup.cards, "nodes pass the script different arguments",
-               [](const Card& card) { return "`" + card.arguments() + "`"; });
+               [](const Card& card) { return card.arguments(); });
   CompareNodes(setup.cards, "nodes have different contents in " + Quoted(options.program.name),
                [](const Card& card) { return card.digest(); });
 

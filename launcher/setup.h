@@ -27,6 +27,9 @@ struct Setup {
   std::unique_ptr<Server> own_store;
 };
 
+// What other nodes learn of the arguments, which may hold secrets.
+absl::StatusOr<std::string> DigestOfArguments(const Program& program);
+
 // `on_finding` gets what the workers' store sees, on its thread.
 absl::StatusOr<Setup> SetUp(Client& client, const Options& options, Venue& venue,
                             uint16_t peer_port, std::function<void(const v1::Problem&)> on_finding);

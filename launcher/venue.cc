@@ -13,14 +13,15 @@
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
-#include "base/token.h"
-#include "server/net/access.h"
 
 namespace muster::launcher {
 namespace {
 
 constexpr absl::Duration kRelocateInterval = absl::Milliseconds(200);
 constexpr absl::Duration kLookTimeout = absl::Seconds(2);
+// A store looks a scheduler's hosts up again when it refuses one, and a name server may remember
+// for 30 s that a name did not exist.
+constexpr absl::Duration kLateNameTime = absl::Seconds(45);
 constexpr absl::Duration kLingerTime = absl::Seconds(2);
 
 Patience Briefly(const Patience& patience) { return {Now() + kLookTimeout, patience.cancelled}; }
@@ -31,23 +32,17 @@ bool IsThisHost(const std::string& host, const Patience& patience) {
   return std::any_of(ips.begin(), ips.end(), [](const Ip& ip) { return Listen(ip, 0).error == 0; });
 }
 
-std::vector<Subnet> Neighbours(const Plan& plan) {
-  const std::vector<Subnet> subnets = plan.allow.value_or(net::PrivateSubnets());
-  const std::vector<Interface> own = Interfaces();
-  // Where this host's addresses are covered, its peers' are too, and no name need be looked up.
-  if (std::all_of(own.begin(), own.end(), [&subnets](const Interface& interface) {
-        return std::any_of(subnets.begin(), subnets.end(),
-                           [&](const Subnet& subnet) { return subnet.Contains(interface.ip); });
-      })) {
-    return {};
-  }
-  std::vector<Subnet> neighbours;
-  const Patience patience = {Now() + absl::Seconds(10)};
-  for (const std::string& host : plan.hosts) {
-    for (const Ip& ip : Resolve(host, patience).value_or(std::vector<Ip>()))
-      neighbours.emplace_back(ip);
-  }
-  return neighbours;
+// The store's own token, where the user gave none.
+Token ChooseStoreToken(const Plan& plan) {
+  if (plan.token.token) return *plan.token.token;
+  // Without the file, only this process can act as the store's owner. Its job runs all the same.
+  if (plan.hosting == Plan::Hosting::kAlone || plan.token.given) return Token::Random();
+  const Token token = MakeUserToken().value_or(Token::Random());
+  return token.job().empty() ? token : Token::Random();
+}
+
+bool MayBeAdmittedLater(const Plan& plan) {
+  return plan.embedded() && !plan.scheduled_hosts.empty() && !plan.token.given;
 }
 
 Error NotYet(std::string headline) { return {absl::StatusCode::kUnavailable, std::move(headline)}; }
@@ -58,7 +53,23 @@ bool StoreWentAway(const absl::Status& error) {
   return absl::IsUnavailable(error) || absl::IsDataLoss(error);
 }
 
+ClientOptions Venue::OptionsFor(std::string address, std::string job) const {
+  // Nodes compare their commands through JoinOptions::agree.
+  return {.address = std::move(address),
+          .job = std::move(job),
+          .token = token_,
+          .command = std::vector<std::string>(),
+          .may_apply = plan_.embedded() && !(plan_.token.given && plan_.token.token)};
+}
+
 Venue::Venue(Plan plan) : plan_(std::move(plan)) {}
+
+absl::Status Venue::TakeTokenOf(const Client& member) {
+  // The host keeps the owner's token, and at `muster serve` there is no other.
+  if (server_ != nullptr || !plan_.embedded()) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(token_, member.TokenFor(plan_.job));
+  return absl::OkStatus();
+}
 
 Venue::~Venue() {
   if (server_ == nullptr || plan_.hosting == Plan::Hosting::kAlone) return;
@@ -72,20 +83,29 @@ absl::StatusOr<Client> Venue::Connect(const std::string& job, const Patience& pa
   const absl::Time started = Now();
   std::optional<Client> client;
   std::string told;
+  absl::Time refused_since = absl::InfiniteFuture();
   while (true) {
     const absl::StatusOr<Endpoint> endpoint = Locate(patience);
     absl::Status status = endpoint.status();
     if (endpoint.ok()) {
       if (!client || client->address() != endpoint->ToString()) {
-        MUSTER_ASSIGN_OR_RETURN(
-            client, Client::Create({endpoint->ToString(), job, kDefaultTimeout, on_progress}));
+        ClientOptions options = OptionsFor(endpoint->ToString(), job);
+        options.on_progress = on_progress;
+        MUSTER_ASSIGN_OR_RETURN(client, Client::Create(options));
       }
       status = client->AwaitStore(kRelocateInterval);
       if (status.ok()) return *std::move(client);
     } else if (absl::IsUnavailable(status)) {
       absl::SleepFor(kRelocateInterval);
     }
-    if (!absl::IsUnavailable(status)) return status;
+    if (absl::IsPermissionDenied(status) && MayBeAdmittedLater(plan_) && !patience.Exhausted()) {
+      refused_since = std::min(refused_since, Now());
+      if (Now() - refused_since > kLateNameTime) return status;
+      client.reset();
+      absl::SleepFor(kRelocateInterval);
+    } else if (!absl::IsUnavailable(status)) {
+      return status;
+    }
 
     Error error(status);
     if (plan_.embedded() && absl::EndsWith(error.headline(), "connection refused")) {
@@ -123,17 +143,22 @@ absl::Status Venue::Host(const Ip& bind, uint16_t port) {
   options.bind = bind;
   options.port = port;
   options.port_flag = plan_.port_flag;
-  options.job_ports = {0, 0};
   options.owner_job = plan_.job;
   options.allow = plan_.allow;
-  if (!bind.is_loopback()) options.neighbours = Neighbours(plan_);
+  const Token token = ChooseStoreToken(plan_);
+  options.token = token;
+  options.token_required = plan_.token.given && plan_.token.token;
+  if (plan_.hosting != Plan::Hosting::kAlone && !options.token_required) {
+    if (!nearby_) nearby_.emplace(plan_);
+    options.may_apply = std::bind_front(&NearbyHosts::Contains, &*nearby_);
+  }
   options.limits.silence = plan_.silence_limit;
-  MUSTER_ASSIGN_OR_RETURN(options.token, TokenFromEnvironment());
   // Members are told everything else themselves.
   options.log = [](const core::Event& event) {
     if (event.type == core::Event::Type::kCallerProblem) PrintWarning(event.text);
   };
   MUSTER_ASSIGN_OR_RETURN(server_, Server::Start(options));
+  token_ = token.Text();
   own_endpoint_ = {(bind.is_wildcard() ? Ip::Loopback() : bind).ToString(), server_->port()};
   return absl::OkStatus();
 }
@@ -161,10 +186,11 @@ absl::StatusOr<Endpoint> Venue::FindAmongPorts(const Patience& patience) const {
   const absl::StatusOr<std::vector<Ip>> ips = Resolve(host, Briefly(patience));
   if (!ips.ok())
     return error.Note(absl::StrCat("the name does not resolve: ", ips.status().message()));
+  MUSTER_ASSIGN_OR_RETURN(const std::string digest, DigestOfJob(plan_.job));
   for (const Ip& ip : *ips) {
     for (auto port = first; port < first + plan_.ports; ++port) {
       const Identity identity = Identify(ip, port, Briefly(patience));
-      if (absl::EndsWith(identity.description, "hosted by job " + Quoted(plan_.job))) {
+      if (identity.job_digest == digest) {
         return Endpoint{ip.ToString(), port};
       }
       if (port == first) {
@@ -190,7 +216,9 @@ absl::StatusOr<Endpoint> Venue::LocateByFile(const Patience& patience) {
     error.Note(absl::StrCat(endpoint.ToString(), ": ", identity.description));
   }
   MUSTER_ASSIGN_OR_RETURN(const bool locked, file_->Lock());
-  if (!locked) return error.Hint("another node holds that file; check firewalls, and its --allow");
+  if (!locked)
+    return error.Hint(
+        "another node holds that file; check firewalls, and that it admits this host with --allow");
 
   // Nodes that waited at a store that died are still dialling its port.
   if (!entry || !Host(plan_.bind, entry->port).ok()) MUSTER_RETURN_IF_ERROR(Host(plan_.bind, 0));

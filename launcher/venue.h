@@ -7,6 +7,7 @@
 #include <string>
 
 #include "base/socket.h"
+#include "launcher/nearby_hosts.h"
 #include "launcher/plan.h"
 #include "launcher/shared_file.h"
 #include "muster/client.h"
@@ -25,6 +26,11 @@ class Venue {
       const std::string& job, const Patience& patience,
       const std::function<void(const std::string&)>& on_progress = nullptr);
 
+  ClientOptions OptionsFor(std::string address, std::string job) const;
+  // Later clients use the token that `member` has for the job, which a hosted store may have given
+  // it.
+  absl::Status TakeTokenOf(const Client& member);
+
   const Plan& plan() const { return plan_; }
   // Null unless the store is hosted here.
   Server* server() const { return server_.get(); }
@@ -39,6 +45,10 @@ class Venue {
 
   const Plan plan_;
   std::optional<SharedFile> file_;
+  // For ClientOptions::token.
+  std::string token_;
+  // It must outlive the server.
+  std::optional<NearbyHosts> nearby_;
   std::unique_ptr<Server> server_;
   Endpoint own_endpoint_;
 };

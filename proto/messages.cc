@@ -116,6 +116,12 @@ const std::string& JobOf(const v1::Request& request) {
   }
 }
 
+v1::CollectiveRequest* MutableCollectiveOf(v1::Request& request) {
+  if (request.has_barrier()) return request.mutable_barrier();
+  if (request.has_broadcast()) return request.mutable_broadcast();
+  return request.has_all_gather() ? request.mutable_all_gather() : nullptr;
+}
+
 absl::Duration TimeoutOf(const v1::Request& request) {
   switch (request.op_case()) {
     case v1::Request::kGet:

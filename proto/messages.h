@@ -19,6 +19,9 @@ absl::Time FromProto(const google::protobuf::Timestamp& time);
 // The job that `request` names, or the empty string.
 const std::string& JobOf(const v1::Request& request);
 
+// Null unless `request` is a barrier, a broadcast or an all-gather.
+v1::CollectiveRequest* MutableCollectiveOf(v1::Request& request);
+
 // The timeout of a request that can wait (kDefaultTimeout if it states none), else zero.
 absl::Duration TimeoutOf(const v1::Request& request);
 

@@ -65,6 +65,7 @@ absl::Status CheckHello(const v1::HelloRequest& hello) {
   MUSTER_RETURN_IF_ERROR(CheckCount("the number of addresses",
                                     static_cast<uint64_t>(hello.process().addresses_size()),
                                     kAddressesMax));
+  MUSTER_RETURN_IF_ERROR(ValidateName("run id", hello.run_id()));
   return ValidateName("host name", hello.process().host());
 }
 
@@ -76,7 +77,14 @@ absl::Status CheckSet(const v1::SetRequest& set) {
   return CheckKeyCount(set.entries_size());
 }
 
+absl::Status CheckCommand(const v1::Command& command) {
+  MUSTER_RETURN_IF_ERROR(CheckSize("the command's digest", command.digest().size(), kNameBytesMax));
+  return CheckCount("the command's count of numbers", static_cast<uint64_t>(command.numbers_size()),
+                    kCommandNumbersMax);
+}
+
 absl::Status CheckCollective(const v1::CollectiveRequest& collective) {
+  MUSTER_RETURN_IF_ERROR(CheckCommand(collective.command()));
   if (collective.name().empty()) return UsageError("the collective's name is empty");
   MUSTER_RETURN_IF_ERROR(ValidateName("collective's name", collective.name()));
   MUSTER_RETURN_IF_ERROR(ValidateName("size's source", collective.world_size_source()));
@@ -118,6 +126,7 @@ absl::Status CheckJoin(const v1::JoinRequest& join) {
   for (const std::string& host : join.hosts()) {
     MUSTER_RETURN_IF_ERROR(ValidateName("host name", host));
   }
+  MUSTER_RETURN_IF_ERROR(CheckCommand(join.command()));
   if (join.has_restore()) MUSTER_RETURN_IF_ERROR(CheckRestore(join));
   size_t agreed_bytes = 0;
   for (const auto& [name, value] : join.agree()) {

@@ -2,17 +2,19 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <future>
 #include <random>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "base/crypto.h"
 #include "base/error.h"
+#include "base/identify.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
-#include "base/tls.h"
 #include "base/version.h"
 #include "server/net/bind.h"
 #include "server/net/door.h"
@@ -29,66 +31,69 @@ constexpr absl::Duration kDoneLookInterval = absl::Milliseconds(500);
 // A job's processes may all be between two connections for a moment.
 constexpr int kDoneLooks = 5;
 
-std::pair<uint16_t, uint16_t> JobPortRange(const ServerOptions& options) {
-  if (options.job_ports) return *options.job_ports;
-  if (options.port == 0 || options.port + kJobPortsDefault > UINT16_MAX) return {0, 0};
-  return {options.port + 1, options.port + kJobPortsDefault};
+net::JobPorts::Range JobPortRange(const ServerOptions& options, uint64_t connections_max) {
+  if (options.job_ports) return {options.job_ports->first, options.job_ports->second, 0};
+  // Each port takes the descriptor of a connection.
+  const size_t jobs_max = std::min(options.limits.jobs, connections_max / 4);
+  if (options.port == 0 || !options.owner_job.empty() ||
+      options.port + kJobPortsDefault > UINT16_MAX)
+    return {0, 0, jobs_max};
+  return {static_cast<uint16_t>(options.port + 1),
+          static_cast<uint16_t>(options.port + kJobPortsDefault), jobs_max};
 }
 
 std::string DescribeStore(const core::Options& options) {
-  return absl::StrCat(
-      "version ", Version(), ", pid ", getpid(), ", id ", options.store_id,
-      options.owner_job.empty() ? "" : ", hosted by job " + Quoted(options.owner_job));
+  return absl::StrCat("version ", Version(), ", pid ", getpid(), ", id ", options.store_id,
+                      options.owner_job.empty() ? "" : ", hosted by a job's node");
 }
 
-absl::StatusOr<std::optional<net::TlsPems>> ReadTls(const ServerOptions& options) {
-  if (options.tls_certificate.empty() && options.tls_key.empty()) {
-    if (options.tls_client_ca.empty()) return std::nullopt;
-    return UsageError("--tls-client-ca needs --tls-cert and --tls-key");
+net::Access::Rules RulesOf(const ServerOptions& options, const std::optional<Token>& member_token) {
+  net::Access::Rules rules = {.token_required = options.token_required,
+                              .allow = options.allow,
+                              .tls = !options.tls_key.empty(),
+                              .client_certificates = !options.tls_client_ca.empty(),
+                              .owner_job = options.owner_job};
+  if (options.token) rules.tokens.push_back(*options.token);
+  if (member_token) {
+    rules.tokens.push_back(*member_token);
+    rules.may_apply = options.may_apply;
   }
-  // gRPC would take faulty files, and then fail each handshake.
-  MUSTER_RETURN_IF_ERROR(
-      LoadTls(options.tls_client_ca, options.tls_certificate, options.tls_key).status());
-  net::TlsPems pems;
-  MUSTER_ASSIGN_OR_RETURN(pems.certificate, ReadFile(options.tls_certificate));
-  MUSTER_ASSIGN_OR_RETURN(pems.key, ReadFile(options.tls_key));
-  if (!options.tls_client_ca.empty()) {
-    MUSTER_ASSIGN_OR_RETURN(pems.client_ca, ReadFile(options.tls_client_ca));
-  }
-  return pems;
+  return rules;
 }
 
 class RunningServer final : public Server {
  public:
-  RunningServer(const ServerOptions& options, core::Store store, std::unique_ptr<Journal> journal)
+  RunningServer(const ServerOptions& options, net::Access::Rules rules, std::string job_digest,
+                core::Store store, std::unique_ptr<Journal> journal)
       : options_(options),
         identity_(DescribeStore(store.options())),
-        access_({options.allow, options.neighbours, options.token, !options.tls_key.empty(),
-                 !options.tls_client_ca.empty()}),
-        torch_job_(options.owner_job.empty() ? "default" : options.owner_job),
+        access_(std::move(rules)),
+        torch_job_(options.owner_job.empty() ? kDefaultJob : options.owner_job),
         engine_(loop_, std::move(store), std::move(journal), MakeHooks()),
         site_(engine_, access_, chronicle_, !options.torch_only),
-        door_(loop_, engine_, access_, identity_, std::bind_front(&web::Site::Respond, &site_)),
+        door_(loop_, engine_, access_, identity_, std::move(job_digest),
+              std::bind_front(&web::Site::Respond, &site_)),
         done_look_(loop_, [this] { LookIfDone(); }) {}
 
-  absl::Status Serve(Fd socket, const std::optional<net::TlsPems>& tls) {
+  absl::Status Serve(Fd socket, const std::optional<net::ServerTls>& tls) {
+    tls_ = tls;
     port_ = LocalPort(socket.get());
     if (!options_.torch_only) MUSTER_RETURN_IF_ERROR(door_.StartGrpc(tls));
     const auto warn = std::bind_front(&net::Engine::Log, &engine_, EventType::kStoreProblem);
     const auto route = std::bind_front(&net::Door::Route, &door_);
     const absl::Duration first_bytes = options_.limits.first_bytes;
-    listener_.emplace(loop_, std::move(socket), first_bytes,
+    listener_.emplace(loop_, door_.strangers(), std::move(socket), first_bytes,
                       std::bind_front(route, std::cref(torch_job_)), warn);
     const auto in_use = [this](const std::string& job) {
-      return engine_.store().HasTorchClients(job);
+      return engine_.store().ports().by_job().contains(job) || engine_.store().HasTorchClients(job);
     };
-    const auto [first, last] = JobPortRange(options_);
-    job_ports_.emplace(loop_, options_.bind, first, last, first_bytes,
-                       net::JobPorts::Hooks{route, in_use, warn});
-    for (const auto& [port, job] : engine_.store().ports()) {
-      if (job != torch_job_) job_ports_->Reopen(job, port);
-    }
     door_.CountFromHere();
+    job_ports_.emplace(loop_, door_.strangers(), options_.bind,
+                       JobPortRange(options_, door_.connections_max()), first_bytes,
+                       net::JobPorts::Hooks{route, in_use, warn});
+    for (const auto& [job, port] : engine_.store().ports().by_job()) {
+      if (job != torch_job_) job_ports_->Reopen(job, port.number);
+    }
     if (options_.over_when_done) done_look_.Set(kDoneLookInterval);
     thread_ = std::thread([this] { loop_.Run(); });
     return absl::OkStatus();
@@ -110,6 +115,19 @@ class RunningServer final : public Server {
   uint16_t port() const override { return port_; }
   const std::string& identity() const override { return identity_; }
 
+  std::string ChooseHost(const std::vector<std::string>& hosts) const override {
+    if (!tls_) return hosts.front();
+    for (const std::string& host : hosts) {
+      if (tls_->Covers(host)) return host;
+    }
+    std::vector<std::string> others = tls_->Hosts();
+    // Certificates often list these first, and they are of no use to another host.
+    std::stable_partition(others.begin(), others.end(), [](const std::string& host) {
+      return host != "localhost" && !Ip::Parse(host).value_or(Ip()).is_loopback();
+    });
+    return others.empty() ? hosts.front() : others.front();
+  }
+
   size_t CountMembers() override {
     return OnLoop([this] { return engine_.store().census().members; });
   }
@@ -121,7 +139,7 @@ class RunningServer final : public Server {
   void RenewWorkers(WorkerOptions options) override {
     OnLoop([this, &options] {
       torch_job_ = options.job;
-      door_.AdmitTorchFrom(std::move(options.allow));
+      access_.AdmitWorkers(options.hosts, options.users);
       on_finding_ = std::move(options.on_finding);
       engine_.Submit(core::RenewWorkers{torch_job_});
     });
@@ -165,6 +183,7 @@ class RunningServer final : public Server {
 
   const ServerOptions options_;
   const std::string identity_;
+  std::optional<net::ServerTls> tls_;
   EventLoop loop_;
   net::Access access_;
   // These two change when a launcher renews its workers.
@@ -200,15 +219,29 @@ absl::StatusOr<core::Store> Recover(Journal& journal, const core::Options& core_
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
+  // Members get a token that is good at this store alone. One derived from the owner's would also
+  // open that job at the owner's `muster serve`.
+  std::optional<Token> member_token;
+  std::string job_digest;
+  if (!options.owner_job.empty()) {
+    if (!options.token_required) member_token = Token::Random(options.owner_job);
+    MUSTER_ASSIGN_OR_RETURN(job_digest, DigestOfJob(options.owner_job));
+  }
   const core::Options core_options = {.store_id = RandomHex(16),
                                       .seed = std::random_device()(),
                                       .default_world_size = options.default_world_size,
                                       .owner_job = options.owner_job,
                                       .file_limit = RaiseFileLimit(),
                                       .limits = options.limits,
-                                      .durable = !options.state_folder.empty()};
+                                      .durable = !options.state_folder.empty(),
+                                      .member_token = member_token ? member_token->Text() : "",
+                                      .make_secret = RandomHex};
   MUSTER_RETURN_IF_ERROR(core_options.CheckRoomFor(std::max(options.default_world_size, 1U)));
-  MUSTER_ASSIGN_OR_RETURN(const auto tls, ReadTls(options));
+  MUSTER_ASSIGN_OR_RETURN(
+      const auto tls,
+      net::ServerTls::Load(options.tls_certificate, options.tls_key, options.tls_client_ca));
+  // A store that could check no token would refuse everyone.
+  if (options.token) MUSTER_RETURN_IF_ERROR(Hmac::Create(options.token->key()).status());
   std::unique_ptr<Journal> journal;
   core::Store store(core_options, Now());
   if (core_options.durable) {
@@ -216,7 +249,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
     MUSTER_ASSIGN_OR_RETURN(store, Recover(*journal, core_options, options));
   }
   MUSTER_ASSIGN_OR_RETURN(Fd socket, net::Bind(options.bind, options.port, options.port_flag));
-  auto server = std::make_unique<RunningServer>(options, std::move(store), std::move(journal));
+  auto server = std::make_unique<RunningServer>(options, RulesOf(options, member_token), job_digest,
+                                                std::move(store), std::move(journal));
   MUSTER_RETURN_IF_ERROR(server->Serve(std::move(socket), tls));
   return std::unique_ptr<Server>(std::move(server));
 }

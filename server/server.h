@@ -6,6 +6,8 @@
 // Destroying it tells everyone who waits, unless it keeps their state, and then stops.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -15,6 +17,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/address.h"
+#include "base/token.h"
 #include "muster/v1/store.pb.h"
 #include "server/core/event.h"
 
@@ -27,12 +30,12 @@ struct ServerOptions {
   uint16_t port = kDefaultPort;
   // The flag that sets `port`, for errors.
   std::string port_flag = "--port";
-  // Who may call, besides this host. Unset means the private ranges.
-  std::optional<std::vector<Subnet>> allow = std::nullopt;
+  // Who may call without a token. If `token_required`, that holds only for PyTorch's protocol.
+  std::vector<Subnet> allow = {};
   // For callers that give none.
   uint32_t default_world_size = 0;
   // The ports that jobs may be given for PyTorch's wire. Unset means the kJobPortsDefault after
-  // `port`, or any free ones if that is zero.
+  // `port`, unless that is zero or a node hosts the store, and then any free ones.
   std::optional<std::pair<uint16_t, uint16_t>> job_ports = std::nullopt;
   // For a store that a job's own node hosts: it then refuses other jobs.
   std::string owner_job = {};
@@ -41,10 +44,13 @@ struct ServerOptions {
   // On the server's thread. May be empty.
   std::function<void(const core::Event&)> log = nullptr;
 
-  // A scheduler's hosts, which are admitted as the private ranges are.
-  std::vector<Subnet> neighbours = {};
-  // Each of these may be empty. All but the token are paths.
-  std::string token = {};
+  // Without one, only `allow` and PyTorch's protocol get anyone in.
+  std::optional<Token> token = std::nullopt;
+  bool token_required = false;
+  // With `owner_job`, unless `token_required`: who may ask to join without a token. It is called on
+  // the server's thread, and may be empty.
+  std::function<bool(const Ip&)> may_apply = nullptr;
+  // Each of these paths may be empty.
   std::string tls_certificate = {};
   std::string tls_key = {};
   std::string tls_client_ca = {};
@@ -60,11 +66,13 @@ struct ServerOptions {
 // For the PyTorch store that a launcher gives its workers.
 struct WorkerOptions {
   std::string job;
-  // Who may speak PyTorch's wire, besides this host.
-  std::vector<Subnet> allow;
+  // The other hosts that may speak PyTorch's protocol.
+  std::vector<Ip> hosts = {};
   // Told on the server's thread who is missing or claimed twice, and with an empty problem when
   // that is over.
   std::function<void(const v1::Problem&)> on_finding;
+  // The other users of this host who may speak PyTorch's protocol.
+  std::vector<uid_t> users = {};
 };
 
 class Server {
@@ -77,6 +85,10 @@ class Server {
   virtual uint64_t connections_max() const = 0;
   // What Identify() gets from this store, and from no other.
   virtual const std::string& identity() const = 0;
+
+  // Of `hosts`, the first that its certificate is for. If there is none, another that it is for.
+  // Without TLS it is the first.
+  virtual std::string ChooseHost(const std::vector<std::string>& hosts) const = 0;
 
   // Who would notice if the store stopped.
   virtual size_t CountMembers() = 0;

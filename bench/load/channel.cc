@@ -9,8 +9,10 @@
 namespace muster::bench {
 namespace {
 
-grpc::ByteBuffer ToBuffer(const Channel::Message& message) {
-  const grpc::Slice bytes(message.SerializeAsString());
+grpc::ByteBuffer ToBuffer(const Channel::Message& message, Signer* signer = nullptr) {
+  std::string text = message.SerializeAsString();
+  if (signer != nullptr) text += signer->SignBody("", text).value();
+  const grpc::Slice bytes(text);
   return {&bytes, 1};
 }
 
@@ -76,6 +78,22 @@ Task Channel::StartStream(std::string method) {
   if (!writing_.ok) co_await ExplainEnd();
 }
 
+Task Channel::LogIn(std::string method, const Token& token, std::string nonce) {
+  stream_context_.AddMetadata(kLoginMetadata, "1");
+  stream_ = stub_->PrepareCall(&stream_context_, method, &queue_);
+  stream_->StartCall(&writing_);
+  stream_->ReadInitialMetadata(&reading_);
+  co_await writing_.finished.Next();
+  co_await AwaitRead();
+  const auto& metadata = stream_context_.GetServerInitialMetadata();
+  const auto challenge = metadata.find(kChallengeMetadata);
+  Require(challenge != metadata.end(), "the store sent no challenge");
+  signer_ = Signer::Create(Signer::Side::kClient, token,
+                           {challenge->second.data(), challenge->second.size()}, nonce)
+                .value();
+  stream_->Read(&incoming_, &reading_);
+}
+
 Task Channel::ExplainEnd() {
   grpc::Status status;
   Operation finishing;
@@ -85,14 +103,27 @@ Task Channel::ExplainEnd() {
 }
 
 Task Channel::Write(const Message& message) {
-  stream_->Write(ToBuffer(message), &writing_);
+  stream_->Write(ToBuffer(message, signer_ ? &*signer_ : nullptr), &writing_);
   co_await writing_.finished.Next();
   if (!writing_.ok) co_await ExplainEnd();
 }
 
-Task Channel::Read(Message& message) {
+Task Channel::AwaitRead() {
   co_await reading_.finished.Next();
   if (!reading_.ok) co_await ExplainEnd();
+}
+
+Task Channel::Read(v1::Reply& reply) {
+  co_await AwaitRead();
+  const grpc::ByteBuffer bytes = incoming_;
+  FromBuffer(incoming_, reply);
+  Require(!signer_ || signer_->Verify(bytes, ReplyHead(reply.id()).size()),
+          "the store's answer is not signed with the token");
+  stream_->Read(&incoming_, &reading_);
+}
+
+Task Channel::Read(Message& message) {
+  co_await AwaitRead();
   FromBuffer(incoming_, message);
   stream_->Read(&incoming_, &reading_);
 }

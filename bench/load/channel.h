@@ -11,6 +11,8 @@
 
 #include "bench/load/side.h"
 #include "bench/load/task.h"
+#include "muster/v1/store.pb.h"
+#include "proto/signer.h"
 
 namespace muster::bench {
 
@@ -37,8 +39,12 @@ class Channel {
   Task Call(std::string method, const Message& request, Message& reply);
 
   Task StartStream(std::string method);
+  // As StartStream(), for muster's session: it takes the store's challenge, and signs and verifies
+  // every message from then on.
+  Task LogIn(std::string method, const Token& token, std::string nonce);
   Task Write(const Message& message);
   Task Read(Message& message);
+  Task Read(v1::Reply& reply);
 
  private:
   friend class GrpcSide;
@@ -50,6 +56,7 @@ class Channel {
   };
 
   Task ExplainEnd();
+  Task AwaitRead();
 
   grpc::CompletionQueue& queue_;
   std::optional<grpc::GenericStub> stub_;
@@ -58,6 +65,7 @@ class Channel {
   grpc::ByteBuffer incoming_;
   Operation reading_;
   Operation writing_;
+  std::optional<Signer> signer_;
 };
 
 }  // namespace muster::bench

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/rank_set.h"
 #include "base/text.h"
+#include "base/token_file.h"
 #include "bench/load/channel.h"
 #include "proto/messages.h"
 
@@ -48,12 +49,15 @@ class MusterPlayer final : public Player {
 
   Task Connect() override {
     channel_.Open(world().port, Channel::Pings::kAsMusterDoes);
-    co_await channel_.StartStream(kSessionMethod);
+    static const Token& token = *new Token(FindOrMakeToken().value());
+    const std::string nonce = RandomHex(kNonceDigits);
+    co_await channel_.LogIn(kSessionMethod, token, nonce);
     const int host = world().ranks_each > 1 ? index() : index() / kRanksPerHost;
     v1::Request request;
     v1::HelloRequest& hello = *request.mutable_hello();
     hello.set_client_id(RandomHex(32));
     hello.set_job(world().job);
+    hello.mutable_login()->set_nonce(nonce);
     hello.mutable_process()->set_host(absl::StrCat("node", host));
     hello.mutable_process()->set_pid(static_cast<uint32_t>(index() + 1));
     hello.mutable_process()->add_addresses(absl::StrCat("10.0.", host / 256, ".", host % 256));

@@ -61,7 +61,7 @@ class _Channel:
 class Bridge:
     """Thread-safe. It belongs to the process that made it, and is inert in a forked child."""
 
-    def __init__(self, address: str, job: str, variables: dict[str, str]) -> None:
+    def __init__(self, address: str, job: str, variables: dict[str, str], settings: Json) -> None:
         self.owner = os.getpid()
         self._closed = False
         self._idle: list[_Channel] = []
@@ -77,6 +77,7 @@ class Bridge:
             )
         try:
             ours.settimeout(_MARGIN)
+            ours.sendall(json.dumps(settings).encode() + b"\n")
             greeting = self._control.receive()
             if "error" in greeting:
                 raise read_error(greeting["error"])
@@ -85,6 +86,7 @@ class Bridge:
             raise
         self.address: str = greeting["address"]
         self.job: str = greeting["job"]
+        self.job_token: str = greeting["job_token"]
 
     def call(self, request: Json, timeout: float, on_progress: Callable[[str], None]) -> Json:
         line = json.dumps({**request, "waited": f"{timeout:.6f}s"}).encode() + b"\n"

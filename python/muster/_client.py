@@ -83,12 +83,22 @@ class Client:
         tls_ca: FilePath | None = None,
         tls_cert: FilePath | None = None,
         tls_key: FilePath | None = None,
+        all_attempts: bool = False,
+        command: Sequence[str] | None = None,
     ) -> None:
-        """`address` defaults to MUSTER_ADDR, else this host; `job` to MUSTER_JOB, else Slurm's job
-        and step, else "default". `timeout` is for each call that is given none. `on_progress` is
-        told why a call is taking long, which is otherwise printed to stderr. `token` and the
-        three PEM files default to MUSTER_TOKEN, MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY.
+        """`address` defaults to MUSTER_ADDR, else this host; `job` to MUSTER_JOB, else the token's
+        job, else Slurm's job and step, else "default". `timeout` is for each call that is given
+        none. `on_progress` is told why a call is taking long, which is otherwise printed to stderr.
+
+        `token` defaults to MUSTER_TOKEN, else your token file, and is left out of a pickle. The
+        three PEM files default to MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY.
+
+        A worker, or a client that has joined, does not see the keys that other attempts' workers
+        wrote, unless `all_attempts` or MUSTER_ALL_ATTEMPTS=1 is set. In the job "default",
+        processes meet only if their `command` matches, which defaults to `sys.argv`.
         """
+        self._all_attempts = all_attempts
+        self._command = None if command is None else [*command]
         files = {"MUSTER_TLS_CA": tls_ca, "MUSTER_TLS_CERT": tls_cert, "MUSTER_TLS_KEY": tls_key}
         self._credentials = {name: os.path.abspath(path) for name, path in files.items() if path}
         if token:
@@ -100,7 +110,10 @@ class Client:
 
     def _start(self, address: str, job: str) -> None:
         self._place: Json | None = None
-        self._bridge = Bridge(address, job, self._credentials)
+        # ascii() lets an argument that is not UTF-8 pass as JSON.
+        words = [ascii(str(word))[1:-1] for word in (sys.argv if self._command is None else self._command)]
+        settings = {"command": words, "all_attempts": bool(self._all_attempts)}
+        self._bridge = Bridge(address, job, self._credentials, settings)
         weakref.finalize(self, self._bridge.close)
         multiprocessing = sys.modules.get("multiprocessing")
         if multiprocessing and multiprocessing.parent_process():
@@ -121,8 +134,14 @@ class Client:
         return self._own_bridge().call({operation: fields}, seconds, self._on_progress)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        given = {name[len("MUSTER_") :].lower(): each for name, each in self._credentials.items()}
-        return functools.partial(Client, **given), (self.address, self.job, self._timeout)  # type: ignore[arg-type]
+        # Pickles end up in checkpoints, so the token stays out.
+        given: dict[str, Any] = {
+            name.removeprefix("MUSTER_").lower(): path
+            for name, path in self._credentials.items()
+            if name != "MUSTER_TOKEN"
+        }
+        make = functools.partial(Client, all_attempts=self._all_attempts, **given)
+        return make, (self.address, self.job, self._timeout)
 
     def __enter__(self) -> Client:
         return self
@@ -331,7 +350,7 @@ class Client:
         return int(self._call("reset", {"force": force})["number"])
 
     def torch_port(self) -> int:
-        """The store's port on which a `TCPStore` shares this job's keys."""
+        """The store's port on which a `TCPStore` shares this job's keys. It admits this host."""
         return int(self._call("torch_port", {})["number"])
 
 

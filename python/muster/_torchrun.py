@@ -25,18 +25,34 @@ _HOLD_SECONDS = 60
 _POLL_SECONDS = 0.5
 
 
+def _workers_command() -> list[str]:
+    """The script and its arguments, without torchrun's own flags, which may differ by node."""
+    if not sys.argv[0].endswith(("torchrun", "distributed/run.py")):
+        return sys.argv
+    from torch.distributed.run import parse_args
+
+    arguments = parse_args(sys.argv[1:])
+    # Nodes of different roles run different scripts.
+    if arguments.role != "default":
+        return []
+    return [arguments.training_script, *arguments.training_script_args]
+
+
 class Handler(api.RendezvousHandler):
     def __init__(self, parameters: Any) -> None:
         self._parameters = parameters
         self._timeout = float(parameters.get("join_timeout", 600))
         job = None if parameters.run_id == "none" else parameters.run_id
-        self._client = Client(parameters.endpoint or None, job)
+        self._client = Client(parameters.endpoint or None, job, command=_workers_command())
         self._closed = False
         self._next_poll = 0.0
         self._store: Any = None
         # For muster.share() and `muster://` in the workers, whose world is not the agents'.
         os.environ["MUSTER_ADDR"] = self._client.address
         os.environ["MUSTER_JOB"] = self._client.job + "/workers"
+        # A worker's environment ends up in experiment trackers and crash reports.
+        if token := self._client._bridge.job_token:
+            os.environ["MUSTER_TOKEN"] = token
 
     def get_backend(self) -> str:
         return "muster"

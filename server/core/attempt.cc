@@ -47,6 +47,7 @@ v1::Membership Attempt::MembershipOf(const RankSet& ranks) const {
   membership.set_node_count(node_count_);
   *membership.mutable_leader() = MemberAt(0).client->process();
   membership.set_torch_prefix(charter_.torch_prefix);
+  membership.set_token(context_.options.member_token);
   return membership;
 }
 

@@ -46,6 +46,8 @@ class Attempt {
     std::string torch_prefix;
     // Unlike the number, it is never used again.
     uint64_t serial = 0;
+    // What its members run, if any of them said.
+    v1::Command command = {};
   };
 
   // `may_be_replaced` is called whenever blocks_next() may have turned false.

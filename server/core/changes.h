@@ -24,6 +24,8 @@ enum class Kind {
   kSeries = 7,
   kSeat = 8,
   kPort = 9,
+  // Has the name of a key, and holds the attempt whose worker wrote it.
+  kKeyWriter = 10,
 };
 
 struct RecordId {
@@ -36,7 +38,7 @@ struct RecordId {
 
 struct Record {
   RecordId id;
-  // A key's value, or a message of state.proto. Unset for a record that is to be deleted.
+  // A key's value or writer, or a message of state.proto. Unset for a record that is to be deleted.
   std::optional<std::string> value;
 };
 

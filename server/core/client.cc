@@ -10,12 +10,22 @@
 namespace muster::core {
 
 Client::Client(Context& context, uint64_t serial, std::string id, v1::Process process,
-               std::string job)
+               std::string job, Rights rights)
     : context_(context),
       serial_(serial),
       id_(std::move(id)),
       process_(std::move(process)),
-      job_(std::move(job)) {}
+      job_(std::move(job)),
+      rights_(std::move(rights)),
+      only_applied_(rights_.applicant) {}
+
+bool Client::TakeRights(const Rights& rights) {
+  if (rights.applicant) return only_applied_;
+  if (!rights.Covers(job_)) return false;
+  rights_ = rights;
+  only_applied_ = false;
+  return true;
+}
 
 std::string Client::waiting() const {
   for (const auto& [id, pending] : pending_) {
@@ -69,6 +79,8 @@ void Client::EndSession() {
 bool Client::Accept(const v1::HelloRequest& hello) {
   if (hello.generation() < generation_) return false;
   generation_ = hello.generation();
+  view_ = {hello.attempt() == 0 ? "" : AttemptName(hello.run_id(), hello.attempt()),
+           hello.all_attempts()};
   const std::set<uint64_t> keep(hello.unanswered().begin(), hello.unanswered().end());
   std::erase_if(remembered_, [&keep](const auto& entry) { return !keep.contains(entry.first); });
   row_.Touch();

@@ -13,6 +13,7 @@
 #include <string>
 
 #include "server/core/context.h"
+#include "server/core/key_view.h"
 
 namespace muster::state {
 class Session;
@@ -47,7 +48,8 @@ struct Parking {
 class Client {
  public:
   // `id` is the one that its session chose, or empty for a unary caller.
-  Client(Context& context, uint64_t serial, std::string id, v1::Process process, std::string job);
+  Client(Context& context, uint64_t serial, std::string id, v1::Process process, std::string job,
+         Rights rights = {});
 
   uint64_t serial() const { return serial_; }
   const std::string& id() const { return id_; }
@@ -62,6 +64,13 @@ class Client {
   uint64_t remembered_bytes() const;
   bool stopping() const { return stopping_; }
   void MarkStopping() { stopping_ = true; }
+  // Those of its latest link, except that an applicant stops being one once it has had a place.
+  const Rights& rights() const { return rights_; }
+  void MarkPlaced() { rights_.applicant = false; }
+  // Returns false if a link with `rights` may not take this client over.
+  bool TakeRights(const Rights& rights);
+  // What its latest hello said.
+  const KeyView& view() const { return view_; }
 
   // Gives it a record, until EndSession().
   void StartSession();
@@ -103,6 +112,10 @@ class Client {
   const v1::Process process_;
   const std::string job_;
   bool stopping_ = false;
+  Rights rights_;
+  // Whether every link that it has had was an applicant's.
+  bool only_applied_;
+  KeyView view_;
   std::optional<LinkId> link_;
   std::map<uint64_t, Pending> pending_;
   uint64_t generation_ = 0;

@@ -11,6 +11,7 @@
 #include "base/address.h"
 #include "muster/v1/store.pb.h"
 #include "server/core/event.h"
+#include "server/core/rights.h"
 
 namespace muster::core {
 
@@ -25,6 +26,15 @@ struct Opened {
   Ip peer;
   // A unary link carries one request and gets one Send.
   bool unary;
+  Rights rights = {};
+  // As in PortTable. Empty if it is not known.
+  std::string origin = {};
+};
+// Replaces what Opened said of a link that has yet to send a request.
+struct LoggedIn {
+  LinkId link;
+  Rights rights;
+  std::string origin;
 };
 struct Received {
   LinkId link;
@@ -39,6 +49,8 @@ struct TorchOpened {
   LinkId link;
   Ip peer;
   std::string job;
+  // Unless this is set, it may use only the keys of an attempt whose prefix it knows.
+  bool admitted_to_job = true;
 };
 
 // Whatever bytes have come, or none after a TorchOutput with `more`.
@@ -71,8 +83,8 @@ struct Tick {};
 // The store is about to stop: tell everyone who waits, unless they can resume when it is back.
 struct Shutdown {};
 
-using Command = std::variant<Opened, Received, Closed, TorchOpened, TorchInput, RenewWorkers,
-                             ExpectWorkers, PortGranted, Tick, Shutdown>;
+using Command = std::variant<Opened, LoggedIn, Received, Closed, TorchOpened, TorchInput,
+                             RenewWorkers, ExpectWorkers, PortGranted, Tick, Shutdown>;
 
 struct Send {
   LinkId link;

@@ -63,6 +63,8 @@ struct Context {
   std::shared_ptr<uint64_t> reply_bytes = std::make_shared<uint64_t>(0);
   // Drops what is kept for the job's lost clients.
   std::function<void(const std::string& job)> forget_lost;
+  // Takes back the job's port for PyTorch, and what admits hosts to it.
+  std::function<void(const std::string& job)> release_port;
   // Notes on other jobs whose roll calls could be the rest of this one's.
   std::function<std::vector<std::string>(const std::string& job, const v1::World&)> near_misses;
 };

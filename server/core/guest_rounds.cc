@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/limits.h"
 #include "base/time.h"
+#include "proto/command.h"
 #include "proto/messages.h"
 #include "server/core/terms.h"
 
@@ -16,7 +17,7 @@ std::optional<Rivalry> GuestRounds::Enter(const Call& call, v1::Request& request
     call.Fail(error);
     return std::nullopt;
   };
-  const v1::CollectiveRequest& collective = CollectiveOf(request);
+  const v1::CollectiveRequest& collective = *MutableCollectiveOf(request);
   const uint32_t rank = collective.rank();
   v1::World stated;
   stated.set_min(collective.world_size());
@@ -36,7 +37,8 @@ std::optional<Rivalry> GuestRounds::Enter(const Call& call, v1::Request& request
   const auto found = table_.find(arrival->series);
   if (found != table_.end()) {
     Round& round = *found->second.round;
-    if (std::optional<Rivalry> rivalry = FindRival(found->second, *call.client(), rank, *world)) {
+    if (std::optional<Rivalry> rivalry =
+            FindRival(found->second, *call.client(), collective, *world)) {
       rivalry->on_refused = [&round](const v1::Problem& refusal) {
         round.Remark(DescribeRefusal(refusal));
       };
@@ -48,16 +50,23 @@ std::optional<Rivalry> GuestRounds::Enter(const Call& call, v1::Request& request
     }
   }
   const Arrival::Series series = arrival->series;
-  Round& round = *(found != table_.end() ? found->second : Start(*arrival, *world)).round;
+  Open& open = found != table_.end() ? found->second : Start(*arrival, *world);
+  if (open.command.digest().empty()) open.command = collective.command();
+  Round& round = *open.round;
   round.Enter(*std::move(arrival));
   if (!round.open()) table_.erase(series);
   return std::nullopt;
 }
 
-std::optional<Rivalry> GuestRounds::FindRival(const Open& open, const Client& caller, uint32_t rank,
+std::optional<Rivalry> GuestRounds::FindRival(const Open& open, const Client& caller,
+                                              const v1::CollectiveRequest& collective,
                                               const v1::World& world) const {
+  const uint32_t rank = collective.rank();
   if (!SameSize(open.world, world)) {
     return SizeRivalry(job_, open.round->Waiter(), open.world, caller, world);
+  }
+  if (!CommandsMatch(open.command, collective.command())) {
+    return CommandRivalry(job_, open.round->Waiter(), caller);
   }
   if (const ClientPtr holder = open.round->Waiter(rank)) {
     return PositionRivalry(job_, holder, caller, RankSet::Of(rank), "rank");

@@ -32,6 +32,8 @@ class GuestRounds {
   struct Open {
     v1::World world;
     std::unique_ptr<Round> round;
+    // That of the first guest to state one.
+    v1::Command command = {};
   };
   struct Timeout {
     Arrival::Series series;
@@ -39,7 +41,8 @@ class GuestRounds {
     Timer forget;
   };
 
-  std::optional<Rivalry> FindRival(const Open& open, const Client& caller, uint32_t rank,
+  std::optional<Rivalry> FindRival(const Open& open, const Client& caller,
+                                   const v1::CollectiveRequest& collective,
                                    const v1::World& world) const;
   Open& Start(const Arrival& first, const v1::World& world);
   void Explain(const RankSet& missing, RollCall& roll) const;

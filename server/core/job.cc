@@ -10,7 +10,6 @@
 #include "proto/describe.h"
 #include "proto/messages.h"
 #include "proto/problem.h"
-#include "server/core/key_writes.h"
 #include "server/core/terms.h"
 
 namespace muster::core {
@@ -50,7 +49,7 @@ Job::Job(Context& context, std::string name)
       name_(std::move(name)),
       last_used_(context.now),
       account_(context.account, name_, context.options.limits.job_bytes),
-      keys_(account_, [this](absl::string_view key) { NoteKey(key); }),
+      keys_(account_, std::bind_front(&Job::NoteKey, this)),
       key_reads_(context, name_, keys_, [this](v1::Problem& problem) { AddCasualties(problem); }),
       torch_(context, name_, keys_),
       guest_rounds_(context, account_, name_),
@@ -61,20 +60,20 @@ std::optional<Rivalry> Job::Handle(const Call& call, v1::Request& request) {
   switch (request.op_case()) {
     case v1::Request::kGet:
     case v1::Request::kWait:
-      key_reads_.Await(call, request);
+      key_reads_.Await(call, ViewOf(*call.client()), request);
       break;
     case v1::Request::kList:
-      key_reads_.List(call, request.list().prefix());
+      key_reads_.List(call, ViewOf(*call.client()), request.list().prefix());
       break;
     case v1::Request::kBarrier:
     case v1::Request::kBroadcast:
     case v1::Request::kAllGather:
-      if (const absl::Status room = account_.CheckRoom(ValueBytes(CollectiveOf(request)));
+      if (const absl::Status room = account_.CheckRoom(ValueBytes(*MutableCollectiveOf(request)));
           !room.ok()) {
         call.Fail(room);
         break;
       }
-      if (CollectiveOf(request).has_rank()) return guest_rounds_.Enter(call, request);
+      if (MutableCollectiveOf(request)->has_rank()) return guest_rounds_.Enter(call, request);
       ActAsMember(call, request);
       break;
     case v1::Request::kReportExit:
@@ -104,22 +103,6 @@ std::optional<Rivalry> Job::Handle(const Call& call, v1::Request& request) {
 const Job::Seat* Job::FindSeat(const Client& client) const {
   const auto it = seats_.find(client.serial());
   return it == seats_.end() ? nullptr : &it->second;
-}
-
-void Job::Write(const Call& call, v1::Request& request) {
-  // Members of an attempt that has ended may write, say to note a checkpoint, until the next
-  // starts.
-  if (const Seat* seat = FindSeat(*call.client());
-      seat != nullptr && seat->attempt != attempt_ && !lobby_.Contains(*call.client())) {
-    v1::Problem problem = DescribeEnding(name_, seat->attempt->State());
-    problem.add_notes(absl::StrCat("attempt ", attempt_->charter().number,
-                                   " has started since, so this process may no longer write"));
-    problem.set_hint("exit, or join again");
-    return call.Fail(std::move(problem));
-  }
-  absl::StatusOr<v1::Reply> reply = ApplyWrite(keys_, request);
-  if (!reply.ok()) return call.Fail(reply.status());
-  call.Answer(*std::move(reply));
 }
 
 std::optional<Rivalry> Job::Join(const Call& call, const v1::Request& request) {
@@ -182,6 +165,7 @@ void Job::MaybeStart() {
                          joiner.request.supervises()});
       hosts.push_back(joiner.call.client()->process().host());
       charter.agreed.insert(joiner.request.agree().begin(), joiner.request.agree().end());
+      if (charter.command.digest().empty()) charter.command = joiner.request.command();
       if (joiner.previous_rank) {
         charter.run_id = attempt_->charter().run_id;
         charter.restart_count = attempt_->charter().restart_count + (attempt_->failed() ? 1 : 0);
@@ -196,6 +180,7 @@ void Job::MaybeStart() {
     for (const auto& [joiner, place] : *roster) {
       const RankSet ranks = RankSet::Span(place.rank, place.rank_count);
       SetSeat(joiner.call.client()->serial(), Seat{attempt_, ranks});
+      joiner.call.client()->MarkPlaced();
       v1::Reply reply;
       *reply.mutable_membership() = attempt_->MembershipOf(ranks);
       joiner.call.Answer(std::move(reply));
@@ -326,6 +311,7 @@ void Job::Reset(const Call& call, bool force) {
     attempt_->ReleasePlaces();
   }
   context_.forget_lost(name_);
+  context_.release_port(name_);
   if (seats_.empty()) attempt_.reset();
   v1::Reply reply;
   reply.set_number(static_cast<int64_t>(keys_.size()));

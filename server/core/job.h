@@ -85,7 +85,11 @@ class Job {
   const Seat* FindSeat(const Client& client) const;
   // Nothing takes the client's seat away.
   void SetSeat(uint64_t client_serial, std::optional<Seat> seat);
-  void NoteKey(absl::string_view key);
+  KeyView ViewOf(const Client& client) const;
+  // Why a client that has `view` may no longer make this write, if it may not.
+  std::optional<v1::Problem> RefuseLateWrite(const Client& client, const KeyView& view,
+                                             const v1::Request& request) const;
+  void NoteKey(absl::string_view key, KeySpace::Change change);
 
   Context& context_;
   const std::string name_;

@@ -103,6 +103,7 @@ void JobTable::Expire() {
     context_.Log(Event::Type::kJobExpired, name,
                  absl::StrCat("job ", Quoted(name), " was not used for ", DescribeDuration(expiry),
                               ", so its ", Count(job.keys().size(), "key"), " expired"));
+    context_.release_port(name);
     job.ClearKeys();
   }
   if (next != absl::InfiniteFuture()) expiry_ = context_.timers.At(next, [this] { SweepSoon(); });
@@ -132,10 +133,12 @@ std::vector<JobSummary> JobTable::Summarise() const {
   return summaries;
 }
 
-void JobTable::AddStatus(const std::string* name, v1::StoreStatus& status) const {
+void JobTable::AddStatus(const std::string* name, const Rights& rights,
+                         v1::StoreStatus& status) const {
   std::vector<const Job*> shown;
   for (const auto& [job_name, job] : jobs_) {
-    if ((name == nullptr || *name == job_name) && (!job.idle() || job.has_history())) {
+    if ((name == nullptr || *name == job_name) && rights.Covers(job_name) &&
+        (!job.idle() || job.has_history())) {
       shown.push_back(&job);
     }
   }

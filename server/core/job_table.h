@@ -30,8 +30,9 @@ class JobTable {
 
   // Of all that have something to show.
   std::vector<JobSummary> Summarise() const;
-  // Of the job called `name`, or of all that have something to show if it is null.
-  void AddStatus(const std::string* name, v1::StoreStatus& status) const;
+  // Of the job called `name`, or of all that have something to show if it is null. Jobs that
+  // `rights` do not cover are left out.
+  void AddStatus(const std::string* name, const Rights& rights, v1::StoreStatus& status) const;
 
  private:
   void Sweep();

@@ -35,6 +35,7 @@ struct KeyReads::Wait {
   Call call;
   Charge charge;
   std::vector<std::string> keys;
+  KeyView view;
   bool wants_values = false;
   // The key being listened for.
   size_t cursor = 0;
@@ -53,12 +54,13 @@ KeyReads::KeyReads(Context& context, std::string job, KeySpace& keys,
 
 KeyReads::~KeyReads() = default;
 
-void KeyReads::Await(const Call& call, const v1::Request& request) {
+void KeyReads::Await(const Call& call, KeyView view, const v1::Request& request) {
   const auto& keys = (request.has_get() ? request.get() : request.wait()).keys();
   const uint64_t id = ++wait_serial_;
   auto owned = std::make_unique<Wait>(call, keys_.account());
   Wait& wait = *owned;
   wait.keys.assign(keys.begin(), keys.end());
+  wait.view = std::move(view);
   wait.wants_values = request.has_get();
   if (Advance(id, wait)) return;
 
@@ -74,8 +76,10 @@ void KeyReads::Await(const Call& call, const v1::Request& request) {
   wait.deadline = context_.timers.At(call.started() + timeout, [this, id, &wait, timeout] {
     v1::Problem problem = Describe(wait, " timed out after " + DescribeDuration(timeout));
     problem.set_code(v1::Problem::TIMED_OUT);
-    problem.set_hint(absl::StrCat("`muster list --job ", Printable(ShellWord(job_)),
-                                  "` shows the keys that exist"));
+    if (problem.hint().empty()) {
+      problem.set_hint(absl::StrCat("`muster list --job ", Printable(ShellWord(job_)),
+                                    "` shows the keys that exist"));
+    }
     wait.call.Fail(std::move(problem));
     waits_.erase(id);
   });
@@ -95,7 +99,7 @@ bool KeyReads::Advance(uint64_t id, Wait& wait) {
   // was deleted meanwhile is still noticed.
   for (size_t seen = 0; seen < wait.keys.size(); ++seen) {
     const std::string& key = wait.keys[wait.cursor];
-    if (keys_.Find(key) == nullptr) {
+    if (wait.view.Find(keys_, key) == nullptr) {
       wait.waiting = "for key " + Quoted(key);
       wait.listener.emplace(keys_, key, [this, id, &wait] {
         if (Advance(id, wait)) waits_.erase(id);
@@ -144,10 +148,14 @@ void KeyReads::AnswerWithValues(const Wait& wait) {
   wait.call.Answer(reply);
 }
 
-void KeyReads::List(const Call& call, const std::string& prefix) const {
+void KeyReads::List(const Call& call, const KeyView& view, const std::string& prefix) const {
   v1::Reply reply;
   size_t bytes = 0;
   for (std::string& key : keys_.List(prefix)) {
+    if (view.Hides(keys_, key)) {
+      if (!reply.has_warning()) *reply.mutable_warning() = ExplainHiddenKey(keys_, key);
+      continue;
+    }
     bytes += key.size();
     reply.add_values(std::move(key));
   }
@@ -160,8 +168,10 @@ v1::Problem KeyReads::Describe(const Wait& wait, const std::string& outcome) con
   v1::Problem problem;
   std::vector<std::string> named;
   size_t missing = 0;
+  std::optional<v1::Problem> hidden;
   for (const std::string& key : wait.keys) {
-    if (keys_.Find(key) != nullptr) continue;
+    if (wait.view.Find(keys_, key) != nullptr) continue;
+    if (!hidden && wait.view.Hides(keys_, key)) hidden = ExplainHiddenKey(keys_, key);
     if (++missing <= kNamedKeysMax) named.push_back(Quoted(key));
     if (problem.missing_keys_size() < kMissingKeysMax) problem.add_missing_keys(key);
   }
@@ -173,6 +183,10 @@ v1::Problem KeyReads::Describe(const Wait& wait, const std::string& outcome) con
     if (missing > named.size())
       named.push_back(absl::StrCat("and ", missing - named.size(), " more"));
     problem.add_notes("not set: " + absl::StrJoin(named, ", "));
+  }
+  if (hidden) {
+    problem.add_notes(hidden->message());
+    problem.set_hint(hidden->hint());
   }
   if (keys_.size() == 0) problem.add_notes("the job has no keys at all");
   add_casualties_(problem);

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "server/core/client.h"
-#include "server/core/key_space.h"
+#include "server/core/key_view.h"
 
 namespace muster::core {
 
@@ -23,8 +23,8 @@ class KeyReads {
   ~KeyReads();
 
   // `request` must be a get or a wait. It is answered once all its keys exist at the same time.
-  void Await(const Call& call, const v1::Request& request);
-  void List(const Call& call, const std::string& prefix) const;
+  void Await(const Call& call, KeyView view, const v1::Request& request);
+  void List(const Call& call, const KeyView& view, const std::string& prefix) const;
 
   void ReportNow();
   void FailAll(const v1::Problem& problem);

@@ -53,10 +53,37 @@ uint64_t KeySpace::Growth(absl::string_view key, size_t value_bytes) const {
   return value_bytes - std::min(value_bytes, held->size());
 }
 
+void KeySpace::UpdateCharge() {
+  charge_.Set(bytes_ + writer_bytes_ + values_.size() * kKeyOverheadBytes);
+}
+
 void KeySpace::Changed(absl::string_view key, bool fleeting) {
   ++version_;
-  charge_.Set(bytes_ + values_.size() * kKeyOverheadBytes);
-  if (on_change_ && !fleeting) on_change_(key);
+  UpdateCharge();
+  if (on_change_ && !fleeting) on_change_(key, Change::kValue);
+}
+
+absl::string_view KeySpace::WriterOf(absl::string_view key) const {
+  if (writers_.empty()) return "";
+  const auto it = writers_.find(key);
+  return it == writers_.end() ? absl::string_view() : it->second;
+}
+
+bool KeySpace::SetWriter(absl::string_view key, absl::string_view writer) {
+  if (Find(key) == nullptr) return false;
+  if (WriterOf(key) == writer) return true;
+  const auto cost = [key](absl::string_view name) {
+    return name.empty() ? 0 : kKeyOverheadBytes + key.size() + name.size();
+  };
+  writer_bytes_ = writer_bytes_ - cost(WriterOf(key)) + cost(writer);
+  if (writer.empty()) {
+    writers_.erase(key);
+  } else {
+    writers_[key] = std::string(writer);
+  }
+  UpdateCharge();
+  if (on_change_) on_change_(key, Change::kWriter);
+  return true;
 }
 
 void KeySpace::Put(absl::string_view key, std::string value, bool fleeting) {
@@ -74,6 +101,7 @@ size_t KeySpace::Append(absl::string_view key, absl::string_view suffix) {
 }
 
 bool KeySpace::Erase(absl::string_view key) {
+  if (!writers_.empty()) SetWriter(key, "");
   const auto it = values_.find(key);
   if (it == values_.end()) return false;
   bytes_ -= it->first.size() + it->second.size();
@@ -84,8 +112,11 @@ bool KeySpace::Erase(absl::string_view key) {
 }
 
 void KeySpace::Clear() {
-  bytes_ = 0;
+  bytes_ = writer_bytes_ = 0;
   recent_ = nullptr;
+  for (const auto& [key, writer] : std::exchange(writers_, {})) {
+    if (on_change_) on_change_(key, Change::kWriter);
+  }
   for (const auto& [key, value] : std::exchange(values_, {})) Changed(key);
 }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/strings/string_view.h"
 #include "server/core/account.h"
@@ -34,13 +35,17 @@ class KeySpace {
     const std::function<void()> callback_;
   };
 
+  enum class Change { kValue, kWriter };
+  using OnChange = std::function<void(absl::string_view key, Change change)>;
+
   // `on_change` hears of each key that is written or erased. It may be empty.
-  explicit KeySpace(Account& account,
-                    std::function<void(absl::string_view key)> on_change = nullptr)
+  explicit KeySpace(Account& account, OnChange on_change = nullptr)
       : charge_(account), on_change_(std::move(on_change)) {}
 
   // Null if absent. Valid until the next write.
   const std::string* Find(absl::string_view key) const;
+  // The attempt whose worker wrote the key. Empty if it was written from outside, or is absent.
+  absl::string_view WriterOf(absl::string_view key) const;
   // Sorted.
   std::vector<std::string> List(absl::string_view prefix) const;
   size_t size() const { return values_.size(); }
@@ -55,6 +60,9 @@ class KeySpace {
   // Writes do not call listeners; Announce() does, so that several writes can appear as one.
   // One that is `fleeting` is kept from `on_change`.
   void Put(absl::string_view key, std::string value, bool fleeting = false);
+  // Returns false if the key is absent. A key keeps its writer until this is called or it is
+  // erased.
+  bool SetWriter(absl::string_view key, absl::string_view writer);
   // Returns the value's new length.
   size_t Append(absl::string_view key, absl::string_view suffix);
   bool Erase(absl::string_view key);
@@ -64,16 +72,19 @@ class KeySpace {
 
  private:
   std::string& Slot(absl::string_view key);
+  void UpdateCharge();
   void Changed(absl::string_view key, bool fleeting = false);
 
   Charge charge_;
-  const std::function<void(absl::string_view key)> on_change_;
+  const OnChange on_change_;
   absl::btree_map<std::string, std::string> values_;
   // The entry last used, since one request looks its key up several times. Entries move when
   // another comes or goes.
   mutable const std::pair<const std::string, std::string>* recent_ = nullptr;
+  absl::flat_hash_map<std::string, std::string> writers_;
   absl::node_hash_map<std::string, std::map<uint64_t, Listener*>> listeners_;
   uint64_t bytes_ = 0;
+  uint64_t writer_bytes_ = 0;
   uint64_t version_ = 0;
   uint64_t listener_serial_ = 0;
 };

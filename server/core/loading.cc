@@ -29,6 +29,10 @@ class Loader {
       case Kind::kKey:
         jobs_.Get(record.id.job).keys().Put(record.id.name, std::move(record.value).value_or(""));
         return absl::OkStatus();
+      case Kind::kKeyWriter:
+        return Require(
+            jobs_.Get(record.id.job).keys().SetWriter(record.id.name, record.value.value_or("")),
+            "its key is missing");
       case Kind::kReply:
         return AddAs<state::Reply>(record);
       case Kind::kSession:
@@ -116,7 +120,8 @@ class Loader {
                                     saved.world(),
                                     {saved.agreed().begin(), saved.agreed().end()},
                                     saved.torch_prefix(),
-                                    Reserve(saved.serial())},
+                                    Reserve(saved.serial()),
+                                    saved.command()},
                                    members);
     return attempt->Load(saved, saved_members);
   }
@@ -136,7 +141,8 @@ class Loader {
   }
 
   absl::Status Add(const std::string& job, const state::Port& saved) {
-    ports_.Assign(static_cast<uint16_t>(saved.number()), job);
+    ports_.Assign(job, static_cast<uint16_t>(saved.number()),
+                  {saved.origins().begin(), saved.origins().end()});
     return absl::OkStatus();
   }
 

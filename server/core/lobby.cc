@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/time.h"
+#include "proto/command.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
 #include "proto/problem.h"
@@ -46,11 +47,13 @@ std::optional<Rivalry> FindRivalIn(const Attempt& attempt, const Joiner& joiner)
   const bool same_size = SameSize(charter.world, world);
   const std::optional<std::string> setting = FirstDifference(charter.agreed, joiner.request);
   const RankSet wanted = attempt.running() ? joiner.positions() : RankSet();
-  if (same_size && !setting && wanted.empty()) return std::nullopt;
+  const bool same_command = CommandsMatch(charter.command, joiner.request.command());
+  if (same_size && !setting && same_command && wanted.empty()) return std::nullopt;
 
   for (const auto& [rank, member] : attempt.members()) {
     if (!attempt.HasStake(member) || member.client.get() == &caller) continue;
     if (!same_size) return SizeRivalry(charter.job, member.client, charter.world, caller, world);
+    if (!same_command) return CommandRivalry(charter.job, member.client, caller);
     if (setting) {
       return SettingRivalry(charter.job, member.client, charter.agreed.at(*setting), caller,
                             joiner.request.agree().at(*setting), *setting);
@@ -93,6 +96,12 @@ std::optional<Rivalry> Lobby::FindRivalHere(const Joiner& joiner) const {
   if (!SameSize(world(), joiner.request.world())) {
     return SizeRivalry(job_, joiners_.begin()->second.call.client(), world(), caller,
                        joiner.request.world());
+  }
+  if (!with_command_.empty()) {
+    const Joiner& holder = joiners_.at(*with_command_.begin());
+    if (!CommandsMatch(holder.request.command(), joiner.request.command())) {
+      return CommandRivalry(job_, holder.call.client(), caller);
+    }
   }
   for (const auto& [name, ids] : by_setting_) {
     const Joiner& holder = joiners_.at(*ids.begin());
@@ -137,6 +146,10 @@ void Lobby::Add(Joiner joiner) {
     --host_lists_;
     google::protobuf::RepeatedPtrField<std::string>().Swap(joiner.request.mutable_hosts());
   }
+  if (!joiner.request.command().digest().empty()) with_command_.insert(id);
+  joiner.rights = client.rights();
+  if (joiner.rights.applicant) ++applicants_;
+  if (!joiner.rights.job.empty()) ++restricted_;
   width_ += joiner.width();
   if (joiner.previous_rank) survivor_width_ += joiner.width();
   joiner.call.Park({&WaitingToJoin(), [this, id] { Depart(id); }});
@@ -147,7 +160,7 @@ void Lobby::Add(Joiner joiner) {
   cached_timeout_.reset();
   if (!reporter_) {
     reporter_.emplace(
-        context_, [this] { return DescribeProgress(); },
+        context_, [this] { return WithNearMisses(DescribeProgress()); },
         [this](const SharedReply& progress) {
           for (const auto& [waiting_id, waiting] : joiners_) waiting.call.Report(progress);
           return joiners_.size();
@@ -165,6 +178,9 @@ Joiner Lobby::Take(Id id) {
     if (by_setting_[name].empty()) by_setting_.erase(name);
   }
   if (!joiner.request.hosts().empty()) --host_lists_;
+  with_command_.erase(id);
+  if (joiner.rights.applicant) --applicants_;
+  if (!joiner.rights.job.empty()) --restricted_;
   width_ -= joiner.width();
   if (joiner.previous_rank) survivor_width_ -= joiner.width();
   if (width_ < joiner.request.world().min()) {
@@ -210,7 +226,7 @@ void Lobby::TimeOut(Id id) {
     problem.set_code(v1::Problem::TIMED_OUT);
     if (!problem.queued()) context_.Log(Event::Type::kTimeout, job_, problem);
     cached_timeout_ = {joiner.timeout, context_.now + kTimeoutSharing,
-                       ErrorReply(std::move(problem))};
+                       ErrorReply(WithNearMisses(std::move(problem)))};
   }
   joiner.call.Answer(cached_timeout_->reply);
   Depart(id);
@@ -241,7 +257,8 @@ std::vector<Lobby::Id> Lobby::Choose() const {
 std::optional<Lobby::Roster> Lobby::Close() {
   const Attempt* previous = hooks_.previous();
   const bool making_do = std::exchange(making_do_, false);
-  if (joiners_.empty() || (width_ < world().min() && !making_do) ||
+  // Applicants alone make no roster, or a stranger could become a member unseen.
+  if (joiners_.size() == applicants_ || (width_ < world().min() && !making_do) ||
       (previous != nullptr && previous->blocks_next())) {
     return std::nullopt;
   }
@@ -334,7 +351,11 @@ v1::Problem Lobby::Describe(const std::string& verb) const {
                                    DescribeDuration(FromProto(world().last_call())), " last call"));
   }
   for (const std::string& refusal : refusals_) problem.add_notes(refusal);
-  if (!problem.queued() && width_ < world().min()) {
+  return problem;
+}
+
+v1::Problem Lobby::WithNearMisses(v1::Problem problem) const {
+  if (restricted_ == 0 && !problem.queued() && width_ < world().min()) {
     for (std::string& note : context_.near_misses(job_, world()))
       problem.add_notes(std::move(note));
   }

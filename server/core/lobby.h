@@ -29,6 +29,8 @@ struct Joiner {
   // It waits on an attempt that ran without it.
   bool spare = false;
   Timer deadline = {};
+  // Its client's, when it came.
+  Rights rights = {};
 };
 
 // A joiner that gave up or disconnected.
@@ -84,6 +86,8 @@ class Lobby {
   void Depart(Id id);
   void TimeOut(Id id);
   v1::Problem Describe(const std::string& verb) const;
+  // Names other jobs, so it is only for joiners whose rights cover every job.
+  v1::Problem WithNearMisses(v1::Problem problem) const;
 
   Context& context_;
   const std::string job_;
@@ -95,7 +99,12 @@ class Lobby {
   std::set<uint64_t> clients_;
   std::map<uint32_t, Id> by_position_;
   std::map<std::string, std::set<Id>> by_setting_;
+  // Those that stated a command.
+  std::set<Id> with_command_;
   size_t host_lists_ = 0;
+  size_t applicants_ = 0;
+  // Those whose rights cover only some jobs.
+  size_t restricted_ = 0;
   uint64_t width_ = 0;
   uint64_t survivor_width_ = 0;
 

@@ -4,15 +4,16 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/text.h"
+#include "base/token.h"
 
 namespace muster::core {
 
-absl::Status Options::CheckServes(const std::string& job) const {
-  if (owner_job.empty() || job == owner_job || job.starts_with(owner_job + "/")) {
-    return absl::OkStatus();
-  }
+absl::Status Options::CheckServes(const std::string& job, bool applicant) const {
+  if (IsPartOfJob(job, owner_job)) return absl::OkStatus();
   return Error(absl::StatusCode::kFailedPrecondition,
-               absl::StrCat("that port belongs to job ", Quoted(owner_job), ", not ", Quoted(job)))
+               absl::StrCat("that port belongs to ",
+                            applicant ? "another job" : "job " + Quoted(owner_job), ", not ",
+                            Quoted(job)))
       .Note("a node of that job hosts the store there, for its own job alone")
       .Hint("give each job its own port, or run `muster serve`, which serves any number");
 }

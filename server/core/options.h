@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <string>
 
@@ -24,13 +25,19 @@ struct Options {
   StoreLimits limits = {};
   // Whether a journal takes the changes.
   bool durable = false;
+  // For Membership.token.
+  std::string member_token = {};
+  // Returns random hexadecimal digits that callers cannot guess. If it is empty, the seed gives
+  // them, so that a simulation can be repeated.
+  std::function<std::string(size_t digits)> make_secret = nullptr;
 
   // A reply may repeat one value many times, so the limit on what is held does not bound it.
   uint64_t reply_bytes_max() const {
     return std::min<uint64_t>(
         {durable ? kRecordBytesMax : kReplyBytesMax, limits.job_bytes, limits.bytes});
   }
-  absl::Status CheckServes(const std::string& job) const;
+  // An applicant is not told whose store this is.
+  absl::Status CheckServes(const std::string& job, bool applicant) const;
   // Refuses a world of `members` connections if the limits could never hold it.
   absl::Status CheckRoomFor(uint64_t members) const;
 };

@@ -1,8 +1,12 @@
-// Which job has which port for PyTorch's wire, so that a store that restarts can open them again.
+// Which job has which port for PyTorch's protocol, and whose PyTorch clients may use it.
+//
+// That protocol carries no token, so its clients are admitted by origin: the IP address of another
+// host, or the user of a process on the store's own host.
 #pragma once
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 
 #include "server/core/changes.h"
@@ -11,15 +15,23 @@ namespace muster::core {
 
 class PortTable {
  public:
+  struct Port {
+    uint16_t number = 0;
+    std::set<std::string> origins = {};
+  };
+
   explicit PortTable(Changes& changes) : changes_(changes) {}
 
-  // Replaces the job's port, and the port's job.
-  void Assign(uint16_t port, const std::string& job);
-  const std::map<uint16_t, std::string>& jobs() const { return jobs_; }
+  // Adds `origins` to those that the job has. Another job that had this number loses it.
+  void Assign(const std::string& job, uint16_t number, const std::set<std::string>& origins);
+  void Release(const std::string& job);
+
+  bool Admits(const std::string& job, const std::string& origin) const;
+  const std::map<std::string, Port>& by_job() const { return by_job_; }
 
  private:
   Changes& changes_;
-  std::map<uint16_t, std::string> jobs_;
+  std::map<std::string, Port> by_job_;
 };
 
 }  // namespace muster::core

@@ -43,14 +43,9 @@ absl::Status CheckValues(const Arrival& arrival) {
 
 }  // namespace
 
-v1::CollectiveRequest& CollectiveOf(v1::Request& request) {
-  if (request.has_barrier()) return *request.mutable_barrier();
-  return request.has_broadcast() ? *request.mutable_broadcast() : *request.mutable_all_gather();
-}
-
 absl::StatusOr<Arrival> Arrival::From(const Call& call, v1::Request& request, const RankSet& held,
                                       uint32_t world_size) {
-  v1::CollectiveRequest& collective = CollectiveOf(request);
+  v1::CollectiveRequest& collective = *MutableCollectiveOf(request);
   MUSTER_ASSIGN_OR_RETURN(RankSet group, RankSet::Parse(collective.group()));
   if (group.empty()) group = RankSet::Span(0, world_size);
   if (group.last() >= world_size) {

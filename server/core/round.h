@@ -41,9 +41,6 @@ struct Arrival {
   absl::Duration timeout;
 };
 
-// The collective that `request` holds, whichever kind it is.
-v1::CollectiveRequest& CollectiveOf(v1::Request& request);
-
 class Round {
  public:
   // What its first arrival fixed.

@@ -21,20 +21,6 @@ Row IdentityRow(Context& context) {
           }};
 }
 
-void PortTable::Assign(uint16_t port, const std::string& job) {
-  std::erase_if(jobs_, [&](const auto& entry) {
-    if (entry.first != port && entry.second != job) return false;
-    changes_.Note({Kind::kPort, entry.second, ""}, nullptr);
-    return true;
-  });
-  jobs_[port] = job;
-  changes_.Note({Kind::kPort, job, ""}, [port] {
-    state::Port saved;
-    saved.set_number(port);
-    return saved.SerializeAsString();
-  });
-}
-
 KeptReply::KeptReply(Context& context, SharedReply kept, uint64_t saved_serial)
     : reply(std::move(kept)), charge(context.account, reply->ByteSizeLong()) {
   if (!context.changes.enabled() || (charge.bytes() < kOwnRecordBytes && saved_serial == 0)) return;
@@ -65,11 +51,16 @@ std::string Client::Save() const {
   return saved.SerializeAsString();
 }
 
-void Job::NoteKey(absl::string_view key) {
+void Job::NoteKey(absl::string_view key, KeySpace::Change change) {
   if (!context_.changes.enabled()) return;
-  const RecordId id = {Kind::kKey, name_, std::string(key)};
-  if (keys_.Find(key) == nullptr) return context_.changes.Note(id, nullptr);
-  context_.changes.Note(id, [this, name = id.name] { return *keys_.Find(name); });
+  const bool of_value = change == KeySpace::Change::kValue;
+  const RecordId id = {of_value ? Kind::kKey : Kind::kKeyWriter, name_, std::string(key)};
+  if (of_value ? keys_.Find(key) == nullptr : keys_.WriterOf(key).empty()) {
+    return context_.changes.Note(id, nullptr);
+  }
+  context_.changes.Note(id, [this, of_value, name = id.name] {
+    return of_value ? *keys_.Find(name) : std::string(keys_.WriterOf(name));
+  });
 }
 
 void Job::SetSeat(uint64_t client_serial, std::optional<Seat> seat) {
@@ -118,6 +109,7 @@ std::string Attempt::Save() const {
   saved.mutable_agreed()->insert(charter_.agreed.begin(), charter_.agreed.end());
   saved.set_torch_prefix(charter_.torch_prefix);
   *saved.mutable_started() = ToProto(started_);
+  *saved.mutable_command() = charter_.command;
   saved.set_version(version_);
   saved.set_first_loss(first_loss_);
   *saved.mutable_notice() = notice_;

@@ -32,7 +32,7 @@ Sessions::Sessions(Context& context, JobTable& jobs, Contests& contests,
 }
 
 ClientPtr Sessions::Greet(LinkId link, const v1::Request& request, v1::Process process,
-                          std::string job) {
+                          std::string job, const Rights& rights) {
   // It gets no new session: if it missed this reply, its next hello would seem to resume the old.
   if (!request.hello().store_id().empty() && !sessions_.contains(request.hello().client_id())) {
     context_.effects.emplace_back(Send{link, request.id(), Greeting(context_.options, false)});
@@ -40,11 +40,18 @@ ClientPtr Sessions::Greet(LinkId link, const v1::Request& request, v1::Process p
   }
   const auto [session, is_new] = sessions_.try_emplace(request.hello().client_id());
   if (is_new) {
-    session->second.client = std::make_shared<Client>(
-        context_, ++context_.last_serial, session->first, std::move(process), std::move(job));
+    session->second.client =
+        std::make_shared<Client>(context_, ++context_.last_serial, session->first,
+                                 std::move(process), std::move(job), rights);
     session->second.client->StartSession();
   }
   ClientPtr client = session->second.client;
+  if (!is_new && !client->TakeRights(rights)) {
+    const v1::Problem refusal = MakeProblem(v1::Problem::DENIED, "that session is another client's",
+                                            {}, "choose a random client_id");
+    context_.effects.emplace_back(Send{link, request.id(), ErrorReply(refusal)});
+    return nullptr;
+  }
   if (!client->Accept(request.hello())) return nullptr;
   Cut(*client);
   session->second.timer = {};

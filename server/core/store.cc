@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "absl/container/node_hash_map.h"
 #include "absl/strings/str_cat.h"
@@ -15,6 +16,7 @@
 #include "proto/validate.h"
 #include "server/core/contests.h"
 #include "server/core/job_table.h"
+#include "server/core/permissions.h"
 #include "server/core/records.h"
 #include "server/core/sessions.h"
 #include "server/core/sorted_keys.h"
@@ -23,7 +25,10 @@
 namespace muster::core {
 namespace {
 
-std::string JobOrDefault(const std::string& job) { return job.empty() ? "default" : job; }
+std::string JobOrDefault(const std::string& job, const Rights& rights) {
+  if (!job.empty()) return job;
+  return rights.job.empty() || rights.applicant ? kDefaultJob : rights.job;
+}
 
 // `process`, with the address that the store sees among its own.
 v1::Process WithPeer(v1::Process process, const Ip& peer) {
@@ -34,6 +39,11 @@ v1::Process WithPeer(v1::Process process, const Ip& peer) {
     process.add_addresses(address);
   }
   return process;
+}
+
+void ClearCommand(v1::Request& request) {
+  if (request.has_join()) request.mutable_join()->clear_command();
+  if (v1::CollectiveRequest* collective = MutableCollectiveOf(request)) collective->clear_command();
 }
 
 bool Tidies(const v1::Request& request) {
@@ -55,7 +65,9 @@ class Store::Machine {
                                Dispatch(call, request, alive);
                              },
                              [this](const ClientPtr& holder) { sessions_.Drop(holder); }}),
-        sessions_(context_, jobs_, contests_, [this](LinkId link) { HangUpLink(link); }) {}
+        sessions_(context_, jobs_, contests_, [this](LinkId link) { HangUpLink(link); }) {
+    context_.release_port = [this](const std::string& job) { ports_.Release(job); };
+  }
 
   Effects Apply(Command command, absl::Time now) {
     NoticeStall(now);
@@ -79,6 +91,8 @@ class Store::Machine {
   struct Link {
     Ip peer;
     bool unary = false;
+    Rights rights = {};
+    std::string origin = {};
     // Null until the first request.
     ClientPtr client = nullptr;
     Timer hello_deadline = {};
@@ -106,10 +120,17 @@ class Store::Machine {
   void On(const Tick& /*tick*/) {}
 
   void On(const Opened& opened) {
-    Link& link = links_[opened.link] = {opened.peer, opened.unary};
+    Link& link = links_[opened.link] = {opened.peer, opened.unary, opened.rights, opened.origin};
     if (opened.unary) return;
     link.hello_deadline = context_.After(context_.options.limits.first_bytes,
                                          [this, id = opened.link] { HangUpLink(id); });
+  }
+
+  void On(const LoggedIn& login) {
+    const auto link = links_.find(login.link);
+    if (link == links_.end()) return;
+    link->second.rights = login.rights;
+    link->second.origin = login.origin;
   }
 
   void On(const TorchOpened& opened) { torch_.Open(opened); }
@@ -124,10 +145,21 @@ class Store::Machine {
     jobs_.Get(expect.job).torch().shared().witness().ExpectWorkers(std::move(expect.workers));
   }
 
+  // PyTorch prefers IPv6 where a name has both kinds of address, and muster's client IPv4.
+  static std::set<std::string> OriginsOf(const Link& link) {
+    if (link.origin.empty()) return {};
+    std::set<std::string> origins = {link.origin};
+    for (const std::string& address : link.client->process().addresses()) {
+      const std::optional<Ip> ip = Ip::Parse(address);
+      if (Ip::Parse(link.origin) && ip && !ip->is_v4()) origins.insert(ip->ToString());
+    }
+    return origins;
+  }
+
   void On(const PortGranted& granted) {
-    if (granted.port.ok()) ports_.Assign(*granted.port, granted.job);
     const auto link = links_.find(granted.link);
     if (link == links_.end()) return;
+    if (granted.port.ok()) ports_.Assign(granted.job, *granted.port, OriginsOf(link->second));
     const Call call(link->second.client, granted.request_id, context_.now);
     if (!granted.port.ok()) return call.Fail(granted.port.status());
     v1::Reply reply;
@@ -167,8 +199,9 @@ class Store::Machine {
     ++requests_;
     if (link.client == nullptr) {
       if (!link.unary) return Greet(received.link, link, request);
-      link.client = std::make_shared<Client>(context_, ++context_.last_serial, "",
-                                             WithPeer({}, link.peer), JobOrDefault(JobOf(request)));
+      link.client =
+          std::make_shared<Client>(context_, ++context_.last_serial, "", WithPeer({}, link.peer),
+                                   JobOrDefault(JobOf(request), link.rights), link.rights);
       link.client->Connect(received.link);
     }
     const ClientPtr client = link.client;
@@ -196,30 +229,39 @@ class Store::Machine {
                   .Note("the one that answers now started at " + FormatClock(started_))
                   .Hint("start the job again; `muster serve --state DIR` would have kept it");
     }
+    const std::string job = JobOrDefault(hello.job(), link.rights);
+    if (valid.ok()) valid = CheckPermitted(context_.options, link.rights, job, request);
     if (!valid.ok()) {
       context_.effects.emplace_back(Send{link_id, request.id(), ErrorReply(ToProblem(valid))});
       return HangUpLink(link_id);
     }
     link.hello_deadline = {};
-    link.client = sessions_.Greet(link_id, request, WithPeer(hello.process(), link.peer),
-                                  JobOrDefault(hello.job()));
+    link.client =
+        sessions_.Greet(link_id, request, WithPeer(hello.process(), link.peer), job, link.rights);
     if (link.client == nullptr) HangUpLink(link_id);
   }
 
   absl::Status Admit(const std::string& job, const v1::Request& request) const {
     if (!IsReadOnly(request) && (refuses_tidying_ || !Tidies(request)))
       MUSTER_RETURN_IF_ERROR(write_refusal_);
-    MUSTER_RETURN_IF_ERROR(context_.options.CheckServes(job));
+    MUSTER_RETURN_IF_ERROR(context_.options.CheckServes(job, /*applicant=*/false));
     return jobs_.CheckRoomFor(job);
   }
 
   void Dispatch(const Call& call, v1::Request& request, const Client* alive) {
     const std::string& job = JobOf(request).empty() ? call.client()->job() : JobOf(request);
+    const Rights& rights = call.client()->rights();
+    if (const absl::Status permitted = CheckPermitted(context_.options, rights, job, request);
+        !permitted.ok()) {
+      return call.Fail(permitted);
+    }
     if (request.has_status()) {
       v1::Reply reply;
-      *reply.mutable_status() = Status(request.status().all_jobs() ? nullptr : &job);
+      *reply.mutable_status() = Status(request.status().all_jobs() ? nullptr : &job, rights);
       return call.Answer(std::move(reply));
     }
+    // A store that a node hosts has one job, whose nodes may run different commands.
+    if (!context_.options.owner_job.empty()) ClearCommand(request);
     if (const absl::Status admitted = Admit(job, request); !admitted.ok()) {
       return call.Fail(admitted);
     }
@@ -242,12 +284,13 @@ class Store::Machine {
     if (rivalry->on_refused) rivalry->on_refused(rivalry->refusal);
   }
 
-  v1::StoreStatus Status(const std::string* job) const {
+  v1::StoreStatus Status(const std::string* job, const Rights& rights) const {
     v1::StoreStatus status;
     status.set_store_id(context_.options.store_id);
     status.set_version(Version());
     *status.mutable_started() = ToProto(started_);
-    jobs_.AddStatus(job, status);
+    jobs_.AddStatus(job, rights, status);
+    if (rights.applicant) RedactForApplicant(status);
     return status;
   }
 
@@ -346,7 +389,7 @@ bool Store::HasTorchClients(const std::string& job) const {
   return found != nullptr && found->torch().shared().in_use();
 }
 
-const std::map<uint16_t, std::string>& Store::ports() const { return machine_->ports_.jobs(); }
+const PortTable& Store::ports() const { return machine_->ports_; }
 
 const Options& Store::options() const { return machine_->context_.options; }
 

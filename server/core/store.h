@@ -10,7 +10,6 @@
 // If it is durable, no effect may be performed until the changes made up to then are on disk.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -20,6 +19,7 @@
 #include "server/core/commands.h"
 #include "server/core/glance.h"
 #include "server/core/options.h"
+#include "server/core/port_table.h"
 
 namespace muster::core {
 
@@ -69,8 +69,8 @@ class Store {
   // Empty if the job has had no attempt.
   std::string RunIdOf(const std::string& job) const;
   bool HasTorchClients(const std::string& job) const;
-  // Those that PortGranted has given out, and to which jobs.
-  const std::map<uint16_t, std::string>& ports() const;
+  // Those that PortGranted has given out.
+  const PortTable& ports() const;
   const Options& options() const;
 
  private:

@@ -86,6 +86,14 @@ Rivalry PositionRivalry(const std::string& job, const ClientPtr& holder, const C
                               "; if these are two jobs, name each (--job, MUSTER_JOB)"));
 }
 
+Rivalry CommandRivalry(const std::string& job, const ClientPtr& holder, const Client& caller) {
+  return Between(
+      holder, caller,
+      "processes disagree on the user, the program or its arguments in job " + Quoted(job), "",
+      ", which may be of another job",
+      "name the job with MUSTER_JOB; the processes of a named job may differ");
+}
+
 Rivalry SettingRivalry(const std::string& job, const ClientPtr& holder, const std::string& held,
                        const Client& caller, const std::string& wanted, const std::string& name) {
   return Between(holder, caller,

@@ -32,6 +32,7 @@ Rivalry SizeRivalry(const std::string& job, const ClientPtr& holder, const v1::W
                     const Client& caller, const v1::World& wanted);
 Rivalry PositionRivalry(const std::string& job, const ClientPtr& holder, const Client& caller,
                         const RankSet& positions, absl::string_view noun);
+Rivalry CommandRivalry(const std::string& job, const ClientPtr& holder, const Client& caller);
 Rivalry SettingRivalry(const std::string& job, const ClientPtr& holder, const std::string& held,
                        const Client& caller, const std::string& wanted, const std::string& name);
 

@@ -1,7 +1,6 @@
 #include "server/net/access.h"
 
-#include <openssl/crypto.h>
-#include <openssl/sha.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -10,26 +9,20 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/crypto.h"
 #include "base/error.h"
+#include "base/socket.h"
+#include "base/text.h"
 #include "base/this_host.h"
 
 namespace muster::net {
 namespace {
 
-bool Covers(const std::vector<Subnet>& subnets, const Ip& ip) {
-  return std::any_of(subnets.begin(), subnets.end(),
-                     [&ip](const Subnet& subnet) { return subnet.Contains(ip); });
-}
-
 Error Denial(std::string headline) {
   return {absl::StatusCode::kPermissionDenied, std::move(headline)};
 }
 
-Error Stranger(const Ip& peer) {
-  return Denial("the store does not admit callers from " + peer.ToString())
-      .Hint(absl::StrCat("start the store with `--allow ", peer.ToString(),
-                         "`, or with a range that covers all your nodes"));
-}
+std::string OriginOfUser(uid_t user) { return absl::StrCat("uid ", user); }
 
 // A browser sends "Basic", with the token as its password.
 std::string TokenIn(absl::string_view authorization) {
@@ -44,76 +37,140 @@ std::string TokenIn(absl::string_view authorization) {
   return pair.substr(pair.find(':') + 1);
 }
 
+// A web page can point a name of its own at this host, and then read what a browser gets under it.
+// It cannot do so with an IP address, or with one of these names. A browser always sends the
+// header.
+bool NamesThisHost(const HttpRequest& request) {
+  if (request.host.empty() || request.encrypted) return true;
+  const absl::StatusOr<Endpoint> named = Endpoint::Parse(request.host);
+  return named.ok() &&
+         (Ip::Parse(named->host) || absl::EqualsIgnoreCase(named->host, "localhost") ||
+          absl::EqualsIgnoreCase(named->host, HostName()));
+}
+
 }  // namespace
 
-const std::vector<Subnet>& PrivateSubnets() {
-  static const auto& subnets =
-      *new std::vector<Subnet>{*Subnet::Parse("10.0.0.0/8"), *Subnet::Parse("172.16.0.0/12"),
-                               *Subnet::Parse("192.168.0.0/16"), *Subnet::Parse("100.64.0.0/10"),
-                               *Subnet::Parse("fc00::/7")};
-  return subnets;
-}
-
-Access::Access(const Rules& rules)
-    : named_(rules.allow.value_or(std::vector<Subnet>())),
-      near_(rules.allow.value_or(PrivateSubnets())),
-      tls_(rules.tls),
-      client_certificates_(rules.client_certificates) {
-  for (const Interface& interface : Interfaces()) own_.push_back(interface.ip);
-  near_.insert(near_.end(), rules.neighbours.begin(), rules.neighbours.end());
-  if (!rules.token.empty()) token_digest_ = DigestOf(rules.token);
-}
-
-Access::Digest Access::DigestOf(absl::string_view token) {
-  Digest digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(token.data()), token.size(), digest.data());
-  return digest;
+Access::Access(Rules rules) : rules_(std::move(rules)), owner_(OriginOfUser(geteuid())) {
+  for (const Interface& interface : AllInterfaces()) own_addresses_.push_back(interface.ip);
 }
 
 bool Access::IsThisHost(const Ip& peer) const {
-  return peer.is_loopback() || std::find(own_.begin(), own_.end(), peer) != own_.end();
+  return peer.is_loopback() || std::ranges::find(own_addresses_, peer) != own_addresses_.end();
 }
 
-bool Access::IsNear(const Ip& peer) const { return IsThisHost(peer) || Covers(near_, peer); }
-
-absl::Status Access::CheckToken(absl::string_view authorization) const {
-  if (!token_digest_) return absl::OkStatus();
-  if (CRYPTO_memcmp(DigestOf(TokenIn(authorization)).data(), token_digest_->data(),
-                    token_digest_->size()) == 0) {
-    return absl::OkStatus();
+std::vector<Token> Access::TokensFor(const std::string& job) const {
+  std::vector<Token> tokens;
+  if (job.size() > kNameBytesMax) return tokens;
+  for (const Token& token : rules_.tokens) {
+    if (absl::StatusOr<Token> derived = token.ForJob(job); derived.ok()) {
+      tokens.push_back(*std::move(derived));
+    }
   }
-  return Denial(authorization.empty() ? "the store needs a token, and none was given"
-                                      : "the token that was given is not the store's")
-      .Hint("pass the store's token with --token-file or MUSTER_TOKEN");
+  return tokens;
 }
 
-absl::Status Access::CheckGrpc(const Ip& peer, bool encrypted,
-                               absl::string_view authorization) const {
-  if (tls_ && !encrypted) {
-    return Denial("the store speaks TLS, and this client does not")
-        .Hint(absl::StrCat("name the store's certificate authority with --tls-ca or MUSTER_TLS_CA",
-                           client_certificates_ ? ", and give --tls-cert and --tls-key" : ""));
+std::optional<core::Rights> Access::CheckToken(const std::string& text) const {
+  const absl::StatusOr<Token> given = Token::Parse(text, "");
+  if (!given.ok()) return std::nullopt;
+  for (const Token& token : TokensFor(given->job())) {
+    if (SameSecret(token.key(), given->key())) return core::Rights{token.job()};
   }
-  if (wants_proof()) return CheckToken(authorization);
-  return IsNear(peer) ? absl::OkStatus() : Stranger(peer);
+  return std::nullopt;
 }
 
-absl::Status Access::CheckHttp(const Ip& peer, absl::string_view authorization) const {
-  if (has_token()) return CheckToken(authorization);
-  const bool admitted = wants_proof() ? IsThisHost(peer) || Covers(named_, peer) : IsNear(peer);
-  return admitted ? absl::OkStatus() : Stranger(peer);
+bool Access::AdmitsWithoutToken(const Ip& peer, bool has_certificate) const {
+  return !rules_.token_required && (has_certificate || AnyContains(rules_.allow, peer));
 }
 
-absl::Status Access::CheckTorch(const Ip& peer) const {
-  if (!wants_proof()) return IsNear(peer) ? absl::OkStatus() : Stranger(peer);
-  if (Covers(named_, peer) || sessions_.contains(HostOf(peer))) return absl::OkStatus();
-  return Denial("PyTorch's wire cannot prove who calls, and no muster client on that host has")
-      .Hint(absl::StrCat("use `muster://` or `muster run`, or start the store with `--allow ",
-                         peer.ToString(), "`"));
+absl::Status Access::Refusal(const Ip& peer, bool gave_token, bool applies) const {
+  const bool hosted = !rules_.owner_job.empty();
+  Error error = Denial(gave_token ? "the token that was given is not the store's"
+                                  : "the store needs a token, and none was given");
+  if (applies && rules_.may_apply) {
+    error.Note(absl::StrCat("without it, only this job's own or nearby hosts may ask to join, and ",
+                            peer.ToString(), " is not one"));
+  }
+  if (rules_.token_required) {
+    return error.Hint(
+        "pass the token that the store was started with, with --token-file or MUSTER_TOKEN");
+  }
+  return error.Hint(absl::StrCat(
+      "set MUSTER_TOKEN to what `muster token` prints for the store's owner on its host, or start ",
+      hosted ? "the node that hosts it" : "the store", " with `--allow ", peer.ToString(), "`"));
 }
 
-void Access::CountSession(const Ip& peer, int change) {
-  if (wants_proof() && (sessions_[HostOf(peer)] += change) == 0) sessions_.erase(HostOf(peer));
+absl::Status Access::CheckEncrypted(bool encrypted) const {
+  if (encrypted || !rules_.tls) return absl::OkStatus();
+  return Denial("the store speaks TLS, and this client does not")
+      .Hint(absl::StrCat("name the store's certificate authority with --tls-ca or MUSTER_TLS_CA",
+                         rules_.client_certificates ? ", and give --tls-cert and --tls-key" : ""));
+}
+
+absl::StatusOr<core::Rights> Access::CheckGrpc(const Ip& peer,
+                                               absl::string_view authorization) const {
+  if (std::optional<core::Rights> rights = CheckToken(TokenIn(authorization))) return *rights;
+  // Where certificates are wanted, gRPC passes on no encrypted call without one.
+  if (AdmitsWithoutToken(peer, rules_.client_certificates)) return core::Rights();
+  return Refusal(peer, !authorization.empty(), /*applies=*/false);
+}
+
+absl::StatusOr<Access::Admission> Access::CheckLogin(const Ip& peer, const std::string& challenge,
+                                                     const v1::Login& login,
+                                                     const grpc::ByteBuffer& hello) const {
+  const bool gave_token = !login.nonce().empty();
+  if (gave_token && login.nonce().size() <= kNameBytesMax) {
+    for (const Token& token : TokensFor(login.token_job())) {
+      MUSTER_ASSIGN_OR_RETURN(
+          Signer signer, Signer::Create(Signer::Side::kStore, token, challenge, login.nonce()));
+      if (signer.Verify(hello, 0)) return Admission{{token.job()}, std::move(signer)};
+    }
+  }
+  if (AdmitsWithoutToken(peer, rules_.client_certificates)) return Admission();
+  if (login.apply() && rules_.may_apply && rules_.may_apply(peer)) {
+    return Admission{{.job = rules_.owner_job, .applicant = true}, std::nullopt};
+  }
+  return Refusal(peer, gave_token, login.apply());
+}
+
+absl::StatusOr<core::Rights> Access::CheckHttp(const Ip& peer, const HttpRequest& request) const {
+  if (auto rights = CheckToken(TokenIn(request.authorization))) return *rights;
+  const bool admitted = AdmitsWithoutToken(peer, request.has_certificate);
+  if (admitted && NamesThisHost(request)) return core::Rights();
+  return Denial("this needs the store's token")
+      .Note(admitted
+                ? "without it, ask for the store by its IP address, not as " + Quoted(request.host)
+                : "")
+      .Hint(
+          "send `Authorization: Bearer TOKEN`, or give it to a browser as the password; "
+          "`muster token` prints it");
+}
+
+std::string Access::OriginOf(int fd, const SocketAddress& peer) {
+  if (!IsThisHost(peer.ip)) return peer.ip.ToString();
+  const std::optional<uid_t> user = socket_owners_.Find(peer, LocalAddress(fd));
+  return user ? OriginOfUser(*user) : "";
+}
+
+bool Access::AdmitsTorch(const Ip& peer, const std::string& origin) const {
+  return origin == owner_ || workers_.contains(origin) || AnyContains(rules_.allow, peer);
+}
+
+void Access::AdmitWorkers(const std::vector<Ip>& hosts, const std::vector<uid_t>& users) {
+  workers_.clear();
+  for (const Ip& host : hosts) workers_.insert(host.ToString());
+  for (const uid_t user : users) workers_.insert(OriginOfUser(user));
+}
+
+void Access::CountSession(const std::string& origin, int change) {
+  if (!origin.empty() && (sessions_[origin] += change) == 0) sessions_.erase(origin);
+}
+
+bool Access::MayIdentify(const Ip& peer, const HttpRequest& request) const {
+  if (!NamesThisHost(request)) return false;
+  if (IsThisHost(peer)) return true;
+  if (rules_.tls && !request.encrypted) return false;
+  return IsPrivate(peer) || AnyContains(rules_.allow, peer) || workers_.contains(peer.ToString()) ||
+         (rules_.may_apply && rules_.may_apply(peer));
 }
 
 }  // namespace muster::net

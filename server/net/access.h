@@ -1,20 +1,26 @@
-// Who may use a store. docs/security.md states the rules. Belongs to the loop's thread.
+// Who may use a store, and for what. docs/security.md states the rules. Belongs to the loop's
+// thread.
 #pragma once
 
-#include <array>
+#include <sys/types.h>
+
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "base/address.h"
+#include "base/token.h"
+#include "muster/v1/store.pb.h"
+#include "proto/signer.h"
+#include "server/core/rights.h"
+#include "server/net/http_message.h"
+#include "server/net/socket_table.h"
 
 namespace muster::net {
-
-// The ranges that are not routed on the internet.
-const std::vector<Subnet>& PrivateSubnets();
 
 // Hears of a caller that was refused.
 using OnStranger = std::function<void(const Ip& peer, const absl::Status& refusal)>;
@@ -22,47 +28,64 @@ using OnStranger = std::function<void(const Ip& peer, const absl::Status& refusa
 class Access {
  public:
   struct Rules {
-    // Unset means the private ranges, unless callers must prove themselves.
-    std::optional<std::vector<Subnet>> allow = std::nullopt;
-    // A scheduler's hosts, which count as the private ranges do.
-    std::vector<Subnet> neighbours = {};
-    std::string token = {};
+    // Each of these, and each job's token that is derived from one, gets its holder in.
+    std::vector<Token> tokens = {};
+    // If this is set, neither an allowed address nor a certificate takes a token's place.
+    bool token_required = false;
+    std::vector<Subnet> allow = {};
     bool tls = false;
     bool client_certificates = false;
+    // For a store that a node hosts: its job, and who may ask to join that without a token. The
+    // function may be empty.
+    std::string owner_job = {};
+    std::function<bool(const Ip&)> may_apply = nullptr;
+  };
+  struct Admission {
+    core::Rights rights;
+    // Set if the client has proved that it has a token.
+    std::optional<Signer> signer;
   };
 
-  explicit Access(const Rules& rules);
+  explicit Access(Rules rules);
 
-  // Each error tells the caller what would get it in. `authorization` is the value of that header.
-  absl::Status CheckGrpc(const Ip& peer, bool encrypted, absl::string_view authorization) const;
-  absl::Status CheckHttp(const Ip& peer, absl::string_view authorization) const;
-  absl::Status CheckTorch(const Ip& peer) const;
-  // Whether `peer` would get in if nothing had to be proved.
-  bool IsNear(const Ip& peer) const;
-  bool has_tls() const { return tls_; }
-  bool has_token() const { return token_digest_.has_value(); }
+  // Each error tells the caller what would get it in.
+  absl::Status CheckEncrypted(bool encrypted) const;
+  // `authorization` is the value of that header.
+  absl::StatusOr<core::Rights> CheckGrpc(const Ip& peer, absl::string_view authorization) const;
+  // `hello` is the encoded request that holds `login`.
+  absl::StatusOr<Admission> CheckLogin(const Ip& peer, const std::string& challenge,
+                                       const v1::Login& login, const grpc::ByteBuffer& hello) const;
+  absl::StatusOr<core::Rights> CheckHttp(const Ip& peer, const HttpRequest& request) const;
 
-  // Counts the sessions that have got in from `peer`, and so vouch for it.
-  void CountSession(const Ip& peer, int change);
+  // As in core::PortTable. It is empty for a caller on this host whose socket has closed.
+  std::string OriginOf(int fd, const SocketAddress& peer);
+  // Whether the caller may use PyTorch's protocol on any job's port.
+  bool AdmitsTorch(const Ip& peer, const std::string& origin) const;
+  // For a launcher's workers. Replaces those of an earlier call.
+  void AdmitWorkers(const std::vector<Ip>& hosts, const std::vector<uid_t>& users);
+  // Counts the sessions that have got in. `muster://` opens PyTorch's connection beside one.
+  void CountSession(const std::string& origin, int change);
+  bool HasSession(const std::string& origin) const { return sessions_.contains(origin); }
+
+  // Whether the caller may learn the store's version, pid and id.
+  bool MayIdentify(const Ip& peer, const HttpRequest& request) const;
+  bool IsThisHost(const Ip& peer) const;
+  bool has_tls() const { return rules_.tls; }
 
  private:
-  using Digest = std::array<unsigned char, 32>;
+  // This store's tokens for `job`, which is empty for the owner's.
+  std::vector<Token> TokensFor(const std::string& job) const;
+  std::optional<core::Rights> CheckToken(const std::string& text) const;
+  bool AdmitsWithoutToken(const Ip& peer, bool has_certificate) const;
+  absl::Status Refusal(const Ip& peer, bool gave_token, bool applies) const;
 
-  static Digest DigestOf(absl::string_view token);
-  bool wants_proof() const { return has_token() || client_certificates_; }
-  bool IsThisHost(const Ip& peer) const;
-  // A process here may call from any of this host's addresses, so they count as one.
-  Ip HostOf(const Ip& peer) const { return IsThisHost(peer) ? Ip::Loopback() : peer; }
-  absl::Status CheckToken(absl::string_view authorization) const;
-
-  std::vector<Ip> own_;
-  std::vector<Subnet> named_;
-  std::vector<Subnet> near_;
-  // Digests have one length, so comparing them gives away neither the token nor its length.
-  std::optional<Digest> token_digest_;
-  bool tls_;
-  bool client_certificates_;
-  std::map<Ip, int> sessions_;
+  const Rules rules_;
+  const std::string owner_;
+  std::vector<Ip> own_addresses_;
+  SocketOwners socket_owners_;
+  // By origin.
+  std::set<std::string> workers_;
+  std::map<std::string, int> sessions_;
 };
 
 }  // namespace muster::net

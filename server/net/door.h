@@ -9,6 +9,7 @@
 #include "server/net/grpc_front.h"
 #include "server/net/http_front.h"
 #include "server/net/sniff.h"
+#include "server/net/strangers.h"
 #include "server/net/torch_front.h"
 
 namespace muster::net {
@@ -17,25 +18,25 @@ class Door {
  public:
   using Pages = std::function<HttpResponse(const HttpRequest&, const Ip& peer)>;
 
-  // `identity` is one line about this store, for those who find its port taken.
-  Door(EventLoop& loop, Engine& engine, Access& access, std::string identity, Pages pages);
+  // `identity` is one line about this store, for those who find its port taken. `job_digest` is for
+  // kJobHeader, and may be empty.
+  Door(EventLoop& loop, Engine& engine, Access& access, std::string identity,
+       std::string job_digest, Pages pages);
 
   // Without this, it serves PyTorch's wire and HTTP alone. Call before the loop runs.
-  absl::Status StartGrpc(const std::optional<TlsPems>& tls);
+  absl::Status StartGrpc(const std::optional<ServerTls>& tls);
   // As GrpcFront::Stop().
   void StopGrpc();
   // Call once the store's own descriptors are open: the rest are connections.
   void CountFromHere();
   uint64_t connections_max() const { return connections_max_; }
-  // From now on only these, and this host, may speak PyTorch's wire.
-  void AdmitTorchFrom(std::vector<Subnet> subnets) {
-    torch_access_.emplace(Access::Rules{.allow = std::move(subnets)});
-  }
+  Strangers& strangers() { return strangers_; }
 
   // `job` is the one that PyTorch's clients get on the port that was called.
-  void Route(const std::string& job, Protocol protocol, Fd socket, const Ip& peer);
+  void Route(const std::string& job, Protocol protocol, Fd socket, const SocketAddress& address);
 
  private:
+  void RouteTorch(const std::string& job, Fd socket, const SocketAddress& peer);
   HttpResponse Respond(const Ip& peer, bool full, const HttpRequest& request) const;
   void Refuse(const Ip& peer, const absl::Status& refusal);
   void Complain(const Ip& peer, const std::string& fault);
@@ -44,14 +45,13 @@ class Door {
   Engine& engine_;
   Access& access_;
   const std::string identity_;
+  const std::string job_digest_;
   const Pages pages_;
-  std::optional<Access> torch_access_;
+  Strangers strangers_{kStrangersPerHostMax, kStrangersMax};
   HttpFront http_;
   TorchFront torch_;
   std::unique_ptr<GrpcFront> grpc_;
-  // Empty, "on" or "mutual".
-  std::string tls_;
-  uint64_t first_connection_ = 0;
+  std::optional<ServerTls> tls_;
   uint64_t connections_max_ = 0;
 };
 

@@ -12,9 +12,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "proto/messages.h"
 #include "proto/validate.h"
 
@@ -30,31 +30,10 @@ constexpr absl::Duration kEncodingSharing = absl::Seconds(1);
 // A client that has left this much unread is not read from until it catches up.
 constexpr size_t kUnsentBytesMax = size_t{16} << 20;
 constexpr size_t kUnsentRepliesMax = 4096;
+// Room for a join that lists the hosts of a large job.
+constexpr size_t kApplicationBytesMax = size_t{4} << 20;
 // A unary call is answered this long before its gRPC deadline, so that it hears why.
 constexpr absl::Duration kDeadlineMargin = absl::Milliseconds(200);
-
-// gRPC writes "ipv4:10.0.0.5:4242" or "ipv6:%5B::1%5D:4242". Anything else gives the wildcard,
-// which only an allowance for everyone admits.
-Ip ParsePeer(const std::string& peer) {
-  std::string text = absl::StrReplaceAll(peer, {{"%5B", ""}, {"%5D", ""}, {"[", ""}, {"]", ""}});
-  text = text.substr(text.find(':') + 1);
-  return Ip::Parse(text.substr(0, std::min(text.rfind(':'), text.find('%')))).value_or(Ip());
-}
-
-absl::string_view Authorization(const grpc::ServerContext& context) {
-  const auto header = context.client_metadata().find("authorization");
-  if (header == context.client_metadata().end()) return "";
-  return {header->second.data(), header->second.size()};
-}
-
-bool IsEncrypted(const grpc::ServerContext& context, const Access& access) {
-  // Asking costs time, and the answer is known.
-  if (!access.has_tls()) return false;
-  const std::shared_ptr<const grpc::AuthContext> security = context.auth_context();
-  if (security == nullptr) return false;
-  const auto types = security->FindPropertyValues(GRPC_TRANSPORT_SECURITY_TYPE_PROPERTY_NAME);
-  return !types.empty() && types[0] == GRPC_SSL_TRANSPORT_SECURITY_TYPE;
-}
 
 absl::Status Decode(grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
   MUSTER_RETURN_IF_ERROR(ValidateRequestSize(bytes.Length()));
@@ -115,37 +94,56 @@ class GrpcCall : public Link {
   // The call has finished, or its client has gone.
   virtual void OnDone() = 0;
 
-  // For a call that has just come in. On failure it has no link.
-  absl::Status OpenLink(bool unary) {
+  // For a call that has just come in.
+  absl::Status Begin() {
     // gRPC delivers this tag only for a call that starts.
     if (!over_) Await(done_);
     started_up_ = true;
     if (hub_.drained_) return Error(absl::StatusCode::kUnavailable, "the store is shutting down");
     hub_.Listen(method_);
-    connection_ = context_.peer();
-    peer_ = ParsePeer(connection_);
-    if (absl::Status admitted = hub_.access_.CheckGrpc(peer_, IsEncrypted(context_, hub_.access_),
-                                                       Authorization(context_));
-        !admitted.ok()) {
-      hub_.on_stranger_(peer_, admitted);
-      return admitted;
-    }
-    uint64_t& calls = hub_.calls_by_connection_[connection_];
-    if (const uint64_t limit = hub_.engine_.store().options().limits.waits; calls >= limit) {
-      return core::TooManyWaits(limit);
-    }
+    caller_ = GrpcCaller::Of(context_, access());
+    MUSTER_RETURN_IF_ERROR(LogIfRefused(access().CheckEncrypted(caller_.encrypted)));
+    uint64_t& calls = hub_.calls_by_connection_[caller_.address];
+    // muster's clients open a connection for each login, and a stranger gets no more.
+    const uint64_t limit = caller_.logs_in ? 1 : hub_.engine_.store().options().limits.waits;
+    if (calls >= limit) return core::TooManyWaits(limit);
     ++calls;
+    counted_ = true;
+    return absl::OkStatus();
+  }
+  // For a caller that does not log in. On failure the call has no link.
+  absl::Status OpenLinkByMetadata(bool unary) {
+    const absl::StatusOr<core::Rights> rights =
+        access().CheckGrpc(caller_.address.ip, caller_.authorization);
+    MUSTER_RETURN_IF_ERROR(LogIfRefused(rights.status()));
+    origin_ = hub_.callers_.Admit(caller_);
+    OpenLink(unary, *rights);
+    return absl::OkStatus();
+  }
+  void OpenLink(bool unary, const core::Rights& rights) {
     unary_ = unary;
     CountSession(1);
     link_ = hub_.engine_.Register(*this);
-    hub_.engine_.Submit(core::Opened{link_, peer_, unary});
-    return absl::OkStatus();
+    hub_.engine_.Submit(core::Opened{link_, caller_.address.ip, unary, rights, origin_});
+  }
+  // For a session whose link was opened before it had logged in.
+  void Grant(const core::Rights& rights) {
+    // An applicant counts as a stranger until it has a place.
+    if (!rights.applicant) origin_ = hub_.callers_.Admit(caller_);
+    access().CountSession(origin_, 1);
+    hub_.engine_.Submit(core::LoggedIn{link_, rights, origin_});
   }
   void CloseLink() {
+    if (std::exchange(counted_, false) && --hub_.calls_by_connection_[caller_.address] == 0) {
+      hub_.calls_by_connection_.erase(caller_.address);
+    }
     if (link_ == 0) return;
-    if (--hub_.calls_by_connection_[connection_] == 0) hub_.calls_by_connection_.erase(connection_);
     CountSession(-1);
     hub_.engine_.Close(std::exchange(link_, 0));
+  }
+  absl::Status LogIfRefused(absl::Status admitted) const {
+    if (!admitted.ok()) hub_.callers_.LogRefusal(caller_, admitted);
+    return admitted;
   }
   void Submit(v1::Request request) {
     hub_.engine_.Submit(core::Received{link_, std::move(request)});
@@ -158,21 +156,24 @@ class GrpcCall : public Link {
   }
 
   CallHub& hub() { return hub_; }
+  Access& access() const { return hub_.callers_.access(); }
+  const GrpcCaller& caller() const { return caller_; }
   int method() const { return method_; }
   grpc::ServerContext& context() { return context_; }
 
  private:
   void CountSession(int change) {
     if (unary_) return;
-    hub_.access_.CountSession(peer_, change);
+    access().CountSession(origin_, change);
     hub_.read_delays_.CountSession(change);
   }
 
   CallHub& hub_;
   const int method_;
   grpc::ServerContext context_;
-  std::string connection_;
-  Ip peer_;
+  GrpcCaller caller_;
+  std::string origin_;
+  bool counted_ = false;
   bool unary_ = false;
   core::LinkId link_ = 0;
   int operations_ = 0;
@@ -196,7 +197,8 @@ class UnaryCall final : public GrpcCall {
   void Perform(const core::Send& send) override {
     if (std::exchange(answered_, true)) return;
     reply_ = send.reply;
-    responder_.Finish(hub().Encode(0, send.reply), grpc::Status::OK, Await(finished_));
+    responder_.Finish(hub().Encode(0, send.reply, nullptr).value_or(grpc::ByteBuffer()),
+                      grpc::Status::OK, Await(finished_));
   }
   void Perform(const core::HangUp& /*hang_up*/) override { CloseLink(); }
   void Abandon(const absl::Status& reason) override { Refuse(reason); }
@@ -205,7 +207,9 @@ class UnaryCall final : public GrpcCall {
   void OnDone() override { CloseLink(); }
 
   void OnStart() {
-    if (const absl::Status opened = OpenLink(true); !opened.ok()) return Refuse(opened);
+    absl::Status opened = Begin();
+    if (opened.ok()) opened = OpenLinkByMetadata(/*unary=*/true);
+    if (!opened.ok()) return Refuse(opened);
     v1::Request request;
     const auto* op = hub().service_.methods()[static_cast<size_t>(method())].op;
     const absl::Status decoded =
@@ -238,7 +242,13 @@ class SessionCall final : public GrpcCall {
 
   void Perform(const core::Send& send) override {
     if (closing_) return;
-    unsent_.push_back({hub().Encode(send.request_id, send.reply), send.reply});
+    if (send.reply->has_membership() && std::exchange(applies_, false)) {
+      hub().callers_.Admit(caller());
+    }
+    std::optional<grpc::ByteBuffer> bytes =
+        hub().Encode(send.request_id, send.reply, signer_ ? &*signer_ : nullptr);
+    if (!bytes) return Close();
+    unsent_.push_back({*std::move(bytes), send.reply});
     unsent_bytes_ += unsent_.back().bytes.Length();
     Advance();
   }
@@ -299,12 +309,57 @@ class SessionCall final : public GrpcCall {
     return takes_turns_;
   }
 
+  void OnStart() {
+    absl::Status opened = Begin();
+    if (opened.ok() && !caller().logs_in) opened = OpenLinkByMetadata(/*unary=*/false);
+    if (!opened.ok()) return Refuse(opened);
+    if (caller().logs_in) {
+      // The core closes it unless a hello comes in time.
+      OpenLink(/*unary=*/false, {.applicant = true});
+      challenge_ = RandomHex(kNonceDigits);
+      context().AddInitialMetadata(kChallengeMetadata, challenge_);
+      stream_.SendInitialMetadata(Await(challenged_));
+    }
+    Advance();
+  }
+
+  // Takes the first message after the challenge.
+  absl::Status LogIn(v1::Request& request) {
+    const std::string challenge = std::exchange(challenge_, "");
+    if (incoming_.Length() > kTextBytesMax) return UsageError("the hello is too large");
+    MUSTER_RETURN_IF_ERROR(Decode(incoming_, request));
+    const v1::HelloRequest& hello = request.hello();
+    absl::StatusOr<Access::Admission> admission =
+        access().CheckLogin(caller().address.ip, challenge, hello.login(), incoming_);
+    if (!admission.ok() && !hello.store_id().empty() &&
+        hello.store_id() != hub().engine_.store().options().store_id) {
+      return Error(absl::StatusCode::kDataLoss, "the store restarted, and its state is gone")
+          .Note("the one that answers now has another token");
+    }
+    MUSTER_RETURN_IF_ERROR(LogIfRefused(admission.status()));
+    signer_ = std::move(admission->signer);
+    applies_ = admission->rights.applicant;
+    Grant(admission->rights);
+    return absl::OkStatus();
+  }
+
+  absl::Status TakeIncoming(v1::Request& request) {
+    if (!challenge_.empty()) return LogIn(request);
+    if (signer_ && !signer_->Verify(incoming_, 0)) {
+      return LogIfRefused(Error(absl::StatusCode::kPermissionDenied,
+                                "a request was changed on its way to the store")
+                              .Hint("check that the address is the store's own"));
+    }
+    if (applies_ && incoming_.Length() > kApplicationBytesMax) {
+      return UsageError("the request is too large for a caller without a token");
+    }
+    return Decode(incoming_, request);
+  }
+
   void OnRead(bool ok) {
     if (!ok || closing_) return Close();
     v1::Request request;
-    if (const absl::Status decoded = Decode(incoming_, request); !decoded.ok()) {
-      return Refuse(decoded);
-    }
+    if (const absl::Status taken = TakeIncoming(request); !taken.ok()) return Refuse(taken);
     incoming_.Clear();
     // Behind a read, which may wait for long by itself, the client may have more to say.
     const bool may_delay = TakesTurns(request) && !IsReadOnly(request) && hub().read_delays_.pays();
@@ -343,11 +398,15 @@ class SessionCall final : public GrpcCall {
   bool takes_turns_ = true;
   // While it is set, so is `reading_`.
   std::optional<ReadDelays::Ticket> read_delay_;
+  // Set until the hello that answers it has come.
+  std::string challenge_;
+  std::optional<Signer> signer_;
+  // The caller is an applicant, and has had no place yet.
+  bool applies_ = false;
   Completion started_ = Then([this](bool ok) {
-    if (!ok) return;
-    if (const absl::Status opened = OpenLink(false); !opened.ok()) return Refuse(opened);
-    Advance();
+    if (ok) OnStart();
   });
+  Completion challenged_ = Then([](bool /*ok*/) {});
   Completion read_ = Then([this](bool ok) { OnRead(ok); });
   Completion read_on_ = Then([this](bool /*ok*/) { ReadOn(); });
   Completion its_turn_ = Then([this](bool /*ok*/) { Write(); });
@@ -355,11 +414,10 @@ class SessionCall final : public GrpcCall {
   Completion finished_ = Then([](bool /*ok*/) {});
 };
 
-CallHub::CallHub(EventLoop& loop, Engine& engine, Access& access, RawService& service,
-                 grpc::ServerCompletionQueue& queue, OnStranger on_stranger)
+CallHub::CallHub(EventLoop& loop, Engine& engine, GrpcCallers callers, RawService& service,
+                 grpc::ServerCompletionQueue& queue)
     : engine_(engine),
-      access_(access),
-      on_stranger_(std::move(on_stranger)),
+      callers_(std::move(callers)),
       service_(service),
       queue_(queue),
       pacer_(loop),
@@ -388,26 +446,39 @@ void CallHub::Listen(int method) {
   }
 }
 
-grpc::ByteBuffer CallHub::Encode(uint64_t request_id, const core::SharedReply& reply) {
+std::optional<grpc::ByteBuffer> CallHub::Encode(uint64_t request_id, const core::SharedReply& reply,
+                                                Signer* signer) {
   // Two encoded messages in a row decode as their merger, so the id can go in front by itself.
-  v1::Reply header;
-  header.set_id(request_id);
-  std::string bytes = header.SerializeAsString();
+  const std::string head = ReplyHead(request_id);
   if (reply != encoded_reply_) {
     const size_t size = reply->ByteSizeLong();
     if (size < kSharedReplyBytes) {
-      std::ignore = reply->AppendToString(&bytes);
-      const grpc::Slice whole(bytes);
-      return {&whole, 1};
+      const std::string body = reply->SerializeAsString();
+      const absl::StatusOr<std::string> trailer =
+          signer != nullptr ? signer->SignBody(head, body) : std::string();
+      if (!trailer.ok()) return std::nullopt;
+      const grpc::Slice whole(absl::StrCat(head, body, *trailer));
+      return grpc::ByteBuffer(&whole, 1);
     }
     grpc_slice body = grpc_slice_malloc(size);
     std::ignore = reply->SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(body));
     encoding_ = grpc::Slice(body, grpc::Slice::STEAL_REF);
     encoded_reply_ = reply;
+    fingerprint_.clear();
     drop_encoding_.Set(kEncodingSharing);
   }
-  const std::array<grpc::Slice, 2> slices = {grpc::Slice(bytes), encoding_};
-  return {slices.data(), slices.size()};
+  std::vector<grpc::Slice> slices = {grpc::Slice(head), encoding_};
+  if (signer != nullptr) {
+    if (fingerprint_.empty()) {
+      const absl::string_view body(reinterpret_cast<const char*>(encoding_.begin()),
+                                   encoding_.size());
+      fingerprint_ = Fingerprint({body}).value_or("");
+    }
+    const absl::StatusOr<std::string> trailer = signer->Sign(head, fingerprint_);
+    if (fingerprint_.empty() || !trailer.ok()) return std::nullopt;
+    slices.emplace_back(*trailer);
+  }
+  return grpc::ByteBuffer(slices.data(), slices.size());
 }
 
 }  // namespace muster::net

@@ -8,11 +8,13 @@
 #include <grpcpp/impl/service_type.h>
 
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "server/net/access.h"
 #include "server/net/engine.h"
+#include "server/net/grpc_callers.h"
 #include "server/net/postponed.h"
 
 namespace muster::net {
@@ -41,8 +43,8 @@ class RawService : public grpc::Service {
 // What all calls share.
 class CallHub {
  public:
-  CallHub(EventLoop& loop, Engine& engine, Access& access, RawService& service,
-          grpc::ServerCompletionQueue& queue, OnStranger on_stranger);
+  CallHub(EventLoop& loop, Engine& engine, GrpcCallers callers, RawService& service,
+          grpc::ServerCompletionQueue& queue);
 
   // Starts listening for every method.
   void Start();
@@ -55,16 +57,16 @@ class CallHub {
   friend class SessionCall;
 
   void Listen(int method);
-  grpc::ByteBuffer Encode(uint64_t request_id, const core::SharedReply& reply);
+  // `signer` may be null. Returns nullopt if signing fails.
+  std::optional<grpc::ByteBuffer> Encode(uint64_t request_id, const core::SharedReply& reply,
+                                         Signer* signer);
 
   Engine& engine_;
-  Access& access_;
-  const OnStranger on_stranger_;
+  GrpcCallers callers_;
   RawService& service_;
   grpc::ServerCompletionQueue& queue_;
   size_t calls_ = 0;
-  // By the peer's address and port.
-  absl::flat_hash_map<std::string, uint64_t> calls_by_connection_;
+  std::map<SocketAddress, uint64_t> calls_by_connection_;
   std::function<void()> drained_;
   WritePacer pacer_;
   ReadDelays read_delays_;
@@ -72,6 +74,8 @@ class CallHub {
   // The latest large reply and its encoding, kept for a moment.
   core::SharedReply encoded_reply_;
   grpc::Slice encoding_;
+  // Empty until that reply is first signed.
+  std::string fingerprint_;
   Alarm drop_encoding_;
 };
 

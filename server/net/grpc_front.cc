@@ -54,7 +54,7 @@ void Configure(grpc::ServerBuilder& builder, const StoreLimits& limits) {
                              static_cast<int>(kWorldSizeMax));
 }
 
-std::shared_ptr<grpc::ServerCredentials> Credentials(const TlsPems& tls) {
+std::shared_ptr<grpc::ServerCredentials> Credentials(const ServerTls& tls) {
   grpc::SslServerCredentialsOptions options(
       tls.client_ca.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
                             : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
@@ -88,8 +88,7 @@ class HealthService final : public grpc::Service {
 
 class Front final : public GrpcFront {
  public:
-  Front(EventLoop& loop, Engine& engine, Access& access, const std::optional<TlsPems>& tls,
-        OnStranger on_stranger)
+  Front(EventLoop& loop, Engine& engine, GrpcCallers callers, const std::optional<ServerTls>& tls)
       : loop_(loop) {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
@@ -106,7 +105,7 @@ class Front final : public GrpcFront {
     if (tls) tls_acceptor_ = accept(Credentials(*tls));
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return;
-    hub_.emplace(loop, engine, access, service_, *queue_, std::move(on_stranger));
+    hub_.emplace(loop, engine, std::move(callers), service_, *queue_);
     hub_->Start();
     poller_ = std::thread([this] { Poll(); });
   }
@@ -159,10 +158,9 @@ class Front final : public GrpcFront {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GrpcFront>> GrpcFront::Start(EventLoop& loop, Engine& engine,
-                                                            Access& access,
-                                                            const std::optional<TlsPems>& tls,
-                                                            OnStranger on_stranger) {
-  auto front = std::make_unique<Front>(loop, engine, access, tls, std::move(on_stranger));
+                                                            GrpcCallers callers,
+                                                            const std::optional<ServerTls>& tls) {
+  auto front = std::make_unique<Front>(loop, engine, std::move(callers), tls);
   if (!front->started()) return Failure("cannot start gRPC").Hint("GRPC_VERBOSITY=debug says why");
   return std::unique_ptr<GrpcFront>(std::move(front));
 }

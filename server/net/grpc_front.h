@@ -7,9 +7,9 @@
 #include "absl/status/statusor.h"
 #include "base/event_loop.h"
 #include "base/fd.h"
-#include "server/net/access.h"
 #include "server/net/engine.h"
-#include "server/net/tls_pems.h"
+#include "server/net/grpc_callers.h"
+#include "server/net/server_tls.h"
 
 namespace muster::net {
 
@@ -17,9 +17,8 @@ class GrpcFront {
  public:
   // Call before the loop runs.
   static absl::StatusOr<std::unique_ptr<GrpcFront>> Start(EventLoop& loop, Engine& engine,
-                                                          Access& access,
-                                                          const std::optional<TlsPems>& tls,
-                                                          OnStranger on_stranger);
+                                                          GrpcCallers callers,
+                                                          const std::optional<ServerTls>& tls);
   virtual ~GrpcFront() = default;
 
   // On the loop's thread. `encrypted` needs a front that was started with TLS.

@@ -1,5 +1,7 @@
 #include "server/net/http_front.h"
 
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -20,16 +22,50 @@ struct HttpFront::Connection {
         socket(std::move(accepted)),
         handler(std::move(its_handler)),
         deadline(front.loop_, [this] { Close(); }) {
-    watch.emplace(front.loop_, socket.get(), Watch::For::kReading, [this] { front.Read(*this); });
+    Await(Watch::For::kReading);
     deadline.Set(front.patience_);
   }
   ~Connection() { front.unsent_bytes_ -= response.size(); }
 
   void Close() const { front.connections_.erase(socket.get()); }
 
+  void Await(Watch::For readiness) {
+    watch.emplace(front.loop_, socket.get(), readiness,
+                  [this] { response.empty() ? front.Read(*this) : Write(*this); });
+  }
+
+  // Each returns the number of bytes. After zero the connection has been closed or waits.
+  size_t Receive(char* buffer, size_t size) {
+    ERR_clear_error();
+    return Moved(ssl != nullptr ? SSL_read(ssl.get(), buffer, static_cast<int>(size))
+                                : recv(socket.get(), buffer, size, 0),
+                 Watch::For::kReading);
+  }
+  size_t Send(const char* bytes, size_t size) {
+    ERR_clear_error();
+    return Moved(ssl != nullptr ? SSL_write(ssl.get(), bytes, static_cast<int>(size))
+                                : send(socket.get(), bytes, size, MSG_NOSIGNAL),
+                 Watch::For::kWriting);
+  }
+
+  size_t Moved(ssize_t result, Watch::For wanted) {
+    if (result > 0) return static_cast<size_t>(result);
+    bool waits = result < 0 && (errno == EAGAIN || errno == EINTR);
+    if (ssl != nullptr) {
+      const int error = SSL_get_error(ssl.get(), static_cast<int>(result));
+      waits = error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE;
+      wanted = error == SSL_ERROR_WANT_READ ? Watch::For::kReading : Watch::For::kWriting;
+      ERR_clear_error();
+    }
+    waits ? Await(wanted) : Close();
+    return 0;
+  }
+
   HttpFront& front;
   const Fd socket;
   const Handler handler;
+  // Null for a connection in the clear.
+  std::unique_ptr<SSL, void (*)(SSL*)> ssl{nullptr, SSL_free};
   std::string head;
   std::string response;
   size_t sent = 0;
@@ -41,21 +77,34 @@ HttpFront::HttpFront(EventLoop& loop, absl::Duration patience) : loop_(loop), pa
 
 HttpFront::~HttpFront() { connections_.clear(); }
 
-void HttpFront::Adopt(Fd socket, Handler handler) {
+void HttpFront::Adopt(Fd socket, const TlsContext& tls, Handler handler) {
   const int fd = socket.get();
-  connections_[fd] = std::make_unique<Connection>(*this, std::move(socket), std::move(handler));
+  auto connection = std::make_unique<Connection>(*this, std::move(socket), std::move(handler));
+  if (tls != nullptr) {
+    connection->ssl.reset(SSL_new(tls.get()));
+    if (connection->ssl == nullptr || SSL_set_fd(connection->ssl.get(), fd) != 1) return;
+    SSL_set_accept_state(connection->ssl.get());
+  }
+  connections_[fd] = std::move(connection);
 }
 
 void HttpFront::Read(Connection& connection) {
   std::array<char, kHttpHeadBytesMax> buffer{};
-  const ssize_t got = recv(connection.socket.get(), buffer.data(), buffer.size(), 0);
-  if (got < 0 && (errno == EAGAIN || errno == EINTR)) return;
-  if (got <= 0) return connection.Close();
-  const std::string& head = connection.head.append(buffer.data(), static_cast<size_t>(got));
-  const bool complete = HttpRequest::IsComplete(head);
-  if (!complete && head.size() < kHttpHeadBytesMax) return;
+  const size_t got = connection.Receive(buffer.data(), buffer.size());
+  if (got == 0) return;
+  const std::string& head = connection.head.append(buffer.data(), got);
+  if (HttpRequest::IsComplete(head) || head.size() >= kHttpHeadBytesMax) return Respond(connection);
+  connection.Await(Watch::For::kReading);
+}
 
-  const std::optional<HttpRequest> request = complete ? HttpRequest::Parse(head) : std::nullopt;
+void HttpFront::Respond(Connection& connection) {
+  std::optional<HttpRequest> request;
+  if (HttpRequest::IsComplete(connection.head)) request = HttpRequest::Parse(connection.head);
+  if (const SSL* ssl = connection.ssl.get(); request && ssl != nullptr) {
+    request->encrypted = true;
+    request->has_certificate =
+        SSL_get0_peer_certificate(ssl) != nullptr && SSL_get_verify_result(ssl) == X509_V_OK;
+  }
   HttpResponse response = {"400 Bad Request", "that is not an HTTP/1 request of at most 8 KiB\n"};
   if (request) response = connection.handler(*request);
   if (unsent_bytes_ > kHttpBacklogBytesMax && response.body.size() > kHttpHeadBytesMax) {
@@ -63,16 +112,15 @@ void HttpFront::Read(Connection& connection) {
   }
   connection.response = response.Encode(!request || request->method != "HEAD");
   unsent_bytes_ += connection.response.size();
-  connection.watch.emplace(loop_, connection.socket.get(), Watch::For::kWriting,
-                           [&connection] { Write(connection); });
+  connection.Await(Watch::For::kWriting);
 }
 
 void HttpFront::Write(Connection& connection) {
-  const ssize_t sent = send(connection.socket.get(), &connection.response[connection.sent],
-                            connection.response.size() - connection.sent, MSG_NOSIGNAL);
-  if (sent < 0 && (errno == EAGAIN || errno == EINTR)) return;
-  if (sent > 0) connection.sent += static_cast<size_t>(sent);
-  if (sent < 0 || connection.sent == connection.response.size()) connection.Close();
+  const size_t sent = connection.Send(&connection.response[connection.sent],
+                                      connection.response.size() - connection.sent);
+  if (sent == 0 || (connection.sent += sent) < connection.response.size()) return;
+  if (connection.ssl != nullptr) SSL_shutdown(connection.ssl.get());
+  connection.Close();
 }
 
 }  // namespace muster::net

@@ -8,6 +8,7 @@
 
 #include "base/event_loop.h"
 #include "base/fd.h"
+#include "base/tls.h"
 #include "server/net/http_message.h"
 
 namespace muster::net {
@@ -19,12 +20,14 @@ class HttpFront {
   HttpFront(EventLoop& loop, absl::Duration patience);
   ~HttpFront();
 
-  void Adopt(Fd socket, Handler handler);
+  // `tls` is null for a connection in the clear.
+  void Adopt(Fd socket, const TlsContext& tls, Handler handler);
 
  private:
   struct Connection;
 
   void Read(Connection& connection);
+  void Respond(Connection& connection);
   static void Write(Connection& connection);
 
   EventLoop& loop_;

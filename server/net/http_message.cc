@@ -43,13 +43,13 @@ std::optional<HttpRequest> HttpRequest::Parse(absl::string_view head) {
   const std::vector<absl::string_view> words = absl::StrSplit(first_line, ' ');
   if (words.size() != 3 || !absl::StartsWith(words[2], "HTTP/1.")) return std::nullopt;
   const auto [path, query] = SplitAt(words[1], '?');
-  HttpRequest request = {std::string(words[0]), std::string(path), std::string(query), ""};
+  HttpRequest request = {std::string(words[0]), std::string(path), std::string(query)};
   for (const absl::string_view line : absl::StrSplit(rest, '\n')) {
     if (absl::StripAsciiWhitespace(line).empty()) break;
-    if (const auto [name, value] = SplitAt(line, ':');
-        absl::EqualsIgnoreCase(name, "Authorization")) {
-      request.authorization = std::string(absl::StripAsciiWhitespace(value));
-    }
+    const auto [name, value] = SplitAt(line, ':');
+    const std::string text(absl::StripAsciiWhitespace(value));
+    if (absl::EqualsIgnoreCase(name, "Authorization")) request.authorization = text;
+    if (absl::EqualsIgnoreCase(name, "Host")) request.host = text;
   }
   return request;
 }

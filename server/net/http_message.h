@@ -24,7 +24,11 @@ struct HttpRequest {
   std::string method;
   std::string path;
   std::string query;
-  std::string authorization;
+  std::string authorization = {};
+  std::string host = {};
+  // Of its connection. The certificate is one that the store trusts.
+  bool encrypted = false;
+  bool has_certificate = false;
 };
 
 struct HttpResponse {

@@ -2,19 +2,18 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/limits.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "base/time.h"
 
 namespace muster::net {
 
-JobPorts::JobPorts(EventLoop& loop, const Ip& bind, uint16_t first, uint16_t last,
+JobPorts::JobPorts(EventLoop& loop, Strangers& strangers, const Ip& bind, Range range,
                    absl::Duration first_bytes, Hooks hooks)
     : loop_(loop),
+      strangers_(strangers),
       bind_(bind),
-      first_(first),
-      last_(last),
+      range_(range),
       first_bytes_(first_bytes),
       hooks_(std::move(hooks)) {}
 
@@ -34,50 +33,56 @@ absl::StatusOr<uint16_t> JobPorts::Open(const std::string& job) {
     return it->second.number;
   }
   Fd socket = BindFree();
-  if (!socket.valid() && Reclaim()) socket = BindFree();
+  for (std::optional<std::string> unused; !socket.valid() && (unused = LongestUnused(false));) {
+    ports_.erase(*unused);
+    socket = BindFree();
+  }
+  if (!socket.valid() && ports_.size() < range_.jobs_max) socket = Listen(bind_, 0).fd;
   if (!socket.valid()) {
-    return Error(absl::StatusCode::kResourceExhausted,
-                 "the store has no port for job " + Quoted(job))
-        .Note(absl::StrCat(Count(ports_.size(), "other job"), " had one within the last ",
-                           DescribeDuration(kJobPortIdle)))
+    Error error(absl::StatusCode::kResourceExhausted,
+                "the store has no port for job " + Quoted(job));
+    // Their names are not for a caller whose token opens one job.
+    if (const std::optional<std::string> oldest = LongestUnused(true)) {
+      hooks_.warn(absl::StrCat("the job ports have run out; job ", Quoted(*oldest),
+                               " has left its own unused for longest"));
+    }
+    return error
+        .Note(absl::StrCat(Count(ports_.size(), "other job"),
+                           " may still use theirs; the store's log names the oldest"))
         .Hint(
-            "widen `muster serve --job-ports`, or use `muster://`, which needs no port of its own");
+            "`muster reset` a job that is over, widen `muster serve --job-ports`, or use "
+            "`muster://`, which needs no port of its own");
   }
   return Serve(job, std::move(socket));
 }
 
 uint16_t JobPorts::Serve(const std::string& job, Fd socket) {
   const uint16_t number = LocalPort(socket.get());
-  const auto route = [this, job](Protocol protocol, Fd accepted, const Ip& peer) {
+  const auto route = [this, job](Protocol protocol, Fd accepted, const SocketAddress& peer) {
     ports_.at(job).last_used = Now();
     hooks_.route(job, protocol, std::move(accepted), peer);
   };
-  ports_[job] = {
-      number, Now(),
-      std::make_unique<Listener>(loop_, std::move(socket), first_bytes_, route, hooks_.warn)};
+  ports_[job] = {number, Now(),
+                 std::make_unique<Listener>(loop_, strangers_, std::move(socket), first_bytes_,
+                                            route, hooks_.warn)};
   return number;
 }
 
 Fd JobPorts::BindFree() const {
-  if (first_ == 0 && ports_.size() >= kJobPortsDefault) return {};
-  for (uint32_t port = first_; port <= last_; ++port) {
+  for (uint32_t port = range_.first; port != 0 && port <= range_.last; ++port) {
     SocketResult socket = Listen(bind_, static_cast<uint16_t>(port));
     if (socket.error == 0) return std::move(socket.fd);
   }
   return {};
 }
 
-bool JobPorts::Reclaim() {
+std::optional<std::string> JobPorts::LongestUnused(bool in_use) const {
   auto oldest = ports_.end();
   for (auto it = ports_.begin(); it != ports_.end(); ++it) {
-    if (Now() - it->second.last_used < kJobPortIdle || hooks_.in_use(it->first)) continue;
+    if (hooks_.in_use(it->first) != in_use) continue;
     if (oldest == ports_.end() || it->second.last_used < oldest->second.last_used) oldest = it;
   }
-  if (oldest == ports_.end()) return false;
-  hooks_.warn(absl::StrCat("port ", oldest->second.number, " is no longer job ",
-                           Quoted(oldest->first), "'s, since all the others are taken"));
-  ports_.erase(oldest);
-  return true;
+  return oldest == ports_.end() ? std::nullopt : std::optional(oldest->first);
 }
 
 }  // namespace muster::net

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/socket.h"
+#include "server/net/tls_sniff.h"
 
 namespace muster::net {
 namespace {
@@ -34,19 +35,29 @@ void SetOptions(int fd) {
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
+Protocol PeekAtTls(int fd) {
+  std::string bytes(kTlsRecordBytesMax, '\0');
+  const ssize_t got = recv(fd, bytes.data(), bytes.size(), MSG_PEEK);
+  if (got <= 0) return Protocol::kUnknown;
+  return SniffTls({bytes.data(), static_cast<size_t>(got)});
+}
+
 // Also kUnknown if the peer has gone.
 Protocol Peek(int fd, bool& got_bytes) {
   std::array<char, kSniffBytes> bytes{};
   const ssize_t got = recv(fd, bytes.data(), bytes.size(), MSG_PEEK);
   got_bytes = got > 0;
-  if (got_bytes) return Sniff({bytes.data(), static_cast<size_t>(got)});
+  if (got_bytes) {
+    const Protocol protocol = Sniff({bytes.data(), static_cast<size_t>(got)});
+    return protocol == Protocol::kTls ? PeekAtTls(fd) : protocol;
+  }
   return got < 0 && (errno == EAGAIN || errno == EINTR) ? Protocol::kUndecided : Protocol::kUnknown;
 }
 
 }  // namespace
 
 struct Listener::Newcomer {
-  Newcomer(Listener& listener, Fd accepted, const Ip& from)
+  Newcomer(Listener& listener, Fd accepted, const SocketAddress& from)
       : socket(std::move(accepted)),
         peer(from),
         readable(listener.loop_, socket.get(), Watch::For::kReading,
@@ -58,15 +69,16 @@ struct Listener::Newcomer {
   }
 
   Fd socket;
-  Ip peer;
+  SocketAddress peer;
   Watch readable;
   Alarm again;
   Alarm deadline;
 };
 
-Listener::Listener(EventLoop& loop, Fd socket, absl::Duration first_bytes, Handler handler,
-                   std::function<void(std::string)> warn)
+Listener::Listener(EventLoop& loop, Strangers& strangers, Fd socket, absl::Duration first_bytes,
+                   Handler handler, std::function<void(std::string)> warn)
     : loop_(loop),
+      strangers_(strangers),
       socket_(std::move(socket)),
       first_bytes_(first_bytes),
       handler_(std::move(handler)),
@@ -80,7 +92,7 @@ Listener::~Listener() = default;
 
 void Listener::AcceptAll() {
   for (int i = 0; i < kAcceptsPerTurn; ++i) {
-    Ip peer;
+    SocketAddress peer;
     SocketResult accepted = Accept(socket_.get(), &peer);
     const int error = accepted.error;
     if (error == EAGAIN) {
@@ -98,6 +110,7 @@ void Listener::AcceptAll() {
     }
     if (error != 0) continue;  // Gone already.
     const int fd = accepted.fd.get();
+    const bool full = strangers_.Add(fd, peer);
     bool got_bytes = false;
     const Protocol protocol = Peek(fd, got_bytes);
     if (protocol == Protocol::kUndecided) {
@@ -105,6 +118,7 @@ void Listener::AcceptAll() {
     } else if (got_bytes) {
       handler_(protocol, std::move(accepted.fd), peer);
     }
+    if (full) return;
   }
 }
 
@@ -117,7 +131,7 @@ void Listener::Examine(Newcomer& newcomer) {
     return;
   }
   Fd socket = std::move(newcomer.socket);
-  const Ip peer = newcomer.peer;
+  const SocketAddress peer = newcomer.peer;
   newcomers_.erase(socket.get());
   if (got_bytes) handler_(protocol, std::move(socket), peer);
 }

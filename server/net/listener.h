@@ -12,16 +12,18 @@
 #include "base/event_loop.h"
 #include "base/fd.h"
 #include "server/net/sniff.h"
+#include "server/net/strangers.h"
 
 namespace muster::net {
 
 class Listener {
  public:
-  using Handler = std::function<void(Protocol protocol, Fd socket, const Ip& peer)>;
+  using Handler = std::function<void(Protocol protocol, Fd socket, const SocketAddress& peer)>;
 
-  // A connection that does not show its protocol within `first_bytes` is closed.
-  Listener(EventLoop& loop, Fd socket, absl::Duration first_bytes, Handler handler,
-           std::function<void(std::string)> warn);
+  // A connection that does not show its protocol within `first_bytes` is closed. Every new one is
+  // added to `strangers`.
+  Listener(EventLoop& loop, Strangers& strangers, Fd socket, absl::Duration first_bytes,
+           Handler handler, std::function<void(std::string)> warn);
   ~Listener();
 
  private:
@@ -31,6 +33,7 @@ class Listener {
   void Examine(Newcomer& newcomer);
 
   EventLoop& loop_;
+  Strangers& strangers_;
   const Fd socket_;
   const absl::Duration first_bytes_;
   const Handler handler_;

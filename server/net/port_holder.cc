@@ -2,7 +2,6 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <pwd.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/xattr.h>
@@ -10,7 +9,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <filesystem>
 #include <functional>
 #include <set>
@@ -23,20 +21,13 @@
 #include "absl/strings/strip.h"
 #include "base/fd.h"
 #include "base/socket.h"
+#include "base/this_host.h"
+#include "server/net/socket_table.h"
 
 namespace muster::net {
 namespace {
 
 namespace fs = std::filesystem;
-
-// A row of /proc/net/tcp.
-struct SocketRow {
-  Ip ip;
-  uint32_t port = 0;
-  uint32_t state = 0;
-  uid_t uid = 0;
-  ino_t inode = 0;
-};
 
 struct OpenSocket {
   pid_t pid;
@@ -47,43 +38,6 @@ struct OpenSocket {
 
 std::vector<absl::string_view> Words(absl::string_view line) {
   return absl::StrSplit(line, ' ', absl::SkipWhitespace());
-}
-
-// The kernel prints an address as 32-bit words in host order.
-Ip ParseTableIp(absl::string_view hex) {
-  std::array<uint32_t, 4> words{};
-  for (size_t i = 0; i < words.size() && i * 8 < hex.size(); ++i) {
-    if (!absl::SimpleHexAtoi(hex.substr(i * 8, 8), &words[i])) return {};
-  }
-  sockaddr_in v4{};
-  v4.sin_family = AF_INET;
-  v4.sin_addr.s_addr = words[0];
-  sockaddr_in6 v6{};
-  v6.sin6_family = AF_INET6;
-  std::memcpy(&v6.sin6_addr, words.data(), sizeof words);
-  return Ip::FromSockaddr(hex.size() == 8 ? reinterpret_cast<sockaddr*>(&v4)
-                                          : reinterpret_cast<sockaddr*>(&v6))
-      .value_or(Ip());
-}
-
-std::vector<SocketRow> ReadSocketTables() {
-  std::vector<SocketRow> rows;
-  for (const char* path : {"/proc/net/tcp", "/proc/net/tcp6"}) {
-    const std::string table = ReadFile(path).value_or("");
-    for (const absl::string_view line : absl::StrSplit(table, '\n')) {
-      const std::vector<absl::string_view> words = Words(line);
-      if (words.size() < 10) continue;
-      const std::pair<absl::string_view, absl::string_view> local = absl::StrSplit(words[1], ':');
-      SocketRow row;
-      if (absl::SimpleHexAtoi(local.second, &row.port) &&
-          absl::SimpleHexAtoi(words[3], &row.state) && absl::SimpleAtoi(words[7], &row.uid) &&
-          absl::SimpleAtoi(words[9], &row.inode)) {
-        row.ip = ParseTableIp(local.first);
-        rows.push_back(row);
-      }
-    }
-  }
-  return rows;
 }
 
 // Calls `visit` for each entry with a number for its name. Processes come and go meanwhile.
@@ -112,14 +66,6 @@ std::vector<OpenSocket> VisibleSockets() {
     });
   });
   return sockets;
-}
-
-std::string UserName(uid_t uid) {
-  passwd entry{};
-  passwd* found = nullptr;
-  std::array<char, 4096> buffer{};
-  getpwuid_r(uid, &entry, buffer.data(), buffer.size(), &found);
-  return found != nullptr ? found->pw_name : absl::StrCat(uid);
 }
 
 std::optional<ProcessInfo> ReadProcess(pid_t pid) {
@@ -173,7 +119,7 @@ std::optional<SocketRow> FindBoundSocket(const std::vector<OpenSocket>& sockets,
     struct stat owner {};
     if (copy.valid() && LocalPort(copy.get()) == port && Overlap(LocalIp(copy.get()), ip) &&
         fstat(copy.get(), &owner) == 0) {
-      return SocketRow{LocalIp(copy.get()), port, TCP_CLOSE, owner.st_uid, socket.inode};
+      return SocketRow{LocalAddress(copy.get()), {}, TCP_CLOSE, owner.st_uid, socket.inode};
     }
   }
   return std::nullopt;
@@ -192,14 +138,15 @@ std::optional<PortHolder> FindPortHolder(const Ip& ip, uint16_t port) {
   const std::vector<OpenSocket> sockets = VisibleSockets();
   std::optional<SocketRow> best;
   for (const SocketRow& row : rows) {
-    if (row.port == port && Overlap(row.ip, ip) && (!best || UseOf(row) < UseOf(*best))) best = row;
+    if (row.local.port == port && Overlap(row.local.ip, ip) && (!best || UseOf(row) < UseOf(*best)))
+      best = row;
   }
   if (!best || UseOf(*best) == PortHolder::Use::kClosing) {
     if (const auto bound = FindBoundSocket(sockets, rows, ip, port)) best = bound;
   }
   if (!best) return std::nullopt;
 
-  PortHolder holder = {UseOf(*best), best->ip, UserName(best->uid), {}};
+  PortHolder holder = {UseOf(*best), best->local.ip, UserName(best->uid), {}};
   std::set<pid_t> pids;
   for (const OpenSocket& socket : sockets) {
     if (socket.inode != best->inode || !pids.insert(socket.pid).second) continue;

@@ -12,6 +12,7 @@ enum class Protocol {
   kGrpc,
   kHttp,
   kTls,
+  kHttps,  // Only SniffTls() tells it from kTls.
   kTorch,
   kOldTorch,  // Before 2.2, which is another dialect.
   kUnknown,

@@ -91,11 +91,11 @@ TorchFront::TorchFront(EventLoop& loop, Engine& engine)
 
 TorchFront::~TorchFront() = default;
 
-void TorchFront::Adopt(Fd socket, const Ip& peer, const std::string& job) {
+void TorchFront::Adopt(Fd socket, const Ip& peer, const std::string& job, bool admitted_to_job) {
   auto connection = std::make_unique<Connection>(*this, std::move(socket));
   const Connection* const key = connection.get();
   connections_[key] = std::move(connection);
-  engine_.Submit(core::TorchOpened{key->link(), peer, job});
+  engine_.Submit(core::TorchOpened{key->link(), peer, job, admitted_to_job});
 }
 
 }  // namespace muster::net

@@ -16,7 +16,7 @@ class TorchFront {
   TorchFront(EventLoop& loop, Engine& engine);
   ~TorchFront();
 
-  void Adopt(Fd socket, const Ip& peer, const std::string& job);
+  void Adopt(Fd socket, const Ip& peer, const std::string& job, bool admitted_to_job);
 
  private:
   class Connection;

@@ -130,8 +130,10 @@ json DescribeJob(core::Store::Glance& glance, const Chronicle& chronicle) {
 }  // namespace
 
 std::string RenderOverview(const core::Store& store, const Chronicle& chronicle,
-                           const std::optional<std::string>& job) {
+                           const core::Rights& rights, const std::optional<std::string>& job) {
   std::vector<core::JobSummary> jobs = store.Summarise();
+  std::erase_if(jobs,
+                [&rights](const core::JobSummary& each) { return !rights.Covers(each.name); });
   std::stable_sort(jobs.begin(), jobs.end(), [](const auto& a, const auto& b) {
     const bool over = a.phase > core::JobSummary::Phase::kRunning;
     // Jobs that are in use keep their places, so that the list does not jump under the pointer.
@@ -145,9 +147,11 @@ std::string RenderOverview(const core::Store& store, const Chronicle& chronicle,
     if (overview["jobs"].size() < kShownJobsMax) overview["jobs"].push_back(ToJson(summary));
   }
   const std::string shown = job.value_or(jobs.empty() ? "" : jobs.front().name);
-  if (auto glance = store.GlanceAt(shown)) overview["job"] = DescribeJob(*glance, chronicle);
+  if (auto glance = rights.Covers(shown) ? store.GlanceAt(shown) : std::nullopt)
+    overview["job"] = DescribeJob(*glance, chronicle);
   for (auto it = chronicle.recent().rbegin(); it != chronicle.recent().rend(); ++it) {
     if (overview["events"].size() == kShownEventsMax) break;
+    if (!rights.Covers(it->event.job)) continue;
     if (it->event.job.empty() || it->event.job == shown) overview["events"].push_back(ToJson(*it));
   }
   return overview.dump(-1, ' ', false, json::error_handler_t::replace);

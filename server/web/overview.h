@@ -9,8 +9,9 @@
 
 namespace muster::web {
 
-// Describes `job` closely, or else the one likeliest to be looked for.
+// Describes `job` closely, or else the one likeliest to be looked for. It shows only what `rights`
+// cover.
 std::string RenderOverview(const core::Store& store, const Chronicle& chronicle,
-                           const std::optional<std::string>& job);
+                           const core::Rights& rights, const std::optional<std::string>& job);
 
 }  // namespace muster::web

@@ -15,17 +15,18 @@ net::HttpResponse Site::Respond(const net::HttpRequest& request, const Ip& peer)
   }
   if (request.path == "/healthz") return {.body = "ok\n"};
   if (!has_pages_) return {"404 Not Found", "this store serves PyTorch and /healthz alone\n"};
-  const absl::Status admitted = access_.CheckHttp(peer, request.authorization);
-  if (admitted.ok()) return Route(request);
-  if (!access_.has_token()) return {"403 Forbidden", absl::StrCat(admitted.message(), "\n")};
+  // A browser is not asked for the token, which it would send in the clear.
+  if (access_.has_tls() && !request.encrypted) {
+    return {"403 Forbidden", "this store speaks TLS; use https:// in place of http://\n"};
+  }
+  const absl::StatusOr<core::Rights> rights = access_.CheckHttp(peer, request);
+  if (rights.ok()) return Route(request, *rights);
   return {.status = "401 Unauthorized",
-          .body =
-              "this needs the store's token: send `Authorization: Bearer TOKEN`, or give it to "
-              "a browser as the password\n",
+          .body = absl::StrCat(rights.status().message(), "\n"),
           .headers = {{"WWW-Authenticate", "Basic realm=\"muster\""}}};
 }
 
-net::HttpResponse Site::Route(const net::HttpRequest& request) const {
+net::HttpResponse Site::Route(const net::HttpRequest& request, const core::Rights& rights) const {
   if (request.path == "/") {
     return {.body = kPageHtml,
             .content_type = "text/html; charset=utf-8",
@@ -37,10 +38,13 @@ net::HttpResponse Site::Route(const net::HttpRequest& request) const {
     return {.body = kPageJs, .content_type = "text/javascript; charset=utf-8"};
   }
   if (request.path == "/page/data") {
-    return {.body = RenderOverview(engine_.store(), chronicle_, request.Parameter("job")),
+    return {.body = RenderOverview(engine_.store(), chronicle_, rights, request.Parameter("job")),
             .content_type = "application/json"};
   }
   if (request.path == "/metrics") {
+    if (!rights.job.empty()) {
+      return {"403 Forbidden", absl::StrCat(OutsideTokensJob(rights.job, "").message(), "\n")};
+    }
     return {.body = RenderMetrics(engine_, chronicle_),
             .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   }

@@ -19,7 +19,7 @@ class Site {
   net::HttpResponse Respond(const net::HttpRequest& request, const Ip& peer) const;
 
  private:
-  net::HttpResponse Route(const net::HttpRequest& request) const;
+  net::HttpResponse Route(const net::HttpRequest& request, const core::Rights& rights) const;
 
   const net::Engine& engine_;
   const net::Access& access_;

@@ -24,12 +24,14 @@ using ::testing::HasSubstr;
 class ClientTest : public ::testing::Test {
  protected:
   Client Connect(std::function<void(const std::string&)> on_progress = nullptr) {
-    return Client::Create(
-               {std::to_string(server_->port()), "test", absl::Minutes(1), std::move(on_progress)})
+    return Client::Create({std::to_string(server_->port()), "test", absl::Minutes(1),
+                           std::move(on_progress), token_.Text()})
         .value();
   }
 
-  std::unique_ptr<Server> server_ = Server::Start({.bind = Ip::Loopback(), .port = 0}).value();
+  const Token token_ = Token::Random();
+  std::unique_ptr<Server> server_ =
+      Server::Start({.bind = Ip::Loopback(), .port = 0, .token = token_}).value();
 };
 
 TEST_F(ClientTest, KeysAndValuesAreBinarySafe) {

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_format.h"
 #include "base/this_host.h"
+#include "base/token_file.h"
 #include "muster/v1/store.pb.h"
 
 namespace muster {
@@ -27,6 +28,7 @@ class Throng {
                                                     grpc::InsecureChannelCredentials(), arguments));
     }
     Node& node = nodes_.emplace_back();
+    node.context.AddMetadata("authorization", "Bearer " + token_);
     node.call = stubs_.back().PrepareCall(&node.context, "/muster.v1.Store/Session", &queue_);
     node.call->StartCall(this);
     Finish();
@@ -66,6 +68,7 @@ class Throng {
     if (!queue_.Next(&tag, &ok) || !ok) std::abort();
   }
 
+  const std::string token_ = FindOrMakeToken().value().Text();
   grpc::CompletionQueue queue_;
   std::deque<grpc::GenericStub> stubs_;
   std::deque<Node> nodes_;

@@ -48,7 +48,8 @@ TEST(SampleOfFormat1, ItsClientsResumeAndGetTheRepliesThatTheyMissed) {
   const std::string gathered(300, 'v');
   EXPECT_THAT(outcomes, testing::UnorderedElementsAre(testing::HasSubstr("timed out after 100ms"),
                                                       gathered, gathered));
-  EXPECT_EQ(store.ports(), (std::map<uint16_t, std::string>{{28777, "llama"}}));
+  EXPECT_EQ(store.ports().by_job().size(), 1);
+  EXPECT_EQ(store.ports().by_job().at("llama").number, 28777);
 }
 
 }  // namespace

@@ -15,6 +15,8 @@ void Actor::Dial(std::shared_ptr<Wire> wire) {
   v1::HelloRequest& hello = *request.mutable_hello();
   hello.set_client_id(absl::StrCat("the client with pid ", pid_));
   hello.set_job(kJob);
+  // The oracle follows each key through all attempts.
+  hello.set_all_attempts(true);
   hello.mutable_process()->set_host(absl::StrCat("node", pid_));
   hello.mutable_process()->set_pid(pid_);
   hello.set_store_id(store_id_);

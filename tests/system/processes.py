@@ -1,13 +1,17 @@
 """Real processes for tests: started in a clean environment, watched, and never left behind."""
 
+import atexit
 import contextlib
 import json
 import os
 import re
+import secrets
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -21,8 +25,25 @@ PROGRAMS = Path(__file__).parent / "programs"
 PATIENCE = 120
 
 
+def make_token_file():
+    """All processes of the tests share it, as on a cluster with shared home folders."""
+    folder = Path(tempfile.mkdtemp(prefix="muster-config-"))
+    atexit.register(lambda owner=os.getpid(): owner == os.getpid() and shutil.rmtree(folder))
+    (folder / "muster").mkdir()
+    (folder / "muster/token").touch(0o600)
+    (folder / "muster/token").write_text(token := secrets.token_hex(20))
+    os.environ["XDG_CONFIG_HOME"] = str(folder)
+    os.environ.pop("MUSTER_TOKEN", None)
+    return token
+
+
+TOKEN = make_token_file()
+BEARER = [("authorization", f"Bearer {TOKEN}")]
+
+
 def clean_environment():
-    kept = {"HOME", "LD_LIBRARY_PATH", "TMPDIR", "ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"}
+    kept = {"HOME", "XDG_CONFIG_HOME", "LD_LIBRARY_PATH", "TMPDIR"}
+    kept |= {"ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"}
     environment = {name: value for name, value in os.environ.items() if name in kept}
     environment["PATH"] = f"{BIN}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     if (BUILD / "python/muster").exists():

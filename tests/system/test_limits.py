@@ -11,7 +11,7 @@ from pathlib import Path
 import grpc
 import muster
 import pytest
-from processes import BIN, MUSTER, eventually, join_all
+from processes import BEARER, BIN, MUSTER, eventually, join_all
 from torch_wire import APPEND, MULTI_GET, PUSH, SET, WAIT, Wire
 
 MIB = 1 << 20
@@ -134,7 +134,7 @@ def test_one_wait_too_many_is_refused(host):
         assert client.get("k") == b"v"
     with grpc.insecure_channel(store.address, [("grpc.enable_http_proxy", 0)]) as channel:
         get = channel.unary_unary("/muster.v1.Store/Get")
-        calls = [get.future(b"\x12\x01x") for _ in range(4)]
+        calls = [get.future(b"\x12\x01x", metadata=BEARER) for _ in range(4)]
         refused = eventually(lambda: [call for call in calls if call.done()])
         assert [b"limit of 3 requests" in call.result() for call in refused] == [True]
 
@@ -152,12 +152,13 @@ def test_a_connection_that_does_not_get_going_is_closed(host, opening):
     assert store.running
 
 
-def test_a_session_that_never_says_hello_is_closed(host):
+@pytest.mark.parametrize("metadata", [BEARER, [("muster-login", "1")]], ids=["bearer", "login"])
+def test_a_session_that_never_says_hello_is_closed(host, metadata):
     store, _ = serve(host, "--first-bytes-timeout=1")
     done = threading.Event()
     with grpc.insecure_channel(store.address, [("grpc.enable_http_proxy", 0)]) as channel:
         session = channel.stream_stream("/muster.v1.Store/Session")
-        assert list(session(iter(done.wait, True), timeout=20)) == []
+        assert list(session(iter(done.wait, True), timeout=20, metadata=metadata)) == []
     done.set()
 
 
@@ -170,9 +171,13 @@ def test_running_out_of_descriptors_is_survived_with_state(durable, host):
     with contextlib.ExitStack() as idlers:
         for _ in range(80):
             idlers.enter_context(socket.create_connection(("127.0.0.1", durable.port)))
+        # This leaves the store no descriptor beyond those that it has.
+        host.run("prlimit", "--pid", durable.process.pid, "--nofile=8:64")
+        idlers.enter_context(socket.create_connection(("127.0.0.1", durable.port)))
         durable.process.expect("cannot accept connections: too many open files")
         for _ in range(8):
             member.call("set", key="k", value="x" * MIB)
+        host.run("prlimit", "--pid", durable.process.pid, "--nofile=64")
     eventually(lambda: user.start(MUSTER, "list").finish(None).out == "k\n")
 
 
@@ -198,9 +203,9 @@ def test_oversized_input_of_each_kind_leaves_memory_bounded(host):
         c.sendall(b"GET /" + b"a" * 100 * MIB)
     with grpc.insecure_channel(store.address, [("grpc.enable_http_proxy", 0)]) as channel:
         call = channel.unary_unary("/muster.v1.Store/Set")
-        assert b"over the limit of 129 MiB" in call(bytes(140 * MIB), timeout=100)
+        assert b"over the limit of 129 MiB" in call(bytes(140 * MIB), timeout=100, metadata=BEARER)
         with pytest.raises(grpc.RpcError) as refusal:
-            call(bytes(1200 * MIB), timeout=100)
+            call(bytes(1200 * MIB), timeout=100, metadata=BEARER)
         assert refusal.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
     assert member.call("list") == ["k"]
     assert memory(store, "VmHWM") < 600 * MIB

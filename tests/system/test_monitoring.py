@@ -15,13 +15,14 @@ from pathlib import Path
 
 import pytest
 from launching import launch, ranks
-from processes import MUSTER, PATIENCE, clean_environment, eventually, join_all
+from processes import BEARER, MUSTER, PATIENCE, clean_environment, eventually, join_all
 
 HOSTILE = 'a"b\\\n{x="y"} 1\x1b[2J'
 
 
 def get(store, path):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener.addheaders = BEARER
     return opener.open(f"http://{store.address}{path}", timeout=PATIENCE).read().decode()
 
 

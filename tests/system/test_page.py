@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from processes import BIN, MUSTER, PATIENCE, Host, join_all
+from processes import TOKEN, BIN, MUSTER, PATIENCE, Host, join_all
 
 expect.set_options(timeout=PATIENCE * 1000)
 HOSTILE = '<img src=x onerror="document.title=1">\x1b[2J&amp;'
@@ -27,7 +27,8 @@ def browser():
 def visit(browser):
     errors, requests, contexts = [], [], []
 
-    def open_page(store, **options):
+    def open_page(store, password=TOKEN):
+        options = {"http_credentials": {"username": "", "password": password}}
         contexts.append(browser.new_context(viewport={"width": 1180, "height": 640}, **options))
         page = contexts[-1].new_page()
         page.on("pageerror", errors.append)
@@ -104,7 +105,7 @@ def test_names_stay_text_and_values_stay_unseen(privileged, visit, store, user):
 
 def test_a_browser_gives_the_token_as_a_password(visit, host):
     store = host.using(MUSTER_TOKEN="sesame").serve()
-    page = visit(store, http_credentials={"username": "", "password": "sesame"})
+    page = visit(store, "sesame")
     expect(page.locator("h2")).to_have_text("No jobs yet")
 
 

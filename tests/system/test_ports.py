@@ -20,6 +20,7 @@ print("port", s.getsockname()[1], flush=True)
 sys.stdin.read()
 """
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+AS_NOBODY += ["env", "MUSTER_TOKEN=nobodys"]
 
 
 def hold_port(host, family="AF_INET", address="127.0.0.1", mode="listen"):

@@ -102,23 +102,3 @@ def test_ipv6(network):
     store = node.serve(bind="::1")
     assert store.address == f"[::1]:{store.port}"
     assert node.run(MUSTER, "add", "n", 1, "--addr", store.address).out == "1\n"
-
-
-def test_public_addresses_are_refused_until_allowed(network):
-    head, node = network.add(subnet="203.0.113"), network.add(subnet="203.0.113")
-    store = head.serve(bind=None)
-    error = node.run(MUSTER, "set", "k", "v", "--addr", store.address, code=6).err
-    assert f"does not admit callers from {node.address}" in error
-    assert f"--allow {node.address}" in error
-    store.expect(f"a caller from {node.address} was refused")
-    assert head.run(MUSTER, "list", "--addr", store.address).out == ""
-
-    allowing = head.serve("--allow", "203.0.113.0/24", bind=None)
-    node.run(MUSTER, "set", "k", "v", "--addr", allowing.address)
-
-
-def test_allow_replaces_the_private_ranges(network):
-    head, friend, stranger = network.add(), network.add(), network.add()
-    store = head.serve("--allow", friend.address, bind=None)
-    friend.run(MUSTER, "set", "k", "v", "--addr", store.address)
-    stranger.run(MUSTER, "get", "k", "--addr", store.address, code=6)

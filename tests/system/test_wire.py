@@ -11,7 +11,7 @@ from pathlib import Path
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from processes import MUSTER
+from processes import BEARER, MUSTER, TOKEN
 
 
 @pytest.fixture
@@ -28,7 +28,8 @@ def grpcurl(host, store):
 
     def call(method, body, *flags):
         name = f"muster.v1.Store/{method}"
-        return host.run(program, "-plaintext", *flags, "-d", body, store.address, name).json
+        token = ["-H", f"authorization: Bearer {TOKEN}"]
+        return host.run(program, "-plaintext", *token, *flags, "-d", body, store.address, name).json
 
     return call
 
@@ -52,10 +53,10 @@ def test_health(channel, store):
 
 
 def test_a_malformed_message_gets_a_clear_error(channel):
-    reply = channel.unary_unary("/muster.v1.Store/Set")(b"\xff\xff\xff", timeout=60)
+    reply = channel.unary_unary("/muster.v1.Store/Set")(b"\xff\xff\xff", timeout=60, metadata=BEARER)
     assert b"not a valid message" in reply
     session = channel.stream_stream("/muster.v1.Store/Session")
-    (reply,) = session(iter([b"\x08\x01\x22\x00"]), timeout=60)
+    (reply,) = session(iter([b"\x08\x01\x22\x00"]), timeout=60, metadata=BEARER)
     assert b"must begin with `hello`" in reply
 
 
@@ -78,5 +79,5 @@ def test_noise_costs_only_its_own_connection(user, store, channel):
             connection.sendall(opening + noise.randbytes(noise.randrange(9000)))
     for method in ("Set", "Add", "CompareSet", "Append", "Delete", "List", "Status") * 30:
         body = bytes(noise.choices(b"\x00\x01\x02\x08\x0a\x12\x18\x1a", k=noise.randrange(9)))
-        channel.unary_unary(f"/muster.v1.Store/{method}")(body, timeout=60)
+        channel.unary_unary(f"/muster.v1.Store/{method}")(body, timeout=60, metadata=BEARER)
     member.call("barrier", name="still here")

@@ -16,7 +16,7 @@
 //   kDataLoss             the store restarted and lost its state: make a new client
 //   kFailedPrecondition   the request contradicts another process or what is stored
 //   kResourceExhausted    over a limit
-//   kPermissionDenied     this host is not admitted
+//   kPermissionDenied     the token is missing or wrong, or is for another job
 //   kInvalidArgument      a mistake in the call
 //   kCancelled            the client was closed
 //
@@ -58,6 +58,10 @@ class Client {
   const std::string& job() const;
   // "host:port".
   std::string address() const;
+  // For the `token` of another client, or a child's MUSTER_TOKEN: one that opens `job` at this
+  // store and nothing else, or "none" if this client got in without a token. Call it once in
+  // contact.
+  absl::StatusOr<std::string> TokenFor(const std::string& job) const;
 
   // Keys
   // -------------------------------------------------------------------------------------------
@@ -131,7 +135,8 @@ class Client {
   // `force`, a job that is running is refused.
   absl::StatusOr<int64_t> Reset(bool force = false);
 
-  // The store's port on which PyTorch's clients share this job's keys. It is opened if need be.
+  // The store's port on which PyTorch's clients share this job's keys. It is opened if need be,
+  // and PyTorch's clients on this host are admitted to it.
   absl::StatusOr<int> TorchPort();
   // This process's IP addresses, led by the one that reaches the store unless that is loopback.
   // Empty until the store has first been reached.

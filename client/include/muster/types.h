@@ -18,14 +18,16 @@ using Timeout = std::optional<absl::Duration>;
 struct ClientOptions {
   // "host" or "host:port". Empty means MUSTER_ADDR, else this host.
   std::string address = {};
-  // Empty means MUSTER_JOB, else Slurm's job and step, else "default".
+  // Empty means MUSTER_JOB, else the job that the token is for, else Slurm's job and step, else
+  // "default".
   std::string job = {};
   // For each call that is given none. It covers reaching the store as well.
   absl::Duration timeout = absl::Minutes(5);
   // Told why a call is taking long, on the calling thread. Empty prints to stderr.
   std::function<void(const std::string& text)> on_progress = nullptr;
 
-  // Empty means MUSTER_TOKEN, else none.
+  // Empty means MUSTER_TOKEN, else the user's token file if there is one. "none" means no token.
+  // A client that has a token uses only a store that proves that it has the same.
   std::string token = {};
   // Paths of PEM files. Empty means MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY. The first
   // turns TLS on, and holds the authority that vouches for the store; the others are for mutual
@@ -33,6 +35,17 @@ struct ClientOptions {
   std::string tls_ca = {};
   std::string tls_cert = {};
   std::string tls_key = {};
+
+  // A worker, or a client that has joined, does not see the keys that the workers of other attempts
+  // wrote. This, or MUSTER_ALL_ATTEMPTS=1, makes it see them.
+  bool all_attempts = false;
+  // The program and its arguments. In the job "default" of `muster serve`, processes meet only if
+  // these and their users match, but for an argument that is each one's own rank. Unset means this
+  // process's, and empty matches any.
+  std::optional<std::vector<std::string>> command = std::nullopt;
+  // For a launcher that has no token in common with the node that hosts the store: use that store
+  // although it proves nothing, and ask to join as a node.
+  bool may_apply = false;
 };
 
 // A running attempt's roster, from which a store that has forgotten it can be told.

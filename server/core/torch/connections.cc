@@ -20,6 +20,13 @@ std::pair<std::string, uint32_t> Origin(const Peer& peer) {
 
 }  // namespace
 
+absl::Status NotAdmitted() {
+  return Error(absl::StatusCode::kPermissionDenied,
+               "PyTorch's TCPStore client cannot send a token, and this caller has not been "
+               "admitted to the job of that port")
+      .Hint("run `eval \"$(muster env)\"` as that user on that host, or use `muster run`");
+}
+
 struct Connections::Connection {
   Connection(Peer its_peer, std::string its_job, Account& account)
       : peer(std::move(its_peer)), job(std::move(its_job)), input_bytes(account) {}
@@ -28,7 +35,9 @@ struct Connections::Connection {
   std::string job;
   Charge input_bytes;
   Timer magic_deadline;
-  // Null until the client has sent the magic.
+  bool admitted_to_job = true;
+  bool has_sent_magic = false;
+  // Null until it has sent the magic, or, if it is not admitted to the job, an attempt's key.
   Space* space = nullptr;
   bool in_attempt = false;
   Parser parser = {};
@@ -48,6 +57,7 @@ void Connections::Open(const TorchOpened& opened) {
   process.add_addresses(process.host());
   auto& connection = connections_[opened.link] = std::make_unique<Connection>(
       Peer{context_, opened.link, std::move(process)}, opened.job, context_.account);
+  connection->admitted_to_job = opened.admitted_to_job;
   context_.AfterGrace(connection->magic_deadline, context_.options.limits.first_bytes,
                       [this, link = opened.link] { HangUp(link); });
 }
@@ -94,11 +104,13 @@ void Connections::Receive(const TorchInput& input, const absl::Status& write_ref
 }
 
 absl::Status Connections::Handle(Connection& connection, const Request& request) {
-  if (connection.space == nullptr) {
+  if (!connection.has_sent_magic) {
     if (request.op != Op::kValidate || request.number != kMagic) {
       return UsageError("it began with the wrong magic number; muster needs torch 2.3 or later");
     }
     connection.magic_deadline = {};
+    connection.has_sent_magic = true;
+    if (!connection.admitted_to_job) return absl::OkStatus();
     has_served_ = true;
     connection.space = &jobs_.Get(connection.job).torch().shared();
     connection.space->Connect(connection.peer);
@@ -110,7 +122,10 @@ absl::Status Connections::Handle(Connection& connection, const Request& request)
   if (!connection.in_attempt && !request.keys.empty()) {
     MUSTER_RETURN_IF_ERROR(Settle(connection, request.keys[0]));
   }
-  return connection.space->Apply(connection.peer, request);
+  if (connection.space != nullptr) return connection.space->Apply(connection.peer, request);
+  if (request.op != Op::kPing) return NotAdmitted();
+  AppendNumber(connection.peer.output, request.number, sizeof(uint32_t));
+  return absl::OkStatus();
 }
 
 absl::Status Connections::Settle(Connection& connection, absl::string_view key) {
@@ -126,7 +141,7 @@ absl::Status Connections::Settle(Connection& connection, absl::string_view key) 
     if (sibling != settled_.end()) space = connections_.at(sibling->second)->space;
   }
   if (space == nullptr) return absl::OkStatus();
-  connection.space->Disconnect(connection.peer);
+  if (connection.space != nullptr) connection.space->Disconnect(connection.peer);
   connection.space = space;
   connection.in_attempt = true;
   space->Connect(connection.peer);

@@ -11,6 +11,9 @@
 
 namespace muster::core::torch {
 
+// Why a PyTorch client is refused, for the log.
+absl::Status NotAdmitted();
+
 class Connections {
  public:
   Connections(Context& context, JobTable& jobs);

@@ -67,6 +67,10 @@ std::optional<Claim> ClaimOf(absl::string_view key, absl::string_view value) {
   claim.is_node = IsAgentKey(key);
   if (!ConsumeRank(key, claim.rank)) return std::nullopt;
   if (claim.is_node) return claim;
+  // Rank 0 writes the NCCL ID of the default group's first communicator.
+  if (claim.rank == 0 && (key == "/0//cuda//" || absl::EndsWith(key, "/default_pg/0//cuda//"))) {
+    return claim;
+  }
   // Only in the default group is a rank the global one.
   if (key != "/0//cpu//0/" && !absl::EndsWith(key, "/default_pg/0//cpu//0/")) return std::nullopt;
   // gloo writes its host's name, its address, and then a word for each rank.

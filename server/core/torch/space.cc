@@ -61,7 +61,7 @@ void Space::Clear() {
 
 absl::Status Space::Apply(Peer& peer, const Request& request) {
   if (const auto room = keys_.account().CheckRoom(Growth(request)); !room.ok()) return room;
-  witness_.Observe(peer, request);
+  MUSTER_RETURN_IF_ERROR(witness_.Observe(peer, request));
   absl::string_view key = request.keys.empty() ? "" : request.keys[0];
   switch (request.op) {
     case Op::kValidate:
@@ -162,6 +162,7 @@ void Space::Put(absl::string_view key, absl::string_view value) {
   const bool fleeting = context_.options.durable && FamilyOf(key).has_value();
   KeySpace& keys = Locate(key);
   keys.Put(key, std::string(value), fleeting);
+  keys.SetWriter(key, "");
   keys.Announce(key);
 }
 

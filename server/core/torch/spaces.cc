@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
 namespace muster::core::torch {
@@ -15,6 +16,10 @@ Spaces::Spaces(Context& context, std::string job, KeySpace& keys)
 std::string Spaces::StartAttempt(const std::string& saved) {
   std::erase_if(of_attempts_, [](const auto& entry) { return !entry.second.in_use(); });
   if (!saved.empty()) return latest_ = saved;
+  // Knowing it is what admits a connection to the attempt's keys.
+  if (const auto& make_secret = context_.options.make_secret) {
+    return latest_ = absl::StrCat(kAttemptPrefix, make_secret(32));
+  }
   return latest_ = absl::StrFormat("%s%016x", kAttemptPrefix, context_.random());
 }
 

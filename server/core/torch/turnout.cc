@@ -18,6 +18,33 @@ bool SurelyDiffer(const v1::Process& a, const v1::Process& b) {
 
 }  // namespace
 
+v1::Problem Turnout::ClaimedTwice(uint32_t rank, const Peer& peer, const std::string& job) const {
+  const Seat& seat = seats_.at(rank);
+  return MakeProblem(
+      v1::Problem::CONFLICT,
+      absl::StrCat("PyTorch's ", noun(), " ", rank, " is claimed twice in job ", Quoted(job)),
+      {absl::StrCat("first ", muster::Describe(seat.process),
+                    seat.closed ? ", which has gone, but whose peers are still connected" : ""),
+       "then " + muster::Describe(peer.process)},
+      seat.closed ? "stop all the workers of the earlier launch first, as `muster run` does"
+                  : absl::StrCat("give each process its own ", noun(),
+                                 "; two jobs need a port each, from `muster env --job NAME`"));
+}
+
+std::optional<v1::Problem> Turnout::Refuse(const Claim& claim, const Peer& peer,
+                                           const std::string& job) {
+  const auto held = seats_.find(claim.rank);
+  if (held == seats_.end() || !SurelyDiffer(held->second.process, peer.process)) {
+    return std::nullopt;
+  }
+  // A rank that died before its world was complete may be started again, and so may an agent.
+  if (held->second.closed && (incomplete() || claim.is_node)) return std::nullopt;
+  v1::Problem refusal = ClaimedTwice(claim.rank, peer, job);
+  refusal.add_notes("the second was cut off, since a port serves one job at a time");
+  if (contradictions_.size() < kContradictionsMax) contradictions_.push_back(refusal);
+  return refusal;
+}
+
 std::optional<v1::Problem> Turnout::Add(const Claim& claim, const Peer& peer,
                                         const std::string& job) {
   nodes_ = claim.is_node;
@@ -25,13 +52,7 @@ std::optional<v1::Problem> Turnout::Add(const Claim& claim, const Peer& peer,
   std::optional<v1::Problem> contradiction;
   if (const auto held = seats_.find(claim.rank); held != seats_.end() && !held->second.closed &&
                                                  SurelyDiffer(held->second.process, peer.process)) {
-    contradiction =
-        MakeProblem(v1::Problem::CONFLICT,
-                    absl::StrCat("PyTorch's ", noun(), " ", claim.rank, " is claimed twice in job ",
-                                 Quoted(job)),
-                    {"first " + muster::Describe(held->second.process), "then " + who},
-                    absl::StrCat("give each process its own ", noun(),
-                                 "; two jobs need a port each, from `muster env --job NAME`"));
+    contradiction = ClaimedTwice(claim.rank, peer, job);
   } else if (claim.world_size != 0 && expected_ != 0 && claim.world_size != expected_) {
     contradiction = MakeProblem(v1::Problem::CONFLICT,
                                 "PyTorch's ranks disagree on the world size of job " + Quoted(job),

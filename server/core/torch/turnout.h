@@ -15,6 +15,9 @@ class Turnout {
  public:
   // Returns the contradiction, if `claim` contradicts a process that is still connected.
   std::optional<v1::Problem> Add(const Claim& claim, const Peer& peer, const std::string& job);
+  // For a claim that would overwrite its rank's key. Returns why it may not, if it is another
+  // process's than the one that has that rank, and other ranks could mistake the two.
+  std::optional<v1::Problem> Refuse(const Claim& claim, const Peer& peer, const std::string& job);
   void Expect(uint32_t count, bool nodes);
   void Disconnect(const Peer& peer);
 
@@ -32,6 +35,7 @@ class Turnout {
     std::optional<absl::Time> closed;
   };
 
+  v1::Problem ClaimedTwice(uint32_t rank, const Peer& peer, const std::string& job) const;
   const char* noun() const { return nodes_ ? "node rank" : "rank"; }
 
   bool nodes_ = false;

@@ -34,7 +34,7 @@ Witness::Witness(Context& context, std::string job) : context_(context), job_(st
 
 void Witness::Connect(Peer& peer) { peers_[peer.link] = &peer; }
 
-void Witness::Observe(Peer& peer, const Request& request) {
+absl::Status Witness::Observe(Peer& peer, const Request& request) {
   if (request.op == Op::kPing && !workers_.empty()) Recognise(peer);
   for (size_t i = 0; i < request.keys.size(); ++i) {
     const absl::string_view key = request.keys[i];
@@ -46,15 +46,21 @@ void Witness::Observe(Peer& peer, const Request& request) {
     }
     Family& family = families_[*name];
     family.users.insert(peer.link);
-    if (Writes(request.op)) family.written.emplace(key);
+    const bool overwrites = Writes(request.op) && !family.written.emplace(key).second;
     if (request.op == Op::kWait && i == 0 && IsAgentKey(key)) {
       family.turnout.Expect(static_cast<uint32_t>(request.keys.size()), /*nodes=*/true);
     }
     const auto claim = request.op == Op::kSet ? ClaimOf(key, request.values[0]) : std::nullopt;
     if (!claim) continue;
     if (!claim->host.empty()) peer.process.set_host(claim->host);
+    if (const auto refusal =
+            overwrites ? family.turnout.Refuse(*claim, peer, job_) : std::nullopt) {
+      Report(*refusal);
+      return absl::FailedPreconditionError(refusal->message());
+    }
     if (const auto contradiction = family.turnout.Add(*claim, peer, job_)) Report(*contradiction);
   }
+  return absl::OkStatus();
 }
 
 void Witness::ExpectWorkers(std::vector<v1::Process> workers) {

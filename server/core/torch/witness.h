@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
 #include "server/core/torch/peer.h"
 #include "server/core/torch/turnout.h"
 #include "server/core/torch/wire.h"
@@ -20,8 +21,9 @@ class Witness {
   Witness(Context& context, std::string job);
 
   void Connect(Peer& peer);
-  // Call before `request` is applied.
-  void Observe(Peer& peer, const Request& request);
+  // Call before `request` is applied. Fails if it would take the place of a rank of the job that is
+  // using these keys.
+  absl::Status Observe(Peer& peer, const Request& request);
   // Returns the keys that `peer` was the last to have a use for.
   std::vector<std::string> Disconnect(const Peer& peer);
   // Call when a wait has begun.

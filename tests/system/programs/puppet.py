@@ -12,7 +12,7 @@ def plain(value):
     return value.decode() if isinstance(value, bytes) else dataclasses.asdict(value)
 
 
-client = muster.Client()
+client = muster.Client(command=["puppet"])
 for line in sys.stdin:
     arguments = json.loads(line)
     try:

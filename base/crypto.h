@@ -1,0 +1,39 @@
+// SHA-256 and HMAC-SHA-256, from OpenSSL. They do not depend on the system's OpenSSL configuration.
+// Every failure is returned, so that no caller can take a missing digest for a match.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
+
+struct evp_mac_ctx_st;
+
+namespace muster {
+
+// A text that is not in one place in memory.
+using Pieces = absl::Span<const absl::string_view>;
+
+// Returns 32 bytes.
+absl::StatusOr<std::string> Sha256(Pieces text);
+
+// Signs any number of texts with one key. Not thread-safe.
+class Hmac {
+ public:
+  static absl::StatusOr<Hmac> Create(absl::string_view key);
+
+  // Returns 32 bytes.
+  absl::StatusOr<std::string> Sign(Pieces text);
+
+ private:
+  Hmac() = default;
+
+  std::unique_ptr<evp_mac_ctx_st, void (*)(evp_mac_ctx_st*)> context_{nullptr, nullptr};
+};
+
+// The time that it takes does not depend on where the two differ.
+bool SameSecret(absl::string_view a, absl::string_view b);
+
+}  // namespace muster

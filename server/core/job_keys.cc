@@ -1,0 +1,59 @@
+// The part of Job that decides which keys a client sees and may write.
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "proto/describe.h"
+#include "proto/problem.h"
+#include "server/core/job.h"
+#include "server/core/key_writes.h"
+
+namespace muster::core {
+
+KeyView Job::ViewOf(const Client& client) const {
+  KeyView view = client.view();
+  if (const Seat* seat = FindSeat(client)) {
+    view.attempt = AttemptName(seat->attempt->charter().run_id, seat->attempt->charter().number);
+  } else if (client.job() != name_) {
+    view.attempt.clear();
+  }
+  return view;
+}
+
+std::optional<v1::Problem> Job::RefuseLateWrite(const Client& client, const KeyView& view,
+                                                const v1::Request& request) const {
+  if (attempt_ == nullptr || view.attempt.empty()) return std::nullopt;
+  const Attempt::Charter& latest = attempt_->charter();
+  // Members of an attempt that has ended may write, say to note a checkpoint, until the next
+  // starts.
+  if (const Seat* seat = FindSeat(client); seat != nullptr) {
+    if (seat->attempt == attempt_ || lobby_.Contains(client)) return std::nullopt;
+    v1::Problem problem = DescribeEnding(name_, seat->attempt->State());
+    problem.add_notes(absl::StrCat("attempt ", latest.number,
+                                   " has started since, so this process may no longer write"));
+    problem.set_hint("exit, or join again");
+    return problem;
+  }
+  // A process that an earlier attempt left behind must not take a key from the latest one.
+  const std::string latest_name = AttemptName(latest.run_id, latest.number);
+  if (view.attempt == latest_name) return std::nullopt;
+  for (const absl::string_view key : KeysWrittenBy(request)) {
+    if (keys_.WriterOf(key) != latest_name) continue;
+    return MakeProblem(
+        v1::Problem::PEER_FAILED,
+        absl::StrCat("key ", Quoted(key), " belongs to attempt ", latest.number, " of run ",
+                     latest.run_id, ", and this process to another"),
+        {}, "this process is left from an earlier launch, or inherited MUSTER_ATTEMPT by mistake");
+  }
+  return std::nullopt;
+}
+
+void Job::Write(const Call& call, v1::Request& request) {
+  const KeyView view = ViewOf(*call.client());
+  if (auto refusal = RefuseLateWrite(*call.client(), view, request)) {
+    return call.Fail(*std::move(refusal));
+  }
+  absl::StatusOr<v1::Reply> reply = ApplyWrite(keys_, view, request);
+  if (!reply.ok()) return call.Fail(reply.status());
+  call.Answer(*std::move(reply));
+}
+
+}  // namespace muster::core

@@ -1,0 +1,60 @@
+#include "server/grpc_log.h"
+
+#include <grpc/support/log.h>
+#include <grpcpp/grpcpp.h>
+
+#include <mutex>
+
+#include "absl/strings/str_cat.h"
+#include "base/text.h"
+#include "base/this_host.h"
+#include "base/time.h"
+
+// Newer versions of gRPC log through Abseil.
+#if defined(GRPC_CPP_VERSION_MINOR) && GRPC_CPP_VERSION_MINOR >= 65
+#define MUSTER_GRPC_LOGS_TO_ABSEIL
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/log/log_sink.h"
+#include "absl/log/log_sink_registry.h"
+#endif
+
+namespace muster {
+namespace {
+
+constexpr int kGrpcLinesPerMinute = 5;
+
+LogFormat grpc_log_format = LogFormat::kText;
+
+void LogGrpcLine(absl::string_view text) {
+  static const bool kVerbose = Env("GRPC_VERBOSITY").has_value();
+  static std::mutex mutex;
+  static absl::Time minute_start;
+  static int lines = 0;
+  const std::lock_guard lock(mutex);
+  if (Now() - minute_start > absl::Minutes(1)) {
+    minute_start = Now();
+    lines = 0;
+  }
+  if (!kVerbose && lines == kGrpcLinesPerMinute) return;
+  if (!kVerbose) ++lines;
+  WriteLog(grpc_log_format, {core::Event::Type::kCallerProblem, "gRPC: " + Printable(text)});
+}
+
+}  // namespace
+
+void RouteGrpcLog(LogFormat format) {
+  grpc_log_format = format;
+#ifdef MUSTER_GRPC_LOGS_TO_ABSEIL
+  struct Sink final : absl::LogSink {
+    void Send(const absl::LogEntry& entry) override { LogGrpcLine(entry.text_message()); }
+  };
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+  absl::AddLogSink(new Sink);
+#else
+  gpr_set_log_function([](gpr_log_func_args* line) { LogGrpcLine(line->message); });
+#endif
+}
+
+}  // namespace muster

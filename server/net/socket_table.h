@@ -1,0 +1,45 @@
+// What the kernel tells any user of this host's TCP sockets.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/address.h"
+#include "base/fd.h"
+
+namespace muster::net {
+
+// A row of /proc/net/tcp.
+struct SocketRow {
+  SocketAddress local;
+  SocketAddress remote;
+  uint32_t state = 0;
+  uid_t uid = 0;
+  // Zero once no process holds the socket. Its `uid` then means nothing.
+  ino_t inode = 0;
+};
+
+std::vector<SocketRow> ReadSocketTables();
+
+// Finds the user behind a connection that comes from this host. Not thread-safe.
+class SocketOwners {
+ public:
+  SocketOwners();
+
+  // Returns who opened the socket that is connected from `caller` to `callee`, or nullopt if no
+  // process holds such a socket.
+  std::optional<uid_t> Find(const SocketAddress& caller, const SocketAddress& callee);
+
+ private:
+  std::optional<SocketRow> AskKernel(const SocketAddress& caller, const SocketAddress& callee);
+
+  Fd netlink_;
+  // Whether the kernel answers for one socket. gVisor does not, nor Linux without tcp_diag, and
+  // there the whole table must be read.
+  bool has_diag_ = false;
+};
+
+}  // namespace muster::net
