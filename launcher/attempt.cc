@@ -1,5 +1,7 @@
 #include "launcher/attempt.h"
 
+#include <unistd.h>
+
 #include <condition_variable>
 #include <mutex>
 
@@ -24,6 +26,8 @@ namespace {
 // cause comes first.
 constexpr absl::Duration kCasualtyDelay = absl::Seconds(1);
 constexpr absl::Duration kAfterKillTime = absl::Seconds(5);
+// For helpers, such as a `tee`, that end by themselves once their worker has.
+constexpr absl::Duration kHelperTime = absl::Seconds(1);
 
 class Supervisor {
  public:
@@ -83,7 +87,8 @@ class Supervisor {
       if (workers_ == nullptr && starting_ && !stops) held_signals_.push_back(signal);
       if (workers_ == nullptr) return;
       // A second Ctrl-C means "now".
-      workers_->Signal(stops && signalled_ && signal == SIGINT ? SIGKILL : signal);
+      if (stops && signalled_ && signal == SIGINT) return workers_->KillAll();
+      workers_->Signal(signal);
       signalled_ = signalled_ || stops;
     });
   }
@@ -260,11 +265,17 @@ class Supervisor {
     const bool finished = proposal.outcome == Ending::Outcome::kFinished;
     if (!settled && !finished && in_contact) settled = liaison_.Settle(proposal, {Now()});
     result.ending = settled.value_or(proposal);
+    const absl::Time stop_deadline = Now() + options_.grace;
     if (!finished) {
       const std::jthread herald([&] {
         if (own && result.ending.cause == proposal.cause) liaison_.Announce(result.ending);
       });
-      StopWorkers(result.ending);
+      StopWorkers(result.ending, stop_deadline);
+    }
+    if (workers_ != nullptr && result.ending.outcome == Ending::Outcome::kFinished) {
+      ReleaseLeftovers(stop_deadline);
+    } else if (workers_ != nullptr) {
+      StopLeftovers(stop_deadline);
     }
     lock.lock();
     std::unique_ptr<Workers> workers = std::move(workers_);
@@ -284,12 +295,11 @@ class Supervisor {
     }
   }
 
-  void StopWorkers(const Ending& ending) {
+  void StopWorkers(const Ending& ending, absl::Time deadline) {
     Lock lock(mutex_);
     const auto all_exited = [this] { return exits_.size() == error_files_.size(); };
     if (workers_ == nullptr || all_exited()) return;
     if (!std::exchange(signalled_, true)) workers_->Signal(SIGTERM);
-    const absl::Time deadline = Now() + options_.grace;
     if (AwaitUntil(lock, std::min(deadline, Now() + kProgressInterval), all_exited)) return;
     if (Now() < deadline) {
       lock.unlock();
@@ -300,6 +310,44 @@ class Supervisor {
     if (AwaitUntil(lock, deadline, all_exited)) return;
     workers_->Signal(SIGKILL);
     AwaitUntil(lock, Now() + kAfterKillTime, all_exited);
+  }
+
+  // After a job that succeeded. `deadline` counts only if they cannot outlive the launcher.
+  void ReleaseLeftovers(absl::Time deadline) {
+    const std::vector<ProcessInfo> leftovers = workers_->AwaitLeftovers(Now() + kHelperTime);
+    // When the first process of a container exits, the kernel kills all the others.
+    if (getpid() == 1 && !leftovers.empty()) {
+      PrintInfo(absl::StrCat("the workers left ", DescribeProcesses(leftovers),
+                             " running; the container ends with this launcher, so it waits up to ",
+                             DescribeDuration(Until(deadline))));
+      return AwaitOrKillLeftovers(deadline);
+    }
+    workers_->ReleaseLeftovers();
+    if (leftovers.empty()) return;
+    PrintInfo(absl::StrCat("the workers left ", DescribeProcesses(leftovers),
+                           " running; the job has succeeded, so nothing is stopped"));
+  }
+
+  // After any other ending. They share the workers' `deadline`, so that the whole stop fits in the
+  // time that the other nodes wait for this one.
+  void StopLeftovers(absl::Time deadline) {
+    const std::vector<ProcessInfo> leftovers = workers_->AwaitLeftovers(Now() + kHelperTime);
+    if (leftovers.empty()) return;
+    deadline = std::max(deadline, Now() + kHelperTime);
+    Update([this] { signalled_ = true; });
+    workers_->TerminateLeftovers();
+    PrintInfo(absl::StrCat("the workers left ", DescribeProcesses(leftovers),
+                           " running; SIGTERM was sent, and SIGKILL follows in ",
+                           DescribeDuration(Until(deadline))));
+    AwaitOrKillLeftovers(deadline);
+  }
+
+  void AwaitOrKillLeftovers(absl::Time deadline) {
+    const std::vector<ProcessInfo> leftovers = workers_->AwaitLeftovers(deadline);
+    if (leftovers.empty()) return;
+    workers_->KillAll();
+    PrintWarning(absl::StrCat("killed ", DescribeProcesses(leftovers),
+                              ", still running when --shutdown-timeout ran out"));
   }
 
   Station& station_;

@@ -10,42 +10,32 @@
 
 #include <array>
 #include <csignal>
-#include <filesystem>
 #include <map>
+#include <set>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
 #include "base/child.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/time.h"
+#include "launcher/descendants.h"
 #include "launcher/launcher.pb.h"
+#include "launcher/output_pump.h"
+#include "launcher/route_transfer.h"
 
 namespace muster::launcher {
 namespace {
-
-// For helpers, such as a `tee`, that end by themselves once their worker has.
-constexpr absl::Duration kStragglerTime = absl::Seconds(1);
-// A process that is stuck in a driver can outlive even SIGKILL.
-constexpr absl::Duration kKillTime = absl::Seconds(10);
-constexpr absl::Duration kReapPause = absl::Milliseconds(2);
-
-// Returns whether any child is left.
-bool ReapAll() {
-  pid_t pid = 0;
-  while ((pid = waitpid(-1, nullptr, WNOHANG)) > 0) {
-  }
-  return pid == 0;
-}
 
 void Tell(const KeeperNews& news) { send(kKeeperSocket, &news, sizeof news, MSG_NOSIGNAL); }
 
 // Returns the local ranks by pid.
 absl::StatusOr<std::map<pid_t, int>> StartWorkers(const KeeperOrders& orders) {
+  // These are closed on return, so that a stream ends when the last process that writes to it does.
+  std::vector<Fd> streams;
   for (const KeeperOrders::Worker& worker : orders.workers()) {
-    for (const int fd : {worker.stdout_fd(), worker.stderr_fd()}) fcntl(fd, F_SETFD, FD_CLOEXEC);
+    for (const int fd : {worker.stdout_fd(), worker.stderr_fd()}) {
+      fcntl(fd, F_SETFD, FD_CLOEXEC);
+      streams.emplace_back(fd);
+    }
   }
   std::map<pid_t, int> workers;
   for (int local_rank = 0; const KeeperOrders::Worker& worker : orders.workers()) {
@@ -62,47 +52,65 @@ absl::StatusOr<std::map<pid_t, int>> StartWorkers(const KeeperOrders& orders) {
   return workers;
 }
 
-// Returns whether the launcher said kFinish, rather than going away.
+// `terminated` holds the process groups that have had SIGTERM. A second one would interrupt a
+// process that is cleaning up after the first.
+void TerminateAll(std::set<pid_t>& terminated) {
+  for (const ProcessInfo& process : FindDescendants(getpid())) {
+    if (terminated.insert(process.group).second) kill(-process.group, SIGTERM);
+    // A stopped process cannot act on SIGTERM.
+    kill(-process.group, SIGCONT);
+  }
+}
+
+// Reports the workers' exits and follows the launcher's orders. Returns whether it sent kRelease.
 bool Keep(std::map<pid_t, int> workers, int child_signals) {
+  std::set<pid_t> terminated;
   while (true) {
     std::array<pollfd, 2> fds = {{{kKeeperSocket, POLLIN, 0}, {child_signals, POLLIN, 0}}};
     poll(fds.data(), fds.size(), -1);
     if (signalfd_siginfo info{}; fds[1].revents != 0)
       std::ignore = read(child_signals, &info, sizeof info);
-    int status = 0;
-    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-      if (const auto worker = workers.extract(pid)) {
+    pid_t exited = 0;
+    for (int status = 0; (exited = waitpid(-1, &status, WNOHANG)) > 0;) {
+      if (const auto worker = workers.extract(exited)) {
         Tell({KeeperNews::Kind::kExited, worker.mapped(), status});
       }
     }
+    if (exited < 0) return false;  // No child is left.
     if (fds[0].revents == 0) continue;
     uint8_t order = 0;
-    if (recv(kKeeperSocket, &order, 1, 0) != 1) return false;
-    if (order == kFinish) return true;
+    if (recv(kKeeperSocket, &order, 1, 0) != 1 || order == kKillAll) return false;
+    if (order == kRelease) return true;
+    if (order == kTerminateAll) {
+      TerminateAll(terminated);
+      continue;
+    }
     // A warning must not reach a worker's helpers, which would die of it.
     const bool alone = order == SIGUSR1 || order == SIGUSR2;
-    for (const auto& [pid, local_rank] : workers) kill(alone ? pid : -pid, order);
+    for (const auto& [pid, local_rank] : workers) {
+      kill(alone ? pid : -pid, order);
+      if (order == SIGTERM) terminated.insert(pid);
+    }
   }
+}
+
+// Takes over the output of the processes that were released, and passes it on until it ends.
+void PassOnOutput() {
+  // The kernel reaps them from now on.
+  signal(SIGCHLD, SIG_IGN);
+  std::vector<Route> routes;
+  std::set<int> unused = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
+  while (std::optional<Route> route = ReceiveRoute(kKeeperSocket)) {
+    unused.erase(route->console);
+    routes.push_back(*std::move(route));
+  }
+  // Whoever reads the launcher's output waits for it to be closed.
+  const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
+  for (const int fd : unused) dup2(null.get(), fd);
+  OutputPump(std::move(routes)).AwaitEnd();
 }
 
 }  // namespace
-
-void KillDescendants() {
-  for (const absl::Time end = Now() + kKillTime; ReapAll() && Now() < end;) {
-    std::error_code error;
-    for (std::filesystem::directory_iterator it("/proc", error), last; !error && it != last;
-         it.increment(error)) {
-      pid_t pid = 0;
-      if (!absl::SimpleAtoi(it->path().filename().string(), &pid)) continue;
-      const std::string stat = ReadFile(it->path() / "stat").value_or("");
-      // After the name come the state and the parent. Only a child's pid is sure not to be reused.
-      const std::vector<std::string> fields =
-          absl::StrSplit(stat.substr(stat.rfind(')') + 1), absl::MaxSplits(' ', 3));
-      if (fields.size() > 2 && fields[2] == std::to_string(getpid())) kill(pid, SIGKILL);
-    }
-    absl::SleepFor(kReapPause);
-  }
-}
 
 int RunKeeper() {
   KeeperOrders orders;
@@ -127,9 +135,8 @@ int RunKeeper() {
   if (!workers.ok()) {
     PrintError(workers.status());
   } else if (Keep(*workers, child_signals.get())) {
-    for (const absl::Time end = Now() + kStragglerTime; ReapAll() && Now() < end;) {
-      absl::SleepFor(kReapPause);
-    }
+    PassOnOutput();
+    return 0;
   }
   KillDescendants();
   return ExitCode(workers.status());

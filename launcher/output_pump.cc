@@ -38,14 +38,30 @@ OutputPump::OutputPump(std::vector<Route> routes) : stop_(eventfd(0, EFD_CLOEXEC
   thread_ = std::thread([this] { Run(); });
 }
 
-OutputPump::~OutputPump() {
+OutputPump::~OutputPump() { Stop(); }
+
+void OutputPump::AwaitEnd() {
+  if (thread_.joinable()) thread_.join();
+}
+
+void OutputPump::Stop() {
   eventfd_write(stop_.get(), 1);
-  thread_.join();
+  AwaitEnd();
+}
+
+std::vector<Route> OutputPump::TakeOpenRoutes() {
+  Stop();
+  std::vector<Route> routes;
+  for (Stream& stream : streams_) {
+    if (stream.route.source.valid()) routes.push_back(std::move(stream.route));
+  }
+  return routes;
 }
 
 void OutputPump::Run() {
+  const auto is_open = [](const Stream& stream) { return stream.route.source.valid(); };
   std::vector<pollfd> fds(streams_.size() + 1, {stop_.get(), POLLIN, 0});
-  while (fds.back().revents == 0) {
+  while (fds.back().revents == 0 && std::any_of(streams_.begin(), streams_.end(), is_open)) {
     for (size_t i = 0; i < streams_.size(); ++i) fds[i].fd = streams_[i].route.source.get();
     poll(fds.data(), fds.size(), -1);
     for (size_t i = 0; i < streams_.size(); ++i) {

@@ -34,6 +34,12 @@ class OutputPump {
   // The last lines of route number `index`, whose writer has exited.
   std::vector<std::string> LastLines(size_t index);
 
+  // Returns when every writer has closed its route and all the output has been passed on.
+  void AwaitEnd();
+  // Passes on all that has been written so far, stops, and returns the routes that still have a
+  // writer.
+  std::vector<Route> TakeOpenRoutes();
+
  private:
   struct Stream {
     Route route;
@@ -43,6 +49,7 @@ class OutputPump {
   };
 
   void Run();
+  void Stop();
   // Returns false if there was nothing to read.
   bool Pump(Stream& stream);
   static void PassLines(Stream& stream, bool at_end);

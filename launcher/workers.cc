@@ -9,10 +9,12 @@
 #include <csignal>
 #include <set>
 
+#include "base/console.h"
 #include "base/error.h"
 #include "base/time.h"
 #include "launcher/keeper.h"
 #include "launcher/launcher.pb.h"
+#include "launcher/route_transfer.h"
 
 namespace muster::launcher {
 namespace {
@@ -21,7 +23,10 @@ namespace {
 constexpr absl::Duration kKeeperExitTime = absl::Seconds(15);
 
 bool Hear(int socket, KeeperNews& news) {
-  return recv(socket, &news, sizeof news, 0) == sizeof news;
+  ssize_t got = recv(socket, &news, sizeof news, 0);
+  // If the keeper exits with an order unread, this error comes once, ahead of its last packets.
+  if (got < 0 && errno == ECONNRESET) got = recv(socket, &news, sizeof news, 0);
+  return got == sizeof news;
 }
 
 KeeperOrders MakeOrders(const std::vector<WorkerSpec>& specs, const Wiring& wiring,
@@ -92,7 +97,7 @@ absl::StatusOr<std::unique_ptr<Workers>> Workers::Start(
 }
 
 Workers::~Workers() {
-  Signal(kFinish);
+  KillAll();
   if (keeper_ && keeper_->Wait(Now() + kKeeperExitTime) != 0) {
     keeper_.reset();
     KillDescendants();
@@ -101,9 +106,39 @@ Workers::~Workers() {
   if (listener_.joinable()) listener_.join();
 }
 
-void Workers::Signal(int signal) const {
-  const auto order = static_cast<uint8_t>(signal);
-  send(socket_.get(), &order, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+bool Workers::SendOrder(uint8_t order) const {
+  return send(socket_.get(), &order, 1, MSG_NOSIGNAL | MSG_DONTWAIT) == 1;
+}
+
+void Workers::Signal(int signal) const { SendOrder(static_cast<uint8_t>(signal)); }
+
+void Workers::KillAll() const { SendOrder(kKillAll); }
+
+std::vector<ProcessInfo> Workers::AwaitLeftovers(absl::Time deadline) {
+  if (!keeper_ || keeper_->Wait(deadline)) return {};
+  return FindDescendants(keeper_->pid());
+}
+
+void Workers::TerminateLeftovers() const { SendOrder(kTerminateAll); }
+
+void Workers::ReleaseLeftovers() {
+  if (!keeper_ || !pump_ || keeper_->Wait(Now())) return;
+  const std::vector<Route> routes = pump_->TakeOpenRoutes();
+  if (!SendOrder(kRelease)) return;
+  const timeval timeout = absl::ToTimeval(kKeeperExitTime);
+  setsockopt(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+  for (const Route& route : routes) {
+    if (SendRoute(socket_.get(), route)) continue;
+    // The keeper has exited if the last leftover has just ended.
+    if (errno != EPIPE && errno != ECONNRESET) {
+      PrintWarning("cannot pass on the output of what the workers left running: " +
+                   ErrnoText(errno));
+    }
+    break;
+  }
+  shutdown(socket_.get(), SHUT_WR);
+  keeper_->Release();
+  keeper_.reset();
 }
 
 std::vector<std::string> Workers::LastLinesOfStderr(int local_rank) {

@@ -11,6 +11,7 @@
 
 #include "base/child.h"
 #include "base/fd.h"
+#include "launcher/descendants.h"
 #include "launcher/output_pump.h"
 #include "launcher/worker_logs.h"
 
@@ -27,15 +28,30 @@ class Workers {
   static absl::StatusOr<std::unique_ptr<Workers>> Start(
       const std::vector<WorkerSpec>& specs, Wiring wiring,
       std::function<void(int local_rank, int status)> on_exit);
-  // Kills whatever is left of them and of their descendants, and passes on their last output.
+  // Unless they were released, kills whatever is left of them and of their descendants. Passes on
+  // their last output.
   ~Workers();
 
+  // These two may be called on any thread.
   void Signal(int signal) const;
+  void KillAll() const;
+
   const std::vector<int>& pids() const { return pids_; }
   std::vector<std::string> LastLinesOfStderr(int local_rank);
 
+  // Leftovers are the workers' descendants that still run after the workers have exited, such as
+  // an upload in the background. This waits for them to end, and returns those that have not by
+  // `deadline`.
+  std::vector<ProcessInfo> AwaitLeftovers(absl::Time deadline);
+  // Sends SIGTERM to the leftovers that have not had it together with their worker.
+  void TerminateLeftovers() const;
+  // Lets the leftovers outlive this process. The keeper stays to pass on their output.
+  void ReleaseLeftovers();
+
  private:
   Workers() = default;
+
+  bool SendOrder(uint8_t order) const;
 
   std::vector<size_t> stderr_routes_;
   std::optional<OutputPump> pump_;
