@@ -42,4 +42,8 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, size_t bytes_max =
 // Blocks until all is written. Returns false, with errno set, on failure.
 bool WriteAll(int fd, absl::string_view bytes);
 
+// Writes a regular file whole or not at all, by renaming a draft over it. A file that exists keeps
+// its mode, owner and access list. Where its group cannot be kept, the group loses its access.
+absl::Status ReplaceFile(const std::string& path, absl::string_view bytes);
+
 }  // namespace muster

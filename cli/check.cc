@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/host_file.h"
 #include "base/limits.h"
 #include "base/text.h"
@@ -159,12 +160,11 @@ absl::Status WriteWhole(const std::optional<std::string>& path, const std::strin
   if (!path) return absl::OkStatus();
   std::error_code error;
   const auto found = std::filesystem::symlink_status(*path, error);
-  const bool replace = !std::filesystem::exists(found) || std::filesystem::is_regular_file(found);
-  const std::string draft = replace ? absl::StrCat(*path, ".", RandomHex(8)) : *path;
-  if ((std::ofstream(draft) << text << std::flush) &&
-      (!replace || rename(draft.c_str(), path->c_str()) == 0)) {
-    return absl::OkStatus();
+  if (!std::filesystem::exists(found) || std::filesystem::is_regular_file(found)) {
+    return ReplaceFile(*path, text);
   }
+  // A link, a pipe or a device such as /dev/stdout must stay what it is.
+  if (std::ofstream(*path) << text << std::flush) return absl::OkStatus();
   return Failure(absl::StrCat("cannot write ", Quoted(*path), ": ", ErrnoText(errno)));
 }
 

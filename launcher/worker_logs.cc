@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -19,13 +20,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
+absl::Status CannotMake(const fs::path& folder, int error) {
+  return UsageError(absl::StrCat("cannot make the log folder ", Quoted(folder.string()), ": ",
+                                 ErrnoText(error)))
+      .Hint("name another with --log-dir, or /dev/null for none");
+}
+
 absl::Status MakeFolder(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
-  if (!error) return absl::OkStatus();
-  return UsageError(absl::StrCat("cannot make the log folder ", Quoted(path.string()), ": ",
-                                 ErrnoText(error.value())))
-      .Hint("name another with --log-dir, or /dev/null for none");
+  return error ? CannotMake(path, error.value()) : absl::OkStatus();
+}
+
+// Makes a new folder that no other user can enter, even for a moment.
+absl::Status MakePrivateFolder(const fs::path& path) {
+  MUSTER_RETURN_IF_ERROR(MakeFolder(path.parent_path()));
+  return mkdir(path.c_str(), S_IRWXU) == 0 ? absl::OkStatus() : CannotMake(path, errno);
 }
 
 absl::StatusOr<Fd> OpenLog(const fs::path& path) {
@@ -67,16 +77,15 @@ absl::Status WorkerLogs::Prepare(const std::string& id) {
   fs::path root = options_.logs.folder;
   if (root == "/dev/null") return absl::OkStatus();
   if (root.empty()) {
-    root = temporary_ =
-        fs::path(Env("TMPDIR").value_or("/tmp")) / ("torchelastic_" + RandomHex(12));
+    root = fs::path(Env("TMPDIR").value_or("/tmp")) / ("torchelastic_" + RandomHex(12));
+    MUSTER_RETURN_IF_ERROR(MakePrivateFolder(root));
+    temporary_ = root;
   }
   std::string name = id.substr(0, 200);
   std::replace(name.begin(), name.end(), '/', '_');
   std::error_code ignored;
   folder_ = fs::absolute(root, ignored) / absl::StrCat(name, "_", RandomHex(8));
-  MUSTER_RETURN_IF_ERROR(MakeFolder(folder_));
-  if (!temporary_.empty()) fs::permissions(temporary_, fs::perms::owner_all, ignored);
-  return absl::OkStatus();
+  return MakePrivateFolder(folder_);
 }
 
 absl::StatusOr<Wiring> WorkerLogs::Wire(int first_rank) {

@@ -1,5 +1,6 @@
 // Where workers' output and error files go, in torchrun's layout:
 //   FOLDER/ID_RANDOM/attempt_N/LOCAL_RANK/{stdout.log,stderr.log,error.json}
+// Only the user can enter ID_RANDOM.
 #pragma once
 
 #include <filesystem>
