@@ -1,3 +1,5 @@
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "base/error.h"
 #include "base/rank_set.h"
 #include "base/text.h"
@@ -68,6 +70,25 @@ class Participant {
   const ClientFlags flags_;
 };
 
+// Drops the line ending that a value from a command such as `hostname` has, and refuses any other
+// line break. Every rank has the same values, so all come to the same result. `group` is empty if
+// every rank took part.
+absl::StatusOr<std::vector<std::string>> OneLineEach(const std::vector<std::string>& values,
+                                                     const std::vector<int>& group) {
+  std::vector<std::string> lines;
+  for (absl::string_view value : values) {
+    if (absl::ConsumeSuffix(&value, "\n")) absl::ConsumeSuffix(&value, "\r");
+    if (HasLineBreak(value)) {
+      const int rank = group.empty() ? static_cast<int>(lines.size()) : group[lines.size()];
+      return UsageError(absl::StrCat("the values cannot be printed one per line: that of rank ",
+                                     rank, " holds a line break"))
+          .Hint("pass --json on every rank");
+    }
+    lines.emplace_back(value);
+  }
+  return lines;
+}
+
 }  // namespace
 
 absl::Status Barrier(Invocation& invocation) {
@@ -110,7 +131,8 @@ absl::Status AllGather(Invocation& invocation) {
       invocation,
       {"NAME VALUE",
        "Waits for every rank, and prints all their values in rank order, one per line.\n"
-       "A VALUE of `-` is read from standard input. For values that hold line breaks, use --json.",
+       "A VALUE of `-` is read from standard input. A newline that ends a value is dropped.\n"
+       "Values that hold other line breaks need --json, which prints them exactly.",
        "muster allgather hosts \"$(hostname)\" --rank 2 --world-size 4 > hostfile"});
   Participant participant(parser);
   MUSTER_ASSIGN_OR_RETURN(const auto operands, parser.Parse(2, 2));
@@ -118,7 +140,9 @@ absl::Status AllGather(Invocation& invocation) {
   MUSTER_ASSIGN_OR_RETURN(Client client, participant.Connect());
   MUSTER_ASSIGN_OR_RETURN(const auto values,
                           client.AllGather(operands[0], mine, participant.options()));
-  return PrintValues(invocation, "values", values);
+  if (invocation.json) return PrintValues(invocation, "values", values);
+  MUSTER_ASSIGN_OR_RETURN(const auto lines, OneLineEach(values, participant.options().group));
+  return PrintValues(invocation, "values", lines);
 }
 
 }  // namespace muster::cli

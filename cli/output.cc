@@ -57,13 +57,21 @@ absl::Status PrintValue(const Invocation& invocation, const std::string& value) 
   return PrintValues(invocation, "", absl::StrSplit(absl::StripSuffix(value, "\n"), '\n'));
 }
 
+bool HasLineBreak(absl::string_view text) { return text.find_first_of("\n\r") != text.npos; }
+
 absl::Status PrintValues(const Invocation& invocation, const std::string& name,
                          const std::vector<std::string>& values) {
   if (invocation.json) return PrintIfJson(invocation, name, values);
   const bool terminal = isatty(STDOUT_FILENO) != 0;
   std::string text;
-  for (const std::string& value : values)
+  for (const std::string& value : values) {
+    if (!terminal && HasLineBreak(value)) {
+      return UsageError(absl::StrCat("the ", name, " cannot be printed one per line: ",
+                                     Quoted(value), " holds a line break"))
+          .Hint("pass --json");
+    }
     absl::StrAppend(&text, terminal ? Printable(value) : value, "\n");
+  }
   return Print(text);
 }
 

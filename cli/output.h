@@ -27,7 +27,10 @@ std::string SortJson(const std::string& json);
 
 // Exactly the bytes, except on a terminal, where they are made safe and end a line.
 absl::Status PrintValue(const Invocation& invocation, const std::string& value);
-// One per line.
+// Whether some reader of lines would take `text` for more than one.
+bool HasLineBreak(absl::string_view text);
+// One per line. A value that holds a line break is escaped on a terminal. Elsewhere it is an error,
+// and nothing is printed.
 absl::Status PrintValues(const Invocation& invocation, const std::string& name,
                          const std::vector<std::string>& values);
 absl::Status PrintNumber(const Invocation& invocation, const std::string& name, int64_t number);
