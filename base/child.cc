@@ -73,6 +73,11 @@ absl::StatusOr<Child> Child::Start(const ChildOptions& options) {
                                                options.descriptors.end());
   MUSTER_ASSIGN_OR_RETURN(Pipe errors, Pipe::Open());
 
+  // While SIGCHLD is ignored, which exec passes on, the kernel discards how each child ended.
+  struct sigaction inherited {};
+  sigaction(SIGCHLD, nullptr, &inherited);
+  if (inherited.sa_handler == SIG_IGN) signal(SIGCHLD, SIG_DFL);
+
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid == 0) {

@@ -28,7 +28,7 @@ struct ChildOptions {
 class Child {
  public:
   // The child leads a session of its own, so a terminal's signals do not reach it. It is killed
-  // when the calling thread ends.
+  // when the calling thread ends. If this process ignores SIGCHLD, it stops doing so.
   static absl::StatusOr<Child> Start(const ChildOptions& options);
 
   Child(Child&& other) noexcept;
