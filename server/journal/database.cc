@@ -58,6 +58,7 @@ absl::Status Database::Run(const char* sql, std::initializer_list<Value> paramet
     code = sqlite3_step(statement);
     if (code == SQLITE_ROW && on_row) on_row(Result(statement));
   }
+  sync_failed_ = code == SQLITE_IOERR_FSYNC;
   absl::Status status = StatusOf(code);
   sqlite3_reset(statement);
   sqlite3_clear_bindings(statement);
@@ -74,17 +75,36 @@ void Database::SetTidyOnClose(bool tidy) {
   sqlite3_db_config(handle_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, tidy ? 0 : 1, nullptr);
 }
 
+int Database::ErrnoOf(int code) const {
+  if (code != SQLITE_IOERR_WRITE && code != SQLITE_IOERR_FSYNC) {
+    return sqlite3_system_errno(handle_.get());
+  }
+  // After a failed COMMIT, sqlite3_system_errno() is zero or stale. Each file remembers its own last
+  // error. The log is asked first, since a commit writes only there.
+  for (const int which : {SQLITE_FCNTL_JOURNAL_POINTER, SQLITE_FCNTL_FILE_POINTER}) {
+    sqlite3_file* file = nullptr;
+    sqlite3_file_control(handle_.get(), "main", which, static_cast<void*>(&file));
+    if (file == nullptr || file->pMethods == nullptr) continue;
+    int error = 0;
+    file->pMethods->xFileControl(file, SQLITE_FCNTL_LAST_ERRNO, &error);
+    if (error != 0) return error;
+  }
+  return sqlite3_system_errno(handle_.get());
+}
+
 absl::Status Database::StatusOf(int code) const {
   if (code == SQLITE_OK || code == SQLITE_DONE) return absl::OkStatus();
-  const int error = sqlite3_system_errno(handle_.get());
+  const int error = ErrnoOf(code);
   if (code == SQLITE_FULL) return absl::ResourceExhaustedError("the disk is full");
   if (code == SQLITE_TOOBIG) return absl::ResourceExhaustedError("a record would pass 1 GB");
-  // A quota or a limit on file size.
-  if (code == SQLITE_IOERR_WRITE && (error == EDQUOT || error == EFBIG || error == ENOSPC)) {
+  // A quota or a limit on file size. NFS reports these, and a full disk, only at fsync.
+  if ((code == SQLITE_IOERR_WRITE || code == SQLITE_IOERR_FSYNC) &&
+      (error == EDQUOT || error == EFBIG || error == ENOSPC)) {
     return absl::ResourceExhaustedError(ErrnoText(error));
   }
   const int primary = code & 0xff;
   const std::string text = sqlite3_errmsg(handle_.get());
+  if (primary == SQLITE_BUSY) return absl::UnavailableError(text);
   if (primary == SQLITE_CORRUPT || primary == SQLITE_NOTADB || primary == SQLITE_ERROR) {
     return absl::DataLossError(text);
   }

@@ -17,7 +17,8 @@ struct sqlite3_stmt;
 
 namespace muster {
 
-// A full disk is kResourceExhausted, damage is kDataLoss, and anything else is kInternal.
+// A full disk, a quota or a limit on file size is kResourceExhausted, damage is kDataLoss, a database
+// that another process has locked is kUnavailable, and anything else is kInternal.
 class Database {
  public:
   using Value = std::variant<int64_t, absl::string_view>;
@@ -42,6 +43,8 @@ class Database {
   absl::StatusOr<int64_t> Number(const char* sql);
   // Whether closing it folds its log into the main file, which it does unless told.
   void SetTidyOnClose(bool tidy);
+  // Whether the last statement failed in fsync, after all its writes had been accepted.
+  bool sync_failed() const { return sync_failed_; }
 
  private:
   struct Closer {
@@ -50,9 +53,11 @@ class Database {
   };
 
   absl::Status StatusOf(int code) const;
+  int ErrnoOf(int code) const;
 
   std::unique_ptr<sqlite3, Closer> handle_;
   std::map<const char*, std::unique_ptr<sqlite3_stmt, Closer>> statements_;
+  bool sync_failed_ = false;
 };
 
 }  // namespace muster

@@ -176,15 +176,17 @@ void Journal::ReleaseReserve() const {
 }
 
 bool Journal::RegainReserve() {
+  // Under a limit on file size, the reserve can be had even though the database cannot grow.
+  bool database_is_full = false;
   for (int step = 0; database_ && step < kVacuumStepsMax; ++step) {
-    database_->Run("PRAGMA wal_checkpoint(TRUNCATE)").IgnoreError();
+    database_is_full = absl::IsResourceExhausted(database_->Run("PRAGMA wal_checkpoint(TRUNCATE)"));
     if (database_->Number("PRAGMA freelist_count").value_or(0) == 0 ||
         !database_->Run("PRAGMA incremental_vacuum(256)").ok()) {
       break;
     }
   }
-  if (posix_fallocate(reserve_.get(), 0, kReserveBytes + kSpareBytes) == 0 &&
-      ftruncate(reserve_.get(), kReserveBytes) == 0) {
+  if (!database_is_full && posix_fallocate(reserve_.get(), 0, kReserveBytes + kSpareBytes) == 0 &&
+      fsync(reserve_.get()) == 0 &&       ftruncate(reserve_.get(), kReserveBytes) == 0) {
     return true;
   }
   ReleaseReserve();
@@ -202,10 +204,27 @@ absl::Status Journal::Commit(const std::vector<core::Record>& records) {
     WriteMark();
     return status;
   }
+  const bool left_in_log = has_tables_ && database_ && database_->sync_failed();
   if (database_) database_->Run("ROLLBACK").IgnoreError();  // SQLite has often done so itself.
+  if (absl::IsResourceExhausted(status) && left_in_log && !OverwriteFailedCommit()) {
+    status = absl::InternalError(status.message());
+  }
   return {absl::IsResourceExhausted(status) ? status.code() : absl::StatusCode::kInternal,
           absl::StrCat("the store cannot write its state to ", Quoted(folder_), ": ",
                        status.message())};
+}
+
+bool Journal::OverwriteFailedCommit() {
+  ReleaseReserve();
+  const absl::Status status = Write({});
+  if (status.ok()) {
+    ++commits_;
+    return true;
+  }
+  // An empty commit does no harm if it comes back.
+  const bool written = absl::IsResourceExhausted(status) && database_->sync_failed();
+  database_->Run("ROLLBACK").IgnoreError();
+  return written;
 }
 
 absl::Status Journal::Create() {

@@ -48,6 +48,9 @@ class Journal {
   absl::Status Inspect();
   absl::Status Create();
   absl::Status Write(const std::vector<core::Record>& records);
+  // A commit whose fsync failed is whole in the log, and would come back after a crash although it
+  // was refused. This writes an empty commit in its place, and returns whether that worked.
+  bool OverwriteFailedCommit();
   void WriteMark();
 
   const std::string folder_;

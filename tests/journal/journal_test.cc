@@ -2,9 +2,11 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <random>
@@ -18,12 +20,18 @@ namespace fs = std::filesystem;
 // While this is set, it is a test double for the disk's platters: it holds each file of the journal
 // as it was when last synced.
 fs::path platters;
+// While this is set, every sync fails with it, as on NFS, which accepts writes that it cannot keep.
+int sync_error = 0;
 
 int Sync(int fd) {
+  if (sync_error != 0) {
+    errno = sync_error;
+    return -1;
+  }
   const fs::path file = fs::read_symlink("/proc/self/fd/" + std::to_string(fd));
   if (!platters.empty() && fs::is_regular_file(file)) {
     fs::copy_file(file, platters / file.filename(), fs::copy_options::overwrite_existing);
-  } else if (!platters.empty()) {
+  } else if (!platters.empty() && fs::is_directory(file)) {
     // Syncing the folder makes deletions last.
     for (const auto& copy : fs::directory_iterator(platters)) {
       if (!fs::exists(file / copy.path().filename())) fs::remove(copy);
@@ -51,6 +59,7 @@ class JournalTest : public testing::Test {
   JournalTest() { fs::create_directories(root_); }
   ~JournalTest() override {
     platters.clear();
+    sync_error = 0;
     fs::remove_all(root_);
   }
 
@@ -134,6 +143,55 @@ TEST_F(JournalTest, EveryCommitSurvivesTheLossOfAllThatWasNotSynced) {
     ASSERT_TRUE(Read(Folder("after")).value() == contents) << "commit " << i;
     platters = synced;
   }
+}
+
+TEST_F(JournalTest, AQuotaThatSyncReportsIsAFullDiskAndTheCommitNeverComesBack) {
+  const auto journal = Journal::Open(Folder("live")).value();
+  Contents contents;
+  for (const int error : {EDQUOT, ENOSPC}) {
+    for (int i = 0; i < 3; ++i) Change(*journal, contents);
+    sync_error = error;
+    EXPECT_EQ(journal->Commit({{{core::Kind::kKey, "job", "refused"}, "v"}}).code(),
+              absl::StatusCode::kResourceExhausted);
+    sync_error = 0;
+    const fs::path crashed = Folder(absl::StrCat("crashed-", error));
+    fs::copy(Folder("live"), crashed);
+    EXPECT_TRUE(Read(crashed).value() == contents);
+
+    sync_error = error;
+    EXPECT_FALSE(journal->RegainReserve());
+    sync_error = 0;
+    EXPECT_TRUE(journal->RegainReserve());
+  }
+}
+
+TEST_F(JournalTest, AnotherErrorFromSyncIsNotTakenForAFullDisk) {
+  const auto journal = Journal::Open(Folder("live")).value();
+  ASSERT_EQ(journal->Commit({}), absl::OkStatus());
+  sync_error = EDQUOT;
+  ASSERT_EQ(journal->Commit({}).code(), absl::StatusCode::kResourceExhausted);
+  sync_error = EIO;
+  EXPECT_EQ(journal->Commit({}).code(), absl::StatusCode::kInternal);
+}
+
+TEST_F(JournalTest, ADatabaseAtTheLimitOnFileSizeIsNotSaidToHaveRoom) {
+  const auto journal = Journal::Open(Folder("live")).value();
+  signal(SIGXFSZ, SIG_IGN);
+  rlimit original{};
+  getrlimit(RLIMIT_FSIZE, &original);
+  // More than the reserve needs.
+  const rlimit limit = {rlim_t{6} << 20, original.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &limit);
+  absl::Status status;
+  for (int i = 0; i < 1000 && status.ok(); ++i) {
+    status =
+        journal->Commit({{{core::Kind::kKey, "job", absl::StrCat(i)}, std::string(50'000, 'v')}});
+  }
+  const bool had_room = journal->RegainReserve();
+  setrlimit(RLIMIT_FSIZE, &original);
+  EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);
+  EXPECT_FALSE(had_room);
+  EXPECT_TRUE(journal->RegainReserve());
 }
 
 TEST_F(JournalTest, ASecondUserOfTheFolderIsRefused) {
