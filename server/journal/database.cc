@@ -79,8 +79,8 @@ int Database::ErrnoOf(int code) const {
   if (code != SQLITE_IOERR_WRITE && code != SQLITE_IOERR_FSYNC) {
     return sqlite3_system_errno(handle_.get());
   }
-  // After a failed COMMIT, sqlite3_system_errno() is zero or stale. Each file remembers its own last
-  // error. The log is asked first, since a commit writes only there.
+  // After a failed COMMIT, sqlite3_system_errno() is zero or stale. Each file remembers its own
+  // last error. The log is asked first, since a commit writes only there.
   for (const int which : {SQLITE_FCNTL_JOURNAL_POINTER, SQLITE_FCNTL_FILE_POINTER}) {
     sqlite3_file* file = nullptr;
     sqlite3_file_control(handle_.get(), "main", which, static_cast<void*>(&file));

@@ -17,8 +17,8 @@ struct sqlite3_stmt;
 
 namespace muster {
 
-// A full disk, a quota or a limit on file size is kResourceExhausted, damage is kDataLoss, a database
-// that another process has locked is kUnavailable, and anything else is kInternal.
+// A full disk, a quota or a limit on file size is kResourceExhausted, damage is kDataLoss, a
+// database that another process has locked is kUnavailable, and anything else is kInternal.
 class Database {
  public:
   using Value = std::variant<int64_t, absl::string_view>;

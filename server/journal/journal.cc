@@ -2,18 +2,21 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
 #include <cerrno>
 #include <filesystem>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "base/this_host.h"
 
 namespace muster {
 namespace {
@@ -26,6 +29,11 @@ constexpr const char* kLogFile = "muster.db-wal";
 // the rest of it in silence. This file says how far the log had come. It is written after each
 // commit and never synced, so it may lag but never leads.
 constexpr const char* kMarkFile = "last-commit";
+// The store holds a lock on this file, which names its pid and host. A lock on the folder would not
+// do, since NFS keeps that within one host.
+constexpr const char* kLockFile = "lock";
+constexpr size_t kOwnerBytesMax = 4096;
+constexpr int kLockTriesMax = 10;
 constexpr const char* kReserveFile = "reserve";
 // "MSTR".
 constexpr int64_t kApplicationId = 0x4d535452;
@@ -34,19 +42,25 @@ constexpr off_t kSpareBytes = off_t{1} << 20;
 // Of 256 pages each, which fit the reserve.
 constexpr int kVacuumStepsMax = 64;
 
-struct Mark {
-  int64_t commits = 0;
-  int64_t pid = 0;
-};
-
-Mark ReadMark(const std::string& path) {
+// Returns the number of commits that the mark file shows, or zero.
+int64_t ReadMark(const std::string& path) {
   const std::vector<std::string> words = absl::StrSplit(ReadFile(path, 100).value_or(""), ' ');
-  Mark mark;
-  if (words.size() != 2 || !absl::SimpleAtoi(words[0], &mark.commits) ||
-      !absl::SimpleAtoi(words[1], &mark.pid)) {
-    return {};
-  }
-  return mark;
+  int64_t commits = 0;
+  return words.size() == 2 && absl::SimpleAtoi(words[0], &commits) ? commits : 0;
+}
+
+bool IsSameFile(int fd, const std::string& path) {
+  struct stat opened {};
+  struct stat named {};
+  return fstat(fd, &opened) == 0 && stat(path.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+// A failure, as on a full disk, costs only the name in another store's error.
+void WriteOwner(int lock, absl::string_view text) {
+  if (pwrite(lock, text.data(), text.size(), 0) < 0) text = "";
+  // Other hosts see it only once it is synced.
+  if (ftruncate(lock, static_cast<off_t>(text.size())) == 0) fsync(lock);
 }
 
 int64_t Checksum(const core::RecordId& id, absl::string_view value) {
@@ -73,12 +87,25 @@ Error Refusal(const std::string& folder, absl::string_view why) {
 
 absl::StatusOr<std::unique_ptr<Journal>> Journal::Open(const std::string& folder) {
   std::unique_ptr<Journal> journal(new Journal(folder));
+  MUSTER_RETURN_IF_ERROR(journal->MakeFolder());
   MUSTER_RETURN_IF_ERROR(journal->Lock());
   const absl::Status status = journal->Inspect();
   if (status.ok()) return journal;
   if (absl::IsDataLoss(status)) return journal->Damaged(status.message());
+  if (absl::IsUnavailable(status)) return journal->InUse("");
   if (absl::IsFailedPrecondition(status)) return status;
   return Refusal(folder, status.message()).Hint("check the folder's owner, and its disk");
+}
+
+Journal::~Journal() {
+  database_.reset();
+  const bool used = mark_.valid();
+  if (used || !lock_.valid()) return;
+  if (previous_owner_.empty()) {
+    unlink(PathOf(kLockFile).c_str());
+  } else {
+    WriteOwner(lock_.get(), previous_owner_);
+  }
 }
 
 std::string Journal::PathOf(absl::string_view file) const {
@@ -92,29 +119,52 @@ absl::Status Journal::Damaged(absl::string_view cause) const {
       .Hint("nothing was changed; restore the folder from a copy, or move it aside to start empty");
 }
 
-absl::Status Journal::Lock() {
+absl::Status Journal::MakeFolder() const {
   std::error_code error;
   if (fs::create_directories(folder_, error)) {
     fs::permissions(folder_, fs::perms::owner_all, error);
     fsync(Fd(open(PathOf("..").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)).get());
   }
-  lock_ = Fd(open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!lock_.valid() || faccessat(lock_.get(), ".", W_OK, AT_EACCESS) != 0) {
+  const Fd folder(open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!folder.valid() || faccessat(folder.get(), ".", W_OK, AT_EACCESS) != 0) {
     return Refusal(folder_, ErrnoText(errno == ENOENT && error ? error.value() : errno))
         .Hint("name a folder that this user may write to");
   }
-  if (flock(lock_.get(), LOCK_EX | LOCK_NB) == 0) return absl::OkStatus();
-  if (errno != EWOULDBLOCK) {
-    return Refusal(folder_, "it cannot be locked: " + ErrnoText(errno)).Hint("use a local disk");
+  return absl::OkStatus();
+}
+
+absl::Status Journal::Lock() {
+  const std::string path = PathOf(kLockFile);
+  for (int tries = 0; tries < kLockTriesMax; ++tries) {
+    Fd file(open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    if (!file.valid()) {
+      return Refusal(folder_, ErrnoText(errno)).Hint("check the folder's owner, and its disk");
+    }
+    const int error = flock(file.get(), LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    const std::string owner = muster::ReadAll(file.get(), path, kOwnerBytesMax).value_or("");
+    if (error == EWOULDBLOCK) return InUse(owner);
+    if (error != 0) {
+      if (owner.empty()) unlink(path.c_str());
+      return Refusal(folder_, "it cannot be locked: " + ErrnoText(error)).Hint("use a local disk");
+    }
+    // A store that did not use the folder after all may have removed the file since it was opened.
+    if (!IsSameFile(file.get(), path)) continue;
+    lock_ = std::move(file);
+    previous_owner_ = owner;
+    WriteOwner(lock_.get(), absl::StrCat("pid ", getpid(), " on ", HostName(), "\n"));
+    return absl::OkStatus();
   }
-  const Mark mark = ReadMark(PathOf(kMarkFile));
+  return InUse("");
+}
+
+absl::Status Journal::InUse(absl::string_view owner) const {
   return Refusal(folder_, "another store is using it")
-      .Note(mark.pid == 0 ? "" : absl::StrCat("that store is pid ", mark.pid))
+      .Note(owner.empty() ? "" : "that store is " + Printable(absl::StripAsciiWhitespace(owner)))
       .Hint("stop that one, or give this one a folder of its own");
 }
 
 absl::Status Journal::Inspect() {
-  const int64_t marked = ReadMark(PathOf(kMarkFile)).commits;
+  const int64_t marked = ReadMark(PathOf(kMarkFile));
   const bool has_log = SizeOf(PathOf(kLogFile)) > 0;
   // Checked first, since SQLite would delete the log.
   if (SizeOf(PathOf(kDatabaseFile)) == 0) {
@@ -186,7 +236,7 @@ bool Journal::RegainReserve() {
     }
   }
   if (!database_is_full && posix_fallocate(reserve_.get(), 0, kReserveBytes + kSpareBytes) == 0 &&
-      fsync(reserve_.get()) == 0 &&       ftruncate(reserve_.get(), kReserveBytes) == 0) {
+      fsync(reserve_.get()) == 0 && ftruncate(reserve_.get(), kReserveBytes) == 0) {
     return true;
   }
   ReleaseReserve();

@@ -3,7 +3,7 @@
 //   MUSTER_ASSIGN_OR_RETURN(auto journal, Journal::Open(folder));
 //   MUSTER_RETURN_IF_ERROR(journal->Commit(store.TakeChanges()));
 //
-// Nothing in the folder changes before the first Commit(). Not thread-safe.
+// A journal that is closed before its first Commit() leaves the folder as it was. Not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -26,6 +26,7 @@ class Journal {
  public:
   // Makes the folder if need be. Refuses one that is in use, newer or damaged.
   static absl::StatusOr<std::unique_ptr<Journal>> Open(const std::string& folder);
+  ~Journal();
 
   absl::StatusOr<std::vector<core::Record>> ReadAll();
   // All or nothing, and proof against power loss once it returns. kResourceExhausted means that the
@@ -44,7 +45,9 @@ class Journal {
   explicit Journal(std::string folder) : folder_(std::move(folder)) {}
 
   std::string PathOf(absl::string_view file) const;
+  absl::Status MakeFolder() const;
   absl::Status Lock();
+  absl::Status InUse(absl::string_view owner) const;
   absl::Status Inspect();
   absl::Status Create();
   absl::Status Write(const std::vector<core::Record>& records);
@@ -55,6 +58,8 @@ class Journal {
 
   const std::string folder_;
   Fd lock_;
+  // What the lock file held before, which is nothing if it was new.
+  std::string previous_owner_;
   Fd mark_;
   // It has no name, so it goes with the process.
   Fd reserve_;

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import shutil
 import signal
 import sqlite3
@@ -136,6 +137,14 @@ def test_the_sample_of_format_1_opens_whole(durable):
     assert kinds == set(range(1, 10)), "the sample holds a record of every kind"
 
 
+def test_a_damaged_folder_without_a_lock_file_is_left_without_one(durable, host):
+    shutil.copytree(SAMPLE, durable.folder)
+    (durable.folder / "muster.db").write_bytes(b"not SQLite" * 500)
+    before = files(durable.folder)
+    host.run(MUSTER, "serve", "--port=0", "--bind=127.0.0.1", "--state", durable.folder, code=6)
+    assert files(durable.folder) == before
+
+
 def test_a_folder_in_use_or_damaged_is_refused_and_left_alone(durable, host):
     durable.start().run(MUSTER, "set", "key", "a value to damage")
     serve = [MUSTER, "serve", "--port=0", "--bind=127.0.0.1", "--state", durable.folder]
@@ -193,6 +202,19 @@ def test_a_full_disk_refuses_writes_loses_nothing_and_can_be_emptied(small_disk)
     assert other.call("barrier", name="b") == writer.result()
     small_disk.crash()
     assert (other.call("list"), other.call("get", key="n")) == (["k0", "n"], "1")
+
+
+def test_a_limit_on_file_size_that_stops_a_small_commit_is_a_full_disk(durable):
+    user = durable.start()
+    user.run(MUSTER, "set", "kept", "v")
+    size = (durable.folder / "muster.db-wal").stat().st_size
+    resource.prlimit(durable.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+    assert "file too large" in user.run(MUSTER, "set", "refused", "v", code=6).err
+    assert user.run(MUSTER, "list").out == "kept\n"
+    resource.prlimit(durable.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    eventually(lambda: user.run(MUSTER, "set", "later", "v", code=None).popen.returncode == 0)
+    durable.crash()
+    assert user.run(MUSTER, "list").out == "kept\nlater\n"
 
 
 def test_training_ends_well_although_another_program_takes_every_byte(small_disk, tmp_path):
