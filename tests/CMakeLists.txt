@@ -40,3 +40,4 @@ muster_executable(puppet SOURCES client/puppet.cc USES muster_client nlohmann_js
 
 add_subdirectory(fuzz)
 add_subdirectory(gpu)
+add_subdirectory(doubles)
