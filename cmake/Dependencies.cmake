@@ -42,6 +42,22 @@ foreach(name IN LISTS names)
   endif()
 endforeach()
 
+# An executable needs the glibc that it was linked against. So where `scripts/setup old-glibc` has
+# installed glibc 2.28, `muster` is linked against that, and cli/old_glibc.cc adds what it lacks.
+function(muster_link_for_old_glibc)
+  file(GLOB installed CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/build/env-glibc-2-28/.installed)
+  execute_process(COMMAND getconf GNU_LIBC_VERSION OUTPUT_VARIABLE own_glibc ERROR_QUIET)
+  # That is Debian 12's. Newer systems' libraries call functions that old_glibc.cc does not have.
+  if(NOT installed OR NOT own_glibc MATCHES "^glibc 2\\.36")
+    return()
+  endif()
+  set(sysroot ${PROJECT_SOURCE_DIR}/build/env-glibc-2-28/x86_64-conda-linux-gnu/sysroot)
+  set(options --sysroot=${sysroot} -B${sysroot}/usr/lib64 -L${sysroot}/usr/lib64 -pthread)
+  set(is_muster $<STREQUAL:$<TARGET_PROPERTY:NAME>,muster>)
+  target_link_options(muster_runtime INTERFACE "$<${is_muster}:${options}>")
+  target_compile_definitions(muster_headers INTERFACE $<${is_muster}:MUSTER_GLIBC_2_28>)
+endfunction()
+
 add_library(muster_runtime INTERFACE)
 if(link_statically)
   target_link_libraries(muster_runtime INTERFACE -Wl,--start-group ${archives} -Wl,--end-group)
@@ -50,6 +66,7 @@ if(link_statically)
     # Nothing is exported, so libnccl, loaded later, keeps to its own C++ runtime.
     target_link_options(muster_runtime INTERFACE
       -Wl,--exclude-libs,ALL -static-libstdc++ -static-libgcc)
+    muster_link_for_old_glibc()
   endif()
 else()
   message(STATUS "Some static libraries are missing, so executables will need shared ones")

@@ -1,6 +1,7 @@
 """What scripts/package makes, each used outside the checkout, and the build from conda-forge."""
 
 import os
+import platform
 import re
 import shutil
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from processes import MUSTER, ROOT
-from tools import need_conda, packages
+from tools import from_conda, need_conda, packages
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("packages")]
 
@@ -55,7 +56,7 @@ def test_the_deb(elsewhere, dist, tmp_path):
     # test_boot.py installs it, on a machine of its own.
     deb = only(dist, "*.deb")
     assert re.fullmatch(
-        r"libc6 \(>= 2\.3[0-5]\)\n", elsewhere.run("dpkg-deb", "--field", deb, "Depends").out
+        r"libc6 \(>= 2\.(28|34)\)\n", elsewhere.run("dpkg-deb", "--field", deb, "Depends").out
     )
     elsewhere.run("dpkg-deb", "--extract", deb, tmp_path)
     try_out(elsewhere, tmp_path / "usr")
@@ -70,6 +71,35 @@ def test_the_wheel(elsewhere, dist, tmp_path):
     try_out(elsewhere, tmp_path)
     source = f"import muster; print(muster.Client('{elsewhere.serve().address}').add('n', 4))"
     assert elsewhere.run(python, "-c", source, cwd="/").out == "4\n"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+@pytest.mark.parametrize("version", ["2.28", "2.34"])
+def test_the_packaged_executable_runs_on_the_glibc_of_rhel_8_and_9(
+    elsewhere, dist, tmp_path, version
+):
+    glibc = from_conda(f"glibc-{version.replace('.', '-')}", f"sysroot_linux-64={version}")
+    libraries = glibc / "x86_64-conda-linux-gnu/sysroot/lib64"
+    patchelf = from_conda("patchelf", "patchelf") / "bin/patchelf"
+    elsewhere.run("tar", "-xf", only(dist, "*.tar.gz"), "-C", tmp_path, "--strip-components=1")
+    # muster starts copies of itself, so the file must name that glibc's loader.
+    muster = tmp_path / "bin" / "muster"
+    elsewhere.run(patchelf, "--set-interpreter", libraries / "ld-linux-x86-64.so.2", muster)
+    elsewhere.run(patchelf, "--force-rpath", "--set-rpath", libraries, muster)
+    try_out(elsewhere, tmp_path)
+    # The parser of flags throws a C++ exception for each of these.
+    assert "Usage:" in elsewhere.run(muster, "get", "--help").out
+    assert "--timeout" in elsewhere.run(muster, "get", "k", "--timeout", code=2).err
+
+    store = elsewhere.start(muster, "serve", "--bind=127.0.0.1", "--port=0", "--state", tmp_path)
+    port = store.expect(r"MUSTER_ADDR='?127.0.0.1:(\d+)")[1]
+    loaded = re.findall(r"/\S+\.so\S*", Path(f"/proc/{store.pid}/maps").read_text())
+    assert {Path(file).parent for file in loaded} == {libraries.resolve()}
+    user = elsewhere.using(MUSTER_ADDR=f"localhost:{port}")
+    assert user.run(muster, "add", "n", 4).out == "4\n"
+    user.run(muster, "get", "absent", "--timeout=0.2", code=3)
+    run = user.run(muster, "run", "--no-python", "sh", "-c", "kill -USR2 $$$$", code=1)
+    assert "was killed by SIGUSR2" in run.err
 
 
 def test_an_executable_that_needs_other_libraries_is_not_packaged(host, tmp_path):
