@@ -59,7 +59,7 @@ void DeclareMeetingFlags(Parser& parser, launcher::Wishes& wishes) {
                  "Makes node 0 the one that hosts it");
   parser.Text("--rdzv-endpoint", "HOST[:PORT]", wishes.endpoint,
               "The same as --master-addr and --master-port");
-  parser.Option("--allow", "CIDR", "Whom a store hosted here admits, instead of the private ranges",
+  parser.Option("--allow", "CIDR", "Addresses that a store hosted here admits without a token",
                 [&wishes](const std::string& value) { return TakeAllowed(value, wishes.allow); });
   parser.Option("--silence-limit", "TIME",
                 "When a store hosted here gives a node up (default: 30s)",

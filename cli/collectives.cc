@@ -109,7 +109,7 @@ absl::Status Broadcast(Invocation& invocation) {
       {"NAME [VALUE]",
        "Waits for every rank, and prints the root's VALUE on all of them. Other ranks' values are\n"
        "ignored, so all can run the same command. A VALUE of `-` is read from standard input.",
-       "stamp=$(muster broadcast stamp \"$(date +%F-%H%M%S)\" --rank 2 --world-size 4)"});
+       "leader=$(muster broadcast leader \"$(hostname)\" --rank 2 --world-size 4)"});
   Participant participant(parser);
   parser.Integer("--root", participant.options().root, 0, kRankMax,
                  "The rank whose value counts (default: the lowest)");

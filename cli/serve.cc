@@ -59,6 +59,7 @@ absl::Status Announce(const Invocation& invocation, const ServerOptions& options
   log(absl::StrCat("muster ", Version(), " serves at ", all, ", with room for ",
                    server.connections_max(), " connections"));
   log("it admits " + DescribeAccess(options));
+  if (!token.job().empty()) log("that token opens only job " + Quoted(token.job()));
   if (ReachableAt(options).front().is_loopback()) log("only this host can reach that address");
   hosts.push_back(HostName());
   const std::string address = Endpoint{server.ChooseHost(hosts), port}.ToString();
@@ -78,12 +79,6 @@ absl::Status Announce(const Invocation& invocation, const ServerOptions& options
 
 absl::Status ServeUntilOver(const Invocation& invocation, ServerOptions options) {
   MUSTER_ASSIGN_OR_RETURN(const Token token, FindOrMakeToken());
-  if (!token.job().empty()) {
-    return UsageError(absl::StrCat("the token opens only job ", Quoted(token.job()),
-                                   ", and a store needs an owner's"))
-        .Hint("name another with --token-file, or take it out of MUSTER_TOKEN or " +
-              Quoted(UserTokenPath()));
-  }
   options.token = token;
   options.token_required = Env(kTokenVariable).has_value();
 

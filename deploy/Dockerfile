@@ -8,6 +8,8 @@ FROM debian:12-slim
 COPY --from=build /muster /usr/local/bin/muster
 RUN install -d -o 65532 -g 65532 /var/lib/muster
 USER 65532:65532
-EXPOSE 29400
+# The store keeps its token in /var/lib/muster/token, unless MUSTER_TOKEN gives one.
+ENV XDG_CONFIG_HOME=/var/lib
+EXPOSE 29400-29499
 ENTRYPOINT ["muster"]
-CMD ["serve", "--state", "/var/lib/muster"]
+CMD ["serve", "--state", "/var/lib/muster", "--job-ports", "29401-29499"]

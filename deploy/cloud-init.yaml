@@ -10,5 +10,5 @@ runcmd:
     curl --fail --location --retry 5 --max-time 300 --output /run/muster.tar.gz "$url"
     echo "$sha256  /run/muster.tar.gz" | sha256sum --check
     tar -xzf /run/muster.tar.gz -C /usr/local --strip-components=1 --no-overwrite-dir
-    head -c 24 /dev/urandom | base64 | install -D -m 600 /dev/stdin /etc/muster/token
+    XDG_CONFIG_HOME=/etc /usr/local/bin/muster token >/dev/null
     systemctl enable --now muster

@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
+#include "base/token_file.h"
 #include "launcher/command.h"
 #include "launcher/failure.h"
 #include "launcher/liaison.h"
@@ -113,11 +114,14 @@ class Supervisor {
     }
 
     MUSTER_ASSIGN_OR_RETURN(Wiring wiring, station_.logs.Wire(me_.rank));
+    // A worker's environment ends up in experiment trackers and crash reports.
+    MUSTER_ASSIGN_OR_RETURN(const std::string token, station_.client->TokenFor(plan.job));
     std::vector<WorkerSpec> specs;
     for (int local_rank = 0; const Wiring::Worker& worker : wiring.workers) {
       error_files_.push_back(worker.error_file);
       specs.push_back({WorkerCommand(station_.program, options_.program, local_rank),
                        Environment(local_rank, worker.error_file)});
+      specs.back().environment[kTokenVariable] = token;
       ++local_rank;
     }
     Update([this] { starting_ = true; });

@@ -46,7 +46,8 @@ absl::StatusOr<JoinOptions> MakeJoin(const Options& options, const Plan& plan) {
   if (!plan.embedded() && plan.job == kDefaultJob && !plan.node_rank) {
     const std::string role = " of role " + Quoted(options.role);
     join.agree["the user" + role] = Printable(UserName(geteuid()));
-    MUSTER_ASSIGN_OR_RETURN(join.agree["the arguments" + role], DigestOfArguments(options.program));
+    MUSTER_ASSIGN_OR_RETURN(join.agree["the script's arguments" + role],
+                            DigestOfArguments(options.program));
   }
   return join;
 }

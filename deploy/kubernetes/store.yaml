@@ -4,6 +4,8 @@ kind: Service
 metadata:
   name: muster
 spec:
+  # The name then stands for the pod itself, so the ports of `muster env --job` can be reached too.
+  clusterIP: None
   selector: {app: muster}
   ports:
     - {port: 29400, targetPort: store}
@@ -37,6 +39,11 @@ spec:
           readinessProbe:
             httpGet: {path: /healthz, port: store}
             periodSeconds: 2
+          # Loading a large state from a slow volume may take up to half an hour.
+          startupProbe:
+            httpGet: {path: /healthz, port: store}
+            periodSeconds: 2
+            failureThreshold: 900
           livenessProbe:
             httpGet: {path: /healthz, port: store}
             timeoutSeconds: 5

@@ -4,7 +4,8 @@ with muster.Client() as client:  # MUSTER_ADDR, MUSTER_JOB
     me = client.join(world_size=16)
     seed = client.broadcast("seed", os.urandom(8))
 
-folder = muster.share(time.strftime("run-%F-%H%M%S"))  # rank 0's, on every rank
+port = muster.share(server.port)  # rank 0's, on every rank
+folder = f"checkpoints/{me.run_id}"  # the same through restarts
 """
 
 from muster._client import Client

@@ -111,7 +111,10 @@ class Client:
     def _start(self, address: str, job: str) -> None:
         self._place: Json | None = None
         # ascii() lets an argument that is not UTF-8 pass as JSON.
-        words = [ascii(str(word))[1:-1] for word in (sys.argv if self._command is None else self._command)]
+        words = [
+            ascii(str(word))[1:-1]
+            for word in (sys.argv if self._command is None else self._command)
+        ]
         settings = {"command": words, "all_attempts": bool(self._all_attempts)}
         self._bridge = Bridge(address, job, self._credentials, settings)
         weakref.finalize(self, self._bridge.close)

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "proto/describe.h"
 #include "proto/problem.h"
@@ -96,10 +97,13 @@ Rivalry CommandRivalry(const std::string& job, const ClientPtr& holder, const Cl
 
 Rivalry SettingRivalry(const std::string& job, const ClientPtr& holder, const std::string& held,
                        const Client& caller, const std::string& wanted, const std::string& name) {
-  return Between(holder, caller,
-                 absl::StrCat("processes disagree on ", Printable(name), " in job ", Quoted(job)),
-                 " said " + Quoted(held), " said " + Quoted(wanted),
-                 "make them agree; if these are two jobs, name each (--job, MUSTER_JOB)");
+  return Between(
+      holder, caller,
+      absl::StrCat("processes disagree on ", Printable(name), " in job ", Quoted(job)),
+      " said " + Quoted(held), " said " + Quoted(wanted),
+      job == kDefaultJob
+          ? "make them agree, or name the job with --job or MUSTER_JOB; two jobs need a name each"
+          : "make them agree; if these are two jobs, name each (--job, MUSTER_JOB)");
 }
 
 std::string DescribeRefusal(const v1::Problem& refusal) {

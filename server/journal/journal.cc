@@ -249,7 +249,7 @@ absl::Status Journal::Commit(const std::vector<core::Record>& records) {
   if (status.ok()) status = Write(records);
   if (status.ok()) {
     if (is_first) RegainReserve();
-    has_tables_ = true;
+    has_tables_ = has_current_format_ = true;
     ++commits_;
     WriteMark();
     return status;
@@ -304,10 +304,13 @@ absl::Status Journal::Create() {
 absl::Status Journal::Write(const std::vector<core::Record>& records) {
   Database& database = *database_;
   MUSTER_RETURN_IF_ERROR(database.Run("BEGIN"));
+  // Format 2 only adds a kind of record, so this is all that an older folder needs.
+  static_assert(kStateFormat == 2);
+  if (!has_current_format_) MUSTER_RETURN_IF_ERROR(database.Run("PRAGMA user_version = 2"));
   if (!has_tables_) {
-    static_assert(kApplicationId == 1297306706 && kStateFormat == 1);
+    static_assert(kApplicationId == 1297306706);
     for (const char* statement :
-         {"PRAGMA application_id = 1297306706", "PRAGMA user_version = 1",
+         {"PRAGMA application_id = 1297306706",
           "CREATE TABLE records (kind INTEGER, job BLOB, name BLOB, checksum INTEGER, value BLOB,"
           " UNIQUE (kind, job, name))",
           "CREATE TABLE progress AS SELECT 0 AS commits"}) {

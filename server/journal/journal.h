@@ -20,7 +20,7 @@
 namespace muster {
 
 // A folder with a higher one is refused.
-inline constexpr int kStateFormat = 1;
+inline constexpr int kStateFormat = 2;
 
 class Journal {
  public:
@@ -65,6 +65,8 @@ class Journal {
   Fd reserve_;
   std::optional<Database> database_;
   bool has_tables_ = false;
+  // Set by the first commit.
+  bool has_current_format_ = false;
   int64_t commits_ = 0;
 };
 

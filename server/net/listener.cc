@@ -1,5 +1,6 @@
 #include "server/net/listener.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -19,6 +20,10 @@ namespace {
 // So that a storm of connections does not keep requests waiting.
 constexpr int kAcceptsPerTurn = 256;
 constexpr absl::Duration kStarvedPause = absl::Milliseconds(100);
+// A connection that was shut down is most often closed within a few turns of the loop. If it is
+// not closed after the second number of looks, another is shut down.
+constexpr int kQuickLooks = 16;
+constexpr int kLooksPerStranger = 100;
 // Bytes that were only peeked at keep a socket readable, so waiting for more takes a timer.
 constexpr absl::Duration kPeekAgainDelay = absl::Milliseconds(20);
 
@@ -84,7 +89,8 @@ Listener::Listener(EventLoop& loop, Strangers& strangers, Fd socket, absl::Durat
       handler_(std::move(handler)),
       warn_(std::move(warn)),
       watch_(loop, socket_.get(), Watch::For::kReading, [this] { AcceptAll(); }),
-      resume_(loop, [this] { watch_.SetEnabled(true); }) {
+      resume_(loop, [this] { watch_.SetEnabled(true); }),
+      look_for_room_(loop, [this] { LookForRoom(); }) {
   SetOptions(socket_.get());
 }
 
@@ -109,16 +115,36 @@ void Listener::AcceptAll() {
       return;
     }
     if (error != 0) continue;  // Gone already.
-    const int fd = accepted.fd.get();
-    const bool full = strangers_.Add(fd, peer);
-    bool got_bytes = false;
-    const Protocol protocol = Peek(fd, got_bytes);
-    if (protocol == Protocol::kUndecided) {
-      newcomers_[fd] = std::make_unique<Newcomer>(*this, std::move(accepted.fd), peer);
-    } else if (got_bytes) {
-      handler_(protocol, std::move(accepted.fd), peer);
+    if (strangers_.IsPastLimit(accepted.fd.get()) && strangers_.MakeRoom()) {
+      waiting_ = {std::move(accepted.fd), peer};
+      watch_.SetEnabled(false);
+      return look_for_room_.Set(absl::ZeroDuration());
     }
-    if (full) return;
+    Take(std::move(accepted.fd), peer);
+  }
+}
+
+// The connection moves to the descriptor that the stranger's frees.
+void Listener::LookForRoom() {
+  Fd lowest(fcntl(waiting_.socket.get(), F_DUPFD_CLOEXEC, 0));
+  if (lowest.valid() && !strangers_.IsPastLimit(lowest.get())) {
+    waiting_.socket = std::move(lowest);
+  } else if (++waiting_.looks % kLooksPerStranger != 0 || strangers_.MakeRoom()) {
+    return look_for_room_.Set(absl::Milliseconds(waiting_.looks < kQuickLooks ? 0 : 1));
+  }
+  watch_.SetEnabled(true);
+  Take(std::move(waiting_.socket), waiting_.peer);
+}
+
+void Listener::Take(Fd socket, const SocketAddress& peer) {
+  const int fd = socket.get();
+  strangers_.Add(fd, peer);
+  bool got_bytes = false;
+  const Protocol protocol = Peek(fd, got_bytes);
+  if (protocol == Protocol::kUndecided) {
+    newcomers_[fd] = std::make_unique<Newcomer>(*this, std::move(socket), peer);
+  } else if (got_bytes) {
+    handler_(protocol, std::move(socket), peer);
   }
 }
 

@@ -29,7 +29,16 @@ class Listener {
  private:
   struct Newcomer;
 
+  // A connection that came when the store was full, and for which a stranger's is being closed.
+  struct Waiting {
+    Fd socket;
+    SocketAddress peer;
+    int looks = 0;
+  };
+
   void AcceptAll();
+  void LookForRoom();
+  void Take(Fd socket, const SocketAddress& peer);
   void Examine(Newcomer& newcomer);
 
   EventLoop& loop_;
@@ -40,6 +49,9 @@ class Listener {
   const std::function<void(std::string)> warn_;
   Watch watch_;
   Alarm resume_;
+  Alarm look_for_room_;
+  // While it has a socket, no other is accepted.
+  Waiting waiting_;
   bool starved_ = false;
   // By descriptor.
   std::map<int, std::unique_ptr<Newcomer>> newcomers_;

@@ -11,20 +11,17 @@ bool Strangers::ShutDown(const Connection& connection) {
   return PeerAddress(connection.fd) == connection.peer && shutdown(connection.fd, SHUT_RDWR) == 0;
 }
 
-bool Strangers::Add(int fd, const SocketAddress& peer) {
+void Strangers::Add(int fd, const SocketAddress& peer) {
   if (const auto earlier = by_peer_.find(peer); earlier != by_peer_.end()) Take(earlier->second);
-  const bool full = static_cast<uint64_t>(fd) >= descriptor_limit_;
-  if (full && !MakeRoom()) {
+  if (IsPastLimit(fd)) {
     without_room_.push_back({fd, peer});
     // They use the descriptors that the store keeps for itself.
     if (without_room_.size() > kReservedFiles / 4) {
       ShutDown(without_room_.front());
       without_room_.pop_front();
     }
-    return true;
+    return;
   }
-  // A later connection may have the same descriptor and address as one of those.
-  std::erase_if(without_room_, [fd](const Connection& each) { return each.fd == fd; });
   connections_[++last_serial_] = {fd, peer};
   by_peer_[peer] = last_serial_;
   std::set<Serial>& of_host = by_host_[peer.ip];
@@ -33,7 +30,6 @@ bool Strangers::Add(int fd, const SocketAddress& peer) {
   by_count_.emplace(of_host.size(), peer.ip);
   if (of_host.size() > per_host_max_) ShutDown(Take(*of_host.begin()));
   if (connections_.size() > in_all_max_) ShutDown(Take(connections_.begin()->first));
-  return full;
 }
 
 std::optional<int> Strangers::Remove(const SocketAddress& peer) {
@@ -57,7 +53,6 @@ Strangers::Connection Strangers::Take(Serial serial) {
   return connection;
 }
 
-// The host with the most connections loses its oldest, so that a flood displaces only itself.
 bool Strangers::MakeRoom() {
   while (!by_count_.empty()) {
     if (ShutDown(Take(*by_host_.at(by_count_.rbegin()->second).begin()))) return true;

@@ -24,9 +24,13 @@ class Strangers {
   // descriptor, so one that is this high or higher means that the store is full.
   void set_descriptor_limit(uint64_t limit) { descriptor_limit_ = limit; }
 
-  // Takes note of a new connection. Returns whether the store was full, so that a socket has to
-  // close before another is accepted.
-  bool Add(int fd, const SocketAddress& peer);
+  bool IsPastLimit(int fd) const { return static_cast<uint64_t>(fd) >= descriptor_limit_; }
+  // Shuts down the oldest connection of the host that has the most, so that a flood displaces only
+  // itself. Returns false if there is none.
+  bool MakeRoom();
+
+  // Takes note of a new connection.
+  void Add(int fd, const SocketAddress& peer);
   // False if the store was full of members when that connection came. It may then only be told so.
   bool HasRoom(const SocketAddress& peer) const { return by_peer_.contains(peer); }
   // The connection has shown its right. Returns its descriptor, unless it had done so before.
@@ -42,7 +46,6 @@ class Strangers {
   // Returns false if it has been closed meanwhile.
   static bool ShutDown(const Connection& connection);
   Connection Take(Serial serial);
-  bool MakeRoom();
 
   const size_t per_host_max_;
   const size_t in_all_max_;

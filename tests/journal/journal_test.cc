@@ -202,9 +202,9 @@ TEST_F(JournalTest, ASecondUserOfTheFolderIsRefused) {
 
 TEST_F(JournalTest, ANewerFormatIsRefused) {
   ASSERT_EQ(Journal::Open(Folder("newer")).value()->Commit({}), absl::OkStatus());
-  ASSERT_EQ(Database::Open(Folder("newer") / "muster.db")->Run("PRAGMA user_version = 2"),
+  ASSERT_EQ(Database::Open(Folder("newer") / "muster.db")->Run("PRAGMA user_version = 3"),
             absl::OkStatus());
-  ExpectRefusedUntouched(Folder("newer"), "it has format 2, and this muster knows 1");
+  ExpectRefusedUntouched(Folder("newer"), "it has format 3, and this muster knows 2");
 }
 
 TEST_F(JournalTest, AnotherProgramsDatabaseIsRefused) {

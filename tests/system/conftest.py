@@ -3,6 +3,7 @@ import os
 import signal
 
 import pytest
+from callers import Users
 from doubles import Nccl
 from network import Network, namespaces_work
 from processes import DurableStore, Host, reserve_port
@@ -84,6 +85,11 @@ def privileged():
 @pytest.fixture
 def network(privileged, cleanup, tmp_path):
     return Network(cleanup, tmp_path)
+
+
+@pytest.fixture
+def users(privileged, cleanup):
+    return Users(cleanup)
 
 
 @pytest.fixture(params=["double", "real"])

@@ -2,8 +2,6 @@
 
 import re
 
-from processes import MUSTER
-
 # Says where it stands, then waits for the test to create the file `go` in its folder.
 HOLD = """
 echo "up rank=$RANK/$WORLD_SIZE node=$GROUP_RANK attempt=$MUSTER_ATTEMPT pid=$$ ."
@@ -15,7 +13,7 @@ SHOW = 'echo "rank=$RANK/$WORLD_SIZE master=$MASTER_ADDR:$MASTER_PORT gloo=$GLOO
 def launch(host, *flags, script=SHOW, workers=1, **options):
     # As in torchrun, $$ in an argument stands for $.
     command = ["--no-python", "sh", "-c", script.replace("$$", "$$$$")]
-    return host.start(MUSTER, "run", "--nproc-per-node", workers, *flags, *command, **options)
+    return host.start(host.muster, "run", "--nproc-per-node", workers, *flags, *command, **options)
 
 
 def ranks(launchers):

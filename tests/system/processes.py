@@ -28,7 +28,8 @@ PATIENCE = 120
 def make_token_file():
     """All processes of the tests share it, as on a cluster with shared home folders."""
     folder = Path(tempfile.mkdtemp(prefix="muster-config-"))
-    atexit.register(lambda owner=os.getpid(): owner == os.getpid() and shutil.rmtree(folder))
+    owner = os.getpid()
+    atexit.register(lambda: owner == os.getpid() and shutil.rmtree(folder))
     (folder / "muster").mkdir()
     (folder / "muster/token").touch(0o600)
     (folder / "muster/token").write_text(token := secrets.token_hex(20))
@@ -186,13 +187,17 @@ class Process:
 class Host:
     """Starts processes on this machine, and kills those still running when the test ends."""
 
+    muster = MUSTER
+
     def __init__(self, cleanup, prefix=(), env=None):
         self.cleanup = cleanup
         self.prefix = list(prefix)
         self.env = env or {}
 
     def using(self, **env):
-        return Host(self.cleanup, self.prefix, self.env | env)
+        other = Host(self.cleanup, self.prefix, self.env | env)
+        other.muster = self.muster
+        return other
 
     def start(self, *command, env=None, **options):
         process = Process([*self.prefix, *command], self.env | (env or {}), **options)
@@ -205,7 +210,7 @@ class Host:
     def serve(self, *flags, bind="127.0.0.1", port=0):
         """Starts a store, and adds its `address` and `port` to the process."""
         where = ["--bind", bind] if bind else []
-        store = self.start(MUSTER, "serve", *where, "--port", port, *flags)
+        store = self.start(self.muster, "serve", *where, "--port", port, *flags)
         store.address = store.expect(r"export MUSTER_ADDR='?([^'\n]+)'?\n")[1]
         store.port = int(store.address.rpartition(":")[2])
         return store
@@ -217,7 +222,7 @@ class Host:
         return Puppet(self.start(sys.executable, PROGRAMS / "puppet.py", env=env, stdin=None))
 
     def status(self, *flags):
-        return self.run(MUSTER, "status", *flags).out
+        return self.run(self.muster, "status", *flags).out
 
     def await_status(self, text):
         return eventually(lambda: text in (shown := self.status()) and shown, repr(text))

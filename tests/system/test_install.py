@@ -31,12 +31,12 @@ def test_a_project_builds_against_the_installed_package(user, tmp_path):
 
 
 @pytest.mark.unsanitized
-def test_the_executable_needs_only_the_glibc_of_ubuntu_22_04(host):
+def test_the_executable_needs_only_the_glibc_of_rhel_9(host):
     need_static_build()
     needed = set(re.findall(r"(lib[\w+]+)\.so", host.run("ldd", MUSTER).out))
     assert "libc" in needed
-    assert needed <= {"libc", "libm"}
+    assert needed <= {"libc", "libm", "libdl", "libpthread"}
     # What a newer system's compiler makes needs that system's glibc.
     if platform.libc_ver() == ("glibc", "2.36"):
         versions = host.run("readelf", "--version-info", MUSTER).out
-        assert max(map(int, re.findall(r"Name: GLIBC_2\.(\d+)", versions))) <= 35
+        assert max(map(int, re.findall(r"Name: GLIBC_2\.(\d+)", versions))) <= 34

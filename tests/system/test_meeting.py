@@ -133,6 +133,7 @@ def test_sigterm_tells_those_who_wait(user, store):
 
 
 def test_a_thousand_members_pass_a_barrier(user):
+    user = user.using(MUSTER_JOB="many")
     crowds = [user.start(BIN / "crowd", first, 250, 1000) for first in range(0, 1000, 250)]
     for crowd in crowds:
         crowd.finish()

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from launching import launch, ranks
-from processes import BEARER, MUSTER, PATIENCE, clean_environment, eventually, join_all
+from processes import BEARER, MUSTER, PATIENCE, TOKEN, clean_environment, eventually, join_all
 
 HOSTILE = 'a"b\\\n{x="y"} 1\x1b[2J'
 
@@ -105,7 +105,8 @@ def test_bad_and_slow_http_costs_only_its_own_connection(store):
             (b"DELETE / HTTP/1.1\r\n\r\n", b"405"),
             (b"GET /page/data?job=%ff%0%&job HTTP/1.1\r\n\r\n", b"200"),
         ]:
-            assert call(request).recv(12) == b"HTTP/1.1 " + status
+            with_token = request.replace(b"\n", f"\nAuthorization: Bearer {TOKEN}\r\n".encode(), 1)
+            assert call(with_token).recv(12) == b"HTTP/1.1 " + status
         assert get(store, "/healthz") == "ok\n"
 
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from processes import TOKEN, BIN, MUSTER, PATIENCE, Host, join_all
+from processes import BIN, MUSTER, PATIENCE, TOKEN, Host, join_all
 
 expect.set_options(timeout=PATIENCE * 1000)
 HOSTILE = '<img src=x onerror="document.title=1">\x1b[2J&amp;'

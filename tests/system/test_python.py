@@ -80,6 +80,7 @@ def test_ctrl_c_interrupts_a_wait_and_withdraws_it(user):
 
 
 def test_a_forked_child_can_use_the_client_and_does_not_hide_a_crash(user):
+    user = user.using(MUSTER_JOB="two programs")
     process = python(
         user,
         """
@@ -142,6 +143,7 @@ def test_data_loader_workers_and_spawned_processes(user, tmp_path):
 
 @pytest.mark.parametrize("seconds", [6, pytest.param(60, marks=pytest.mark.slow)])
 def test_a_rank_that_holds_the_gil_is_not_lost(user, seconds):
+    user = user.using(MUSTER_JOB="two programs")
     process = python(
         user,
         f"""

@@ -10,7 +10,7 @@ from processes import MUSTER, PROGRAMS
 from training import TORCHRUN
 
 SCRIPT = PROGRAMS / "describe.py"
-OURS_ALONE = {"MUSTER_ADDR", "MUSTER_JOB", "MUSTER_ATTEMPT", "MUSTER_RUN_ID"}
+OURS_ALONE = {"MUSTER_ADDR", "MUSTER_JOB", "MUSTER_ATTEMPT", "MUSTER_RUN_ID", "MUSTER_TOKEN"}
 COMMAND_LINES = {
     "plain": ({}, [SCRIPT, "--lr", "0.1", "--nnodes", "9", "-m", "a b", ""]),
     "prefixes": ({}, ["--nnode=1", "--nproc_per", 2, "--max_restarts", 3, "--standalone", SCRIPT]),

@@ -151,9 +151,10 @@ def test_only_pytorchs_own_keys_are_swept_and_only_once_their_users_are_gone(use
 
 
 def test_gloo_traffic_shows_who_is_missing_and_who_came_twice(user, store, connect):
-    for pid, rank in [(11, 0), (12, 2), (13, 2)]:
+    for pid, rank in [(11, 0), (12, 2)]:
         wire = connect(pid).send(op.SET, f"{GLOO}{rank}", gloo_address(f"gpu-{pid}", 5))
         wire.send(op.WAIT, 1, f"{GLOO}1").sync()
+    assert connect(13).send(op.SET, f"{GLOO}2", gloo_address("gpu-13", 5)).is_closed()
     store.expect("rank 2 is claimed twice in job `default`; first gpu-12, pid 12; then gpu-13")
     store.expect("2 of 5 ranks arrived; ranks 1,3-4 have not arrived")
     status = user.status()

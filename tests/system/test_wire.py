@@ -53,7 +53,9 @@ def test_health(channel, store):
 
 
 def test_a_malformed_message_gets_a_clear_error(channel):
-    reply = channel.unary_unary("/muster.v1.Store/Set")(b"\xff\xff\xff", timeout=60, metadata=BEARER)
+    reply = channel.unary_unary("/muster.v1.Store/Set")(
+        b"\xff\xff\xff", timeout=60, metadata=BEARER
+    )
     assert b"not a valid message" in reply
     session = channel.stream_stream("/muster.v1.Store/Session")
     (reply,) = session(iter([b"\x08\x01\x22\x00"]), timeout=60, metadata=BEARER)

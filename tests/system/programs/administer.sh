@@ -27,6 +27,20 @@ systemctl kill --signal KILL muster
 [ "$(muster get kept --timeout 60 --token-file /etc/muster/token)" = yes ]
 [ "$(systemctl show --value -p NRestarts muster)" = 1 ]
 
+# Neither a hang-up nor quick failures keep it down.
+for signal in HUP KILL KILL KILL KILL KILL KILL; do
+  before=$(systemctl show --value -p MainPID muster)
+  kill -s "$signal" "$before"
+  tries=0
+  until [ "$(systemctl show --value -p MainPID muster)" -gt "$before" ]; do
+    tries=$((tries + 1))
+    [ "$tries" -lt 600 ]
+    sleep 0.1
+  done
+done
+[ "$(muster get kept --timeout 60 --token-file /etc/muster/token)" = yes ]
+muster env --job llama --token-file /etc/muster/token | grep -x 'export MASTER_PORT=29401'
+
 # From the tarball to the .deb, which starts nothing by itself.
 systemctl disable --now muster
 [ "$(systemctl show --value -p Result muster)" = success ]

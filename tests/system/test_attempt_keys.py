@@ -1,0 +1,113 @@
+"""A worker does not take what the workers of another attempt wrote, unless it asks to."""
+
+import re
+import sys
+
+from launching import launch
+from processes import MUSTER, ROOT, join_all
+
+# Rank 0 writes only once rank 1 waits, which it would not if it saw the earlier value.
+EXCHANGE = """
+if [ $RANK = 0 ]; then
+  [ $MUSTER_ATTEMPT = 1 ] || until muster status | grep -q 'wait for key .port'; do sleep 0.05; done
+  muster set port $MUSTER_ATTEMPT
+fi
+leader=$(muster set leader $RANK --if-absent 2>/dev/null && echo yes || echo no)
+echo "attempt=$MUSTER_ATTEMPT port=$(muster get port) ticket=$(muster add tickets 1) leader=$leader"
+muster barrier over
+"""
+
+
+def assert_started_afresh(output):
+    seen = re.findall(r"attempt=2 port=(\d) ticket=(\d) leader=(\w+)", output)
+    assert [sorted(each) for each in zip(*seen, strict=True)] == [
+        ["2", "2"],
+        ["1", "2"],
+        ["no", "yes"],
+    ]
+
+
+def test_a_restart_starts_afresh(host):
+    script = EXCHANGE + "[ $MUSTER_ATTEMPT = 2 ]"
+    assert_started_afresh(launch(host, "--max-restarts=1", script=script, workers=2).finish().out)
+
+
+def test_so_does_the_next_run_also_after_the_store_crashed(durable):
+    user = durable.start()
+    launch(user, script=EXCHANGE, workers=2).finish()
+    durable.crash()
+    assert_started_afresh(launch(user, script=EXCHANGE, workers=2).finish().out)
+
+
+def test_a_program_that_relied_on_it_is_told_the_upgrade_step(user):
+    launch(user, script="muster set checkpoint 9000").finish()
+    for command, code in [
+        ("get checkpoint --timeout 0", 1),
+        ("list", 0),
+        ("set checkpoint 1 --if-equal 9000", 1),
+    ]:
+        worker = launch(user, script=f"muster {command}").finish(code)
+        assert "key `checkpoint` is from attempt 1 of run" in worker.err
+        assert "MUSTER_ALL_ATTEMPTS=1" in worker.err
+        assert worker.out == ""
+    python = "import muster; print(muster.Client(all_attempts=True).get('checkpoint').decode())"
+    for script in (
+        "muster get checkpoint --all-attempts",
+        "MUSTER_ALL_ATTEMPTS=1 muster get checkpoint",
+        f'{sys.executable} -c "{python}"',
+    ):
+        assert launch(user, script=script).finish().out.strip() == "9000"
+    assert user.run(MUSTER, "get", "checkpoint").out == "9000"
+
+
+def test_nothing_is_deleted(user):
+    launch(user, script="muster append log first").finish()
+    kept = launch(user, script="muster append log second").finish().expect("kept in key `(.*)`")[1]
+    assert [user.run(MUSTER, "get", key).out for key in (kept, "log")] == ["first", "second"]
+
+
+def test_keys_from_outside_stay_as_they_are(user):
+    user.run(MUSTER, "set", "config", "big")
+    user.run(MUSTER, "set", "epochs", 10)
+    for count in (11, 12):
+        worker = launch(user, script="muster get config; muster add epochs 1").finish()
+        assert worker.out == f"big{count}\n"
+        assert "warning" not in worker.err
+
+
+def test_clients_that_join_start_afresh_too(user):
+    for day in ("monday", "tuesday"):
+        members = [user.puppet(), user.python_puppet()]
+        join_all(members)
+        members[1].begin("get", key="port/0")
+        user.await_status("wait for key `port/0`")
+        members[0].call("set", key="port/0", value=day)
+        assert members[1].result() == day
+        for member in members:
+            member.exit()
+
+
+def test_a_process_left_from_an_earlier_attempt_cannot_take_a_key(user):
+    script = 'muster set k $MUSTER_ATTEMPT; echo "$MUSTER_RUN_ID"'
+    run_id = launch(user, script=script).finish().out.strip()
+    launch(user, script=script).finish()
+    left = user.using(MUSTER_JOB="default", MUSTER_ATTEMPT=1, MUSTER_RUN_ID=run_id)
+    assert "belongs to attempt 2" in left.run(MUSTER, "set", "k", "late", code=1).err
+    assert user.run(MUSTER, "get", "k").out == "2"
+
+
+def test_the_manuals_example_keeps_its_folder_through_a_restart(host, tmp_path):
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)[1]
+    ending = """
+import os
+os.write(1, f"folder {folder}\\n".encode())
+muster.share(0)
+raise SystemExit(os.environ["MUSTER_ATTEMPT"] == "1")
+"""
+    (tmp_path / "example.py").write_text(example + ending)
+    flags = ["--nproc-per-node=2", "--max-restarts=1"]
+    folders = re.findall(
+        "folder (.*)", host.run(MUSTER, "run", *flags, tmp_path / "example.py").out
+    )
+    assert len(folders) == 4
+    assert len(set(folders)) == 1

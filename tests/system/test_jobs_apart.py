@@ -1,0 +1,162 @@
+"""Under default settings, ranks of two jobs never meet."""
+
+import sys
+
+import pytest
+import torch_wire as op
+from callers import torch_address
+from launching import HOLD, await_up, launch
+from processes import MUSTER
+from torch_wire import Wire, gloo_address
+from training import ON_LOOPBACK, PYTHON, TORCHRUN
+
+SHARE = "import muster, sys; print(muster.share(sys.argv[1:]))"
+URL = "import torch.distributed as d; d.init_process_group('gloo', init_method='muster://')"
+GLOO = "/default_pg/0//cpu//0/"
+NCCL = "/default_pg/0//cuda//0"
+
+
+def start(host, source, rank, *arguments, **env):
+    env |= {"RANK": rank, "WORLD_SIZE": 2, **ON_LOOPBACK}
+    return host.start(sys.executable, "-c", source, *arguments, env=env)
+
+
+@pytest.mark.parametrize("source", [SHARE, URL], ids=["share", "url"])
+def test_unnamed_jobs_with_different_arguments_do_not_meet(user, source):
+    start(user, source, 0, "--lr=0.1", "--hf-token=sesame")
+    user.await_status("1 of 2")
+    error = start(user, source, 1, "--lr=0.2", "--hf-token=sesame").finish(1).err
+    assert "disagree on the user, the program or its arguments" in error
+    assert "MUSTER_JOB" in error
+    assert "sesame" not in error + user.status()
+
+
+def test_a_number_that_is_not_each_ones_rank_tells_two_jobs_apart(user):
+    start(user, SHARE, 0, "--epochs", 1)
+    user.await_status("1 of 2")
+    assert "disagree" in start(user, SHARE, 1, "--epochs", 0).finish(1).err
+    assert start(user, SHARE, 1, "--epochs", 1).finish().out == "['--epochs', '1']\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env"),
+    [("--rank {}", {}), ("--rank={} --epochs 1", {}), ("--data=/disk{}", {"MUSTER_JOB": "named"})],
+)
+def test_own_ranks_may_differ_and_in_a_named_job_anything_may(user, arguments, env):
+    ranks = [start(user, SHARE, rank, *arguments.format(rank).split(), **env) for rank in (0, 1)]
+    assert {rank.finish().out for rank in ranks} == {f"{arguments.format(0).split()}\n"}
+
+
+def test_unnamed_launchers_of_a_sweep_neither_pair_nor_become_spares(user, tmp_path):
+    def node(rate):
+        return launch(user, "--nnodes=2", script=f"lr={rate}" + HOLD, cwd=tmp_path)
+
+    first = node(1)
+    user.await_status("1 of 2")
+    assert "--job" in node(2).finish(6).err
+    second = node(1)
+    await_up(first)
+    assert "disagree on the script's arguments" in node(2).finish(6).err
+    (tmp_path / "go").touch()
+    assert [each.finish().out.count("up rank") for each in (first, second)] == [1, 1]
+
+
+def test_unnamed_torchrun_jobs_do_not_meet_but_their_own_flags_may_differ(user):
+    def agent(word, *flags):
+        command = [*TORCHRUN, "--rdzv-backend=muster", "--nnodes=2", *flags]
+        return user.start(*command, "--no-python", "echo", word, env=ON_LOOPBACK)
+
+    first = agent("a")
+    user.await_status("1 of 2")
+    assert "disagree on the user, the program" in agent("b").finish(1).err
+    assert [each.finish().out for each in (agent("a", "--node-rank=1"), first)] == ["a\n"] * 2
+
+
+def test_a_warning_about_arguments_does_not_show_them(user):
+    nodes = [
+        launch(user, "--job=j", "--nnodes=2", script=f": --hf-token sesame{n}") for n in (1, 2)
+    ]
+    for node in nodes:
+        assert "nodes pass the script different arguments" in node.finish().err
+        assert "sesame" not in node.err
+
+
+@pytest.mark.parametrize("key", [f"{GLOO}0", NCCL], ids=["gloo", "nccl"])
+def test_a_second_rank_0_on_a_port_is_cut_off(store, user, key):
+    first = Wire(store.port, 11).send(op.SET, key, gloo_address("a", 2)).sync()
+    assert Wire(store.port, 21).send(op.SET, key, gloo_address("b", 2)).is_closed()
+    assert first.send(op.GET, key).value() == gloo_address("a", 2)
+    assert "rank 0 is claimed twice" in user.status()
+    assert "a port serves one job at a time" in user.status()
+
+
+def test_new_workers_are_cut_off_while_the_old_ones_are_connected(store, user):
+    old = [
+        Wire(store.port, 11 + r).send(op.SET, f"{GLOO}{r}", gloo_address("a", 2)).sync()
+        for r in (0, 1)
+    ]
+    old[1].socket.close()
+    user.await_status("1 PyTorch client connected")
+    assert Wire(store.port, 22).send(op.SET, f"{GLOO}1", gloo_address("a", 2)).is_closed()
+    assert "whose peers are still connected" in user.status()
+
+
+def test_a_real_second_rank_0_fails_at_once(user):
+    source = "import torch.distributed as d; d.init_process_group('gloo')"
+    command = ["sh", "-c", 'eval "$(muster env)"; exec "$@"', "-", PYTHON, "-c", source]
+    env = {"WORLD_SIZE": 2, **ON_LOOPBACK}
+    first = user.start(*command, env=env | {"RANK": 0})
+    user.await_status("1 of 2")
+    user.run(*command, env=env | {"RANK": 0}, code=1)
+    assert first.running
+
+
+@pytest.mark.parametrize(
+    ("variables", "job"),
+    [
+        ({"SLURM_JOB_ID": 7}, "slurm-7"),
+        ({"SKYPILOT_NODE_IPS": "10.0.0.1", "SKYPILOT_TASK_ID": "sky-7"}, "sky-7"),
+        (
+            {"KUBERNETES_SERVICE_HOST": "k", "MASTER_ADDR": "llama-master-0", "MASTER_PORT": 1}
+            | {"RANK": 0, "WORLD_SIZE": 2},
+            "llama",
+        ),
+    ],
+)
+def test_env_takes_the_schedulers_name_for_the_job(user, variables, job):
+    assert f"MUSTER_JOB={job}\n" in user.using(**variables).run(MUSTER, "env").out
+
+
+def test_a_port_goes_to_another_job_only_after_a_reset(network, tmp_path):
+    node = network.add()
+    clock = tmp_path / "clock"
+    clock.write_text("+0")
+    fake = {"FAKETIME_TIMESTAMP_FILE": clock, "FAKETIME_NO_CACHE": 1}
+    user = node.using(MUSTER_ADDR="127.0.0.1")
+    store = node.start(
+        "faketime",
+        "-f",
+        "+0",
+        "env",
+        "-u",
+        "FAKETIME",
+        MUSTER,
+        "serve",
+        "--job-ports=30000",
+        env=fake,
+    )
+    first = torch_address(user, "--job=first")
+    clock.write_text("+2h")
+    assert "`muster reset`" in user.run(MUSTER, "env", "--job=second", code=6).err
+    store.expect("job `first` has left its own unused for longest")
+    user.run(MUSTER, "reset", "--job=first")
+    assert torch_address(user, "--job=second") == first
+
+
+def test_by_default_jobs_past_the_range_get_other_ports(network):
+    user = network.add().using(MUSTER_ADDR="127.0.0.1")
+    user.serve(port=29400)
+    script = (
+        "for i in $(seq 101); do muster env --job $i | grep MASTER_PORT; done | sort -u | wc -l"
+    )
+    assert user.run("sh", "-c", script).out == "101\n"
