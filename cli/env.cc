@@ -1,9 +1,14 @@
 // `muster env`.
+#include <unistd.h>
+
 #include <map>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "base/address.h"
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/identify.h"
 #include "base/socket.h"
 #include "base/text.h"
@@ -12,7 +17,9 @@
 #include "cli/client_flags.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "client/session.h"
 #include "launcher/scheduler.h"
+#include "proto/messages.h"
 
 namespace muster::cli {
 namespace {
@@ -22,6 +29,40 @@ absl::StatusOr<std::optional<std::string>> JobOfScheduler() {
   MUSTER_ASSIGN_OR_RETURN(const FoundToken found, FindToken());
   if (JobFromEnvironment() || (found.token && !found.token->job().empty())) return std::nullopt;
   return launcher::SchedulersJobName();
+}
+
+// Zero if the process has gone.
+pid_t ParentOf(pid_t pid) {
+  const std::string stat = ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
+  // After the name come the state and the parent.
+  const std::vector<std::string> fields = absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ');
+  pid_t parent = 0;
+  return fields.size() > 2 && fields[1] != "Z" && absl::SimpleAtoi(fields[2], &parent) ? parent : 0;
+}
+
+bool IsGoneOrAncestor(pid_t pid) {
+  pid_t ancestor = getppid();
+  while (ancestor != 0 && ancestor != pid) ancestor = ParentOf(ancestor);
+  return ancestor == pid || ParentOf(pid) == 0;
+}
+
+// In a job without a name, it also says if the calling shell is to be rank 0.
+absl::StatusOr<int> AskForPort(Session& session) {
+  v1::Request request;
+  v1::TorchPortRequest& port = *request.mutable_torch_port();
+  if (session.job() == kDefaultJob && Env("RANK") == "0") {
+    port.mutable_rank_zero()->set_host(HostName());
+    port.mutable_rank_zero()->set_pid(static_cast<uint32_t>(getppid()));
+  }
+  absl::StatusOr<v1::Reply> reply = session.Call(request);
+  if (const v1::Problem problem = ToProblem(reply.status());
+      problem.missing_size() == 1 && problem.missing(0).hosts(0) == HostName() &&
+      IsGoneOrAncestor(static_cast<pid_t>(problem.missing(0).pid()))) {
+    port.set_replaces_rank_zero(true);
+    reply = session.Call(request);
+  }
+  MUSTER_RETURN_IF_ERROR(reply.status());
+  return static_cast<int>(reply->number());
 }
 
 // PyTorch would try a closed port for minutes, and then say only that it timed out.
@@ -55,17 +96,17 @@ absl::Status Environment(Invocation& invocation) {
   if (!flags.job) {
     MUSTER_ASSIGN_OR_RETURN(flags.job, JobOfScheduler());
   }
-  MUSTER_ASSIGN_OR_RETURN(Client client, flags.Connect());
-  MUSTER_ASSIGN_OR_RETURN(const int port, client.TorchPort());
-  MUSTER_ASSIGN_OR_RETURN(Endpoint endpoint, Endpoint::Parse(client.address()));
+  MUSTER_ASSIGN_OR_RETURN(const auto session, Session::Create(flags.Options()));
+  MUSTER_ASSIGN_OR_RETURN(const int port, AskForPort(*session));
+  Endpoint endpoint = session->endpoint();
   if (std::exchange(endpoint.port, static_cast<uint16_t>(port)) != port &&
-      client.job() != kDefaultJob) {
-    MUSTER_RETURN_IF_ERROR(CheckReachable(endpoint, client.job()));
+      session->job() != kDefaultJob) {
+    MUSTER_RETURN_IF_ERROR(CheckReachable(endpoint, session->job()));
   }
 
   const std::map<std::string, std::string> variables = {
-      {"MUSTER_ADDR", client.address()},
-      {"MUSTER_JOB", client.job()},
+      {"MUSTER_ADDR", session->endpoint().ToString()},
+      {"MUSTER_JOB", session->job()},
       {"MASTER_ADDR", endpoint.host},
       {"MASTER_PORT", absl::StrCat(port)},
       // Keeps rank 0 from hosting a store. Up to torch 2.5 it needs the next one too.

@@ -193,6 +193,10 @@ absl::Status Validate(const v1::Request& request) {
       return CheckCollective(request.all_gather());
     case v1::Request::kJoin:
       return CheckJoin(request.join());
+    case v1::Request::kTorchPort:
+      if (request.torch_port().rank_zero().addresses_size() > 0)
+        return UsageError("`rank_zero` takes no addresses");
+      return ValidateName("host name", request.torch_port().rank_zero().host());
     case v1::Request::kAttach:
       return ValidateName("run id", request.attach().run_id());
     case v1::Request::kNotice:

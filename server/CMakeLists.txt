@@ -9,7 +9,7 @@ muster_library(core
     core/reporter.cc core/roll_call.cc core/round.cc core/saving.cc core/sessions.cc core/store.cc
     core/terms.cc core/timers.cc
     core/torch/connections.cc core/torch/own_keys.cc core/torch/space.cc core/torch/spaces.cc
-    core/torch/turnout.cc core/torch/wire.cc core/torch/witness.cc
+    core/torch/starting_jobs.cc core/torch/turnout.cc core/torch/wire.cc core/torch/witness.cc
   USES muster_proto)
 target_include_directories(muster_core SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 

@@ -267,6 +267,9 @@ class Store::Machine {
     }
     if (request.has_join() && !IsCheck(job)) has_served_ = true;
     if (request.has_torch_port()) {
+      if (auto refusal = torch_.starting_jobs().Announce(job, request.torch_port())) {
+        return call.Fail(*std::move(refusal));
+      }
       context_.effects.emplace_back(PortWanted{*call.client()->link(), call.id(), job});
       return;
     }

@@ -111,6 +111,26 @@ def test_a_real_second_rank_0_fails_at_once(user):
     assert first.running
 
 
+def test_two_ranks_0_that_are_about_to_start_stop_both_jobs(store, user):
+    def shell(script):
+        return user.start("bash", "-c", script, env={"RANK": 0}, stdin=None)
+
+    ready = 'eval "$(muster env)" && echo "port $MASTER_PORT ."'
+    first = shell(f"{ready}; bash -c '{ready}'; {ready}; read -r")
+    first.expect(f"port {store.port} ", 3)
+    Wire(store.port)
+    first = shell(f"{ready}; read -r")
+    first.expect("port ")
+    assert "rank 0 is claimed twice" in shell("muster env; exit $?").finish(6).err
+    rank = Wire(store.port, greeting=b"")
+    rank.socket.sendall(op.VALIDATE)
+    assert rank.is_closed()
+    store.expect("closed the connection of a PyTorch client.*claimed twice")
+    first.kill()
+    shell(ready).expect(f"port {store.port} ")
+    Wire(store.port)
+
+
 @pytest.mark.parametrize(
     ("variables", "job"),
     [

@@ -80,15 +80,9 @@ class Cluster:
         return {key: base64.b64decode(value).decode() for key, value in data.items()}
 
     def variables(self, pod):
-        service = self.get("service", "muster")["spec"]
-        address, port = service["clusterIP"], service["ports"][0]["port"]
         variables = {
             "HOSTNAME": pod["spec"]["hostname"],
             "KUBERNETES_SERVICE_HOST": "10.96.0.1",
-            # Every pod gets these for each Service, and they look like muster's own.
-            "MUSTER_SERVICE_HOST": address,
-            "MUSTER_SERVICE_PORT": port,
-            "MUSTER_PORT": f"tcp://{address}:{port}",
         }
         for entry in pod["spec"]["containers"][0].get("env", []):
             source = entry.get("valueFrom", {})
@@ -163,9 +157,11 @@ def test_the_store_is_admitted_as_restricted_and_answers_its_probes(cluster):
     container = pod["spec"]["containers"][0]
     ports = {port["name"]: port["containerPort"] for port in container["ports"]}
     service = cluster.get("service", "muster")["spec"]
+    # Only the name of a headless Service leads to every port of the pod, the jobs' included.
+    assert service["clusterIP"] == "None"
     assert service["selector"].items() <= pod["metadata"]["labels"].items()
     assert ports[service["ports"][0]["targetPort"]] == service["ports"][0]["port"]
-    for probe in ("readinessProbe", "livenessProbe"):
+    for probe in ("readinessProbe", "startupProbe", "livenessProbe"):
         request = container[probe]["httpGet"]
         url = f"http://{store.node.address}:{ports[request['port']]}{request['path']}"
         cluster.control.run("curl", "--fail", url)
@@ -174,6 +170,7 @@ def test_the_store_is_admitted_as_restricted_and_answers_its_probes(cluster):
     # A pod that replaces it has the same volume, and so the same keys.
     user = cluster.control.using(MUSTER_TOKEN=cluster.secret("muster")["token"])
     user.run("muster", "set", "kept", "yes", "--addr", store.node.address)
+    assert "MASTER_PORT=29401" in user.run("muster", "env", "--job=j", "--addr", store.node.address).out
     store.signal(15)
     assert all(json.loads(line) for line in store.finish().err.splitlines())
     _, store = cluster.start_store()

@@ -55,6 +55,7 @@ def test_s18_s20_uneven_nodes_add_up_and_node_ranks_are_honoured(user):
 
 
 def test_nodes_that_disagree_are_refused_with_both_values(user, tmp_path):
+    user = user.using(MUSTER_JOB="llama")
     for name in ("a.py", "b.py"):
         (tmp_path / name).write_text("print('ran')")
 

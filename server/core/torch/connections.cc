@@ -111,6 +111,7 @@ absl::Status Connections::Handle(Connection& connection, const Request& request)
     connection.magic_deadline = {};
     connection.has_sent_magic = true;
     if (!connection.admitted_to_job) return absl::OkStatus();
+    MUSTER_RETURN_IF_ERROR(starting_jobs_.Connect(connection.job));
     has_served_ = true;
     connection.space = &jobs_.Get(connection.job).torch().shared();
     connection.space->Connect(connection.peer);

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "server/core/job_table.h"
 #include "server/core/torch/space.h"
+#include "server/core/torch/starting_jobs.h"
 
 namespace muster::core::torch {
 
@@ -27,6 +28,7 @@ class Connections {
   void HangUp(LinkId link);
   void HangUpAll();
 
+  StartingJobs& starting_jobs() { return starting_jobs_; }
   size_t size() const { return connections_.size(); }
   bool has_served() const { return has_served_; }
 
@@ -39,6 +41,7 @@ class Connections {
 
   Context& context_;
   JobTable& jobs_;
+  StartingJobs starting_jobs_{context_};
   absl::flat_hash_map<LinkId, std::unique_ptr<Connection>> connections_;
   // The newest connection in an attempt's space of each address and pid.
   std::map<std::pair<std::string, uint32_t>, LinkId> settled_;
