@@ -29,25 +29,31 @@ std::string Text(const v1::Reply& reply) {
   if (reply.has_hello()) return reply.hello().resumed() ? "resumed" : "";
   v1::Reply shown = reply;
   if (shown.has_membership()) shown.mutable_membership()->clear_torch_prefix();
+  shown.clear_warning();
   if (shown.has_status()) shown.mutable_status()->clear_version();
   TextFormat::Printer printer;
   printer.SetSingleLineMode(true);
   std::string text;
   std::ignore = printer.PrintToString(shown, &text);
+  if (reply.has_warning()) absl::StrAppend(&text, "warning: ", ToStatus(reply.warning()).message());
   return text.empty() ? "ok" : std::string(absl::StripAsciiWhitespace(text));
 }
 
 }  // namespace
 
-Script::Script()
+Script::Script(const std::string& owner_job)
     : now_(absl::FromUnixSeconds(kNoonOfNewYear2026)),
-      store_({.store_id = "store-1", .seed = 1, .file_limit = kFileLimit}, now_) {}
+      store_({.store_id = "store-1", .seed = 1, .owner_job = owner_job, .file_limit = kFileLimit},
+             now_) {}
 
 std::string Script::Play(const std::string& line) {
   const std::vector<std::string> words = absl::StrSplit(line, ' ');
   const std::string& verb = words[0];
   if (verb == "connect") {
     Connect(words);
+  } else if (verb == "token") {
+    const bool applicant = words.at(2) == "none";
+    rights_[words.at(1)] = {applicant ? store_.options().owner_job : words.at(2), applicant};
   } else if (verb == "advance") {
     const absl::Time until = now_ + ParseDuration(words.at(1)).value();
     // As a real loop would, so that a wrong next_tick() shows as a late or missing effect.
@@ -79,7 +85,7 @@ std::string Script::Play(const std::string& line) {
 LinkId Script::Open(const std::string& name, bool unary) {
   const LinkId link = names_.size() + 1;
   names_[link] = name;
-  Apply(Opened{link, Ip::Loopback(), unary});
+  Apply(Opened{link, Ip::Loopback(), unary, rights_[name]});
   return link;
 }
 

@@ -1,6 +1,8 @@
 // Plays the lines of a transcript against the core, on a fake clock.
 //
 //   connect NAME [HOST [JOB]]  opens a session, or resumes NAME's
+//   token NAME JOB             NAME will connect with a token for JOB alone, or, if JOB is `none`,
+//                              as an applicant
 //   NAME REQUEST               sends a Request in protobuf's text format
 //   unary REQUEST              sends one as a unary call
 //   resend NAME                sends NAME's last request again, under the same id
@@ -8,6 +10,7 @@
 //   mute NAME, stopping NAME   changes how NAME answers pings
 //   advance DURATION           moves the clock
 //   shutdown
+//   hosted JOB                 starts again, as a store that a node hosts for JOB
 //
 // Pids count from 101 in the order of connecting. No client acknowledges unless its request says
 // so.
@@ -22,7 +25,7 @@ namespace muster::core {
 
 class Script {
  public:
-  Script();
+  explicit Script(const std::string& owner_job = "");
 
   // Returns what came of `line`: replies, hang-ups and the log.
   std::string Play(const std::string& line);
@@ -51,6 +54,7 @@ class Script {
   absl::Time now_;
   Store store_;
   std::map<std::string, Actor> actors_;
+  std::map<std::string, Rights> rights_;
   std::map<LinkId, std::string> names_;
   std::vector<Received> pongs_;
   std::string output_;

@@ -9,6 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/fd.h"
 #include "base/this_host.h"
 #include "tests/core/script.h"
@@ -36,7 +37,11 @@ TEST_P(Transcript, IsReproduced) {
     if (absl::StartsWith(line, " ")) continue;
     played += line + "\n";
     if (absl::StartsWith(line, "## ")) script.emplace();
-    if (!line.empty() && line[0] != '#') played += script.value().Play(line);
+    if (absl::string_view job = line; absl::ConsumePrefix(&job, "hosted ")) {
+      script.emplace(std::string(job));
+    } else if (!line.empty() && line[0] != '#') {
+      played += script.value().Play(line);
+    }
   }
   played.pop_back();
   if (Env("MUSTER_REWRITE")) {

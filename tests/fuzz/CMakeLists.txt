@@ -5,6 +5,7 @@ if(MUSTER_SANITIZE MATCHES fuzzer)
   # Not the whole of muster_server, which would bring gRPC's headers.
   muster_executable(fuzz
     SOURCES ${PROJECT_SOURCE_DIR}/server/net/http_message.cc ${PROJECT_SOURCE_DIR}/server/net/sniff.cc
+            ${PROJECT_SOURCE_DIR}/server/net/tls_sniff.cc
     USES fuzz_targets muster_core)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 endif()

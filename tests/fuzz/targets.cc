@@ -19,6 +19,7 @@
 #include "server/core/torch/wire.h"
 #include "server/net/http_message.h"
 #include "server/net/sniff.h"
+#include "server/net/tls_sniff.h"
 
 namespace muster {
 namespace {
@@ -102,6 +103,10 @@ void Sniffing(absl::string_view input) {
     Expect(size < net::kSniffBytes || now != net::Protocol::kUndecided, "enough bytes decide");
     decided = now;
   }
+  if (decided != net::Protocol::kTls) return;
+  Expect(
+      net::SniffTls(input) != net::Protocol::kUndecided || input.size() < net::kTlsRecordBytesMax,
+      "a whole TLS record decides");
 }
 
 void Http(absl::string_view input) {

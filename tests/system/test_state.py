@@ -10,6 +10,7 @@ import subprocess
 
 import pytest
 from launching import HOLD, await_up, launch, ranks
+from launching import launch
 from processes import MUSTER, ROOT, eventually, is_alive, join_all
 from torch_wire import GET, SET, Wire
 
@@ -135,6 +136,22 @@ def test_the_sample_of_format_1_opens_whole(durable):
     with sqlite3.connect(f"file:{SAMPLE}/muster.db?immutable=1", uri=True) as sample:
         kinds = {kind for (kind,) in sample.execute("SELECT kind FROM records")}
     assert kinds == set(range(1, 10)), "the sample holds a record of every kind"
+
+
+def test_a_folder_of_format_1_becomes_format_2_and_keeps_every_key(durable):
+    shutil.copytree(SAMPLE, durable.folder)
+    user = durable.start().using(MUSTER_JOB="llama")
+    keys = {key: user.run(MUSTER, "get", key).out for key in user.run(MUSTER, "list").out.split()}
+    assert {"greeting", "steps"} <= keys.keys()
+    launch(user.using(MUSTER_JOB="new"), script="muster set port 4000").finish()
+    durable.crash()
+    assert {key: user.run(MUSTER, "get", key).out for key in keys} == keys
+    assert launch(user.using(MUSTER_JOB="new"), script="muster list").finish().out == ""
+    assert user.run(MUSTER, "get", "port", "--job=new").out == "4000"
+    durable.process.signal(signal.SIGTERM)
+    durable.process.finish()
+    with sqlite3.connect(f"file:{durable.folder}/muster.db?immutable=1", uri=True) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (2,)
 
 
 def test_a_damaged_folder_without_a_lock_file_is_left_without_one(durable, host):
