@@ -23,7 +23,8 @@ muster_library(server
   SOURCES
     net/access.cc net/bind.cc net/door.cc net/engine.cc net/grpc_calls.cc net/grpc_front.cc
     net/grpc_callers.cc net/server_tls.cc net/socket_table.cc net/strangers.cc net/tls_sniff.cc
-    net/job_ports.cc net/listener.cc net/port_holder.cc net/postponed.cc net/torch_front.cc
+    net/job_ports.cc net/listener.cc net/port_holder.cc net/postponed.cc net/reply_encoder.cc
+    net/torch_front.cc
     journal/database.cc journal/journal.cc net/http_front.cc net/http_message.cc net/sniff.cc
     grpc_log.cc log.cc server.cc systemd.cc web/chronicle.cc web/metrics.cc web/overview.cc web/site.cc
   USES muster_core muster_system)

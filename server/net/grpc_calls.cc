@@ -5,10 +5,8 @@
 #include <grpcpp/support/async_unary_call.h>
 
 #include <algorithm>
-#include <array>
 #include <deque>
 #include <optional>
-#include <tuple>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -24,9 +22,6 @@ namespace {
 // Calls listened for at once, per method. More than that wait inside gRPC.
 constexpr int kListeningCalls = 8;
 constexpr int kListeningSessions = 64;
-// Smaller replies are cheaper to encode again than to share.
-constexpr size_t kSharedReplyBytes = 512;
-constexpr absl::Duration kEncodingSharing = absl::Seconds(1);
 // A client that has left this much unread is not read from until it catches up.
 constexpr size_t kUnsentBytesMax = size_t{16} << 20;
 constexpr size_t kUnsentRepliesMax = 4096;
@@ -197,7 +192,7 @@ class UnaryCall final : public GrpcCall {
   void Perform(const core::Send& send) override {
     if (std::exchange(answered_, true)) return;
     reply_ = send.reply;
-    responder_.Finish(hub().Encode(0, send.reply, nullptr).value_or(grpc::ByteBuffer()),
+    responder_.Finish(hub().encoder_.Encode(0, send.reply, nullptr).value_or(grpc::ByteBuffer()),
                       grpc::Status::OK, Await(finished_));
   }
   void Perform(const core::HangUp& /*hang_up*/) override { CloseLink(); }
@@ -246,7 +241,7 @@ class SessionCall final : public GrpcCall {
       hub().callers_.Admit(caller());
     }
     std::optional<grpc::ByteBuffer> bytes =
-        hub().Encode(send.request_id, send.reply, signer_ ? &*signer_ : nullptr);
+        hub().encoder_.Encode(send.request_id, send.reply, signer_ ? &*signer_ : nullptr);
     if (!bytes) return Close();
     unsent_.push_back({*std::move(bytes), send.reply});
     unsent_bytes_ += unsent_.back().bytes.Length();
@@ -422,10 +417,7 @@ CallHub::CallHub(EventLoop& loop, Engine& engine, GrpcCallers callers, RawServic
       queue_(queue),
       pacer_(loop),
       read_delays_(loop),
-      drop_encoding_(loop, [this] {
-        encoded_reply_.reset();
-        encoding_ = {};
-      }) {}
+      encoder_(loop) {}
 
 void CallHub::Start() {
   for (int index = 0; const RawService::Method& method : service_.methods()) {
@@ -444,41 +436,6 @@ void CallHub::Listen(int method) {
   } else {
     new SessionCall(*this, method);
   }
-}
-
-std::optional<grpc::ByteBuffer> CallHub::Encode(uint64_t request_id, const core::SharedReply& reply,
-                                                Signer* signer) {
-  // Two encoded messages in a row decode as their merger, so the id can go in front by itself.
-  const std::string head = ReplyHead(request_id);
-  if (reply != encoded_reply_) {
-    const size_t size = reply->ByteSizeLong();
-    if (size < kSharedReplyBytes) {
-      const std::string body = reply->SerializeAsString();
-      const absl::StatusOr<std::string> trailer =
-          signer != nullptr ? signer->SignBody(head, body) : std::string();
-      if (!trailer.ok()) return std::nullopt;
-      const grpc::Slice whole(absl::StrCat(head, body, *trailer));
-      return grpc::ByteBuffer(&whole, 1);
-    }
-    grpc_slice body = grpc_slice_malloc(size);
-    std::ignore = reply->SerializeWithCachedSizesToArray(GRPC_SLICE_START_PTR(body));
-    encoding_ = grpc::Slice(body, grpc::Slice::STEAL_REF);
-    encoded_reply_ = reply;
-    fingerprint_.clear();
-    drop_encoding_.Set(kEncodingSharing);
-  }
-  std::vector<grpc::Slice> slices = {grpc::Slice(head), encoding_};
-  if (signer != nullptr) {
-    if (fingerprint_.empty()) {
-      const absl::string_view body(reinterpret_cast<const char*>(encoding_.begin()),
-                                   encoding_.size());
-      fingerprint_ = Fingerprint({body}).value_or("");
-    }
-    const absl::StatusOr<std::string> trailer = signer->Sign(head, fingerprint_);
-    if (fingerprint_.empty() || !trailer.ok()) return std::nullopt;
-    slices.emplace_back(*trailer);
-  }
-  return grpc::ByteBuffer(slices.data(), slices.size());
 }
 
 }  // namespace muster::net

@@ -9,13 +9,13 @@
 
 #include <functional>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "server/net/engine.h"
 #include "server/net/grpc_callers.h"
 #include "server/net/postponed.h"
+#include "server/net/reply_encoder.h"
 
 namespace muster::net {
 
@@ -57,9 +57,6 @@ class CallHub {
   friend class SessionCall;
 
   void Listen(int method);
-  // `signer` may be null. Returns nullopt if signing fails.
-  std::optional<grpc::ByteBuffer> Encode(uint64_t request_id, const core::SharedReply& reply,
-                                         Signer* signer);
 
   Engine& engine_;
   GrpcCallers callers_;
@@ -70,13 +67,7 @@ class CallHub {
   std::function<void()> drained_;
   WritePacer pacer_;
   ReadDelays read_delays_;
-
-  // The latest large reply and its encoding, kept for a moment.
-  core::SharedReply encoded_reply_;
-  grpc::Slice encoding_;
-  // Empty until that reply is first signed.
-  std::string fingerprint_;
-  Alarm drop_encoding_;
+  ReplyEncoder encoder_;
 };
 
 }  // namespace muster::net
