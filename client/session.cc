@@ -332,6 +332,7 @@ v1::Request Session::MakeHello(const Ip& local) {
   addresses_ = std::move(addresses);
   request.set_id(++last_id_);
   hello.set_store_id(store_id_);
+  hello.set_recorded_generation(recorded_generation_);
   for (const auto& [id, pending] : pending_) hello.add_unanswered(id);
   to_acknowledge_.clear();
   return request;
@@ -346,6 +347,7 @@ void Session::Resume(const v1::HelloReply& hello) {
             .Hint("make a new client, and join again"));
   }
   store_id_ = hello.store_id();
+  recorded_generation_ = std::max(recorded_generation_, hello.recorded_generation());
   greeted_ = true;
   obstacle_.reset();
   contact_changed_.notify_all();

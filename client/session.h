@@ -120,6 +120,7 @@ class Session {
   Stream* stream_ = nullptr;
   bool greeted_ = false;
   std::string store_id_;
+  uint64_t recorded_generation_ = 0;
   std::vector<std::string> addresses_;
   std::optional<Obstacle> obstacle_;
   absl::Status fatal_;

@@ -52,6 +52,8 @@ class Client {
          Rights rights = {});
 
   uint64_t serial() const { return serial_; }
+  // That of the last hello that was accepted.
+  uint64_t generation() const { return generation_; }
   const std::string& id() const { return id_; }
   const v1::Process& process() const { return process_; }
   const std::string& job() const { return job_; }

@@ -8,14 +8,28 @@
 namespace muster::core {
 namespace {
 
-SharedReply Greeting(const Options& options, bool resumed) {
+SharedReply Greeting(const Options& options, bool resumed, uint64_t recorded_generation = 0) {
   auto reply = std::make_shared<v1::Reply>();
   v1::HelloReply& hello = *reply->mutable_hello();
   hello.set_store_id(options.store_id);
   hello.set_version(Version());
   hello.set_resumed(resumed);
+  hello.set_recorded_generation(recorded_generation);
   *hello.mutable_silence_limit() = ToProto(options.limits.silence);
   return reply;
+}
+
+// Returns the refusal if this caller may not resume the client's session.
+std::optional<v1::Problem> Resume(Client& client, const v1::HelloRequest& hello,
+                                  const Rights& rights) {
+  if (!client.TakeRights(rights)) {
+    return MakeProblem(v1::Problem::DENIED, "that session is another client's", {},
+                       "choose a random client_id");
+  }
+  if (hello.recorded_generation() <= client.generation()) return std::nullopt;
+  return MakeProblem(
+      v1::Problem::STATE_LOST, "the store has gone back to an older copy of its state",
+      {"what this client has read or written since then may be undone"}, "start the job again");
 }
 
 }  // namespace
@@ -32,7 +46,7 @@ Sessions::Sessions(Context& context, JobTable& jobs, Contests& contests,
 }
 
 ClientPtr Sessions::Greet(LinkId link, const v1::Request& request, v1::Process process,
-                          std::string job, const Rights& rights) {
+                          std::string job, const Rights& rights, bool is_recorded) {
   // It gets no new session: if it missed this reply, its next hello would seem to resume the old.
   if (!request.hello().store_id().empty() && !sessions_.contains(request.hello().client_id())) {
     context_.effects.emplace_back(Send{link, request.id(), Greeting(context_.options, false)});
@@ -46,10 +60,8 @@ ClientPtr Sessions::Greet(LinkId link, const v1::Request& request, v1::Process p
     session->second.client->StartSession();
   }
   ClientPtr client = session->second.client;
-  if (!is_new && !client->TakeRights(rights)) {
-    const v1::Problem refusal = MakeProblem(v1::Problem::DENIED, "that session is another client's",
-                                            {}, "choose a random client_id");
-    context_.effects.emplace_back(Send{link, request.id(), ErrorReply(refusal)});
+  if (const auto refusal = is_new ? std::nullopt : Resume(*client, request.hello(), rights)) {
+    context_.effects.emplace_back(Send{link, request.id(), ErrorReply(*refusal)});
     return nullptr;
   }
   if (!client->Accept(request.hello())) return nullptr;
@@ -58,7 +70,8 @@ ClientPtr Sessions::Greet(LinkId link, const v1::Request& request, v1::Process p
   lost_.erase(client->serial());
   client->Connect(link);
 
-  client->Notify(request.id(), Greeting(context_.options, !is_new));
+  client->Notify(request.id(),
+                 Greeting(context_.options, !is_new, is_recorded ? client->generation() : 0));
   if (Job* own = jobs_.Find(client->job())) own->Reinstate(*client);
   contests_.Settle(*client, /*alive=*/true);
   return client;

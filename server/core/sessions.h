@@ -18,9 +18,9 @@ class Sessions {
 
   // Binds `link` to the hello's client, new or known. Null if the link should be closed: the
   // client is forgotten, or a later hello has overtaken this one. `process` is the hello's,
-  // completed.
+  // completed. `is_recorded` is false while the disk takes no changes.
   ClientPtr Greet(LinkId link, const v1::Request& request, v1::Process process, std::string job,
-                  const Rights& rights);
+                  const Rights& rights, bool is_recorded);
   // Adds a client from before a restart, which has yet to come back.
   void Adopt(const ClientPtr& client);
   void OnDisconnect(const ClientPtr& client);

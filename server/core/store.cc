@@ -236,8 +236,8 @@ class Store::Machine {
       return HangUpLink(link_id);
     }
     link.hello_deadline = {};
-    link.client =
-        sessions_.Greet(link_id, request, WithPeer(hello.process(), link.peer), job, link.rights);
+    link.client = sessions_.Greet(link_id, request, WithPeer(hello.process(), link.peer), job,
+                                  link.rights, /*is_recorded=*/!refuses_tidying_);
     if (link.client == nullptr) HangUpLink(link_id);
   }
 

@@ -20,6 +20,7 @@ void Actor::Dial(std::shared_ptr<Wire> wire) {
   hello.mutable_process()->set_host(absl::StrCat("node", pid_));
   hello.mutable_process()->set_pid(pid_);
   hello.set_store_id(store_id_);
+  hello.set_recorded_generation(recorded_generation_);
   hello.set_generation(++generation_);
   for (const auto& [id, pending] : pending_) hello.add_unanswered(id);
   to_acknowledge_.clear();
@@ -38,6 +39,7 @@ void Actor::Hear(const v1::Reply& reply) {
     stranded_ = !store_id_.empty() && !reply.hello().resumed();
     if (stranded_) return HangUp();
     store_id_ = reply.hello().store_id();
+    recorded_generation_ = std::max(recorded_generation_, reply.hello().recorded_generation());
     greeted_ = true;
     for (const auto& [id, pending] : pending_) Send(pending.request);
   } else if (reply.ping()) {

@@ -57,6 +57,7 @@ class Actor {
   bool greeted_ = false;
   std::string store_id_;
   uint64_t generation_ = 0;
+  uint64_t recorded_generation_ = 0;
   uint64_t last_id_ = 0;
   std::map<uint64_t, Pending> pending_;
   std::vector<uint64_t> to_acknowledge_;

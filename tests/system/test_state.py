@@ -105,6 +105,22 @@ def test_deletions_last_too(durable):
     assert [user.run(MUSTER, "list", "--job", job).out for job in "ab"] == ["kept\n", ""]
 
 
+def test_clients_are_told_if_an_older_copy_of_the_folder_is_restored(durable, tmp_path):
+    client = durable.start().puppet()
+    assert client.call("add", key="n", delta=1) == 1
+    durable.process.kill()
+    shutil.copytree(durable.folder, tmp_path / "copy")
+    durable.start()
+    assert client.call("add", key="n", delta=1) == 2
+    durable.process.kill()
+    shutil.rmtree(durable.folder)
+    shutil.copytree(tmp_path / "copy", durable.folder)
+    user = durable.start()
+    answer = client.begin("add", key="n", delta=1).answer()
+    assert "the store has gone back to an older copy of its state" in answer.get("text", "")
+    assert user.run(MUSTER, "get", "n").out == "1"
+
+
 def test_without_it_clients_say_that_the_state_is_gone(host, port):
     store = host.serve(port=port)
     user = host.using(MUSTER_ADDR=store.address)
