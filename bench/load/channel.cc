@@ -54,7 +54,8 @@ void Channel::Open(uint16_t port, Pings pings) {
     arguments.SetInt("grpc.http2.ping_timeout_ms", silence_ms / kClientTimeoutsPerSilence);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   }
-  stub_.emplace(grpc::CreateCustomInsecureChannelFromFd("muster", Dial(port).Release(), arguments));
+  stub_.emplace(grpc::CreateCustomInsecureChannelFromFd("muster", DialFromManyHosts(port).Release(),
+                                                        arguments));
 }
 
 Task Channel::Call(std::string method, const Message& request, Message& reply) {

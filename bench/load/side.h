@@ -75,6 +75,9 @@ inline constexpr absl::Duration kPatience = absl::Minutes(3);
 
 // A connected, non-blocking socket.
 Fd Dial(uint16_t port);
+// The same, from a loopback address that few other connections have. A store limits how many
+// connections of one host may be logging in at once, and real nodes do not share an address.
+Fd DialFromManyHosts(uint16_t port);
 
 // `bytes` bytes that differ for each `number`, and begin with it.
 std::string ValueFor(uint32_t number, size_t bytes);
