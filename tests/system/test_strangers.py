@@ -3,6 +3,7 @@
 import contextlib
 import queue
 import resource
+import signal
 import socket
 
 import grpc
@@ -55,7 +56,7 @@ def test_a_write_from_a_socket_that_has_already_closed_is_not_roots(network, use
     store.freeze()
     request = "".join(f"\\x{byte:02x}" for byte in VALIDATE + encode(SET, "/k", "x"))
     users.on(head, OTHER).run("bash", "-c", f"printf '{request}' >/dev/tcp/127.0.0.1/{store.port}")
-    store.signal(18)
+    store.signal(signal.SIGCONT)
     store.expect("was refused: PyTorch")
     assert head.run(MUSTER, "list", "--addr", store.address).out == ""
 
@@ -312,3 +313,21 @@ def test_one_host_keeps_only_its_newest_unproved_connections(host, cleanup):
     strangers = flood(cleanup, store.port, 1024 + 50, IDLE_GRPC)
     eventually(lambda: all(map(is_closed, strangers[:50])), "the oldest to be closed")
     assert not any(map(is_closed, [bystander, *strangers[50:]]))
+
+
+def test_a_client_that_is_closed_for_a_crowd_on_its_host_gets_in_at_its_next_try(host, cleanup):
+    store = host.serve("--first-bytes-timeout=1h")
+    user = host.using(MUSTER_ADDR=store.address)
+
+    def connections():
+        return host.run("ss", "-Htn", "state", "established", "dport", store.port).out
+
+    store.freeze()
+    client = user.start(MUSTER, "add", "n", "1")
+    first = eventually(connections, "the client to connect").split()[2]
+    client.freeze()
+    store.signal(signal.SIGCONT)
+    flood(cleanup, store.port, 1024, IDLE_GRPC, source="127.0.0.1")
+    eventually(lambda: first not in connections().split(), "the client's connection to be closed")
+    client.signal(signal.SIGCONT)
+    assert client.finish().out == "1\n"
