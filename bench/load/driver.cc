@@ -34,17 +34,17 @@ std::unique_ptr<Side> NewSide(const std::string& name) {
 
 // Asks the kernel, so that clients which share a connection count once.
 size_t CountConnections(uint16_t port) {
-  std::set<uint16_t> local_ports;
+  std::set<SocketAddress> local_addresses;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
     const int fd = std::stoi(entry.path().filename());
     sockaddr_in peer{};
     socklen_t length = sizeof peer;
     if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &length) == 0 &&
         peer.sin_family == AF_INET && ntohs(peer.sin_port) == port) {
-      local_ports.insert(LocalPort(fd));
+      local_addresses.insert(LocalAddress(fd));
     }
   }
-  return local_ports.size();
+  return local_addresses.size();
 }
 
 // Makes small requests until another line comes, and returns the slowest one's latency.

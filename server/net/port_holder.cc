@@ -1,6 +1,5 @@
 #include "server/net/port_holder.h"
 
-#include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
