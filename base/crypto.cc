@@ -6,6 +6,7 @@
 #include <openssl/sha.h>
 
 #include <array>
+#include <mutex>
 
 #include "base/error.h"
 #include "base/tls.h"
@@ -48,6 +49,18 @@ const unsigned char* BytesOf(absl::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
 
+using MacContext = std::unique_ptr<EVP_MAC_CTX, void (*)(EVP_MAC_CTX*)>;
+
+// Returns null if OpenSSL fails.
+MacContext NewMacContext(absl::string_view key) {
+  const EVP_MAC_CTX* const blank = GetAlgorithms().hmac;
+  MacContext context(blank != nullptr ? EVP_MAC_CTX_dup(blank) : nullptr, EVP_MAC_CTX_free);
+  if (context != nullptr && EVP_MAC_init(context.get(), BytesOf(key), key.size(), nullptr) != 1) {
+    context.reset();
+  }
+  return context;
+}
+
 absl::Status DigestFailure() {
   return Failure("OpenSSL cannot compute SHA-256").Note(TakeTlsError());
 }
@@ -69,28 +82,30 @@ absl::StatusOr<std::string> Sha256(Pieces text) {
   return digest;
 }
 
-absl::StatusOr<Hmac> Hmac::Create(absl::string_view key) {
-  const EVP_MAC_CTX* const blank = GetAlgorithms().hmac;
-  Hmac hmac;
-  hmac.context_ = {blank != nullptr ? EVP_MAC_CTX_dup(blank) : nullptr, EVP_MAC_CTX_free};
-  if (hmac.context_ == nullptr ||
-      EVP_MAC_init(hmac.context_.get(), BytesOf(key), key.size(), nullptr) != 1) {
-    return DigestFailure();
-  }
-  return hmac;
-}
+struct Hmac::State {
+  std::string key;
+  std::mutex mutex;
+  // Null until the first signature.
+  MacContext context{nullptr, EVP_MAC_CTX_free};
+};
 
-absl::StatusOr<std::string> Hmac::Sign(Pieces text) {
+Hmac::Hmac(std::string key) : state_(std::make_shared<State>()) { state_->key = std::move(key); }
+
+const std::string& Hmac::key() const { return state_->key; }
+
+absl::StatusOr<std::string> Hmac::Sign(Pieces text) const {
+  const std::lock_guard<std::mutex> lock(state_->mutex);
+  if (state_->context == nullptr) state_->context = NewMacContext(key());
+  EVP_MAC_CTX* const context = state_->context.get();
   // A null key means the one that it has.
-  bool ok = EVP_MAC_init(context_.get(), nullptr, 0, nullptr) == 1;
+  bool ok = context != nullptr && EVP_MAC_init(context, nullptr, 0, nullptr) == 1;
   for (const absl::string_view piece : text) {
-    ok = ok && EVP_MAC_update(context_.get(), BytesOf(piece), piece.size()) == 1;
+    ok = ok && EVP_MAC_update(context, BytesOf(piece), piece.size()) == 1;
   }
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
   auto* const out = reinterpret_cast<unsigned char*>(digest.data());
   size_t length = 0;
-  if (!ok || EVP_MAC_final(context_.get(), out, &length, digest.size()) != 1 ||
-      length != digest.size()) {
+  if (!ok || EVP_MAC_final(context, out, &length, digest.size()) != 1 || length != digest.size()) {
     return DigestFailure();
   }
   return digest;

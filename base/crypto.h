@@ -9,8 +9,6 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 
-struct evp_mac_ctx_st;
-
 namespace muster {
 
 // A text that is not in one place in memory.
@@ -19,18 +17,20 @@ using Pieces = absl::Span<const absl::string_view>;
 // Returns 32 bytes.
 absl::StatusOr<std::string> Sha256(Pieces text);
 
-// Signs any number of texts with one key. Not thread-safe.
+// Signs any number of texts with one key. It is thread-safe. Copies share their state, so that it
+// stays in the CPU's cache when thousands of sessions have the same key.
 class Hmac {
  public:
-  static absl::StatusOr<Hmac> Create(absl::string_view key);
+  explicit Hmac(std::string key);
 
+  const std::string& key() const;
   // Returns 32 bytes.
-  absl::StatusOr<std::string> Sign(Pieces text);
+  absl::StatusOr<std::string> Sign(Pieces text) const;
 
  private:
-  Hmac() = default;
+  struct State;
 
-  std::unique_ptr<evp_mac_ctx_st, void (*)(evp_mac_ctx_st*)> context_{nullptr, nullptr};
+  std::shared_ptr<State> state_;
 };
 
 // The time that it takes does not depend on where the two differ.

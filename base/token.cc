@@ -50,19 +50,18 @@ absl::StatusOr<Token> Token::Parse(absl::string_view text, absl::string_view sou
 Token Token::Random(std::string job) { return {std::move(job), RandomHex(kKeyDigits)}; }
 
 std::string Token::Text() const {
-  if (job_.empty()) return key_;
-  return absl::StrCat(kJobTokenPrefix, absl::WebSafeBase64Escape(job_), ".", key_);
+  if (job_.empty()) return key();
+  return absl::StrCat(kJobTokenPrefix, absl::WebSafeBase64Escape(job_), ".", key());
 }
 
 absl::StatusOr<Token> Token::ForJob(absl::string_view job) const {
   if (!Opens(job)) return OutsideTokensJob(job_, job);
   if (job == job_) return *this;
   // There is one step for each part of the name, so the token of `a` can make that of `a/b`.
-  std::string key = key_;
+  std::string key = hmac_.key();
   for (const absl::string_view part :
        absl::StrSplit(job_.empty() ? job : job.substr(job_.size() + 1), '/')) {
-    MUSTER_ASSIGN_OR_RETURN(Hmac hmac, Hmac::Create(key));
-    MUSTER_ASSIGN_OR_RETURN(const std::string digest, hmac.Sign({"job\n", part}));
+    MUSTER_ASSIGN_OR_RETURN(const std::string digest, Hmac(key).Sign({"job\n", part}));
     key = absl::BytesToHexString(digest).substr(0, kKeyDigits);
   }
   return Token(std::string(job), key);

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "base/crypto.h"
 
 namespace muster {
 
@@ -24,17 +25,18 @@ class Token {
 
   // Empty for an owner's token.
   const std::string& job() const { return job_; }
-  const std::string& key() const { return key_; }
+  const std::string& key() const { return hmac_.key(); }
+  const Hmac& hmac() const { return hmac_; }
   std::string Text() const;
   bool Opens(absl::string_view job) const { return IsPartOfJob(job, job_); }
   // The token of `job`. Fails as kPermissionDenied unless this one opens that job.
   absl::StatusOr<Token> ForJob(absl::string_view job) const;
 
  private:
-  Token(std::string job, std::string key) : job_(std::move(job)), key_(std::move(key)) {}
+  Token(std::string job, std::string key) : job_(std::move(job)), hmac_(std::move(key)) {}
 
   std::string job_;
-  std::string key_;
+  Hmac hmac_;
 };
 
 // The error for a caller whose token opens only `token_job`, and who wants `wanted`.

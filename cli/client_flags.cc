@@ -30,7 +30,8 @@ ClientFlags::ClientFlags(Parser& parser, const std::string& waits_for,
                   address = value;
                   return Endpoint::Parse(value).status();
                 });
-  parser.Option("--job", "NAME", "The job (default: MUSTER_JOB, else Slurm's, else `default`)",
+  parser.Option("--job", "NAME",
+                "The job (default: MUSTER_JOB, else the token's or Slurm's, else `default`)",
                 [this](const std::string& value) -> absl::Status {
                   // Most likely an unset variable, and falling back would mix two jobs.
                   if (value.empty()) return UsageError("the name is empty");

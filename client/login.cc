@@ -20,9 +20,7 @@ absl::Status Login::Begin(Stream& stream, const std::string& challenge, v1::Logi
   if (!found_.token) return absl::OkStatus();
   login.set_nonce(RandomHex(kNonceDigits));
   login.set_token_job(found_.token->job());
-  MUSTER_ASSIGN_OR_RETURN(Signer signer, Signer::Create(Signer::Side::kClient, *found_.token,
-                                                        challenge, login.nonce()));
-  stream.SignWith(std::move(signer));
+  stream.SignWith(Signer(Signer::Side::kClient, *found_.token, challenge, login.nonce()));
   return absl::OkStatus();
 }
 

@@ -54,13 +54,11 @@ std::string ReplyHead(uint64_t id) {
   return head.SerializeAsString();
 }
 
-absl::StatusOr<Signer> Signer::Create(Side side, const Token& token, absl::string_view challenge,
-                                      absl::string_view nonce) {
-  MUSTER_ASSIGN_OR_RETURN(Hmac hmac, Hmac::Create(token.key()));
-  return Signer(
-      side, std::move(hmac),
-      absl::StrCat("stream\n", challenge.size(), " ", nonce.size(), " ", challenge, nonce));
-}
+Signer::Signer(Side side, const Token& token, absl::string_view challenge, absl::string_view nonce)
+    : side_(side),
+      hmac_(token.hmac()),
+      stream_(
+          absl::StrCat("stream\n", challenge.size(), " ", nonce.size(), " ", challenge, nonce)) {}
 
 absl::StatusOr<std::string> Signer::Trailer(Side sender, uint64_t number, absl::string_view head,
                                             absl::string_view fingerprint) {

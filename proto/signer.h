@@ -35,8 +35,7 @@ class Signer {
  public:
   enum class Side { kClient, kStore };
 
-  static absl::StatusOr<Signer> Create(Side side, const Token& token, absl::string_view challenge,
-                                       absl::string_view nonce);
+  Signer(Side side, const Token& token, absl::string_view challenge, absl::string_view nonce);
 
   // Returns the trailer of this side's next message.
   absl::StatusOr<std::string> Sign(absl::string_view head, absl::string_view fingerprint);
@@ -45,9 +44,6 @@ class Signer {
   bool Verify(const grpc::ByteBuffer& message, size_t head_bytes);
 
  private:
-  Signer(Side side, Hmac hmac, std::string stream)
-      : side_(side), hmac_(std::move(hmac)), stream_(std::move(stream)) {}
-
   absl::StatusOr<std::string> Trailer(Side sender, uint64_t number, absl::string_view head,
                                       absl::string_view fingerprint);
 

@@ -241,7 +241,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
       const auto tls,
       net::ServerTls::Load(options.tls_certificate, options.tls_key, options.tls_client_ca));
   // A store that could check no token would refuse everyone.
-  if (options.token) MUSTER_RETURN_IF_ERROR(Hmac::Create(options.token->key()).status());
+  if (options.token) MUSTER_RETURN_IF_ERROR(options.token->hmac().Sign({}).status());
   std::unique_ptr<Journal> journal;
   core::Store store(core_options, Now());
   if (core_options.durable) {

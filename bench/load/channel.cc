@@ -89,9 +89,8 @@ Task Channel::LogIn(std::string method, const Token& token, std::string nonce) {
   const auto& metadata = stream_context_.GetServerInitialMetadata();
   const auto challenge = metadata.find(kChallengeMetadata);
   Require(challenge != metadata.end(), "the store sent no challenge");
-  signer_ = Signer::Create(Signer::Side::kClient, token,
-                           {challenge->second.data(), challenge->second.size()}, nonce)
-                .value();
+  signer_.emplace(Signer::Side::kClient, token,
+                  absl::string_view(challenge->second.data(), challenge->second.size()), nonce);
   stream_->Read(&incoming_, &reading_);
 }
 

@@ -120,8 +120,7 @@ absl::StatusOr<Access::Admission> Access::CheckLogin(const Ip& peer, const std::
   const bool gave_token = !login.nonce().empty();
   if (gave_token && login.nonce().size() <= kNameBytesMax) {
     for (const Token& token : TokensFor(login.token_job())) {
-      MUSTER_ASSIGN_OR_RETURN(
-          Signer signer, Signer::Create(Signer::Side::kStore, token, challenge, login.nonce()));
+      Signer signer(Signer::Side::kStore, token, challenge, login.nonce());
       if (signer.Verify(hello, 0)) return Admission{{token.job()}, std::move(signer)};
     }
   }
