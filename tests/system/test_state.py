@@ -10,7 +10,6 @@ import subprocess
 
 import pytest
 from launching import HOLD, await_up, launch, ranks
-from launching import launch
 from processes import MUSTER, ROOT, eventually, is_alive, join_all
 from torch_wire import GET, SET, Wire
 
