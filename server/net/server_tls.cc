@@ -79,7 +79,9 @@ std::vector<std::string> ServerTls::Hosts() const {
   std::vector<std::string> hosts;
   auto* names =
       static_cast<GENERAL_NAMES*>(X509_get_ext_d2i(own, NID_subject_alt_name, nullptr, nullptr));
-  for (int i = 0; i < sk_GENERAL_NAME_num(names); ++i) {
+  const int count = names != nullptr ? sk_GENERAL_NAME_num(names) : 0;
+  hosts.reserve(static_cast<size_t>(count));
+  for (int i = 0; i < count; ++i) {
     hosts.push_back(TextOfName(sk_GENERAL_NAME_value(names, i)));
   }
   GENERAL_NAMES_free(names);
