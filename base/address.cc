@@ -41,6 +41,10 @@ absl::StatusOr<Endpoint> Endpoint::Parse(absl::string_view text, uint16_t defaul
         .Note(std::move(why))
         .Hint("write it like 10.0.0.5, node-1:29400 or [fd00::5]:29400");
   };
+  if (absl::StrContains(text, "MUSTER_TOKEN")) {
+    return UsageError("the address has MUSTER_TOKEN in it")
+        .Hint("paste the line that `muster serve` printed without adding quotes");
+  }
   absl::string_view host = absl::StripAsciiWhitespace(text);
   for (const absl::string_view scheme : {"muster://", "tcp://", "grpc://", "http://"}) {
     if (absl::StartsWithIgnoreCase(host, scheme)) host.remove_prefix(scheme.size());

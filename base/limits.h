@@ -34,6 +34,7 @@ inline constexpr size_t kAddressesMax = 32;
 inline constexpr size_t kTokenBytesMax = 1024;
 // The whole numbers among a program's arguments that are compared with its rank.
 inline constexpr int kCommandNumbersMax = 64;
+inline constexpr size_t kWorkBytesMax = 64;
 inline constexpr uint32_t kWorldSizeMax = uint32_t{1} << 20;
 // Rounds of one name that some rank has yet to enter. Bounds a retry loop around a stuck rank.
 inline constexpr size_t kOpenRoundsMax = 1024;

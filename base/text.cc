@@ -171,4 +171,10 @@ std::string RandomHex(size_t count) {
   return text;
 }
 
+uint32_t HashOfName(absl::string_view name, uint32_t count) {
+  uint64_t hash = 0;
+  for (const char c : name) hash = (hash * 131 + static_cast<unsigned char>(c)) % count;
+  return static_cast<uint32_t>(hash);
+}
+
 }  // namespace muster

@@ -43,4 +43,7 @@ bool NaturalLess(absl::string_view a, absl::string_view b);
 // `count` random hexadecimal digits from the kernel, fit for secrets.
 std::string RandomHex(size_t count);
 
+// A number below `count`, which is the same on every host and in every release.
+uint32_t HashOfName(absl::string_view name, uint32_t count);
+
 }  // namespace muster

@@ -54,6 +54,10 @@ std::string Token::Text() const {
   return absl::StrCat(kJobTokenPrefix, absl::WebSafeBase64Escape(job_), ".", key());
 }
 
+std::string Token::Qualify(absl::string_view name) const {
+  return Opens(name) ? std::string(name) : absl::StrCat(job_, "/", name);
+}
+
 absl::StatusOr<Token> Token::ForJob(absl::string_view job) const {
   if (!Opens(job)) return OutsideTokensJob(job_, job);
   if (job == job_) return *this;
@@ -71,9 +75,12 @@ absl::Status OutsideTokensJob(absl::string_view token_job, absl::string_view wan
   return Error(absl::StatusCode::kPermissionDenied,
                absl::StrCat("this token opens job ", Quoted(token_job), " alone, not ",
                             wanted.empty() ? "the whole store" : "job " + Quoted(wanted)))
-      .Hint(
+      .Hint(absl::StrCat(
+          wanted.empty() ? ""
+                         : absl::StrCat("name the job ",
+                                        Quoted(absl::StrCat(token_job, "/", wanted)), ", or "),
           "pass the owner's token, or one that the owner makes with `muster token --job NAME`, "
-          "with --token-file or MUSTER_TOKEN");
+          "with --token-file or MUSTER_TOKEN"));
 }
 
 }  // namespace muster

@@ -29,6 +29,8 @@ class Token {
   const Hmac& hmac() const { return hmac_; }
   std::string Text() const;
   bool Opens(absl::string_view job) const { return IsPartOfJob(job, job_); }
+  // `name` if this token opens it, else the job of that name under the token's own.
+  std::string Qualify(absl::string_view name) const;
   // The token of `job`. Fails as kPermissionDenied unless this one opens that job.
   absl::StatusOr<Token> ForJob(absl::string_view job) const;
 

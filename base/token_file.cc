@@ -18,6 +18,8 @@
 namespace muster {
 namespace {
 
+const char* given_source = kTokenVariable;
+
 // Returns nullopt if this user has no such file.
 absl::StatusOr<std::optional<Token>> ReadUserToken(const std::filesystem::path& path) {
   // Opening the folder makes NFS forget that the file was missing a moment ago.
@@ -67,6 +69,11 @@ std::string UserTokenPath() {
   return folder / "muster" / "token";
 }
 
+void GiveToken(const std::string& text, const char* source) {
+  setenv(kTokenVariable, text.c_str(), 1);
+  given_source = source;
+}
+
 absl::StatusOr<FoundToken> FindToken(const std::string& option) {
   FoundToken found;
   const std::string text = option.empty() ? Env(kTokenVariable).value_or("") : option;
@@ -77,7 +84,7 @@ absl::StatusOr<FoundToken> FindToken(const std::string& option) {
     MUSTER_ASSIGN_OR_RETURN(found.token, ReadUserToken(path));
     return found;
   }
-  found.source = option.empty() ? kTokenVariable : "the `token` option";
+  found.source = option.empty() ? given_source : "the `token` option, which overrides MUSTER_TOKEN";
   if (absl::StripAsciiWhitespace(text) == kNoToken) return found;
   MUSTER_ASSIGN_OR_RETURN(found.token, Token::Parse(text, found.source));
   return found;

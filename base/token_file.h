@@ -24,6 +24,10 @@ struct FoundToken {
 // $XDG_CONFIG_HOME/muster/token, by default under ~/.config.
 std::string UserTokenPath();
 
+// Sets MUSTER_TOKEN for this process and its children, and has errors name `source` instead. Call
+// before any thread starts.
+void GiveToken(const std::string& text, const char* source);
+
 // Takes `option` unless that is empty, else MUSTER_TOKEN, else the user's file if there is one.
 // That file is refused if others can read it.
 absl::StatusOr<FoundToken> FindToken(const std::string& option = "");

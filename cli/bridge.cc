@@ -2,11 +2,12 @@
 // standard input. It holds the session, so the client needs neither gRPC nor threads, and stays in
 // touch with the store whatever its interpreter is doing. Only python/muster may rely on this.
 //
-// The bridge reads one line of JSON, with the program's `command` and `all_attempts`. It writes
-// one, with the address, the job and `job_token`, or an error. Then each byte that it reads carries
-// a socket, which is a channel for one call at a time: a line with a Request, then lines with
-// Replies, all as JSON. Closing a channel cancels its call. A byte without a socket means goodbye.
-// If the parent dies without one, so does the bridge, and the store sees a crash.
+// The bridge reads one line of JSON, with the program's `token`, `command` and `all_attempts`. It
+// writes one, with the address, the job, `job_is_named` and `job_token`, or an error. Then each
+// byte that it reads carries a socket, which is a channel for one call at a time: a line with a
+// Request, then lines with Replies, all as JSON. Closing a channel cancels its call. A byte without
+// a socket means goodbye. If the parent dies without one, so does the bridge, and the store sees a
+// crash.
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -82,6 +83,7 @@ absl::StatusOr<std::unique_ptr<Session>> StartSession(const std::string& address
   if (!settings.is_object()) return UsageError("only the Python client starts a bridge");
   return Session::Create({.address = address,
                           .job = job,
+                          .token = settings.value("token", ""),
                           .all_attempts = settings.value("all_attempts", false),
                           .command = settings.value("command", std::vector<std::string>())},
                          parent);
@@ -130,6 +132,7 @@ int RunBridge(const std::vector<std::string>& arguments) {
   }
   const nlohmann::json greeting = {{"address", (*session)->endpoint().ToString()},
                                    {"job", (*session)->job()},
+                                   {"job_is_named", (*session)->job_is_named()},
                                    {"job_token", JobToken((*session)->job())}};
   WriteAll(STDIN_FILENO,
            greeting.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + "\n");

@@ -31,7 +31,7 @@ ClientFlags::ClientFlags(Parser& parser, const std::string& waits_for,
                   return Endpoint::Parse(value).status();
                 });
   parser.Option("--job", "NAME",
-                "The job (default: MUSTER_JOB, else the token's or Slurm's, else `default`)",
+                "The job (default: MUSTER_JOB, else Slurm's or the token's, else `default`)",
                 [this](const std::string& value) -> absl::Status {
                   // Most likely an unset variable, and falling back would mix two jobs.
                   if (value.empty()) return UsageError("the name is empty");
@@ -50,12 +50,13 @@ void ClientFlags::DeclareAllAttempts(Parser& parser) {
 
 absl::Status CredentialFlag::Take(const std::string& path) const {
   if (path.empty()) return UsageError("the path is empty");
-  std::error_code no_working_folder;
-  std::string value = std::filesystem::absolute(path, no_working_folder);
   if (variable == absl::string_view(kTokenVariable)) {
     MUSTER_ASSIGN_OR_RETURN(const Token token, ReadTokenFile(path));
-    value = token.Text();
+    GiveToken(token.Text(), "--token-file, which overrides MUSTER_TOKEN");
+    return absl::OkStatus();
   }
+  std::error_code no_working_folder;
+  const std::string value = std::filesystem::absolute(path, no_working_folder);
   setenv(variable, value.empty() ? path.c_str() : value.c_str(), 1);
   return absl::OkStatus();
 }

@@ -26,9 +26,10 @@ namespace {
 
 // Returns nullopt where the client's own choice is better, or no scheduler started this process.
 absl::StatusOr<std::optional<std::string>> JobOfScheduler() {
+  if (JobFromEnvironment()) return std::nullopt;
   MUSTER_ASSIGN_OR_RETURN(const FoundToken found, FindToken());
-  if (JobFromEnvironment() || (found.token && !found.token->job().empty())) return std::nullopt;
-  return launcher::SchedulersJobName();
+  const std::optional<std::string> job = launcher::SchedulersJobName();
+  return job && found.token ? found.token->Qualify(*job) : job;
 }
 
 // Zero if the process has gone.
@@ -50,7 +51,7 @@ bool IsGoneOrAncestor(pid_t pid) {
 absl::StatusOr<int> AskForPort(Session& session) {
   v1::Request request;
   v1::TorchPortRequest& port = *request.mutable_torch_port();
-  if (session.job() == kDefaultJob && Env("RANK") == "0") {
+  if (!session.job_is_named() && Env("RANK") == "0") {
     port.mutable_rank_zero()->set_host(HostName());
     port.mutable_rank_zero()->set_pid(static_cast<uint32_t>(getppid()));
   }
@@ -88,10 +89,12 @@ absl::Status Environment(Invocation& invocation) {
       {"",
        "Prints the variables that send an unchanged PyTorch script, or torchrun, to the\n"
        "store, and admits this host to the job there. A named job gets a port of its own, so\n"
-       "that several can run at once.",
+       "that several can run at once. If MUSTER_TOKEN is set, it becomes that job's token.",
        "eval \"$(muster env)\"; RANK=0 WORLD_SIZE=2 python train.py\n"
        "eval \"$(muster env --job llama)\"; torchrun --nnodes 2 --node-rank 0 train.py"});
   ClientFlags flags(parser, "the store");
+  // Before --token-file sets it.
+  const bool shell_has_token = Env(kTokenVariable).has_value();
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
   if (!flags.job) {
     MUSTER_ASSIGN_OR_RETURN(flags.job, JobOfScheduler());
@@ -104,7 +107,7 @@ absl::Status Environment(Invocation& invocation) {
     MUSTER_RETURN_IF_ERROR(CheckReachable(endpoint, session->job()));
   }
 
-  const std::map<std::string, std::string> variables = {
+  std::map<std::string, std::string> variables = {
       {"MUSTER_ADDR", session->endpoint().ToString()},
       {"MUSTER_JOB", session->job()},
       {"MASTER_ADDR", endpoint.host},
@@ -115,6 +118,13 @@ absl::Status Environment(Invocation& invocation) {
       {"PET_RDZV_ENDPOINT", endpoint.ToString()},
       {"PET_RDZV_CONF", "is_host=0"},
   };
+  // The token's job would become a named one, in which the processes of two jobs meet.
+  if (!session->job_is_named() && session->job() != kDefaultJob) variables.erase("MUSTER_JOB");
+  // Workers inherit the shell's variables, which end up in experiment trackers and crash reports.
+  if (const std::optional<Token> token = session->token(); token && shell_has_token) {
+    MUSTER_ASSIGN_OR_RETURN(const Token narrowed, token->ForJob(session->job()));
+    variables[kTokenVariable] = narrowed.Text();
+  }
   if (invocation.json) return PrintIfJson(invocation, "variables", variables);
   std::string text;
   for (const auto& [name, value] : variables) {

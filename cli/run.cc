@@ -60,8 +60,8 @@ absl::Status Run(Invocation& invocation) {
   launcher::Options& options = request.options;
   MUSTER_ASSIGN_OR_RETURN(const launcher::Plan plan, launcher::MakePlan(request.wishes));
   MUSTER_ASSIGN_OR_RETURN(options.workers, ChooseWorkers(request));
-  if (plan.job != "default") {
-    options.elastic_id = plan.job;
+  if (!plan.given_name.empty()) {
+    options.elastic_id = plan.given_name;
   } else if (plan.hosting != launcher::Plan::Hosting::kAlone || options.master_port) {
     options.elastic_id = "none";
   }

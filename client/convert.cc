@@ -11,6 +11,7 @@
 #include "base/rank_set.h"
 #include "base/text.h"
 #include "base/this_host.h"
+#include "base/token.h"
 #include "proto/command.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
@@ -120,6 +121,7 @@ absl::StatusOr<v1::Request> MakeJoinRequest(const JoinOptions& options, const st
   }
   join.mutable_hosts()->Assign(options.hosts.begin(), options.hosts.end());
   for (const auto& [name, value] : options.agree) (*join.mutable_agree())[name] = value;
+  join.set_work(options.work);
   *join.mutable_hold_place() = ToProto(options.hold_place);
   join.set_fail_on_conflict(options.fail_on_conflict);
   join.set_best_effort(options.best_effort);
@@ -168,9 +170,11 @@ absl::StatusOr<v1::HelloRequest> DescribeAttempt(const ClientOptions& options) {
                           ParseInteger(Env(kAllAttempts).value_or("0"), kAllAttempts, 0, 1));
   v1::HelloRequest hello;
   hello.set_all_attempts(options.all_attempts || all == 1);
-  if (const auto attempt = Env("MUSTER_ATTEMPT"); attempt && Env("MUSTER_JOB") == options.job) {
-    MUSTER_ASSIGN_OR_RETURN(const int64_t number,
-                            ParseInteger(*attempt, "MUSTER_ATTEMPT", 1, INT64_MAX));
+  // The second is set by the torchrun backend, which holds no ranks for its workers to attach to.
+  const char* variable = Env("MUSTER_ATTEMPT") ? "MUSTER_ATTEMPT" : "MUSTER_AGENT_ATTEMPT";
+  const std::optional<std::string> job = Env("MUSTER_JOB");
+  if (const auto attempt = Env(variable); attempt && job && IsPartOfJob(options.job, *job)) {
+    MUSTER_ASSIGN_OR_RETURN(const int64_t number, ParseInteger(*attempt, variable, 1, INT64_MAX));
     hello.set_attempt(static_cast<uint64_t>(number));
     hello.set_run_id(Printable(Env("MUSTER_RUN_ID").value_or("")));
   }
@@ -180,9 +184,10 @@ absl::StatusOr<v1::HelloRequest> DescribeAttempt(const ClientOptions& options) {
 absl::Status AddCommand(const ClientOptions& options, v1::Request& request) {
   v1::CollectiveRequest* const collective = MutableCollectiveOf(request);
   const bool as_guest = collective != nullptr && collective->has_rank();
-  if (options.job != kDefaultJob || (!request.has_join() && !as_guest)) return absl::OkStatus();
-  const std::vector<std::string> words = options.command ? *options.command : OwnCommand();
+  if (!request.has_join() && !as_guest) return absl::OkStatus();
+  std::vector<std::string> words = options.command ? *options.command : OwnCommand();
   if (words.empty()) return absl::OkStatus();
+  words.front() = FullPathIfFile(words.front());
   MUSTER_ASSIGN_OR_RETURN(v1::Command command, DescribeCommand(UserName(geteuid()), words));
   // It only widens what matches, so a value that is no number is no reason to fail.
   if (const auto local_rank = OrVariable(std::nullopt, "LOCAL_RANK").value_or(std::nullopt)) {

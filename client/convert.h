@@ -15,7 +15,7 @@ absl::Status FillCollective(std::string_view name, const CollectiveOptions& opti
                             v1::CollectiveRequest& request);
 // Has only the fields that say which attempt's keys the client sees.
 absl::StatusOr<v1::HelloRequest> DescribeAttempt(const ClientOptions& options);
-// Adds what this process runs to a join or a guest's collective, if the job has no name.
+// Adds what this process runs to a join or a guest's collective. For a job without a name.
 absl::Status AddCommand(const ClientOptions& options, v1::Request& request);
 v1::Ending ToProto(const Ending& ending);
 

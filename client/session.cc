@@ -46,9 +46,12 @@ absl::StatusOr<TlsContext> ChooseTls(const ClientOptions& options) {
       .Hint("add --tls-ca or MUSTER_TLS_CA");
 }
 
-std::string ChooseJob(const std::optional<Token>& token) {
-  if (!Env("MUSTER_JOB") && token && !token->job().empty()) return token->job();
-  return JobFromEnvironment().value_or(kDefaultJob);
+// The job that the user or Slurm named.
+std::optional<std::string> NamedJob(const ClientOptions& options,
+                                    const std::optional<Token>& token) {
+  if (!options.job.empty()) return options.job;
+  const std::optional<std::string> job = JobFromEnvironment();
+  return job && token && !Env("MUSTER_JOB") ? token->Qualify(*job) : job;
 }
 
 }  // namespace
@@ -65,24 +68,29 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, 
     return Error(endpoint.status()).During("MUSTER_ADDR");
   }
   MUSTER_ASSIGN_OR_RETURN(Login login, Login::Create(options));
-  if (options.job.empty()) options.job = ChooseJob(login.found().token);
+  const std::optional<Token>& token = login.found().token;
+  const std::optional<std::string> named = NamedJob(options, token);
+  options.job = named.value_or(token && !token->job().empty() ? token->job() : kDefaultJob);
+  const bool job_is_named = named && named != kDefaultJob;
   MUSTER_RETURN_IF_ERROR(ValidateName("job name", options.job));
   if (!options.on_progress)
     options.on_progress = [](const std::string& text) { PrintWaiting(text); };
   MUSTER_ASSIGN_OR_RETURN(const v1::HelloRequest attempt, DescribeAttempt(options));
   MUSTER_ASSIGN_OR_RETURN(TlsContext tls, ChooseTls(options));
   return std::unique_ptr<Session>(new Session(std::move(options), *std::move(endpoint),
-                                              std::move(tls), std::move(login), attempt, owner));
+                                              std::move(tls), std::move(login), attempt, owner,
+                                              job_is_named));
 }
 
 Session::Session(ClientOptions options, Endpoint endpoint, TlsContext tls, Login login,
-                 v1::HelloRequest attempt, pid_t owner)
+                 v1::HelloRequest attempt, pid_t owner, bool job_is_named)
     : options_(std::move(options)),
       endpoint_(std::move(endpoint)),
       tls_(std::move(tls)),
       client_id_(RandomHex(32)),
       pid_(getpid()),
       owner_(owner),
+      job_is_named_(job_is_named),
       attempt_(std::move(attempt)),
       login_(std::move(login)),
       thread_([this] { Run(); }) {}
@@ -118,7 +126,7 @@ absl::StatusOr<v1::Reply> Session::Call(v1::Request request, Timeout timeout, co
   }
   const absl::Duration allowed = std::min(timeout.value_or(options_.timeout), kTimeoutMax);
   SetTimeout(request, allowed);
-  MUSTER_RETURN_IF_ERROR(AddCommand(options_, request));
+  if (!job_is_named_) MUSTER_RETURN_IF_ERROR(AddCommand(options_, request));
   MUSTER_RETURN_IF_ERROR(Validate(request));
   absl::StatusOr<v1::Reply> reply = Exchange(std::move(request), allowed, hooks);
   if (reply.ok() && reply->has_warning()) PrintWarning(ToError(reply->warning()).Text());

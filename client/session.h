@@ -50,6 +50,9 @@ class Session {
   void MarkStopping() { stopping_ = true; }
 
   const std::string& job() const { return options_.job; }
+  // False for the job "default", and for one whose name came only from the token. Several jobs of
+  // one user may land in such a job.
+  bool job_is_named() const { return job_is_named_; }
   const Endpoint& endpoint() const { return endpoint_; }
   // Whether this is a copy in a forked child, which must be neither used nor destroyed.
   bool inherited() const;
@@ -72,7 +75,7 @@ class Session {
   using Lock = std::unique_lock<std::mutex>;
 
   Session(ClientOptions options, Endpoint endpoint, TlsContext tls, Login login,
-          v1::HelloRequest attempt, pid_t owner);
+          v1::HelloRequest attempt, pid_t owner, bool job_is_named);
 
   // On callers' threads.
   absl::StatusOr<v1::Reply> Exchange(v1::Request request, absl::Duration timeout,
@@ -103,6 +106,7 @@ class Session {
   const std::string client_id_;
   const pid_t pid_;
   const pid_t owner_;
+  const bool job_is_named_;
   // The fields of the hello that say which attempt's keys this client sees.
   const v1::HelloRequest attempt_;
   std::atomic<bool> stopping_ = false;

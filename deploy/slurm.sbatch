@@ -10,7 +10,7 @@ set -euo pipefail
 # A store for this job alone. Its status page, whose address is in the job's output, takes your
 # token. srun passes that on, so the nodes need not share a home folder.
 MUSTER_TOKEN=$(muster token)
-export MUSTER_JOB=slurm-$SLURM_JOB_ID MUSTER_TOKEN
+export MUSTER_JOB=${MUSTER_JOB:-slurm-$SLURM_JOB_ID} MUSTER_TOKEN
 read -r announcement < <(muster serve --port 0 --exit-when-done)
 eval "$announcement"
 # After a failed check it would go on waiting for its job, and not every Slurm ends what is left.

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/child.h"
 #include "base/console.h"
@@ -16,6 +17,7 @@
 #include "launcher/command.h"
 #include "launcher/failure.h"
 #include "launcher/setup.h"
+#include "proto/command.h"
 
 namespace muster::launcher {
 namespace {
@@ -25,6 +27,13 @@ constexpr absl::Duration kStopMargin = absl::Seconds(20);
 // After a separate store restarts, running nodes get this long to take their places back before
 // waiting ones join, so that spares do not start a second world.
 constexpr absl::Duration kRestoreTime = absl::Seconds(8);
+
+std::string PathOf(const Program& program) {
+  if (program.kind != Program::Kind::kModule) return FullPathIfFile(program.name);
+  // Python looks for a module in the working folder first.
+  std::error_code no_working_folder;
+  return std::filesystem::absolute(program.name, no_working_folder);
+}
 
 absl::StatusOr<JoinOptions> MakeJoin(const Options& options, const Plan& plan) {
   JoinOptions join;
@@ -42,12 +51,20 @@ absl::StatusOr<JoinOptions> MakeJoin(const Options& options, const Plan& plan) {
   join.agree["the program of role " + Quoted(options.role)] =
       Printable(std::filesystem::path(options.program.name).filename().string());
   join.agree["--max-restarts"] = absl::StrCat(options.max_restarts);
-  // At a shared store, nothing else tells such a node from one of another job.
-  if (!plan.embedded() && plan.job == kDefaultJob && !plan.node_rank) {
-    const std::string role = " of role " + Quoted(options.role);
-    join.agree["the user" + role] = Printable(UserName(geteuid()));
-    MUSTER_ASSIGN_OR_RETURN(join.agree["the script's arguments" + role],
-                            DigestOfArguments(options.program));
+  std::map<std::string, std::string> work;
+  const std::string role = " of role " + Quoted(options.role);
+  MUSTER_ASSIGN_OR_RETURN(work["the script's arguments" + role],
+                          DigestOfArguments(options.program));
+  if (plan.given_name.empty()) {
+    work["the user" + role] = Printable(UserName(geteuid()));
+    work["the program's path" + role] = Printable(PathOf(options.program));
+    // At a shared store, nothing else tells such a node from one of another job.
+    if (!plan.embedded() && !plan.node_rank) join.agree.insert(work.begin(), work.end());
+  }
+  // A job of one node has no spares.
+  if (plan.nodes_max > 1) {
+    MUSTER_ASSIGN_OR_RETURN(join.work,
+                            ShortDigest(absl::StrJoin(work, "\n", absl::PairFormatter("="))));
   }
   return join;
 }

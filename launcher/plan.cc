@@ -22,9 +22,7 @@ constexpr uint32_t kJobPortCount = 9000;
 constexpr int kJobPortTries = 8;
 
 uint16_t PortOfJob(const std::string& job) {
-  uint32_t hash = 0;
-  for (const char c : job) hash = (hash * 131 + static_cast<unsigned char>(c)) % kJobPortCount;
-  return static_cast<uint16_t>(kJobPortFirst + hash);
+  return static_cast<uint16_t>(kJobPortFirst + HashOfName(job, kJobPortCount));
 }
 
 // In a worker, these are its launcher's.
@@ -116,8 +114,8 @@ std::vector<std::string> ScheduledHosts(const std::optional<Allocation>& allocat
   return hosts;
 }
 
-// Sets the plan's token, and names the job after it if nothing else does.
-absl::Status UseToken(bool job_is_named, Plan& plan) {
+// Sets the plan's token. If that is a job's, it puts the plan's job under that one.
+absl::Status UseToken(bool named_by_user, Plan& plan) {
   absl::StatusOr<FoundToken> found = FindToken();
   // A node that is alone needs no token file, so a faulty one does not stop it.
   const bool alone = plan.hosting == Hosting::kAlone;
@@ -130,7 +128,12 @@ absl::Status UseToken(bool job_is_named, Plan& plan) {
     plan.token = {};
     return absl::OkStatus();
   }
-  if (!job_is_named) plan.job = token->job();
+  if (!named_by_user && plan.given_name.empty()) {
+    plan.job = token->job();
+  } else if (!named_by_user || plan.embedded()) {
+    // At `muster serve` the user's name stands, since others may look for the job under it.
+    plan.job = token->Qualify(plan.job);
+  }
   return token->ForJob(plan.job).status();
 }
 
@@ -189,6 +192,7 @@ absl::StatusOr<Plan> ChooseVenue(const Wishes& wishes) {
 
 absl::StatusOr<Plan> MakePlan(const Wishes& wishes) {
   MUSTER_ASSIGN_OR_RETURN(Plan plan, ChooseVenue(wishes));
+  if (plan.job != kDefaultJob) plan.given_name = plan.job;
   MUSTER_RETURN_IF_ERROR(UseToken(wishes.job || OwnVariable("MUSTER_JOB"), plan));
   if (plan.hosting == Hosting::kAlone) {
     for (const char* name : {kTlsCaVariable, kTlsCertVariable, kTlsKeyVariable}) unsetenv(name);

@@ -57,6 +57,9 @@ struct Plan {
   std::string file;
 
   std::string job;
+  // The name that the user or a scheduler gave, to which `job` may add the token's job. It is empty
+  // where nothing but their commands tells two jobs apart.
+  std::string given_name;
   int nodes_min = 1;
   int nodes_max = 1;
   std::string nodes_source = "the default of --nnodes";

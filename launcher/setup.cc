@@ -37,12 +37,6 @@ absl::StatusOr<std::vector<std::string>> GatherByNode(Client& client, const Opti
   return values;
 }
 
-absl::StatusOr<std::string> ShortDigest(const std::string& text) {
-  constexpr size_t kDigits = 8;
-  MUSTER_ASSIGN_OR_RETURN(const std::string digest, Sha256({text}));
-  return "digest " + absl::BytesToHexString(digest).substr(0, kDigits);
-}
-
 absl::StatusOr<Card> MakeCard(const Client& client, const Options& options, const Venue& venue,
                               uint16_t peer_port) {
   Card card;
@@ -185,6 +179,12 @@ absl::Status ChooseMasterAddress(Client& client, const Options& options, const W
 }
 
 }  // namespace
+
+absl::StatusOr<std::string> ShortDigest(const std::string& text) {
+  constexpr size_t kDigits = 8;
+  MUSTER_ASSIGN_OR_RETURN(const std::string digest, Sha256({text}));
+  return "digest " + absl::BytesToHexString(digest).substr(0, kDigits);
+}
 
 absl::StatusOr<std::string> DigestOfArguments(const Program& program) {
   return ShortDigest(absl::StrJoin(program.arguments, absl::string_view("\0", 1)));

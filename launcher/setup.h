@@ -29,6 +29,8 @@ struct Setup {
 
 // What other nodes learn of the arguments, which may hold secrets.
 absl::StatusOr<std::string> DigestOfArguments(const Program& program);
+// "digest 3f9c01ab".
+absl::StatusOr<std::string> ShortDigest(const std::string& text);
 
 // `on_finding` gets what the workers' store sees, on its thread.
 absl::StatusOr<Setup> SetUp(Client& client, const Options& options, Venue& venue,

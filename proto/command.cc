@@ -1,5 +1,7 @@
 #include "proto/command.h"
 
+#include <filesystem>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/crypto.h"
@@ -8,13 +10,18 @@
 
 namespace muster {
 
+std::string FullPathIfFile(const std::string& program) {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(program, error)) return program;
+  const std::filesystem::path path = std::filesystem::canonical(program, error);
+  return error ? program : path.string();
+}
+
 absl::StatusOr<v1::Command> DescribeCommand(const std::string& user,
                                             const std::vector<std::string>& words) {
   v1::Command command;
   std::string text = absl::StrCat(user.size(), " ", user);
-  for (const std::string& each : words) {
-    absl::string_view word = each;
-    if (&each == &words.front()) word.remove_prefix(word.rfind('/') + 1);
+  for (absl::string_view word : words) {
     const absl::string_view value = word.substr(word.rfind('=') + 1);
     uint32_t number = 0;
     const bool may_be_rank = command.numbers_size() < kCommandNumbersMax &&

@@ -9,8 +9,10 @@
 
 namespace muster {
 
-// `words` are a program and its arguments. The program's folder is ignored, since it may differ
-// from host to host. The result has no ranks.
+// Two experiments often have a train.py each, so only the full path tells their programs apart.
+std::string FullPathIfFile(const std::string& program);
+
+// `words` are a program and its arguments. The result has no ranks.
 absl::StatusOr<v1::Command> DescribeCommand(const std::string& user,
                                             const std::vector<std::string>& words);
 

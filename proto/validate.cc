@@ -128,6 +128,7 @@ absl::Status CheckJoin(const v1::JoinRequest& join) {
   }
   MUSTER_RETURN_IF_ERROR(CheckCommand(join.command()));
   if (join.has_restore()) MUSTER_RETURN_IF_ERROR(CheckRestore(join));
+  if (join.work().size() > kWorkBytesMax) return UsageError("a join's `work` is too long");
   size_t agreed_bytes = 0;
   for (const auto& [name, value] : join.agree()) {
     if (!IsUtf8(name) || !IsUtf8(value)) return UsageError(Quoted(name) + " is not UTF-8 text");

@@ -227,6 +227,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
     if (!options.token_required) member_token = Token::Random(options.owner_job);
     MUSTER_ASSIGN_OR_RETURN(job_digest, DigestOfJob(options.owner_job));
   }
+  // If this fails, the store could check no token either, and would refuse everyone.
+  std::string token_id;
+  if (options.token) {
+    MUSTER_ASSIGN_OR_RETURN(token_id, options.token->hmac().Sign({"id\n"}));
+  }
   const core::Options core_options = {.store_id = RandomHex(16),
                                       .seed = std::random_device()(),
                                       .default_world_size = options.default_world_size,
@@ -235,13 +240,12 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
                                       .limits = options.limits,
                                       .durable = !options.state_folder.empty(),
                                       .member_token = member_token ? member_token->Text() : "",
+                                      .token_id = token_id,
                                       .make_secret = RandomHex};
   MUSTER_RETURN_IF_ERROR(core_options.CheckRoomFor(std::max(options.default_world_size, 1U)));
   MUSTER_ASSIGN_OR_RETURN(
       const auto tls,
       net::ServerTls::Load(options.tls_certificate, options.tls_key, options.tls_client_ca));
-  // A store that could check no token would refuse everyone.
-  if (options.token) MUSTER_RETURN_IF_ERROR(options.token->hmac().Sign({}).status());
   std::unique_ptr<Journal> journal;
   core::Store store(core_options, Now());
   if (core_options.durable) {

@@ -86,6 +86,7 @@ class Bridge:
             raise
         self.address: str = greeting["address"]
         self.job: str = greeting["job"]
+        self.job_is_named: bool = greeting["job_is_named"]
         self.job_token: str = greeting["job_token"]
 
     def call(self, request: Json, timeout: float, on_progress: Callable[[str], None]) -> Json:

@@ -86,23 +86,22 @@ class Client:
         all_attempts: bool = False,
         command: Sequence[str] | None = None,
     ) -> None:
-        """`address` defaults to MUSTER_ADDR, else this host; `job` to MUSTER_JOB, else the token's
-        job, else Slurm's job and step, else "default". `timeout` is for each call that is given
+        """`address` defaults to MUSTER_ADDR, else this host; `job` to MUSTER_JOB, else Slurm's
+        job and step, else the token's job, else "default". `timeout` is for each call that is given
         none. `on_progress` is told why a call is taking long, which is otherwise printed to stderr.
 
         `token` defaults to MUSTER_TOKEN, else your token file, and is left out of a pickle. The
         three PEM files default to MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY.
 
         A worker, or a client that has joined, does not see the keys that other attempts' workers
-        wrote, unless `all_attempts` or MUSTER_ALL_ATTEMPTS=1 is set. In the job "default",
+        wrote, unless `all_attempts` or MUSTER_ALL_ATTEMPTS=1 is set. In a job without a name,
         processes meet only if their `command` matches, which defaults to `sys.argv`.
         """
         self._all_attempts = all_attempts
         self._command = None if command is None else [*command]
         files = {"MUSTER_TLS_CA": tls_ca, "MUSTER_TLS_CERT": tls_cert, "MUSTER_TLS_KEY": tls_key}
         self._credentials = {name: os.path.abspath(path) for name, path in files.items() if path}
-        if token:
-            self._credentials["MUSTER_TOKEN"] = token
+        self._token = token or ""
         self._timeout = _seconds(timeout)
         self._on_progress = on_progress or _print_progress
         self._locks: dict[int, threading.Lock] = {}
@@ -115,7 +114,11 @@ class Client:
             ascii(str(word))[1:-1]
             for word in (sys.argv if self._command is None else self._command)
         ]
-        settings = {"command": words, "all_attempts": bool(self._all_attempts)}
+        settings = {
+            "token": self._token,
+            "command": words,
+            "all_attempts": bool(self._all_attempts),
+        }
         self._bridge = Bridge(address, job, self._credentials, settings)
         weakref.finalize(self, self._bridge.close)
         multiprocessing = sys.modules.get("multiprocessing")
@@ -129,7 +132,9 @@ class Client:
         if self._bridge.owner != os.getpid():
             with self._locks.setdefault(os.getpid(), threading.Lock()):
                 if self._bridge.owner != os.getpid():
-                    self._start(self.address, self.job)
+                    # A name that came only from the token must not become the user's.
+                    from_token = not self._bridge.job_is_named and self.job != "default"
+                    self._start(self.address, "" if from_token else self.job)
         return self._bridge
 
     def _call(self, operation: str, fields: Json, timeout: Timeout = None) -> Json:
@@ -139,9 +144,7 @@ class Client:
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles end up in checkpoints, so the token stays out.
         given: dict[str, Any] = {
-            name.removeprefix("MUSTER_").lower(): path
-            for name, path in self._credentials.items()
-            if name != "MUSTER_TOKEN"
+            name.removeprefix("MUSTER_").lower(): path for name, path in self._credentials.items()
         }
         make = functools.partial(Client, all_attempts=self._all_attempts, **given)
         return make, (self.address, self.job, self._timeout)

@@ -76,6 +76,9 @@ class Handler(api.RendezvousHandler):
             raise api.RendezvousTimeoutError(str(error)) from None
         except MusterError as error:
             raise api.RendezvousError(str(error)) from None
+        # So that the workers do not see the keys of other attempts.
+        os.environ["MUSTER_RUN_ID"] = me.run_id
+        os.environ["MUSTER_AGENT_ATTEMPT"] = str(me.attempt)
         where = api.RendezvousStoreInfo(host, port)
         return api.RendezvousInfo(self._store, me.node_rank, me.node_count, where)
 

@@ -48,6 +48,8 @@ class Attempt {
     uint64_t serial = 0;
     // What its members run, if any of them said.
     v1::Command command = {};
+    // The different values of its members' JoinRequest.work, up to a limit.
+    std::set<std::string> works = {};
   };
 
   // `may_be_replaced` is called whenever blocks_next() may have turned false.

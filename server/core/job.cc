@@ -24,6 +24,9 @@ std::string NewRunId(Context& context) {
                          context.random() % 0x1000000);
 }
 
+// They are saved with every change to the attempt.
+constexpr size_t kWorksMax = 256;
+
 absl::StatusOr<Joiner> MakeJoiner(const std::string& job, const Call& call,
                                   const v1::Request& request, const Options& options) {
   Joiner joiner = {call, request.join(), TimeoutOf(request), std::nullopt};
@@ -150,7 +153,10 @@ void Job::MaybeStartSoon() {
 void Job::MaybeStart() {
   if (attempt_ != nullptr && attempt_->ends_run()) {
     v1::Problem problem = DescribeEnding(name_, attempt_->State());
-    if (!attempt_->failed()) problem.set_code(v1::Problem::RUN_OVER);
+    if (!attempt_->failed()) {
+      problem.set_code(v1::Problem::RUN_OVER);
+      lobby_.DismissSparesOfOtherWork(attempt_->charter().works);
+    }
     lobby_.DismissSpares(problem);
   }
   if (const std::optional<Lobby::Roster> roster = lobby_.Close()) {
@@ -166,6 +172,9 @@ void Job::MaybeStart() {
       hosts.push_back(joiner.call.client()->process().host());
       charter.agreed.insert(joiner.request.agree().begin(), joiner.request.agree().end());
       if (charter.command.digest().empty()) charter.command = joiner.request.command();
+      if (!joiner.request.work().empty() && charter.works.size() < kWorksMax) {
+        charter.works.insert(joiner.request.work());
+      }
       if (joiner.previous_rank) {
         charter.run_id = attempt_->charter().run_id;
         charter.restart_count = attempt_->charter().restart_count + (attempt_->failed() ? 1 : 0);
@@ -179,7 +188,7 @@ void Job::MaybeStart() {
                               Printable(FoldHosts(std::move(hosts))), ", run ", charter.run_id));
     for (const auto& [joiner, place] : *roster) {
       const RankSet ranks = RankSet::Span(place.rank, place.rank_count);
-      SetSeat(joiner.call.client()->serial(), Seat{attempt_, ranks});
+      SetSeat(*joiner.call.client(), Seat{attempt_, ranks});
       joiner.call.client()->MarkPlaced();
       v1::Reply reply;
       *reply.mutable_membership() = attempt_->MembershipOf(ranks);
@@ -214,7 +223,7 @@ void Job::Attach(const Call& call, const v1::AttachRequest& request) {
   }
   Forget(*call.client());
   const RankSet ranks = RankSet::Of(request.rank());
-  SetSeat(call.client()->serial(), Seat{attempt_, ranks, true});
+  SetSeat(*call.client(), Seat{attempt_, ranks, true});
   attempt_->Attach(request.rank(), call.client());
   v1::Reply reply;
   *reply.mutable_membership() = attempt_->MembershipOf(ranks);
@@ -263,6 +272,8 @@ void Job::ActAsMember(const Call& call, v1::Request& request) {
 }
 
 void Job::Remove(const Client& client, v1::Presence how) {
+  // In a container that restarts, the next process may have the same pid.
+  NoteMemberProcess(client, /*present=*/false);
   const Seat* seat = FindSeat(client);
   if (seat == nullptr) return;
   last_used_ = context_.now;
@@ -277,7 +288,7 @@ void Job::Forget(const Client& client) {
   const Seat* seat = FindSeat(client);
   if (seat == nullptr) return;
   if (seat->attached) seat->attempt->Detach(seat->ranks.first(), client);
-  SetSeat(client.serial(), std::nullopt);
+  SetSeat(client, std::nullopt);
 }
 
 void Job::Reset(const Call& call, bool force) {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "server/core/attempt.h"
 #include "server/core/guest_rounds.h"
@@ -84,7 +85,8 @@ class Job {
   void AddCasualties(v1::Problem& problem) const;
   const Seat* FindSeat(const Client& client) const;
   // Nothing takes the client's seat away.
-  void SetSeat(uint64_t client_serial, std::optional<Seat> seat);
+  void SetSeat(const Client& client, std::optional<Seat> seat);
+  void NoteMemberProcess(const Client& client, bool present);
   KeyView ViewOf(const Client& client) const;
   // Why a client that has `view` may no longer make this write, if it may not.
   std::optional<v1::Problem> RefuseLateWrite(const Client& client, const KeyView& view,
@@ -103,6 +105,8 @@ class Job {
   std::shared_ptr<Attempt> attempt_;
   // By the client's serial.
   absl::node_hash_map<uint64_t, Seat> seats_;
+  // The serials of the seated clients that have not gone, by their host and pid.
+  absl::flat_hash_map<std::pair<std::string, uint32_t>, uint64_t> members_by_process_;
   Timer start_soon_;
 };
 

@@ -1,6 +1,7 @@
 // The part of Job that decides which keys a client sees and may write.
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "base/token.h"
 #include "proto/describe.h"
 #include "proto/problem.h"
 #include "server/core/job.h"
@@ -8,12 +9,35 @@
 
 namespace muster::core {
 
+namespace {
+
+std::pair<std::string, uint32_t> KeyOf(const v1::Process& process) {
+  return {process.host(), process.pid()};
+}
+
+}  // namespace
+
+void Job::NoteMemberProcess(const Client& client, bool present) {
+  if (client.process().pid() == 0) return;
+  if (present) {
+    members_by_process_[KeyOf(client.process())] = client.serial();
+  } else if (const auto member = members_by_process_.find(KeyOf(client.process()));
+             member != members_by_process_.end() && member->second == client.serial()) {
+    members_by_process_.erase(member);
+  }
+}
+
 KeyView Job::ViewOf(const Client& client) const {
   KeyView view = client.view();
-  if (const Seat* seat = FindSeat(client)) {
+  if (!IsPartOfJob(name_, client.job())) view.attempt.clear();
+  const Seat* seat = FindSeat(client);
+  if (seat == nullptr && view.attempt.empty() && !members_by_process_.empty()) {
+    // A script often has a client of its own, beside the one with which `muster://` joined.
+    const auto member = members_by_process_.find(KeyOf(client.process()));
+    if (member != members_by_process_.end()) seat = &seats_.at(member->second);
+  }
+  if (seat != nullptr) {
     view.attempt = AttemptName(seat->attempt->charter().run_id, seat->attempt->charter().number);
-  } else if (client.job() != name_) {
-    view.attempt.clear();
   }
   return view;
 }

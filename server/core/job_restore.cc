@@ -25,6 +25,11 @@ std::vector<Member> StandIns(Context& context, const std::string& job, const Joi
   return members;
 }
 
+std::set<std::string> WorksOf(const v1::JoinRequest& request) {
+  if (request.work().empty()) return {};
+  return {request.work()};
+}
+
 }  // namespace
 
 void Job::Suspect(const Client& client) {
@@ -64,7 +69,10 @@ void Job::Restore(const Joiner& joiner) {
                  roster.restart_count(),
                  joiner.request.world(),
                  {agreed.begin(), agreed.end()},
-                 ""},
+                 "",
+                 /*serial=*/0,
+                 /*command=*/{},
+                 WorksOf(joiner.request)},
                 members);
     context_.Log(Event::Type::kAttemptRestored, name_,
                  absl::StrCat("attempt ", roster.attempt(), " of job ", Quoted(name_),
@@ -77,8 +85,8 @@ void Job::Restore(const Joiner& joiner) {
       !member->second.supervises) {
     return joiner.call.Fail(taken);
   }
-  SetSeat(member->second.client->serial(), std::nullopt);
-  SetSeat(joiner.call.client()->serial(), Seat{attempt_, ranks});
+  SetSeat(*member->second.client, std::nullopt);
+  SetSeat(*joiner.call.client(), Seat{attempt_, ranks});
   attempt_->Reinstate(ranks.first(), joiner.call.client());
   attempt_->SetQueued(static_cast<uint32_t>(lobby_.size()));
   v1::Reply reply;

@@ -121,7 +121,8 @@ class Loader {
                                     {saved.agreed().begin(), saved.agreed().end()},
                                     saved.torch_prefix(),
                                     Reserve(saved.serial()),
-                                    saved.command()},
+                                    saved.command(),
+                                    {saved.works().begin(), saved.works().end()}},
                                    members);
     return attempt->Load(saved, saved_members);
   }
@@ -141,8 +142,10 @@ class Loader {
   }
 
   absl::Status Add(const std::string& job, const state::Port& saved) {
-    ports_.Assign(job, static_cast<uint16_t>(saved.number()),
-                  {saved.origins().begin(), saved.origins().end()});
+    std::set<std::string> origins(saved.origins().begin(), saved.origins().end());
+    // A token is replaced to shut out those who had it.
+    if (saved.token_id() != context_.options.token_id) origins.clear();
+    ports_.Assign(job, static_cast<uint16_t>(saved.number()), origins);
     return absl::OkStatus();
   }
 
@@ -206,7 +209,7 @@ absl::Status Job::LoadSeat(const state::Seat& saved, const ClientPtr& client,
   MUSTER_ASSIGN_OR_RETURN(const RankSet ranks, RankSet::Parse(saved.ranks()));
   MUSTER_RETURN_IF_ERROR(Require(!ranks.empty() && ranks.last() < attempt->world_size(),
                                  "its ranks are not its attempt's"));
-  SetSeat(client->serial(), Seat{attempt, ranks, saved.attached()});
+  SetSeat(*client, Seat{attempt, ranks, saved.attached()});
   if (saved.attached()) attempt->Attach(ranks.first(), client);
   return absl::OkStatus();
 }

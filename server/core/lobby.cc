@@ -326,6 +326,24 @@ void Lobby::DismissSpares(const v1::Problem& problem) {
   for (const Id id : spares) Take(id).call.Fail(problem);
 }
 
+void Lobby::DismissSparesOfOtherWork(const std::set<std::string>& done) {
+  if (done.empty()) return;
+  std::vector<Id> spares;
+  for (const auto& [id, joiner] : joiners_) {
+    const std::string& work = joiner.request.work();
+    if (joiner.spare && joiner.request.supervises() && !work.empty() && !done.contains(work)) {
+      spares.push_back(id);
+    }
+  }
+  const v1::Problem problem = MakeProblem(
+      v1::Problem::CONFLICT,
+      absl::StrCat("job ", Quoted(job_), " has finished, but this node's command was not run"),
+      {"this node waited as a spare, and no node of that job had the same user, program and "
+       "arguments"},
+      "if these are two jobs, name each (--job, MUSTER_JOB), and start this one again");
+  for (const Id id : spares) Take(id).call.Fail(problem);
+}
+
 std::string Lobby::DescribeIfShortOf(const v1::World& other) const {
   const Attempt* previous = hooks_.previous();
   if (joiners_.empty() || !SameSize(world(), other) || width_ >= world().min() ||

@@ -60,6 +60,8 @@ class Lobby {
   void FailAll(const v1::Problem& problem);
   // Fails the spares that supervise.
   void DismissSpares(const v1::Problem& problem);
+  // Fails those of them whose work is none of `done`, unless that is empty.
+  void DismissSparesOfOtherWork(const std::set<std::string>& done);
 
   bool Contains(const Client& client) const { return clients_.contains(client.serial()); }
   size_t size() const { return joiners_.size(); }

@@ -27,6 +27,8 @@ struct Options {
   bool durable = false;
   // For Membership.token.
   std::string member_token = {};
+  // Stands for the owner's token, and does not show it.
+  std::string token_id = {};
   // Returns random hexadecimal digits that callers cannot guess. If it is empty, the seed gives
   // them, so that a simulation can be repeated.
   std::function<std::string(size_t digits)> make_secret = nullptr;

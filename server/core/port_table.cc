@@ -18,10 +18,11 @@ void PortTable::Assign(const std::string& job, uint16_t number,
     if (other != by_job_.end()) Release(std::string(other->first));
     port.number = number;
   }
-  changes_.Note({Kind::kPort, job, ""}, [&port] {
+  changes_.Note({Kind::kPort, job, ""}, [this, &port] {
     state::Port saved;
     saved.set_number(port.number);
     saved.mutable_origins()->Assign(port.origins.begin(), port.origins.end());
+    saved.set_token_id(token_id_);
     return saved.SerializeAsString();
   });
 }

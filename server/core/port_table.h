@@ -20,7 +20,8 @@ class PortTable {
     std::set<std::string> origins = {};
   };
 
-  explicit PortTable(Changes& changes) : changes_(changes) {}
+  PortTable(Changes& changes, std::string token_id)
+      : changes_(changes), token_id_(std::move(token_id)) {}
 
   // Adds `origins` to those that the job has. Another job that had this number loses it.
   void Assign(const std::string& job, uint16_t number, const std::set<std::string>& origins);
@@ -31,6 +32,7 @@ class PortTable {
 
  private:
   Changes& changes_;
+  const std::string token_id_;
   std::map<std::string, Port> by_job_;
 };
 

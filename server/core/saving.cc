@@ -63,7 +63,9 @@ void Job::NoteKey(absl::string_view key, KeySpace::Change change) {
   });
 }
 
-void Job::SetSeat(uint64_t client_serial, std::optional<Seat> seat) {
+void Job::SetSeat(const Client& client, std::optional<Seat> seat) {
+  const uint64_t client_serial = client.serial();
+  NoteMemberProcess(client, seat.has_value());
   if (context_.changes.enabled()) {
     Changes::Save save;
     if (seat) {
@@ -110,6 +112,7 @@ std::string Attempt::Save() const {
   saved.set_torch_prefix(charter_.torch_prefix);
   *saved.mutable_started() = ToProto(started_);
   *saved.mutable_command() = charter_.command;
+  saved.mutable_works()->Assign(charter_.works.begin(), charter_.works.end());
   saved.set_version(version_);
   saved.set_first_loss(first_loss_);
   *saved.mutable_notice() = notice_;

@@ -317,7 +317,7 @@ class Store::Machine {
   torch::Connections torch_;
   Contests contests_;
   Sessions sessions_;
-  PortTable ports_{context_.changes};
+  PortTable ports_{context_.changes, context_.options.token_id};
   absl::node_hash_map<LinkId, Link> links_;
   absl::Status write_refusal_;
   bool refuses_tidying_ = false;

@@ -32,10 +32,10 @@ absl::StatusOr<uint16_t> JobPorts::Open(const std::string& job) {
     it->second.last_used = Now();
     return it->second.number;
   }
-  Fd socket = BindFree();
+  Fd socket = BindFree(job);
   for (std::optional<std::string> unused; !socket.valid() && (unused = LongestUnused(false));) {
     ports_.erase(*unused);
-    socket = BindFree();
+    socket = BindFree(job);
   }
   if (!socket.valid() && ports_.size() < range_.jobs_max) socket = Listen(bind_, 0).fd;
   if (!socket.valid()) {
@@ -68,9 +68,14 @@ uint16_t JobPorts::Serve(const std::string& job, Fd socket) {
   return number;
 }
 
-Fd JobPorts::BindFree() const {
-  for (uint32_t port = range_.first; port != 0 && port <= range_.last; ++port) {
-    SocketResult socket = Listen(bind_, static_cast<uint16_t>(port));
+Fd JobPorts::BindFree(const std::string& job) const {
+  if (range_.first == 0 || range_.first > range_.last) return {};
+  // A store that has restarted without its state gives a job the same port again, where that is
+  // free, so that a shell which still has the old one seldom reaches another job.
+  const uint32_t count = static_cast<uint32_t>(range_.last - range_.first) + 1;
+  const uint32_t start = HashOfName(job, count);
+  for (uint32_t i = 0; i < count; ++i) {
+    SocketResult socket = Listen(bind_, static_cast<uint16_t>(range_.first + (start + i) % count));
     if (socket.error == 0) return std::move(socket.fd);
   }
   return {};

@@ -49,7 +49,7 @@ class JobPorts {
   };
 
   uint16_t Serve(const std::string& job, Fd socket);
-  Fd BindFree() const;
+  Fd BindFree(const std::string& job) const;
   // The job whose port has been unused for longest, among those that may or may not still use it.
   std::optional<std::string> LongestUnused(bool in_use) const;
 

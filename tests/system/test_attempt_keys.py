@@ -5,6 +5,7 @@ import sys
 
 from launching import launch
 from processes import MUSTER, ROOT, join_all
+from training import ON_LOOPBACK, TORCHRUN
 
 # Rank 0 writes only once rank 1 waits, which it would not if it saw the earlier value.
 EXCHANGE = """
@@ -37,6 +38,31 @@ def test_so_does_the_next_run_also_after_the_store_crashed(durable):
     launch(user, script=EXCHANGE, workers=2).finish()
     durable.crash()
     assert_started_afresh(launch(user, script=EXCHANGE, workers=2).finish().out)
+
+
+COUNT = 'echo "ticket $(muster add tickets 1 {})"; [ $TORCHELASTIC_RESTART_COUNT = 1 ]'
+
+
+def test_so_does_a_job_under_the_workers_own(user):
+    script = COUNT.format("--job $MUSTER_JOB/part")
+    assert launch(user, "--max-restarts=1", script=script).finish().out == "ticket 1\n" * 2
+
+
+def test_so_do_the_workers_of_the_torchrun_backend(user):
+    flags = ["--rdzv-backend=muster", "--rdzv-id=j", "--max-restarts=1", "--no-python"]
+    agent = user.run(*TORCHRUN, *flags, "sh", "-c", COUNT.format(""), env=ON_LOOPBACK)
+    assert agent.out == "ticket 1\n" * 2
+
+
+def test_so_does_a_scripts_own_client_once_its_process_has_joined(user):
+    source = """
+import muster, torch.distributed
+client = muster.Client()
+torch.distributed.init_process_group("gloo", init_method="muster://", rank=0, world_size=1)
+print(client.add("tickets", 1))
+"""
+    for _ in ("monday", "tuesday"):
+        assert user.run(sys.executable, "-c", source, env=ON_LOOPBACK).out == "1\n"
 
 
 def test_a_program_that_relied_on_it_is_told_the_upgrade_step(user):

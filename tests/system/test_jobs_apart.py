@@ -6,7 +6,7 @@ import pytest
 import torch_wire as op
 from callers import torch_address
 from launching import HOLD, await_up, launch
-from processes import MUSTER
+from processes import MUSTER, eventually
 from torch_wire import Wire, gloo_address
 from training import ON_LOOPBACK, PYTHON, TORCHRUN
 
@@ -59,6 +59,80 @@ def test_unnamed_launchers_of_a_sweep_neither_pair_nor_become_spares(user, tmp_p
     assert "disagree on the script's arguments" in node(2).finish(6).err
     (tmp_path / "go").touch()
     assert [each.finish().out.count("up rank") for each in (first, second)] == [1, 1]
+
+
+def test_experiments_whose_programs_share_a_file_name_do_not_meet(user, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "train.py").write_text(SHARE)
+    (tmp_path / "link").symlink_to(tmp_path / "a")
+
+    def rank(number, folder, path):
+        env = {"RANK": number, "WORLD_SIZE": 2}
+        return user.start(sys.executable, path, env=env, cwd=tmp_path / folder)
+
+    def node(_number, folder, path):
+        env = {"PYTHON_EXEC": sys.executable}
+        return user.start(MUSTER, "run", "--nnodes=2", path, env=env, cwd=tmp_path / folder)
+
+    for begin, code in ((rank, 1), (node, 6)):
+        first = begin(0, "a", "train.py")
+        user.await_status("1 of 2")
+        assert "disagree" in begin(1, "b", "train.py").finish(code).err
+        assert [each.finish().out for each in (begin(1, ".", "link/train.py"), first)] == [
+            "[]\n"
+        ] * 2
+
+
+def holder_of(user, job):
+    return user.using(MUSTER_TOKEN=user.run(MUSTER, "token", "--job", job).out.strip())
+
+
+def test_a_token_does_not_name_a_job(user):
+    alice = holder_of(user, "alice")
+    first = launch(alice, "--nnodes=2", script="lr=1")
+    user.await_status("1 of 2")
+    assert (
+        "disagree on the script's arguments"
+        in launch(alice, "--nnodes=2", script="lr=2").finish(6).err
+    )
+    launch(alice, "--nnodes=2", script="lr=1").finish()
+    first.finish()
+
+    start(alice, SHARE, 0, "--lr=0.1")
+    user.await_status("1 of 2")
+    after_env = ["sh", "-c", 'eval "$(muster env)"; exec "$@"', "-", sys.executable, "-c", SHARE]
+    second = alice.run(*after_env, "--lr=0.2", env={"RANK": 1, "WORLD_SIZE": 2}, code=1)
+    assert "disagree on the user, the program or its arguments" in second.err
+
+
+def test_a_schedulers_jobs_stay_apart_under_one_token(user):
+    alice = holder_of(user, "alice")
+    in_slurm = alice.using(SLURM_JOB_ID=7)
+    assert "MUSTER_JOB=alice/slurm-7\n" in in_slurm.run(MUSTER, "env").out
+    assert launch(in_slurm, script="echo $MUSTER_JOB").finish().out == "alice/slurm-7\n"
+    in_skypilot = alice.using(SKYPILOT_NODE_IPS="10.0.0.1", SKYPILOT_TASK_ID="sky-7")
+    assert "MUSTER_JOB=alice/sky-7\n" in in_skypilot.run(MUSTER, "env").out
+
+
+@pytest.mark.parametrize("hosted", [False, True])
+def test_a_spare_whose_command_never_ran_does_not_exit_0(user, host, port, tmp_path, hosted):
+    if hosted:
+        flags = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}"]
+        where, user = host, host.using(MUSTER_ADDR=f"127.0.0.1:{port}")
+    else:
+        where, flags = user, ["--job=j"]
+
+    def node(rate):
+        return launch(where, "--nnodes=2", *flags, script=f"lr={rate}" + HOLD, cwd=tmp_path)
+
+    members = [node(1), node(1)]
+    await_up(members[0])
+    spare, other = node(1), node(2)
+    eventually(lambda: user.run(MUSTER, "status", "--json").json["jobs"][0]["joining"] == 2)
+    (tmp_path / "go").touch()
+    assert "without needing this spare" in spare.finish().err
+    assert "this node's command was not run" in other.finish(6).err
 
 
 def test_unnamed_torchrun_jobs_do_not_meet_but_their_own_flags_may_differ(user):
@@ -171,6 +245,16 @@ def test_a_port_goes_to_another_job_only_after_a_reset(network, tmp_path):
     store.expect("job `first` has left its own unused for longest")
     user.run(MUSTER, "reset", "--job=first")
     assert torch_address(user, "--job=second") == first
+
+
+def test_a_job_gets_its_port_again_from_a_store_that_lost_its_state(network):
+    user = network.add().using(MUSTER_ADDR="127.0.0.1")
+    store = user.serve(port=29400)
+    first = torch_address(user, "--job=first")
+    store.kill()
+    user.serve(port=29400)
+    assert torch_address(user, "--job=second") != first
+    assert torch_address(user, "--job=first") == first
 
 
 def test_by_default_jobs_past_the_range_get_other_ports(network):

@@ -170,10 +170,8 @@ def test_the_store_is_admitted_as_restricted_and_answers_its_probes(cluster):
     # A pod that replaces it has the same volume, and so the same keys.
     user = cluster.control.using(MUSTER_TOKEN=cluster.secret("muster")["token"])
     user.run("muster", "set", "kept", "yes", "--addr", store.node.address)
-    assert (
-        "MASTER_PORT=29401"
-        in user.run("muster", "env", "--job=j", "--addr", store.node.address).out
-    )
+    variables = user.run("muster", "env", "--job=j", "--json", "--addr", store.node.address).json
+    assert 29401 <= int(variables["variables"]["MASTER_PORT"]) <= 29499
     store.signal(15)
     assert all(json.loads(line) for line in store.finish().err.splitlines())
     _, store = cluster.start_store()

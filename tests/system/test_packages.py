@@ -127,7 +127,9 @@ def test_the_demo_without_root_or_debians_packages(privileged, online_host, clea
     home = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
     online_host.run("git", "clone", ROOT, home / "muster")
     online_host.run("chown", "-R", f"{NOBODY}:{NOBODY}", home)
-    user = online_host.using(HOME=home, PATH=os.environ["PATH"], LD_LIBRARY_PATH=None)
+    user = online_host.using(
+        HOME=home, PATH=os.environ["PATH"], LD_LIBRARY_PATH=None, XDG_CONFIG_HOME=None
+    )
     demo = user.start("unshare", "--mount", "sh", "-c", BARE, "-", home / "muster/scripts/demo")
     assert "healthy" in demo.finish(patience=2900).out
     libraries = online_host.run("ldd", home / "muster/build/bin/muster").out

@@ -84,6 +84,24 @@ def test_env_admits_its_host_to_that_job_alone_until_a_reset(network, users):
     assert torch_get(far, llama) is None
 
 
+def test_a_new_token_shuts_out_the_hosts_that_the_old_one_admitted(network, tmp_path):
+    head, far = network.add(), network.add()
+    flags = ["--state", tmp_path / "state"]
+    store = head.using(MUSTER_TOKEN="leaked").serve(*flags, bind=None, port=29400)
+    llama = torch_address(
+        far.using(MUSTER_ADDR=store.address, MUSTER_TOKEN="leaked"), "--job=llama"
+    )
+    assert torch_set(far, llama, "k", "v")
+    store.kill()
+    head.using(MUSTER_TOKEN="new").serve(*flags, bind=None, port=29400)
+    assert torch_get(far, llama) is None
+    assert (
+        torch_address(far.using(MUSTER_ADDR=store.address, MUSTER_TOKEN="new"), "--job=llama")
+        == llama
+    )
+    assert torch_get(far, llama) == "v"
+
+
 @pytest.mark.parametrize("route", ["env", "url"])
 def test_stock_pytorch_trains_from_other_hosts_with_a_jobs_token(network, route):
     head, *nodes = (network.add() for _ in range(3))
@@ -99,7 +117,7 @@ def test_stock_pytorch_trains_from_other_hosts_with_a_jobs_token(network, route)
 def test_env_says_when_the_jobs_port_cannot_be_reached(network):
     head, far = network.add(), network.add()
     store = head.serve(bind=None, port=29400)
-    head.firewall("tcp dport 29401 reject with tcp reset")
+    head.firewall("tcp dport 29401-29499 reject with tcp reset")
     refused = far.run(MUSTER, "env", "--job=llama", "--addr", store.address, code=4)
     assert "open the store's job ports" in refused.err
     assert refused.out == ""

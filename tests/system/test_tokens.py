@@ -124,6 +124,20 @@ def test_slips_of_the_shell_neither_open_the_store_nor_show_the_token(host):
     for command in ("status", "run"):
         assert "sesame" not in host.run(MUSTER, command, f"--token={GIVEN}", code=2).err
         assert "sesame" not in host.run(MUSTER, command, f"--secret={GIVEN}", code=2).err
+    quoted = host.using(MUSTER_ADDR=f"10.0.0.5:29400 MUSTER_TOKEN={GIVEN}")
+    assert "sesame" not in quoted.run(MUSTER, "status", code=2).err
+
+
+def test_a_refusal_says_where_the_wrong_token_came_from(guarded, tmp_path):
+    (tmp_path / "wrong").write_text("wrong")
+    user = guarded.user.using(MUSTER_TOKEN=GIVEN)
+    error = user.run(MUSTER, "list", "--token-file", tmp_path / "wrong", code=6).err
+    assert "from --token-file, which overrides MUSTER_TOKEN" in error
+    with (
+        muster.Client(guarded.address, token="wrong") as client,
+        pytest.raises(muster.DeniedError, match="from the `token` option"),
+    ):
+        client.get("k")
 
 
 def test_http_needs_it_except_for_healthz(guarded):
@@ -223,6 +237,31 @@ def test_a_jobs_token_is_told_nothing_of_jobs_that_wait_beside_it(user):
 def test_a_jobs_token_runs_the_check_and_the_job(user):
     holder = user.using(MUSTER_TOKEN=token_of(user, "--job", "llama"))
     assert launch(holder, "--check", script="echo $MUSTER_JOB").finish().out == "llama\n"
+
+
+def test_a_name_that_a_jobs_token_does_not_open_is_told_one_that_it_does(user):
+    holder = user.using(MUSTER_TOKEN=token_of(user, "--job", "alice"))
+    assert "name the job `alice/exp1`" in launch(holder, "--job=exp1").finish(6).err
+
+
+def test_a_jobs_token_does_not_stop_a_command_line_of_torchruns(user, host, port):
+    holder = host.using(MUSTER_TOKEN=token_of(user, "--job", "alice"))
+    flags = [
+        "--nnodes=2",
+        "--rdzv-backend=c10d",
+        f"--rdzv-endpoint=127.0.0.1:{port}",
+        "--rdzv-id=exp1",
+    ]
+    nodes = [launch(holder, *flags, script="echo $TORCHELASTIC_RUN_ID") for _ in range(2)]
+    assert [node.finish().out for node in nodes] == ["exp1\n"] * 2
+
+
+def test_env_leaves_the_shell_a_token_for_the_job_alone(user):
+    script = 'eval "$(muster env --job llama)"; echo "$MUSTER_TOKEN"'
+    assert user.using(MUSTER_TOKEN=TOKEN).run("sh", "-c", script).out.strip() == token_of(
+        user, "--job=llama"
+    )
+    assert user.using(MUSTER_TOKEN=None).run("sh", "-c", script).out == "\n"
 
 
 @pytest.mark.parametrize("launcher", ["run", "torchrun"])

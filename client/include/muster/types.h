@@ -18,8 +18,8 @@ using Timeout = std::optional<absl::Duration>;
 struct ClientOptions {
   // "host" or "host:port". Empty means MUSTER_ADDR, else this host.
   std::string address = {};
-  // Empty means MUSTER_JOB, else the job that the token is for, else Slurm's job and step, else
-  // "default".
+  // Empty means MUSTER_JOB, else Slurm's job and step, else "default". With a job's token, the last
+  // two are "NAME/slurm-..." and "NAME".
   std::string job = {};
   // For each call that is given none. It covers reaching the store as well.
   absl::Duration timeout = absl::Minutes(5);
@@ -39,7 +39,7 @@ struct ClientOptions {
   // A worker, or a client that has joined, does not see the keys that the workers of other attempts
   // wrote. This, or MUSTER_ALL_ATTEMPTS=1, makes it see them.
   bool all_attempts = false;
-  // The program and its arguments. In the job "default" of `muster serve`, processes meet only if
+  // The program and its arguments. In an unnamed job at `muster serve`, processes meet only if
   // these and their users match, but for an argument that is each one's own rank. Unset means this
   // process's, and empty matches any.
   std::optional<std::vector<std::string>> command = std::nullopt;
@@ -86,6 +86,9 @@ struct JoinOptions {
   std::vector<std::string> hosts = {};
   // Settings that must be equal on all the members that state them.
   std::map<std::string, std::string> agree = {};
+  // Stands for what this member would run. A spare is told that the run finished only if one of its
+  // members had the same.
+  std::string work = {};
   // How long the next roster waits for this member once its attempt has ended.
   absl::Duration hold_place = absl::ZeroDuration();
   // Fail, rather than wait on, when another process is refused for contradicting this roster.

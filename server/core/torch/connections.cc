@@ -24,7 +24,9 @@ absl::Status NotAdmitted() {
   return Error(absl::StatusCode::kPermissionDenied,
                "PyTorch's TCPStore client cannot send a token, and this caller has not been "
                "admitted to the job of that port")
-      .Hint("run `eval \"$(muster env)\"` as that user on that host, or use `muster run`");
+      .Hint(
+          "at `muster serve`, run `eval \"$(muster env)\"` as that user on that host; the workers' "
+          "store of `muster run` admits only the job's own nodes and user");
 }
 
 struct Connections::Connection {

@@ -39,7 +39,7 @@ for signal in HUP KILL KILL KILL KILL KILL KILL; do
   done
 done
 [ "$(muster get kept --timeout 60 --token-file /etc/muster/token)" = yes ]
-muster env --job llama --token-file /etc/muster/token | grep -x 'export MASTER_PORT=29401'
+muster env --job llama --token-file /etc/muster/token | grep -Ex 'export MASTER_PORT=294(0[1-9]|[1-9][0-9])'
 
 # From the tarball to the .deb, which starts nothing by itself.
 systemctl disable --now muster
