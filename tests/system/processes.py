@@ -21,6 +21,7 @@ BUILD = ROOT / os.environ.get("MUSTER_BUILD", "build")
 BIN = BUILD / "bin"
 MUSTER = BIN / "muster"
 PROGRAMS = Path(__file__).parent / "programs"
+PYTHON_PUPPET = [sys.executable, PROGRAMS / "puppet.py", BIN / "puppet"]
 # No test should come near this. It only turns a hang into a failure.
 PATIENCE = 120
 
@@ -219,7 +220,7 @@ class Host:
         return Puppet(self.start(BIN / "puppet", env=env, stdin=None))
 
     def python_puppet(self, **env):
-        return Puppet(self.start(sys.executable, PROGRAMS / "puppet.py", env=env, stdin=None))
+        return Puppet(self.start(*PYTHON_PUPPET, env=env, stdin=None))
 
     def status(self, *flags):
         return self.run(self.muster, "status", *flags).out

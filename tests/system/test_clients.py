@@ -2,12 +2,11 @@
 
 import itertools
 import signal
-import sys
 
 import pytest
-from processes import BIN, PROGRAMS, Puppet, join_all
+from processes import BIN, PYTHON_PUPPET, Puppet, join_all
 
-COMMANDS = {"c": [BIN / "puppet"], "p": [sys.executable, PROGRAMS / "puppet.py"]}
+COMMANDS = {"c": [BIN / "puppet"], "p": PYTHON_PUPPET}
 
 
 @pytest.fixture(params=["c", "p", "cp"], ids=["cpp", "python", "mixed"])

@@ -12,7 +12,8 @@ def plain(value):
     return value.decode() if isinstance(value, bytes) else dataclasses.asdict(value)
 
 
-client = muster.Client(command=["puppet"])
+# The argument is the C++ puppet's path. Both then name one command, so they can share a job.
+client = muster.Client(command=sys.argv[1:])
 for line in sys.stdin:
     arguments = json.loads(line)
     try:
