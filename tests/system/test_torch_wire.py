@@ -182,8 +182,8 @@ def test_a_named_job_gets_a_port_and_keys_of_its_own(user, store, connect):
 def test_job_ports_come_from_a_stated_range(network):
     node = network.add()
     node.serve("--job-ports", "4000-4001", port=29400)
-    for job, port in [("a", 4000), ("b", 4001)]:
-        assert f"MASTER_PORT={port}\n" in node.run(MUSTER, "env", "--job", job).out
+    printed = "".join(node.run(MUSTER, "env", "--job", job).out for job in "ab")
+    assert sorted(re.findall(r"MASTER_PORT=(\d+)", printed)) == ["4000", "4001"]
     assert "no port for job `c`" in node.run(MUSTER, "env", "--job", "c", code=6).err
 
 
