@@ -2,12 +2,12 @@
 // standard input. It holds the session, so the client needs neither gRPC nor threads, and stays in
 // touch with the store whatever its interpreter is doing. Only python/muster may rely on this.
 //
-// The bridge reads one line of JSON, with the program's `token`, `command` and `all_attempts`. It
-// writes one, with the address, the job, `job_is_named` and `job_token`, or an error. Then each
-// byte that it reads carries a socket, which is a channel for one call at a time: a line with a
-// Request, then lines with Replies, all as JSON. Closing a channel cancels its call. A byte without
-// a socket means goodbye. If the parent dies without one, so does the bridge, and the store sees a
-// crash.
+// The bridge reads one line of JSON, with the program's `token`, `command`, `all_attempts` and
+// `job_is_unnamed`. It writes one, with the address, the job, `job_is_named`, `job_token`, and this
+// host's `network` and `host_addresses`, or an error. Then each byte that it reads carries a
+// socket, which is a channel for one call at a time: a line with a Request, then lines with
+// Replies, all as JSON. Closing a channel cancels its call. A byte without a socket means goodbye.
+// If the parent dies without one, so does the bridge, and the store sees a crash.
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -20,6 +20,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/this_host.h"
 #include "base/token_file.h"
 #include "cli/commands.h"
 #include "client/session.h"
@@ -86,7 +87,7 @@ absl::StatusOr<std::unique_ptr<Session>> StartSession(const std::string& address
                           .token = settings.value("token", ""),
                           .all_attempts = settings.value("all_attempts", false),
                           .command = settings.value("command", std::vector<std::string>())},
-                         parent);
+                         parent, settings.value("job_is_unnamed", false));
 }
 
 // What takes the place of MUSTER_TOKEN for torchrun's workers. Empty if that is not set.
@@ -130,10 +131,14 @@ int RunBridge(const std::vector<std::string>& arguments) {
     SendReply(STDIN_FILENO, FailedReply(session.status()));
     return ExitCode(session.status());
   }
+  std::vector<std::string> host_addresses;
+  for (const Interface& interface : Interfaces()) host_addresses.push_back(interface.ip.ToString());
   const nlohmann::json greeting = {{"address", (*session)->endpoint().ToString()},
                                    {"job", (*session)->job()},
                                    {"job_is_named", (*session)->job_is_named()},
-                                   {"job_token", JobToken((*session)->job())}};
+                                   {"job_token", JobToken((*session)->job())},
+                                   {"network", NetworkIdentity()},
+                                   {"host_addresses", host_addresses}};
   WriteAll(STDIN_FILENO,
            greeting.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + "\n");
 

@@ -37,5 +37,8 @@ Command Completion;
 // Hidden: the Python package's client.
 inline constexpr const char* kBridgeCommand = "python-bridge";
 int RunBridge(const std::vector<std::string>& arguments);
+// Hidden: the store of the torchrun backend's workers.
+inline constexpr const char* kWorkerStoreCommand = "python-worker-store";
+int RunWorkerStore();
 
 }  // namespace muster::cli

@@ -24,6 +24,8 @@
 namespace muster::cli {
 namespace {
 
+constexpr const char* kNotHost = "is_host=0";
+
 // Returns nullopt where the client's own choice is better, or no scheduler started this process.
 absl::StatusOr<std::optional<std::string>> JobOfScheduler() {
   if (JobFromEnvironment()) return std::nullopt;
@@ -81,9 +83,8 @@ absl::Status CheckReachable(const Endpoint& endpoint, const std::string& job) {
       "`muster run`, which need none");
 }
 
-}  // namespace
-
-absl::Status Environment(Invocation& invocation) {
+// It sets `job` to the one that was asked for, also if it then fails.
+absl::Status PrintVariables(Invocation& invocation, std::optional<std::string>& job) {
   Parser parser(
       invocation,
       {"",
@@ -99,6 +100,7 @@ absl::Status Environment(Invocation& invocation) {
   if (!flags.job) {
     MUSTER_ASSIGN_OR_RETURN(flags.job, JobOfScheduler());
   }
+  job = flags.job;
   MUSTER_ASSIGN_OR_RETURN(const auto session, Session::Create(flags.Options()));
   MUSTER_ASSIGN_OR_RETURN(const int port, AskForPort(*session));
   Endpoint endpoint = session->endpoint();
@@ -116,7 +118,7 @@ absl::Status Environment(Invocation& invocation) {
       {"TORCHELASTIC_USE_AGENT_STORE", "True"},
       {"TORCHELASTIC_RESTART_COUNT", Env("TORCHELASTIC_RESTART_COUNT").value_or("0")},
       {"PET_RDZV_ENDPOINT", endpoint.ToString()},
-      {"PET_RDZV_CONF", "is_host=0"},
+      {"PET_RDZV_CONF", kNotHost},
   };
   // The token's job would become a named one, in which the processes of two jobs meet.
   if (!session->job_is_named() && session->job() != kDefaultJob) variables.erase("MUSTER_JOB");
@@ -131,6 +133,29 @@ absl::Status Environment(Invocation& invocation) {
     absl::StrAppend(&text, "export ", name, "=", ShellWord(value), "\n");
   }
   return Print(text);
+}
+
+}  // namespace
+
+absl::Status Environment(Invocation& invocation) {
+  std::optional<std::string> job;
+  const absl::Status status = PrintVariables(invocation, job);
+  if (status.ok() || invocation.json) return status;
+  Error error(status);
+  std::string text;
+  // A script that carries on must not do so in the job of an earlier `muster env`.
+  if (Env("PET_RDZV_CONF") == kNotHost) {
+    text = "unset MASTER_ADDR MASTER_PORT PET_RDZV_ENDPOINT\n";
+    if (job) absl::StrAppend(&text, "export MUSTER_JOB=", ShellWord(*job), "\n");
+    if (absl::IsPermissionDenied(status) && Env(kTokenVariable)) {
+      error.Note(
+          "an earlier `muster env` in this shell set MUSTER_TOKEN to its own job's token; set the "
+          "first token again, or run each job in a subshell");
+    }
+  }
+  // `eval` takes no notice of this command's exit code, only of what it prints.
+  if (isatty(STDOUT_FILENO) == 0) Print(text + "false\n").IgnoreError();
+  return error;
 }
 
 }  // namespace muster::cli

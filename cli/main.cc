@@ -100,6 +100,7 @@ absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocat
   if (words[0] == check::kWorkerCommand) return check::RunWorker(words.back());
   if (words[0] == launcher::kKeeperCommand) return launcher::RunKeeper();
   if (words[0] == kBridgeCommand) return RunBridge({words.begin() + 1, words.end()});
+  if (words[0] == kWorkerStoreCommand) return RunWorkerStore();
   if (words[0] == kCompleteCommand)
     return Succeeded(PrintCandidates({words.begin() + 1, words.end()}));
   if (words[0] == "--version" || words[0] == "version")

@@ -65,7 +65,11 @@ absl::Status FillWorld(const JoinOptions& options, std::optional<int> size, v1::
 std::vector<std::string> OwnCommand() {
   const std::string words = ReadFile("/proc/self/cmdline").value_or("");
   if (words.empty()) return {};
-  return absl::StrSplit(absl::StripSuffix(words, absl::string_view("\0", 1)), '\0');
+  std::vector<std::string> command =
+      absl::StrSplit(absl::StripSuffix(words, absl::string_view("\0", 1)), '\0');
+  // The name that it was started by may be relative to a folder that it has since left.
+  command.front() = "/proc/self/exe";
+  return command;
 }
 
 RankReport::Presence FromProto(v1::Presence presence) {
@@ -172,7 +176,9 @@ absl::StatusOr<v1::HelloRequest> DescribeAttempt(const ClientOptions& options) {
   hello.set_all_attempts(options.all_attempts || all == 1);
   // The second is set by the torchrun backend, which holds no ranks for its workers to attach to.
   const char* variable = Env("MUSTER_ATTEMPT") ? "MUSTER_ATTEMPT" : "MUSTER_AGENT_ATTEMPT";
-  const std::optional<std::string> job = Env("MUSTER_JOB");
+  std::optional<std::string> job = Env("MUSTER_JOB");
+  // The backend's attempts are those of its agents' job, which is the one above its workers'.
+  if (job && !Env("MUSTER_ATTEMPT")) job = std::string(absl::StripSuffix(*job, "/workers"));
   if (const auto attempt = Env(variable); attempt && job && IsPartOfJob(options.job, *job)) {
     MUSTER_ASSIGN_OR_RETURN(const int64_t number, ParseInteger(*attempt, variable, 1, INT64_MAX));
     hello.set_attempt(static_cast<uint64_t>(number));

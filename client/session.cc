@@ -56,7 +56,8 @@ std::optional<std::string> NamedJob(const ClientOptions& options,
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, pid_t owner) {
+absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, pid_t owner,
+                                                         bool job_is_unnamed) {
   absl::StatusOr<Endpoint> endpoint = Endpoint::Parse(
       options.address.empty() ? Env("MUSTER_ADDR").value_or("127.0.0.1") : options.address);
   if (endpoint.ok() && endpoint->port == 0) {
@@ -71,7 +72,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, 
   const std::optional<Token>& token = login.found().token;
   const std::optional<std::string> named = NamedJob(options, token);
   options.job = named.value_or(token && !token->job().empty() ? token->job() : kDefaultJob);
-  const bool job_is_named = named && named != kDefaultJob;
+  const bool job_is_named = named && named != kDefaultJob && !job_is_unnamed;
   MUSTER_RETURN_IF_ERROR(ValidateName("job name", options.job));
   if (!options.on_progress)
     options.on_progress = [](const std::string& text) { PrintWaiting(text); };

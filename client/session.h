@@ -38,8 +38,10 @@ class Session {
   };
 
   // The session speaks for process `owner`: this one, or the one that it is a bridge for.
+  // `job_is_unnamed` says that the job's name is one that an earlier session took from its token.
   static absl::StatusOr<std::unique_ptr<Session>> Create(ClientOptions options,
-                                                         pid_t owner = getpid());
+                                                         pid_t owner = getpid(),
+                                                         bool job_is_unnamed = false);
   ~Session();
 
   // Returns the reply, or its error as a status. `timeout` covers reaching the store too.

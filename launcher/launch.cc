@@ -28,13 +28,6 @@ constexpr absl::Duration kStopMargin = absl::Seconds(20);
 // waiting ones join, so that spares do not start a second world.
 constexpr absl::Duration kRestoreTime = absl::Seconds(8);
 
-std::string PathOf(const Program& program) {
-  if (program.kind != Program::Kind::kModule) return FullPathIfFile(program.name);
-  // Python looks for a module in the working folder first.
-  std::error_code no_working_folder;
-  return std::filesystem::absolute(program.name, no_working_folder);
-}
-
 absl::StatusOr<JoinOptions> MakeJoin(const Options& options, const Plan& plan) {
   JoinOptions join;
   join.sized_in_nodes = true;
@@ -57,7 +50,10 @@ absl::StatusOr<JoinOptions> MakeJoin(const Options& options, const Plan& plan) {
                           DigestOfArguments(options.program));
   if (plan.given_name.empty()) {
     work["the user" + role] = Printable(UserName(geteuid()));
-    work["the program's path" + role] = Printable(PathOf(options.program));
+    work["the program's path" + role] = Printable(FullPathIfFile(options.program.name));
+    // Modules, and the files that arguments name, are looked for there.
+    std::error_code deleted;
+    work["the working folder" + role] = Printable(std::filesystem::current_path(deleted).string());
     // At a shared store, nothing else tells such a node from one of another job.
     if (!plan.embedded() && !plan.node_rank) join.agree.insert(work.begin(), work.end());
   }

@@ -20,7 +20,7 @@ _MARGIN = 30.0
 _GOODBYE_SECONDS = 2.0
 
 
-def _find_executable() -> str:
+def find_executable() -> str:
     # Wherever a wheel is installed, its scripts go in a `bin` beside one of the package's parents.
     for folder in Path(__file__).resolve().parents:
         if os.access(folder / "bin" / "muster", os.X_OK):
@@ -69,7 +69,7 @@ class Bridge:
         self._control = _Channel(ours)
         with theirs:
             self._process = subprocess.Popen(
-                [_find_executable(), "python-bridge", address, job],
+                [find_executable(), "python-bridge", address, job],
                 env=os.environ | variables,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
@@ -88,6 +88,8 @@ class Bridge:
         self.job: str = greeting["job"]
         self.job_is_named: bool = greeting["job_is_named"]
         self.job_token: str = greeting["job_token"]
+        self.network: str = greeting["network"]
+        self.host_addresses: list[str] = greeting["host_addresses"]
 
     def call(self, request: Json, timeout: float, on_progress: Callable[[str], None]) -> Json:
         line = json.dumps({**request, "waited": f"{timeout:.6f}s"}).encode() + b"\n"

@@ -62,6 +62,18 @@ def launched(job: str) -> bool:
     return bool(os.environ.get("MUSTER_ATTEMPT")) and os.environ.get("MUSTER_JOB") == job
 
 
+def _own_command() -> list[str]:
+    """`sys.argv`, with the script's full path even if it has changed its working folder."""
+    script = getattr(sys.modules.get("__main__"), "__file__", None)
+    if script and sys.argv and os.path.basename(script) == os.path.basename(sys.argv[0]):
+        return [script, *sys.argv[1:]]
+    return sys.argv
+
+
+class _UnnamedJob(str):
+    """The name of a job that its user did not name, for a copy of a client."""
+
+
 class Client:
     """A client of one job in one store.
 
@@ -112,12 +124,13 @@ class Client:
         # ascii() lets an argument that is not UTF-8 pass as JSON.
         words = [
             ascii(str(word))[1:-1]
-            for word in (sys.argv if self._command is None else self._command)
+            for word in (_own_command() if self._command is None else self._command)
         ]
         settings = {
             "token": self._token,
             "command": words,
             "all_attempts": bool(self._all_attempts),
+            "job_is_unnamed": isinstance(job, _UnnamedJob),
         }
         self._bridge = Bridge(address, job, self._credentials, settings)
         weakref.finalize(self, self._bridge.close)
@@ -132,10 +145,11 @@ class Client:
         if self._bridge.owner != os.getpid():
             with self._locks.setdefault(os.getpid(), threading.Lock()):
                 if self._bridge.owner != os.getpid():
-                    # A name that came only from the token must not become the user's.
-                    from_token = not self._bridge.job_is_named and self.job != "default"
-                    self._start(self.address, "" if from_token else self.job)
+                    self._start(self.address, self._job_for_copy())
         return self._bridge
+
+    def _job_for_copy(self) -> str:
+        return self.job if self._bridge.job_is_named else _UnnamedJob(self.job)
 
     def _call(self, operation: str, fields: Json, timeout: Timeout = None) -> Json:
         seconds = self._timeout if timeout is None else _seconds(timeout)
@@ -147,7 +161,7 @@ class Client:
             name.removeprefix("MUSTER_").lower(): path for name, path in self._credentials.items()
         }
         make = functools.partial(Client, all_attempts=self._all_attempts, **given)
-        return make, (self.address, self.job, self._timeout)
+        return make, (self.address, self._job_for_copy(), self._timeout)
 
     def __enter__(self) -> Client:
         return self

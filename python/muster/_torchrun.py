@@ -1,10 +1,13 @@
-"""`torchrun --rdzv-backend=muster`. Each agent joins as a node, and node 0 hosts a new TCPStore for
+"""`torchrun --rdzv-backend=muster`. Each agent joins as a node, and node 0 hosts a new store for
 each attempt, which agents and workers share."""
 
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import json
 import os
+import pwd
 import socket
 import sys
 import time
@@ -17,6 +20,7 @@ from torch.distributed.elastic.rendezvous import api
 from muster._client import Client
 from muster._errors import MusterError, TimedOutError
 from muster._types import Membership
+from muster._worker_store import WorkerStore
 
 _DIAL_SECONDS = 3
 # How long the next roster waits for an agent to stop its workers, for which torchrun allows 30 s.
@@ -25,17 +29,22 @@ _HOLD_SECONDS = 60
 _POLL_SECONDS = 0.5
 
 
-def _workers_command() -> list[str]:
-    """The script and its arguments, without torchrun's own flags, which may differ by node."""
-    if not sys.argv[0].endswith(("torchrun", "distributed/run.py")):
-        return sys.argv
-    from torch.distributed.run import parse_args
+def _describe_work() -> dict[str, str]:
+    """What the nodes of a job without a name must agree on. It leaves out torchrun's own flags,
+    which may differ by node, and is for one role, since other roles run other scripts."""
+    role, command = "default", sys.argv
+    if sys.argv[0].endswith(("torchrun", "distributed/run.py")):
+        from torch.distributed.run import parse_args
 
-    arguments = parse_args(sys.argv[1:])
-    # Nodes of different roles run different scripts.
-    if arguments.role != "default":
-        return []
-    return [arguments.training_script, *arguments.training_script_args]
+        arguments = parse_args(sys.argv[1:])
+        role, command = arguments.role, [arguments.training_script, *arguments.training_script_args]
+    user = str(os.geteuid())
+    with contextlib.suppress(KeyError):
+        user = pwd.getpwuid(os.geteuid()).pw_name
+    work = [user, os.path.realpath(command[0]), *command[1:], os.getcwd()]
+    # Arguments may hold secrets, and a refusal shows the value.
+    digest = hashlib.sha256(json.dumps(work).encode()).hexdigest()[:16]
+    return {f"the user, the program, its arguments or the working folder of role {role!a}": digest}
 
 
 class Handler(api.RendezvousHandler):
@@ -43,10 +52,12 @@ class Handler(api.RendezvousHandler):
         self._parameters = parameters
         self._timeout = float(parameters.get("join_timeout", 600))
         job = None if parameters.run_id == "none" else parameters.run_id
-        self._client = Client(parameters.endpoint or None, job, command=_workers_command())
+        self._client = Client(parameters.endpoint or None, job, command=[])
+        self._work = {} if self._client._bridge.job_is_named else _describe_work()
         self._closed = False
         self._next_poll = 0.0
         self._store: Any = None
+        self._hosted: WorkerStore | None = None
         # For muster.share() and `muster://` in the workers, whose world is not the agents'.
         os.environ["MUSTER_ADDR"] = self._client.address
         os.environ["MUSTER_JOB"] = self._client.job + "/workers"
@@ -90,22 +101,34 @@ class Handler(api.RendezvousHandler):
             world_size_min=self._parameters.min_nodes,
             last_call=float(self._parameters.get("last_call_timeout", 30)),
             world_size_source="--nnodes",
+            agree=self._work,
             hold_place=_HOLD_SECONDS,
         )
 
     def _share_store(self, me: Membership) -> tuple[str, int]:
         timeout = timedelta(seconds=self._timeout)
         announcement = ""
+        addresses, users = self._gather_nodes(timeout)
+        self._hosted = None
         if me.node_rank == 0:
-            self._store = TCPStore("127.0.0.1", 0, is_master=True, timeout=timeout)
-            announcement = f"{self._store.port} {self._parameters.local_addr or ''}"
+            self._hosted = WorkerStore(self._client.job, addresses, users)
+            announcement = f"{self._hosted.port} {self._parameters.local_addr or ''}"
         port, *hosts = self._client.broadcast("store", announcement, timeout).decode().split()
         if not hosts and me.node_count > 1:
             hosts = [*me.leader_addresses]
         host = _first_reachable(hosts or ["127.0.0.1"], int(port), me.leader_host)
-        if me.node_rank != 0:
-            self._store = TCPStore(host, int(port), timeout=timeout)
+        own_route = "127.0.0.1" if me.node_rank == 0 else host
+        self._store = TCPStore(own_route, int(port), timeout=timeout)
         return host, int(port)
+
+    def _gather_nodes(self, timeout: timedelta) -> tuple[list[str], list[int]]:
+        """Every node's addresses, and the users of the nodes that are on this host."""
+        bridge = self._client._bridge
+        given = [self._parameters.local_addr] if self._parameters.local_addr else []
+        mine = {"hosts": bridge.host_addresses + given, "net": bridge.network, "uid": os.geteuid()}
+        nodes = [*map(json.loads, self._client.all_gather("nodes", json.dumps(mine), timeout))]
+        hosts = [host for node in nodes for host in node["hosts"]]
+        return hosts, [node["uid"] for node in nodes if node["net"] == bridge.network]
 
     def num_nodes_waiting(self) -> int:
         """torchrun restarts its workers, at no cost to its allowance, if this is not zero."""

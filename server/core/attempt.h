@@ -50,6 +50,9 @@ class Attempt {
     v1::Command command = {};
     // The different values of its members' JoinRequest.work, up to a limit.
     std::set<std::string> works = {};
+    // If members are the workers of another job's launcher, the AttemptName() that they have there.
+    // All members see and write keys under it, so that joining hides nothing from those workers.
+    std::string launcher_attempt = {};
   };
 
   // `may_be_replaced` is called whenever blocks_next() may have turned false.

@@ -175,6 +175,9 @@ void Job::MaybeStart() {
       if (!joiner.request.work().empty() && charter.works.size() < kWorksMax) {
         charter.works.insert(joiner.request.work());
       }
+      if (charter.launcher_attempt.empty() && !joiner.request.supervises()) {
+        charter.launcher_attempt = joiner.call.client()->view().attempt;
+      }
       if (joiner.previous_rank) {
         charter.run_id = attempt_->charter().run_id;
         charter.restart_count = attempt_->charter().restart_count + (attempt_->failed() ? 1 : 0);

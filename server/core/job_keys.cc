@@ -37,7 +37,9 @@ KeyView Job::ViewOf(const Client& client) const {
     if (member != members_by_process_.end()) seat = &seats_.at(member->second);
   }
   if (seat != nullptr) {
-    view.attempt = AttemptName(seat->attempt->charter().run_id, seat->attempt->charter().number);
+    const Attempt::Charter& charter = seat->attempt->charter();
+    view.attempt = charter.launcher_attempt.empty() ? AttemptName(charter.run_id, charter.number)
+                                                    : charter.launcher_attempt;
   }
   return view;
 }

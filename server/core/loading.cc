@@ -122,7 +122,8 @@ class Loader {
                                     saved.torch_prefix(),
                                     Reserve(saved.serial()),
                                     saved.command(),
-                                    {saved.works().begin(), saved.works().end()}},
+                                    {saved.works().begin(), saved.works().end()},
+                                    saved.launcher_attempt()},
                                    members);
     return attempt->Load(saved, saved_members);
   }

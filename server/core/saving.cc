@@ -113,6 +113,7 @@ std::string Attempt::Save() const {
   *saved.mutable_started() = ToProto(started_);
   *saved.mutable_command() = charter_.command;
   saved.mutable_works()->Assign(charter_.works.begin(), charter_.works.end());
+  saved.set_launcher_attempt(charter_.launcher_attempt);
   saved.set_version(version_);
   saved.set_first_loss(first_loss_);
   *saved.mutable_notice() = notice_;

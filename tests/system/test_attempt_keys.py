@@ -3,6 +3,7 @@
 import re
 import sys
 
+import pytest
 from launching import launch
 from processes import MUSTER, ROOT, join_all
 from training import ON_LOOPBACK, TORCHRUN
@@ -48,9 +49,10 @@ def test_so_does_a_job_under_the_workers_own(user):
     assert launch(user, "--max-restarts=1", script=script).finish().out == "ticket 1\n" * 2
 
 
-def test_so_do_the_workers_of_the_torchrun_backend(user):
+@pytest.mark.parametrize("job", ["", "--job j", "--job j/eval"])
+def test_so_do_the_workers_of_the_torchrun_backend(user, job):
     flags = ["--rdzv-backend=muster", "--rdzv-id=j", "--max-restarts=1", "--no-python"]
-    agent = user.run(*TORCHRUN, *flags, "sh", "-c", COUNT.format(""), env=ON_LOOPBACK)
+    agent = user.run(*TORCHRUN, *flags, "sh", "-c", COUNT.format(job), env=ON_LOOPBACK)
     assert agent.out == "ticket 1\n" * 2
 
 
@@ -63,6 +65,49 @@ print(client.add("tickets", 1))
 """
     for _ in ("monday", "tuesday"):
         assert user.run(sys.executable, "-c", source, env=ON_LOOPBACK).out == "1\n"
+
+
+JOINS = """
+import muster, os
+job = os.environ["MUSTER_JOB"] + "/part"
+client = muster.Client(job=job)
+client.add("count", 5)
+client.join(world_size=1)
+client.add("count", 1)
+print(muster.Client(job=job).add("count", 1))
+raise SystemExit(os.environ["TORCHELASTIC_RESTART_COUNT"] == "0")
+"""
+
+
+@pytest.mark.parametrize(
+    "launcher", [[MUSTER, "run"], [*TORCHRUN, "--rdzv-backend=muster"]], ids=["run", "backend"]
+)
+def test_a_worker_that_joins_a_job_keeps_its_own_attempts_keys(user, launcher):
+    command = [*launcher, "--max-restarts=1", "--no-python", sys.executable, "-c", JOINS]
+    assert user.run(*command, env=ON_LOOPBACK).out == "7\n" * 2
+
+
+def test_a_process_that_joins_beside_a_worker_shares_its_keys_through_a_crash(durable):
+    source = """
+import muster
+client = muster.Client(job="j/part")
+client.join(world_size=2, rank={})
+print("joined", flush=True)
+client.wait("go")
+print("ticket", client.add("tickets"))
+client.barrier()
+"""
+    user = durable.start()
+    command = [sys.executable, "-c"]
+    members = [
+        user.start(MUSTER, "run", "--job=j", "--no-python", *command, source.format(0)),
+        user.start(*command, source.format(1)),
+    ]
+    for member in members:
+        member.expect("joined")
+    durable.crash()
+    user.run(MUSTER, "set", "go", "1", "--job=j/part")
+    assert sorted(member.finish().expect(r"ticket (\d)")[1] for member in members) == ["1", "2"]
 
 
 def test_a_program_that_relied_on_it_is_told_the_upgrade_step(user):

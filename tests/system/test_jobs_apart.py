@@ -79,9 +79,42 @@ def test_experiments_whose_programs_share_a_file_name_do_not_meet(user, tmp_path
         first = begin(0, "a", "train.py")
         user.await_status("1 of 2")
         assert "disagree" in begin(1, "b", "train.py").finish(code).err
-        assert [each.finish().out for each in (begin(1, ".", "link/train.py"), first)] == [
-            "[]\n"
-        ] * 2
+        second = begin(1, "link", tmp_path / "link" / "train.py")
+        assert [each.finish().out for each in (second, first)] == ["[]\n"] * 2
+
+
+@pytest.mark.parametrize(
+    ("launcher", "code"),
+    [
+        ([MUSTER, "run"], 6),
+        ([*TORCHRUN, "--rdzv-backend=muster"], 1),
+        ([*TORCHRUN, "--rdzv-backend=muster", "--role=trainer"], 1),
+    ],
+    ids=["run", "backend", "role"],
+)
+def test_one_command_line_in_two_folders_is_two_jobs(user, tmp_path, launcher, code):
+    def node(name):
+        (tmp_path / name).mkdir(exist_ok=True)
+        (tmp_path / name / "train.sh").write_text(f"echo {name}")
+        command = [*launcher, "--nnodes=2", "--no-python", "sh", "train.sh"]
+        return user.start(*command, env=ON_LOOPBACK, cwd=tmp_path / name)
+
+    first = node("a")
+    user.await_status("1 of 2")
+    assert "working folder" in node("b").finish(code).err
+    assert [each.finish().out for each in (node("a"), first)] == ["a\n"] * 2
+
+
+def test_scripts_that_change_their_folder_are_still_told_apart(user, tmp_path):
+    def rank(number, name):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "train.py").write_text(f"import os; os.chdir('..'); {SHARE}")
+        env = {"RANK": number, "WORLD_SIZE": 2}
+        return user.start(sys.executable, "train.py", env=env, cwd=tmp_path / name)
+
+    rank(0, "a")
+    user.await_status("1 of 2")
+    assert "disagree" in rank(1, "b").finish(1).err
 
 
 def holder_of(user, job):
@@ -104,6 +137,27 @@ def test_a_token_does_not_name_a_job(user):
     after_env = ["sh", "-c", 'eval "$(muster env)"; exec "$@"', "-", sys.executable, "-c", SHARE]
     second = alice.run(*after_env, "--lr=0.2", env={"RANK": 1, "WORLD_SIZE": 2}, code=1)
     assert "disagree on the user, the program or its arguments" in second.err
+
+
+def test_nor_does_it_in_a_client_that_was_pickled(user):
+    source = "import muster, pickle; pickle.loads(pickle.dumps(muster.Client())).join()"
+    alice = holder_of(user, "alice")
+    start(alice, source, 0, "--lr=0.1")
+    user.await_status("1 of 2")
+    assert "disagree" in start(alice, source, 1, "--lr=0.2").finish(1).err
+
+
+def test_a_script_cannot_carry_on_in_the_last_job_when_env_fails(user):
+    owner = user.using(MUSTER_TOKEN=user.run(MUSTER, "token").out.strip())
+    script = """
+eval "$(muster env --job a)"; muster set result a
+eval "$(muster env --job b)" || echo "failed, port=$MASTER_PORT"
+muster set result b
+"""
+    shell = owner.run("sh", "-c", script, code=6)
+    assert shell.out == "failed, port=\n"
+    assert "an earlier `muster env`" in shell.err
+    assert user.run(MUSTER, "get", "result", "--job=a").out == "a"
 
 
 def test_a_schedulers_jobs_stay_apart_under_one_token(user):

@@ -140,6 +140,12 @@ def test_a_batch_job_can_be_watched_by_its_owner_alone(slurm):
     assert token not in slurm.output
 
 
+def test_the_batch_script_runs_under_a_team_members_token(slurm):
+    token = slurm.run(MUSTER, "token", "--job=alice").out.strip()
+    slurm.submit("--no-python", "printenv", "MUSTER_JOB", MUSTER_TOKEN=token).finish()
+    assert slurm.output.count("alice/slurm-1\n") == 3
+
+
 def test_the_batch_script_names_a_bad_node_and_does_not_train(slurm):
     # Slurm's own port stays open, so Slurm thinks the node is well.
     slurm.nodes[1].firewall("tcp dport != 6818 tcp flags syn / syn,ack reject with tcp reset")

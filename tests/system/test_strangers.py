@@ -12,7 +12,7 @@ from callers import PATIENT, page, torch_address, torch_get, torch_set
 from launching import HOLD, await_up, launch, ranks
 from processes import MUSTER, PATIENCE, eventually, join_all
 from torch_wire import GET, SET, VALIDATE, Wire, encode
-from training import PYTHON, TRAIN, weights
+from training import PYTHON, TORCHRUN, TRAIN, weights
 
 OWNER, OTHER = 4001, 4002
 PROBES = [["get", "k"], ["set", "k", "x"], ["list"], ["reset", "--force"], ["status"], ["env"]]
@@ -120,7 +120,7 @@ def test_env_says_when_the_jobs_port_cannot_be_reached(network):
     head.firewall("tcp dport 29401-29499 reject with tcp reset")
     refused = far.run(MUSTER, "env", "--job=llama", "--addr", store.address, code=4)
     assert "open the store's job ports" in refused.err
-    assert refused.out == ""
+    assert refused.out == "false\n"
 
 
 def test_allow_admits_a_range_without_a_token_unless_one_was_given(network, users):
@@ -200,6 +200,24 @@ def test_a_one_machine_run_shuts_other_users_out(network, users):
     address, workers_store = launcher.expect(r"at (\S+) (\S+) \.").groups()
     assert_shut_out(users.on(node, OTHER), address, "llama", [workers_store])
     assert torch_set(users.on(node, OWNER), workers_store, "t", "v")
+
+
+def test_the_torchrun_backends_store_admits_only_the_jobs_nodes(network, users, tmp_path):
+    *nodes, far = (network.add() for _ in range(3))
+    store = nodes[0].serve(bind=None)
+    flags = ["--rdzv-backend=muster", f"--rdzv-endpoint={store.address}", "--nnodes=2"]
+    script = 'echo "at $MASTER_ADDR:$MASTER_PORT ."' + HOLD
+    command = [*TORCHRUN, *flags, "--no-python", "sh", "-c", script]
+    agents = [node.start(*command, cwd=tmp_path) for node in nodes]
+    address = agents[1].expect(r"at (\S+) \.")[1]
+    assert all(torch_set(node, address, "k", "v") for node in nodes)
+    for stranger in (far, users.on(nodes[0], OTHER)):
+        assert torch_get(stranger, address) is None
+    (tmp_path / "go").touch()
+    for agent in agents:
+        agent.finish()
+    assert f"a caller from {far.address} was refused" in agents[0].err
+    eventually(lambda: address.rpartition(":")[2] not in nodes[0].run("ss", "-Hltn").out, "its end")
 
 
 def field(number, value):

@@ -1,0 +1,47 @@
+"""The child process that serves the torchrun backend's workers. PyTorch's own server would admit
+anyone. cli/worker_store.cc describes how the two talk."""
+
+from __future__ import annotations
+
+import json
+import socket
+import subprocess
+import weakref
+
+from muster._bridge import find_executable
+from muster._errors import MusterError, read_error
+
+_START_SECONDS = 30
+_STOP_SECONDS = 5
+
+
+class WorkerStore:
+    """It serves until this object is dropped or this process ends."""
+
+    def __init__(self, job: str, hosts: list[str], users: list[int]) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            process = subprocess.Popen(
+                [find_executable(), "python-worker-store"],
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                start_new_session=True,
+            )
+        # At exit, other nodes' agents may still be reading their last reply.
+        weakref.finalize(self, _stop, process, ours).atexit = False  # type: ignore[misc]
+        ours.settimeout(_START_SECONDS)
+        try:
+            ours.sendall(json.dumps({"job": job, "hosts": hosts, "users": users}).encode() + b"\n")
+            with ours.makefile("rb") as lines:
+                greeting = json.loads(lines.readline())
+        except (OSError, ValueError):
+            raise MusterError(f"the workers' store (pid {process.pid}) did not start") from None
+        if "error" in greeting:
+            raise read_error(greeting["error"])
+        self.port: int = greeting["port"]
+
+
+def _stop(process: subprocess.Popen[bytes], connection: socket.socket) -> None:
+    process.kill()
+    process.wait(_STOP_SECONDS)
+    connection.close()
