@@ -338,8 +338,8 @@ void Lobby::DismissSparesOfOtherWork(const std::set<std::string>& done) {
   const v1::Problem problem = MakeProblem(
       v1::Problem::CONFLICT,
       absl::StrCat("job ", Quoted(job_), " has finished, but this node's command was not run"),
-      {"this node waited as a spare, and no node of that job had the same user, program and "
-       "arguments"},
+      {"this node waited as a spare, and no node of that job had the same user, program, "
+       "arguments and working folder"},
       "if these are two jobs, name each (--job, MUSTER_JOB), and start this one again");
   for (const Id id : spares) Take(id).call.Fail(problem);
 }
