@@ -216,6 +216,7 @@ def test_an_evicted_pod_is_replaced_and_a_failed_run_fails_the_job(cluster, tmp_
     survivor.expect("(?m)^up$", count=2)
 
     (tmp_path / "fail").touch()
-    for pod, process in [(pods[0], survivor), (new, replacement)]:
-        cluster.report_exit(pod, process.finish(1).popen.returncode)
+    replacement.finish(1)
+    # One pod's exit fails the Job, whose controller then deletes the other pod.
+    cluster.report_exit(pods[0], survivor.finish(1).popen.returncode)
     cluster.await_job("Failed")
