@@ -275,6 +275,7 @@ def test_env_takes_the_schedulers_name_for_the_job(user, variables, job):
     assert f"MUSTER_JOB={job}\n" in user.using(**variables).run(MUSTER, "env").out
 
 
+@pytest.mark.unsanitized
 def test_a_port_goes_to_another_job_only_after_a_reset(network, tmp_path):
     node = network.add()
     clock = tmp_path / "clock"
