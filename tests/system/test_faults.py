@@ -1,10 +1,9 @@
 """Cuts, lossy links, a paused store and a wall clock that jumps."""
 
-import glob
-import os
 import signal
 
 import pytest
+from clock import FakeClock
 from processes import MUSTER, eventually, join_all
 
 
@@ -100,24 +99,14 @@ def test_a_store_that_was_paused_loses_only_the_dead(host):
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("jump", ["+3d", "-3d"])
 def test_setting_the_wall_clock_changes_nothing(host, tmp_path, jump):
-    libraries = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-    if not libraries:
-        pytest.skip("needs faketime")
-    offset = tmp_path / "offset"
-    offset.write_text("+0")
-    faked = host.using(
-        LD_PRELOAD=libraries[0],
-        FAKETIME_TIMESTAMP_FILE=offset,
-        FAKETIME_NO_CACHE=1,
-        FAKETIME_DONT_FAKE_MONOTONIC=1,
-    )
+    clock = FakeClock(tmp_path)
+    faked = host.using(**clock.env, FAKETIME_DONT_FAKE_MONOTONIC=1)
     store = faked.serve("--silence-limit=5")
     a, b = members = [faked.puppet(MUSTER_ADDR=store.address) for _ in range(2)]
     join_all(members)
     a.begin("barrier", name="b", timeout=100)
     b.begin("get", key="never", timeout=8).process.expect("waiting")
-    (tmp_path / "next").write_text(jump)
-    os.replace(tmp_path / "next", offset)
+    clock.set_offset(jump)
     assert faked.run("date", "+%F").out != host.run("date", "+%F").out
     assert "timed out after 8s" in b.error("timed_out")
     assert b.call("barrier", name="b") == a.result()

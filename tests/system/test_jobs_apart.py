@@ -5,6 +5,7 @@ import sys
 import pytest
 import torch_wire as op
 from callers import torch_address
+from clock import FakeClock
 from launching import HOLD, await_up, launch
 from processes import MUSTER, eventually
 from torch_wire import Wire, gloo_address
@@ -278,24 +279,11 @@ def test_env_takes_the_schedulers_name_for_the_job(user, variables, job):
 @pytest.mark.unsanitized
 def test_a_port_goes_to_another_job_only_after_a_reset(network, tmp_path):
     node = network.add()
-    clock = tmp_path / "clock"
-    clock.write_text("+0")
-    fake = {"FAKETIME_TIMESTAMP_FILE": clock, "FAKETIME_NO_CACHE": 1}
+    clock = FakeClock(tmp_path)
     user = node.using(MUSTER_ADDR="127.0.0.1")
-    store = node.start(
-        "faketime",
-        "-f",
-        "+0",
-        "env",
-        "-u",
-        "FAKETIME",
-        MUSTER,
-        "serve",
-        "--job-ports=30000",
-        env=fake,
-    )
+    store = node.start(MUSTER, "serve", "--job-ports=30000", env=clock.env)
     first = torch_address(user, "--job=first")
-    clock.write_text("+2h")
+    clock.set_offset("+2h")
     assert "`muster reset`" in user.run(MUSTER, "env", "--job=second", code=6).err
     store.expect("job `first` has left its own unused for longest")
     user.run(MUSTER, "reset", "--job=first")
