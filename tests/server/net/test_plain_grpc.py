@@ -1,0 +1,86 @@
+"""The store as other languages see it: plain gRPC, HTTP, and bytes that are neither."""
+
+import contextlib
+import random
+import shutil
+import socket
+import sys
+import urllib.request
+from pathlib import Path
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from support.processes import BEARER, MUSTER, TOKEN
+
+
+@pytest.fixture
+def channel(store):
+    with grpc.insecure_channel(store.address, [("grpc.enable_http_proxy", 0)]) as opened:
+        yield opened
+
+
+@pytest.fixture
+def grpcurl(host, store):
+    program = shutil.which("grpcurl", path=Path(sys.executable).parent) or shutil.which("grpcurl")
+    if not program:
+        pytest.skip("needs grpcurl")
+
+    def call(method, body, *flags):
+        name = f"muster.v1.Store/{method}"
+        token = ["-H", f"authorization: Bearer {TOKEN}"]
+        return host.run(program, "-plaintext", *token, *flags, "-d", body, store.address, name).json
+
+    return call
+
+
+def test_grpcurl_needs_no_proto_file(grpcurl, user):
+    assert grpcurl("Add", '{"key": "bg==", "delta": 7}') == {"number": "7"}
+    assert user.run(MUSTER, "get", "n").out == "7"
+    assert grpcurl("Get", '{"keys": ["bg=="]}') == {"values": ["Nw=="]}
+
+
+def test_a_grpc_deadline_gets_the_stores_diagnosis(grpcurl):
+    reply = grpcurl("Barrier", '{"name": "b", "rank": 0, "world_size": 2}', "-max-time", 2)
+    assert reply["error"]["missing"][0]["ranks"] == "1"
+
+
+def test_health(channel, store):
+    reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=60)
+    assert reply.status == reply.SERVING
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    assert opener.open(f"http://{store.address}/healthz", timeout=60).read() == b"ok\n"
+
+
+def test_a_malformed_message_gets_a_clear_error(channel):
+    reply = channel.unary_unary("/muster.v1.Store/Set")(
+        b"\xff\xff\xff", timeout=60, metadata=BEARER
+    )
+    assert b"not a valid message" in reply
+    session = channel.stream_stream("/muster.v1.Store/Session")
+    (reply,) = session(iter([b"\x08\x01\x22\x00"]), timeout=60, metadata=BEARER)
+    assert b"must begin with `hello`" in reply
+
+
+def test_compression_is_refused_by_name(channel):
+    call = channel.unary_unary("/muster.v1.Store/List")
+    with pytest.raises(grpc.RpcError, match="gzip") as refusal:
+        call(b"\x12\x64" + b"a" * 100, timeout=60, compression=grpc.Compression.Gzip)
+    assert refusal.value.code() == grpc.StatusCode.UNIMPLEMENTED
+
+
+def test_noise_costs_only_its_own_connection(user, store, channel):
+    member = user.scripted_client()
+    member.call("join", world_size=1)
+    noise = random.Random(1)
+    for opening in (b"", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", b"GET ", b"\x16\x03", b"PR") * 20:
+        with (
+            socket.create_connection(("127.0.0.1", store.port)) as connection,
+            contextlib.suppress(ConnectionError),
+        ):
+            connection.sendall(opening + noise.randbytes(noise.randrange(9000)))
+    for method in ("Set", "Add", "CompareSet", "Append", "Delete", "List", "Status") * 30:
+        body = bytes(noise.choices(b"\x00\x01\x02\x08\x0a\x12\x18\x1a", k=noise.randrange(9)))
+        channel.unary_unary(f"/muster.v1.Store/{method}")(body, timeout=60, metadata=BEARER)
+    member.call("barrier", name="still here")

@@ -1,0 +1,123 @@
+"""The status page, in a real browser. PAGE_SHOTS names a folder to keep screenshots in."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.processes import BIN, MUSTER, TIMEOUT, TOKEN, Host, join_all
+
+expect.set_options(timeout=TIMEOUT * 1000)
+HOSTILE = '<img src=x onerror="document.title=1">\x1b[2J&amp;'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium")
+    if not program:
+        pytest.skip("needs Chromium")
+    with sync_playwright() as playwright:
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        yield playwright.chromium.launch(
+            executable_path=program, args=[offline, "--no-proxy-server"]
+        )
+
+
+@pytest.fixture
+def visit(browser):
+    errors, requests, contexts = [], [], []
+
+    def open_page(store, password=TOKEN):
+        options = {"http_credentials": {"username": "", "password": password}}
+        contexts.append(browser.new_context(viewport={"width": 1180, "height": 640}, **options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", errors.append)
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(f"http://{store.address}/")
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert errors == []
+    assert [url for url in requests if not url.startswith("http://127.0.0.1:")] == []
+
+
+def keep(page, name):
+    if folder := os.environ.get("PAGE_SHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", full_page=True)
+
+
+def named(user, name):
+    rename = 'printf %s "$0" >/proc/sys/kernel/hostname && exec "$@"'
+    return Host(user.cleanup, ["unshare", "--uts", "sh", "-c", rename, name], user.env)
+
+
+def test_it_follows_a_job_with_a_missing_rank(privileged, visit, store, user):
+    page = visit(store)
+    expect(page.locator("h2")).to_have_text("No jobs yet")
+    user = user.using(MUSTER_JOB="llama")
+    user.run(MUSTER, "check", "--backend=tcp")
+    members = [named(user, f"gpu-0{rank // 4 + 1}").scripted_client() for rank in range(8)]
+    for rank in (0, 1, 2, 3, 4, 6, 7):
+        members[rank].begin("join", world_size=8, rank=rank)
+    expect(page.locator("#problems")).to_contain_text("7 of 8 ranks arrived")
+    expect(page.locator(".hosts .missing")).to_have_text("5 ?")
+    expect(page.locator("#verdict")).to_contain_text("healthy, over TCP")
+    keep(page, "forming")
+
+    members[5].begin("join", world_size=8, rank=5)
+    for member in members:
+        member.result()
+    members[5].begin("get", key="dataset")
+    for member in members[:5] + members[6:]:
+        member.begin("barrier", name="init")
+    expect(page.locator("#problems")).to_contain_text("barrier `init` in job `llama` has lasted")
+    expect(page.locator(".hosts .waiting")).to_have_count(7)
+    expect(page.locator(".host", has_text="gpu-02").locator(".late")).to_have_text("5 !")
+    keep(page, "8-ranks")
+
+    members[5].process.kill()
+    expect(page.locator(".hosts .lost")).to_have_text("5 ✗")
+    expect(page.locator(".card", has_text="First failure")).to_contain_text("rank 5 (gpu-02")
+    keep(page, "lost")
+    page.locator("nav a", has_text="llama/check").click()
+    expect(page.locator("h2")).to_have_text("llama/check")
+    store.signal(15)
+    expect(page.locator("#contact")).to_contain_text("No answer from the store")
+
+
+def test_names_stay_text_and_values_stay_unseen(privileged, visit, store, user):
+    user = named(user.using(MUSTER_JOB=HOSTILE), HOSTILE)
+    member = user.scripted_client()
+    join_all([member])
+    member.call("multi_set", entries={"k": "a secret", "muster/check": '{"x": "a secret"}'})
+    member.begin("get", key=HOSTILE)
+    page = visit(store)
+    shown = HOSTILE.replace("\x1b", "\\x1b")
+    for part in ("h2", "nav", ".host", "#problems", "#events"):
+        expect(page.locator(part)).to_contain_text(shown)
+    page.locator("nav a").click()
+    expect(page.locator("h2")).to_have_text(shown)
+    expect(page.locator("img")).to_have_count(0)
+    assert "secret" not in page.request.get(f"http://{store.address}/page/data").text()
+
+
+def test_a_browser_gives_the_token_as_a_password(visit, host):
+    store = host.using(MUSTER_TOKEN="sesame").serve()
+    page = visit(store, "sesame")
+    expect(page.locator("h2")).to_have_text("No jobs yet")
+
+
+@pytest.mark.parametrize("nodes", [100, pytest.param(12500, marks=pytest.mark.slow)])
+def test_one_late_node_stands_out_among_many(visit, store, user, nodes):
+    late = nodes * 2 // 3
+    user.start(BIN / "many_nodes", nodes, late, stdin=None).expect("at the barrier")
+    page = visit(store)
+    expect(page.locator(".legend")).to_contain_text(f"{nodes * 8 - 8:,} waiting")
+    expect(page.locator(".host")).to_have_text(f"gpu-{late:05}{late * 8}-{late * 8 + 7} !")
+    assert page.evaluate("document.querySelectorAll('*').length") < 200
+    page.locator("canvas").hover(position={"x": 1, "y": 10})
+    assert page.locator("canvas").get_attribute("title").startswith("rank 0, gpu-00000: waiting at")
+    keep(page, f"{nodes * 8}-ranks")

@@ -1,0 +1,68 @@
+"""What some tests need besides muster. Slow tests have it fetched or made on first use."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from support.processes import BUILD, ROOT
+
+SETUP_TIMEOUT = 500
+
+
+def run_script(name, *arguments, **env):
+    with (ROOT / "scripts" / "setup").open() as lock:
+        # Tests run in parallel, and apt does not.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        command = [ROOT / "scripts" / name, *arguments]
+        subprocess.run(command, env=os.environ | env, check=True, timeout=SETUP_TIMEOUT)
+
+
+def need(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"needs {program}")
+
+
+def need_apt():
+    need("apt-get")
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to fetch Debian's packages")
+
+
+def need_conda():
+    if not any(map(shutil.which, ["micromamba", "mamba", "conda"])):
+        pytest.skip("needs micromamba, mamba or conda")
+
+
+def need_static_build():
+    if (BUILD / "toolchain").exists():
+        pytest.skip("needs a build from Debian's packages: conda-forge's libraries are shared")
+
+
+def installed(*packages):
+    need_apt()
+    run_script("setup", "with", *packages)
+
+
+def unpacked(name, *packages):
+    """The folder with these Debian packages' files. None of their services is set up."""
+    need_apt()
+    run_script("setup", "unpack", name, *packages)
+    return ROOT / "build" / f"unpacked-{name}"
+
+
+def from_conda(name, *packages):
+    need_conda()
+    run_script("setup", "env", name, *packages)
+    return ROOT / "build" / f"env-{name}"
+
+
+def packages(folder):
+    """Puts the tarball, the .deb and the wheel of this build in `folder`."""
+    need_apt()
+    need_static_build()
+    run_script("package", folder, MUSTER_BUILD=str(BUILD))
+    return folder

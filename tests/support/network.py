@@ -1,0 +1,118 @@
+"""Several hosts on one machine: network namespaces, each with its own name and hosts file."""
+
+import secrets
+import subprocess
+
+from support.processes import Host
+
+# Binds the host's own files over the machine's, names the host, and becomes the command.
+ENTER = """
+while read -r name target; do mount --bind "$1/$name" "$target" || exit; done < "$1/mounts" &&
+echo "$2" > /proc/sys/kernel/hostname && shift 2 && exec "$@"
+"""
+
+
+def ip(*words):
+    subprocess.run(["ip", *map(str, words)], check=True, capture_output=True, timeout=60)
+
+
+def namespaces_work():
+    probe = ["unshare", "--net", "--uts", "--mount", "ip", "link", "add", "br0", "type", "bridge"]
+    try:
+        return subprocess.run(probe, capture_output=True, timeout=60).returncode == 0
+    except OSError:
+        return False
+
+
+class Node(Host):
+    def __init__(self, cleanup, folder, namespace, name):
+        folder.mkdir()
+        enter = ["unshare", "--uts", "--mount", "sh", "-c", ENTER, "sh", folder, name]
+        super().__init__(cleanup, ["nsenter", f"--net=/run/netns/{namespace}", *enter])
+        self.folder = folder
+        self.namespace = namespace
+        self.name = name
+        self.address = None
+        # As Debian sets a host up. Nothing listens for DNS, so other names fail at once.
+        self.bind_mount("hosts", "/etc/hosts").write_text(
+            f"127.0.0.1 localhost\n::ffff:127.0.0.1 localhost\n127.0.1.1 {name}\n"
+        )
+        self.bind_mount("resolv.conf", "/etc/resolv.conf").write_text("nameserver 127.0.0.53\n")
+
+    def bind_mount(self, name, target):
+        """Returns the path of a file or folder that this host's processes see at `target`."""
+        if not (self.folder / name).exists():
+            with (self.folder / "mounts").open("a") as mounts:
+                mounts.write(f"{name} {target}\n")
+        return self.folder / name
+
+    def write_sysfs(self, folder, **files):
+        """Imitates files of /sys/class, which then holds nothing else."""
+        path = self.bind_mount("class", "/sys/class") / folder
+        path.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (path / name).write_text(f"{text}\n")
+
+    def ip(self, *words):
+        ip("-n", self.namespace, *words)
+
+    def add_hosts_entry(self, name, address):
+        with (self.folder / "hosts").open("a") as hosts:
+            hosts.write(f"{address} {name}\n")
+
+    def add_bridge(self, name, address):
+        """An interface that leads nowhere, as docker0 does."""
+        self.ip("link", "add", name, "type", "bridge")
+        self.ip("link", "add", f"{name}a", "master", name, "type", "veth", "peer", f"{name}b")
+        self.ip("address", "add", address, "dev", name)
+        for link in (name, f"{name}a", f"{name}b"):
+            self.ip("link", "set", link, "up")
+
+    def firewall(self, *rules):
+        """Replaces the nftables rules for incoming packets."""
+        chain = "type filter hook input priority 0; iif lo accept; " + "; ".join([*rules, ""])
+        script = f"flush ruleset\ntable inet test {{ chain input {{ {chain} }}; }}\n"
+        self.run("nft", "-f", "-", stdin=script.encode())
+
+
+class Network:
+    """Nodes on one switch. Nothing in it has a route to the machine or beyond."""
+
+    def __init__(self, cleanup, folder):
+        self.cleanup = cleanup
+        self.folder = folder
+        self.tag = f"muster-{secrets.token_hex(4)}"
+        self.switch = self._namespace("switch")
+        self.count = 0
+        ip("-n", self.switch, "link", "add", "br0", "up", "type", "bridge")
+
+    def _namespace(self, name):
+        namespace = f"{self.tag}-{name}"
+        ip("netns", "add", namespace)
+        self.cleanup.callback(ip, "netns", "delete", namespace)
+        ip("-n", namespace, "link", "set", "lo", "up")
+        return namespace
+
+    def add(self, name=None, subnet="10.7.0", decoy=None):
+        """`decoy` names an interface, listed first, with the same address on every node."""
+        self.count += 1
+        name = name or f"node{self.count}"
+        folder = self.folder / f"host{self.count}"
+        node = Node(self.cleanup, folder, self._namespace(self.count), name)
+        if decoy:
+            node.add_bridge(decoy, "172.17.0.1/16")
+        node.address = f"{subnet}.{self.count}"
+        port = f"port{self.count}"
+        peer = ["peer", "eth0", "netns", node.namespace]
+        ip("-n", self.switch, "link", "add", port, "up", "master", "br0", "type", "veth", *peer)
+        node.ip("address", "add", f"{node.address}/24", "dev", "eth0")
+        node.ip("link", "set", "eth0", "up")
+        return node
+
+    def set_port_mtu(self, number, mtu):
+        """Narrows the switch's side of a node's cable, which the node cannot know."""
+        ip("-n", self.switch, "link", "set", f"port{number}", "mtu", mtu)
+        ip("-n", self.switch, "link", "set", f"port{number}", "gso_max_segs", 1)
+        # Otherwise the kernel passes large segments along whole, whatever the MTU.
+        for each in range(1, self.count + 1):
+            ip("-n", f"{self.tag}-{each}", "link", "set", "eth0", "gso_max_segs", 1)

@@ -1,0 +1,298 @@
+"""Real processes for tests: started in a clean environment, watched, and never left behind."""
+
+import atexit
+import contextlib
+import json
+import os
+import re
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("MUSTER_BUILD", "build")
+BIN = BUILD / "bin"
+MUSTER = BIN / "muster"
+PROGRAMS = Path(__file__).parent / "programs"
+PYTHON_SCRIPTED_CLIENT = [sys.executable, PROGRAMS / "scripted_client.py", BIN / "scripted_client"]
+# No test should come near this. It only turns a hang into a failure.
+TIMEOUT = 120
+
+
+def make_token_file():
+    """All processes of the tests share it, as on a cluster with shared home folders."""
+    folder = Path(tempfile.mkdtemp(prefix="muster-config-"))
+    owner = os.getpid()
+    atexit.register(lambda: owner == os.getpid() and shutil.rmtree(folder))
+    (folder / "muster").mkdir()
+    (folder / "muster/token").touch(0o600)
+    (folder / "muster/token").write_text(token := secrets.token_hex(20))
+    os.environ["XDG_CONFIG_HOME"] = str(folder)
+    os.environ.pop("MUSTER_TOKEN", None)
+    return token
+
+
+TOKEN = make_token_file()
+BEARER = [("authorization", f"Bearer {TOKEN}")]
+
+
+def clean_environment():
+    kept = {"HOME", "XDG_CONFIG_HOME", "LD_LIBRARY_PATH", "TMPDIR"}
+    kept |= {"ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"}
+    environment = {name: value for name, value in os.environ.items() if name in kept}
+    environment["PATH"] = f"{BIN}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    if (BUILD / "python/muster").exists():
+        environment["PYTHONPATH"] = str(BUILD / "python")  # From scripts/sanitize.
+    return environment
+
+
+def eventually(condition, what="the condition", timeout=TIMEOUT):
+    """Returns the first truthy result of `condition`."""
+    deadline = time.monotonic() + timeout
+    pause = 0.0005
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(pause := min(pause * 2, 0.02))
+    return result
+
+
+def state_of(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except OSError:
+        return "Z"
+
+
+def is_alive(pid):
+    return state_of(pid) != "Z"
+
+
+class Process:
+    def __init__(self, command, env=None, stdin=b"", cwd=None):
+        """`stdin` is all its input, or None to keep the pipe open for send()."""
+        self.command = [word if isinstance(word, bytes) else str(word) for word in command]
+        merged = clean_environment() | (env or {})
+        self.popen = subprocess.Popen(
+            self.command,
+            env={name: str(value) for name, value in merged.items() if value is not None},
+            cwd=cwd,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+        self.pid = self.popen.pid
+        self.out_bytes = bytearray()
+        self._err_bytes = bytearray()
+        self._readers = [
+            self._in_background(self._drain, self.popen.stdout, self.out_bytes),
+            self._in_background(self._drain, self.popen.stderr, self._err_bytes),
+        ]
+        if stdin is not None:
+            self._in_background(self.close_input, stdin)
+
+    @staticmethod
+    def _in_background(work, *arguments):
+        thread = threading.Thread(target=work, args=arguments, daemon=True)
+        thread.start()
+        return thread
+
+    @staticmethod
+    def _drain(pipe, into):
+        with pipe:
+            while chunk := pipe.read1():
+                into += chunk
+
+    @property
+    def out(self):
+        return bytes(self.out_bytes).decode(errors="replace")
+
+    @property
+    def err(self):
+        return bytes(self._err_bytes).decode(errors="replace")
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def running(self):
+        return self.popen.poll() is None
+
+    def __repr__(self):
+        return f"{self.command}\n--- stdout\n{self.out[-6000:]}\n--- stderr\n{self.err[-6000:]}"
+
+    def send(self, line):
+        self.popen.stdin.write(line.encode() + b"\n")
+        self.popen.stdin.flush()
+
+    def close_input(self, last=b""):
+        with contextlib.suppress(BrokenPipeError), self.popen.stdin:
+            self.popen.stdin.write(last)
+
+    def until(self, condition, what):
+        """Waits for something that the process's output should bring about."""
+
+        def look():
+            over = not any(reader.is_alive() for reader in self._readers)
+            result = condition()
+            assert result or not over, f"ended without {what}: {self}"
+            return result
+
+        try:
+            return eventually(look, what)
+        except AssertionError as error:
+            raise AssertionError(f"never got {what}: {self}") from error
+
+    def expect(self, pattern, count=1):
+        """Waits until the regular expression has matched `count` times on stdout and stderr."""
+
+        def last_match():
+            matches = list(re.finditer(pattern, self.out + "\n" + self.err))
+            return matches[count - 1] if len(matches) >= count else None
+
+        return self.until(last_match, repr(pattern))
+
+    def finish(self, code=0, timeout=TIMEOUT):
+        try:
+            self.popen.wait(timeout)
+        except subprocess.TimeoutExpired:
+            raise AssertionError(f"still running: {self}") from None
+        for reader in self._readers:
+            reader.join(TIMEOUT)
+        assert code in (None, self.popen.returncode), f"exit code {self.popen.returncode}: {self}"
+        return self
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def freeze(self):
+        """Returns once the signal has taken effect."""
+        self.signal(signal.SIGSTOP)
+        eventually(lambda: state_of(self.pid) == "T", "the process to stop")
+
+    def kill(self):
+        if self.running:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGKILL)
+        self.popen.wait()
+
+
+class Host:
+    """Starts processes on this machine, and kills those still running when the test ends."""
+
+    muster = MUSTER
+
+    def __init__(self, cleanup, prefix=(), env=None):
+        self.cleanup = cleanup
+        self.prefix = list(prefix)
+        self.env = env or {}
+
+    def using(self, **env):
+        other = Host(self.cleanup, self.prefix, self.env | env)
+        other.muster = self.muster
+        return other
+
+    def start(self, *command, env=None, **options):
+        process = Process([*self.prefix, *command], self.env | (env or {}), **options)
+        self.cleanup.callback(process.kill)
+        return process
+
+    def run(self, *command, code=0, **options):
+        return self.start(*command, **options).finish(code)
+
+    def serve(self, *flags, bind="127.0.0.1", port=0):
+        """Starts a store, and adds its `address` and `port` to the process."""
+        where = ["--bind", bind] if bind else []
+        store = self.start(self.muster, "serve", *where, "--port", port, *flags)
+        store.address = store.expect(r"export MUSTER_ADDR='?([^'\n]+)'?\n")[1]
+        store.port = int(store.address.rpartition(":")[2])
+        return store
+
+    def scripted_client(self, **env):
+        return ScriptedClient(self.start(BIN / "scripted_client", env=env, stdin=None))
+
+    def python_scripted_client(self, **env):
+        return ScriptedClient(self.start(*PYTHON_SCRIPTED_CLIENT, env=env, stdin=None))
+
+    def status(self, *flags):
+        return self.run(self.muster, "status", *flags).out
+
+    def await_status(self, text):
+        return eventually(lambda: text in (shown := self.status()) and shown, repr(text))
+
+
+class DurableStore:
+    """A store with --state, which comes back on the same port. `user` has MUSTER_ADDR set to it."""
+
+    def __init__(self, host, port, folder):
+        self.host = host
+        self.port = port
+        self.folder = folder
+        self.user = host.using(MUSTER_ADDR=f"127.0.0.1:{port}")
+        self.process = None
+
+    def start(self, *flags):
+        self.process = self.host.serve("--state", self.folder, *flags, port=self.port)
+        return self.user
+
+    def crash(self, *flags):
+        self.process.kill()
+        self.start(*flags)
+
+
+class ScriptedClient:
+    """A client in a process of its own. tests/client/scripted_client.cc describes the calls."""
+
+    def __init__(self, process):
+        self.process = process
+        self.pid = process.pid
+        self._read = 0
+
+    def begin(self, call, **arguments):
+        self.process.send(json.dumps({"call": call, **arguments}))
+        return self
+
+    def answer(self):
+        output = self.process.out_bytes
+        end = self.process.until(lambda: output.find(b"\n", self._read) + 1, "an answer")
+        line, self._read = output[self._read : end], end
+        return json.loads(line)
+
+    def result(self):
+        answer = self.answer()
+        assert "result" in answer, answer["text"]
+        return answer["result"]
+
+    def error(self, kind):
+        answer = self.answer()
+        assert answer.get("error") == kind, answer
+        return answer["text"]
+
+    def call(self, call, **arguments):
+        return self.begin(call, **arguments).result()
+
+    def exit(self):
+        self.process.close_input()
+        self.process.finish()
+
+
+def join_all(clients):
+    for rank, client in enumerate(clients):
+        client.begin("join", world_size=len(clients), rank=rank)
+    return [client.result() for client in clients]
+
+
+def reserve_port(cleanup):
+    """A loopback port that refuses calls, that a server may bind, and that nobody else is given."""
+    holder = cleanup.enter_context(socket.socket())
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
