@@ -34,14 +34,14 @@ absl::StatusOr<std::string> DigestOfJob(const std::string& job) {
   return absl::BytesToHexString(digest);
 }
 
-Identity Identify(const Ip& ip, uint16_t port, const Patience& patience) {
-  const SocketResult socket = Connect(ip, port, patience);
+Identity Identify(const Ip& ip, uint16_t port, const Deadline& deadline) {
+  const SocketResult socket = Connect(ip, port, deadline);
   if (socket.error != 0) return {Identity::Kind::kGone, ErrnoText(socket.error)};
   const int fd = socket.fd.get();
-  SendAll(fd, "GET /healthz HTTP/1.0\r\n\r\n", patience);
-  if (!AwaitReady(fd, POLLIN, patience)) return {Identity::Kind::kSilent, "it says nothing"};
+  SendAll(fd, "GET /healthz HTTP/1.0\r\n\r\n", deadline);
+  if (!AwaitReady(fd, POLLIN, deadline)) return {Identity::Kind::kSilent, "it says nothing"};
 
-  const std::string reply = ReceiveUpTo(fd, kReplyBytes, patience);
+  const std::string reply = ReceiveUpTo(fd, kReplyBytes, deadline);
   if (reply.empty())
     return {Identity::Kind::kOther, "it hangs up without a word, as PyTorch's own store does"};
   if (absl::StartsWith(reply, "HTTP/")) {

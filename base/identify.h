@@ -32,6 +32,6 @@ struct Identity {
 // Lets a job's nodes recognise its store, and tells nobody else the job's name.
 absl::StatusOr<std::string> DigestOfJob(const std::string& job);
 
-Identity Identify(const Ip& ip, uint16_t port, const Patience& patience);
+Identity Identify(const Ip& ip, uint16_t port, const Deadline& deadline);
 
 }  // namespace muster

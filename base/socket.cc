@@ -52,7 +52,7 @@ absl::StatusOr<std::vector<Ip>> ResolveBlocking(const std::string& host) {
 
 }  // namespace
 
-bool Patience::Exhausted() const { return Now() >= deadline || (cancelled && cancelled()); }
+bool Deadline::Passed() const { return Now() >= time || (cancelled && cancelled()); }
 
 SocketResult Listen(const Ip& ip, uint16_t port) {
   Ip local = ip;
@@ -83,7 +83,7 @@ SocketResult Accept(int listener, SocketAddress* peer) {
   return {std::move(fd)};
 }
 
-SocketResult Connect(const Ip& ip, uint16_t port, const Patience& patience, uint32_t scope) {
+SocketResult Connect(const Ip& ip, uint16_t port, const Deadline& deadline, uint32_t scope) {
   SocketResult result = Open(ip);
   if (result.error != 0) return result;
   const int fd = result.fd.get();
@@ -92,7 +92,7 @@ SocketResult Connect(const Ip& ip, uint16_t port, const Patience& patience, uint
   if (!ip.is_v4()) reinterpret_cast<sockaddr_in6&>(storage).sin6_scope_id = scope;
   if (connect(fd, reinterpret_cast<sockaddr*>(&storage), length) != 0) {
     if (errno != EINPROGRESS) return {Fd(), errno};
-    if (!AwaitReady(fd, POLLOUT, patience)) return {Fd(), ETIMEDOUT};
+    if (!AwaitReady(fd, POLLOUT, deadline)) return {Fd(), ETIMEDOUT};
     int error = 0;
     socklen_t size = sizeof error;
     getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size);
@@ -103,7 +103,7 @@ SocketResult Connect(const Ip& ip, uint16_t port, const Patience& patience, uint
   return result;
 }
 
-absl::StatusOr<std::vector<Ip>> Resolve(const std::string& host, const Patience& patience) {
+absl::StatusOr<std::vector<Ip>> Resolve(const std::string& host, const Deadline& deadline) {
   if (const std::optional<Ip> ip = Ip::Parse(host)) return std::vector<Ip>{*ip};
   // getaddrinfo() has no deadline and cannot be interrupted, so it gets a thread to be left in.
   std::packaged_task<absl::StatusOr<std::vector<Ip>>()> lookup(
@@ -112,37 +112,36 @@ absl::StatusOr<std::vector<Ip>> Resolve(const std::string& host, const Patience&
   std::thread(std::move(lookup)).detach();
   while (result.wait_for(absl::ToChronoMilliseconds(kCancelCheckInterval)) !=
          std::future_status::ready) {
-    if (patience.Exhausted()) return absl::DeadlineExceededError("the name server does not answer");
+    if (deadline.Passed()) return absl::DeadlineExceededError("the name server does not answer");
   }
   return result.get();
 }
 
-bool AwaitReady(int fd, int16_t events, const Patience& patience) {
+bool AwaitReady(int fd, int16_t events, const Deadline& deadline) {
   do {
     pollfd entry = {fd, events, 0};
-    const timespec slice =
-        absl::ToTimespec(std::min(Until(patience.deadline), kCancelCheckInterval));
+    const timespec slice = absl::ToTimespec(std::min(Until(deadline.time), kCancelCheckInterval));
     if (ppoll(&entry, 1, &slice, nullptr) > 0) return true;
-  } while (!patience.Exhausted());
+  } while (!deadline.Passed());
   return false;
 }
 
-bool SendAll(int fd, absl::string_view bytes, const Patience& patience) {
+bool SendAll(int fd, absl::string_view bytes, const Deadline& deadline) {
   while (!bytes.empty()) {
     const ssize_t sent = send(fd, bytes.data(), bytes.size(), MSG_NOSIGNAL);
     if (sent >= 0) {
       bytes.remove_prefix(static_cast<size_t>(sent));
-    } else if ((errno != EAGAIN && errno != EINTR) || !AwaitReady(fd, POLLOUT, patience)) {
+    } else if ((errno != EAGAIN && errno != EINTR) || !AwaitReady(fd, POLLOUT, deadline)) {
       return false;
     }
   }
   return true;
 }
 
-std::string ReceiveUpTo(int fd, size_t count, const Patience& patience) {
+std::string ReceiveUpTo(int fd, size_t count, const Deadline& deadline) {
   std::string bytes(count, '\0');
   size_t filled = 0;
-  while (filled < count && AwaitReady(fd, POLLIN, patience)) {
+  while (filled < count && AwaitReady(fd, POLLIN, deadline)) {
     const ssize_t got = recv(fd, &bytes[filled], count - filled, 0);
     if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) break;
     if (got > 0) filled += static_cast<size_t>(got);

@@ -16,12 +16,12 @@
 namespace muster {
 
 // When to stop waiting: at a time on Now()'s clock, or as soon as `cancelled` returns true.
-struct Patience {
-  absl::Time deadline;
+struct Deadline {
+  absl::Time time;
   // Asked every 50 ms. May be empty.
   std::function<bool()> cancelled = nullptr;
 
-  bool Exhausted() const;
+  bool Passed() const;
 };
 
 // A socket, or the errno that explains why there is none.
@@ -36,16 +36,16 @@ SocketResult Listen(const Ip& ip, uint16_t port);
 SocketResult Accept(int listener, SocketAddress* peer = nullptr);
 // The error is ETIMEDOUT if patience ran out. `scope` is the index of the interface through which
 // to reach a link-local IPv6 address.
-SocketResult Connect(const Ip& ip, uint16_t port, const Patience& patience, uint32_t scope = 0);
+SocketResult Connect(const Ip& ip, uint16_t port, const Deadline& deadline, uint32_t scope = 0);
 
 // Looks `host` up afresh, IPv4 first. The error's message is the resolver's reason.
-absl::StatusOr<std::vector<Ip>> Resolve(const std::string& host, const Patience& patience);
+absl::StatusOr<std::vector<Ip>> Resolve(const std::string& host, const Deadline& deadline);
 
 // Waits for poll()'s `events`. Returns false if patience ran out.
-bool AwaitReady(int fd, int16_t events, const Patience& patience);
-bool SendAll(int fd, absl::string_view bytes, const Patience& patience);
+bool AwaitReady(int fd, int16_t events, const Deadline& deadline);
+bool SendAll(int fd, absl::string_view bytes, const Deadline& deadline);
 // Reads until there are `count` bytes, the peer closes or patience runs out.
-std::string ReceiveUpTo(int fd, size_t count, const Patience& patience);
+std::string ReceiveUpTo(int fd, size_t count, const Deadline& deadline);
 
 // The address from which this host would call `destination`. It sends nothing.
 std::optional<Ip> SourceFor(const Ip& destination);

@@ -5,6 +5,5 @@ muster_executable(bench
           load/crowd.cc load/driver.cc load/etcd_side.cc load/muster_side.cc load/redis_side.cc
           load/side.cc load/torch_side.cc load/wire.cc
   USES muster_client nlohmann_json::nlohmann_json)
-target_include_directories(bench SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
 set_source_files_properties(${etcd_source} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(bench PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

@@ -16,7 +16,7 @@
 #include "base/this_host.h"
 #include "base/time.h"
 #include "check/nccl_log.h"
-#include "check/worker.h"
+#include "check/run/worker_main.h"
 #include "proto/messages.h"
 
 namespace muster::check {

@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "base/child.h"
-#include "check/check.pb.h"
+#include "base/system/child.h"
+#include "check/common/check.pb.h"
 
 namespace muster::check {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "check/check.pb.h"
-#include "check/options.h"
+#include "check/common/check.pb.h"
+#include "check/common/options.h"
 #include "check/planner.h"
 
 namespace muster::check {

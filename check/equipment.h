@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
 
 namespace muster::check {
 

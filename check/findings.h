@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
 
 namespace muster::check {
 

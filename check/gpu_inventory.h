@@ -2,7 +2,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
 
 namespace muster::check {
 

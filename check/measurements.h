@@ -1,9 +1,9 @@
 // Copies the tests' figures into the report, and says how far their speed could be judged. Pure.
 #pragma once
 
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
+#include "check/common/options.h"
 #include "check/dossier.h"
-#include "check/options.h"
 
 namespace muster::check {
 

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/strings/string_view.h"
-#include "base/child.h"
-#include "check/check.pb.h"
+#include "base/system/child.h"
+#include "check/common/check.pb.h"
 
 namespace muster::check {
 

@@ -12,10 +12,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "base/child.h"
 #include "base/error.h"
-#include "base/programs.h"
 #include "base/socket.h"
+#include "base/system/child.h"
+#include "base/system/programs.h"
 #include "base/text.h"
 #include "base/time.h"
 #include "check/probes.h"
@@ -38,7 +38,7 @@ torch = find_spec("torch")
 print("muster:", sys.prefix, *sys.path, torch and torch.origin or "", sep="\n")
 )";
 
-absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& command, absl::Time deadline) {
+absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& command, absl::Time until) {
   MUSTER_ASSIGN_OR_RETURN(Pipe pipe, Pipe::Open());
   const Fd nowhere(open("/dev/null", O_RDWR | O_CLOEXEC));
   MUSTER_ASSIGN_OR_RETURN(Child child, Child::Start({command,
@@ -47,15 +47,15 @@ absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& command, ab
                                                       {STDOUT_FILENO, pipe.write.get()},
                                                       {STDERR_FILENO, nowhere.get()}}}));
   pipe.write.Close();
-  const Patience patience = {deadline};
+  const Deadline deadline = {until};
   std::string output;
   std::array<char, 4096> buffer{};
-  while (output.size() < kProgramOutputMax && AwaitReady(pipe.read.get(), POLLIN, patience)) {
+  while (output.size() < kProgramOutputMax && AwaitReady(pipe.read.get(), POLLIN, deadline)) {
     const ssize_t got = read(pipe.read.get(), buffer.data(), buffer.size());
     if (got <= 0) break;
     output.append(buffer.data(), static_cast<size_t>(got));
   }
-  const std::optional<int> exit = child.Wait(patience.deadline);
+  const std::optional<int> exit = child.Wait(deadline.time);
   if (exit == 0) return output;
   return Failure(
       absl::StrCat(Quoted(command[0]), " ", exit ? DescribeExit(*exit) : "did not answer"));
@@ -73,9 +73,8 @@ struct PythonEnvironment {
   fs::path torch = {};
 };
 
-absl::StatusOr<PythonEnvironment> AskPython(const std::string& python, absl::Time deadline) {
-  MUSTER_ASSIGN_OR_RETURN(const std::string output,
-                          OutputOf({python, "-c", kPythonScript}, deadline));
+absl::StatusOr<PythonEnvironment> AskPython(const std::string& python, absl::Time until) {
+  MUSTER_ASSIGN_OR_RETURN(const std::string output, OutputOf({python, "-c", kPythonScript}, until));
   // A site's start-up code may print lines of its own first.
   std::vector<std::string> lines = absl::StrSplit(absl::StripSuffix(output, "\n"), '\n');
   lines.erase(lines.begin(), std::find(lines.begin(), lines.end(), "muster:"));
@@ -97,8 +96,8 @@ PythonEnvironment GuessFromPrefix(const fs::path& prefix) {
 }
 
 // What the loader would give PyTorch, whose own search path may come before LD_LIBRARY_PATH.
-std::string AskLoader(const fs::path& torch_library, absl::Time deadline, Node& node) {
-  const absl::StatusOr<std::string> listing = OutputOf({"ldd", torch_library}, deadline);
+std::string AskLoader(const fs::path& torch_library, absl::Time until, Node& node) {
+  const absl::StatusOr<std::string> listing = OutputOf({"ldd", torch_library}, until);
   if (!listing.ok()) {
     AddProbe(node, kSearchProbe, Probe::SKIPPED, Error(listing.status()).headline());
     return "";
@@ -113,10 +112,10 @@ std::string AskLoader(const fs::path& torch_library, absl::Time deadline, Node& 
   return "";
 }
 
-std::string FindIn(const PythonEnvironment& environment, absl::Time deadline, Node& node) {
+std::string FindIn(const PythonEnvironment& environment, absl::Time until, Node& node) {
   const fs::path torch_library = environment.torch / "lib/libtorch_cuda.so";
   if (!environment.torch.empty() && Exists(torch_library)) {
-    if (std::string path = AskLoader(torch_library, deadline, node); !path.empty()) return path;
+    if (std::string path = AskLoader(torch_library, until, node); !path.empty()) return path;
   }
   for (const fs::path& folder : environment.package_folders) {
     const fs::path path = folder / "nvidia/nccl/lib" / gpu::kNcclSoname;
@@ -129,7 +128,7 @@ std::string FindIn(const PythonEnvironment& environment, absl::Time deadline, No
 
 }  // namespace
 
-std::string FindTrainingNccl(absl::Time deadline, Node& node) {
+std::string FindTrainingNccl(absl::Time until, Node& node) {
   // LD_PRELOAD has put one into this process, and would into training's.
   if (dlopen(gpu::kNcclSoname, RTLD_NOW | RTLD_NOLOAD) != nullptr) return "";
   std::vector<std::string> pythons = PythonCandidates();
@@ -142,7 +141,7 @@ std::string FindTrainingNccl(absl::Time deadline, Node& node) {
     if (!asked.insert(python.value_or(name)).second) continue;
     PythonEnvironment environment;
     if (python) {
-      const absl::StatusOr<PythonEnvironment> answer = AskPython(*python, deadline);
+      const absl::StatusOr<PythonEnvironment> answer = AskPython(*python, until);
       if (!answer.ok()) {
         AddProbe(node, kSearchProbe, Probe::SKIPPED, Error(answer.status()).headline());
         continue;
@@ -153,7 +152,7 @@ std::string FindTrainingNccl(absl::Time deadline, Node& node) {
     } else {
       continue;
     }
-    const std::string path = FindIn(environment, deadline, node);
+    const std::string path = FindIn(environment, until, node);
     if (!path.empty()) return fs::path(path).lexically_normal();
     if (!environment.torch.empty()) break;
   }

@@ -5,12 +5,12 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
 
 namespace muster::check {
 
 // Returns the library's path, or an empty string for the one that the loader finds. If training's
 // cannot be known or tested, a probe of `node` says so.
-std::string FindTrainingNccl(absl::Time deadline, Node& node);
+std::string FindTrainingNccl(absl::Time until, Node& node);
 
 }  // namespace muster::check

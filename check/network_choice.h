@@ -6,8 +6,8 @@
 #include <set>
 #include <vector>
 
-#include "check/check.pb.h"
-#include "check/options.h"
+#include "check/common/check.pb.h"
+#include "check/common/options.h"
 
 namespace muster::check {
 

@@ -72,12 +72,12 @@ std::string FindOwnEntry(const std::vector<std::string>& hosts, const Inventory&
   if (namesakes.size() == 1) return namesakes[0];
 
   const std::set<Ip> addresses = OwnAddresses();
-  const Patience patience = {Now() + kLookupTime};
+  const Deadline deadline = {Now() + kLookupTime};
   // Every node could take `localhost` for itself, so that is the last choice.
   std::string loopback;
   for (const std::string& host : namesakes.empty() ? hosts : namesakes) {
-    if (patience.Exhausted() && !Ip::Parse(host)) continue;
-    for (const Ip& ip : Resolve(host, patience).value_or(std::vector<Ip>())) {
+    if (deadline.Passed() && !Ip::Parse(host)) continue;
+    for (const Ip& ip : Resolve(host, deadline).value_or(std::vector<Ip>())) {
       if (addresses.contains(ip)) return host;
       if (ip.is_loopback() && loopback.empty()) loopback = host;
     }

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string>
 
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
 
 namespace muster::check {
 

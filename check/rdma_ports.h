@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
 
 namespace muster::check {
 

@@ -25,9 +25,9 @@ constexpr size_t kLargeBytes = 20'000;
 constexpr size_t kAnswersAtOnce = 128;
 
 void Answer(const Fd& socket, const std::string& name) {
-  const Patience patience = {Now() + 2 * kStepTimeout};
-  if (!SendAll(socket.get(), name, patience)) return;
-  SendAll(socket.get(), ReceiveUpTo(socket.get(), kLargeBytes, patience), patience);
+  const Deadline deadline = {Now() + 2 * kStepTimeout};
+  if (!SendAll(socket.get(), name, deadline)) return;
+  SendAll(socket.get(), ReceiveUpTo(socket.get(), kLargeBytes, deadline), deadline);
 }
 
 struct Fault {
@@ -42,10 +42,10 @@ std::optional<Fault> DialAt(const Inventory& from, const Interface& target, uint
                   [&](const Interface& i) { return i.address() == target.address(); })) {
     return Fault{"that address is the caller's own too", "keep NCCL off that interface"};
   }
-  Patience patience = {Now() + kStepTimeout};
+  Deadline deadline = {Now() + kStepTimeout};
   // NCCL passes a link-local address to its peers with its own index of the interface, as here.
   const SocketResult socket =
-      Connect(Ip::Parse(target.address()).value_or(Ip::Loopback()), port, patience, target.scope());
+      Connect(Ip::Parse(target.address()).value_or(Ip::Loopback()), port, deadline, target.scope());
   const std::string firewall =
       "ranks dial each other on random ports, so allow all TCP between the hosts";
   if (socket.error == ETIMEDOUT) return Fault{"no answer, so packets are dropped", firewall};
@@ -53,17 +53,17 @@ std::optional<Fault> DialAt(const Inventory& from, const Interface& target, uint
     return Fault{"refused, by a firewall or by another host with that address", firewall};
   if (socket.error != 0) return Fault{ErrnoText(socket.error), "check the routes and the cable"};
 
-  patience = {Now() + kStepTimeout};
-  const std::string heard = ReceiveUpTo(socket.fd.get(), name.size(), patience);
+  deadline = {Now() + kStepTimeout};
+  const std::string heard = ReceiveUpTo(socket.fd.get(), name.size(), deadline);
   if (heard.empty())
     return Fault{"connected, but nothing answers", "check that the host is not frozen"};
   if (heard != name)
     return Fault{"something else answers there", "two hosts may have that address"};
 
-  patience = {Now() + kStepTimeout};
+  deadline = {Now() + kStepTimeout};
   const std::string large = RandomHex(kLargeBytes);
-  SendAll(socket.fd.get(), large, patience);
-  const std::string echo = ReceiveUpTo(socket.fd.get(), large.size(), patience);
+  SendAll(socket.fd.get(), large, deadline);
+  const std::string echo = ReceiveUpTo(socket.fd.get(), large.size(), deadline);
   if (echo.size() < large.size()) {
     return Fault{"small packets pass, but large ones do not",
                  "give both hosts, and the switches between them, one MTU"};

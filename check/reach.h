@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "base/address.h"
 #include "base/fd.h"
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
 
 namespace muster::check {
 

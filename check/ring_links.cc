@@ -36,14 +36,14 @@ std::string RingLinks::Peer::Describe() const {
 std::string RingLinks::Greeting(int rank) const { return absl::StrFormat("%s %8d", secret_, rank); }
 
 absl::Status RingLinks::SwapAddresses() {
-  Client& client = vigil_.client();
+  Client& client = watchdog_.client();
   const Membership me = client.membership().value_or(Membership());
   rank_ = me.rank;
   MUSTER_ASSIGN_OR_RETURN(secret_,
-                          client.Broadcast("ring/id", RandomHex(32), {vigil_.remaining()}));
+                          client.Broadcast("ring/id", RandomHex(32), {watchdog_.remaining()}));
   MUSTER_ASSIGN_OR_RETURN(
       const std::vector<std::string> networks,
-      client.AllGather("ring/network", NetworkIdentity(), {vigil_.remaining()}));
+      client.AllGather("ring/network", NetworkIdentity(), {watchdog_.remaining()}));
   const auto is_local = [&networks, &me](int rank) {
     return networks[static_cast<size_t>(rank)] == networks[static_cast<size_t>(me.rank)];
   };
@@ -58,7 +58,7 @@ absl::Status RingLinks::SwapAddresses() {
       absl::StrCat(HostName(), "\n", LocalPort(listener_.get()), "\n",
                    is_local(previous_.rank) ? Ip::Loopback().ToString() : address_);
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> cards,
-                          client.AllGather("ring/addresses", card, {vigil_.remaining()}));
+                          client.AllGather("ring/addresses", card, {watchdog_.remaining()}));
   for (Peer* peer : {&next_, &previous_}) {
     const std::vector<std::string> lines =
         absl::StrSplit(cards[static_cast<size_t>(peer->rank)], '\n');
@@ -74,7 +74,7 @@ absl::Status RingLinks::SwapAddresses() {
 
 absl::Status RingLinks::Connect() {
   MUSTER_RETURN_IF_ERROR(DialNext());
-  return vigil_.Await("the wait for a call from " + previous_.Describe(), [this] {
+  return watchdog_.Await("the wait for a call from " + previous_.Describe(), [this] {
     AnswerPrevious();
     return from_previous_.valid();
   });
@@ -86,24 +86,24 @@ absl::Status RingLinks::DialNext() {
     const std::optional<Ip> ip = Ip::Parse(address);
     if (!ip) continue;
     // Every rank dials at once, so each must answer while it waits to be answered.
-    const Patience patience = {Now() + std::min(kDialTimeout, vigil_.remaining()), [this] {
+    const Deadline deadline = {Now() + std::min(kDialTimeout, watchdog_.remaining()), [this] {
                                  AnswerPrevious();
                                  return false;
                                }};
-    SocketResult socket = muster::Connect(*ip, next_.port, patience);
+    SocketResult socket = muster::Connect(*ip, next_.port, deadline);
     const std::string where = Endpoint{address, next_.port}.ToString();
     if (socket.error != 0) {
       error.Note(absl::StrCat(where, ": ",
                               socket.error == ETIMEDOUT ? "no answer" : ErrnoText(socket.error)));
     } else if (const std::string expected = Greeting(next_.rank);
-               SendAll(socket.fd.get(), Greeting(rank_), patience) &&
-               ReceiveUpTo(socket.fd.get(), expected.size(), patience) == expected) {
+               SendAll(socket.fd.get(), Greeting(rank_), deadline) &&
+               ReceiveUpTo(socket.fd.get(), expected.size(), deadline) == expected) {
       to_next_ = std::move(socket.fd);
       return absl::OkStatus();
     } else {
       error.Note(where + ": connected, but that rank did not answer there");
     }
-    MUSTER_RETURN_IF_ERROR(vigil_.Check("connecting to " + next_.Describe()));
+    MUSTER_RETURN_IF_ERROR(watchdog_.Check("connecting to " + next_.Describe()));
   }
   return error.Hint("ranks dial each other on random ports, so allow all TCP between the hosts");
 }
@@ -111,11 +111,11 @@ absl::Status RingLinks::DialNext() {
 void RingLinks::AnswerPrevious() {
   SocketResult socket = Accept(listener_.get());
   if (socket.error != 0) return;
-  const Patience patience = {Now() + kGreetingTimeout};
+  const Deadline deadline = {Now() + kGreetingTimeout};
   const std::string expected = Greeting(previous_.rank);
   // A later call replaces an earlier one, which its caller must have given up on.
-  if (ReceiveUpTo(socket.fd.get(), expected.size(), patience) == expected &&
-      SendAll(socket.fd.get(), Greeting(rank_), patience)) {
+  if (ReceiveUpTo(socket.fd.get(), expected.size(), deadline) == expected &&
+      SendAll(socket.fd.get(), Greeting(rank_), deadline)) {
     from_previous_ = std::move(socket.fd);
   }
 }
@@ -144,7 +144,7 @@ absl::Status RingLinks::Exchange(absl::string_view doing, std::span<const std::b
       if (count < 0 && !WouldBlock()) return broken(previous_, ErrnoText(errno));
       received += static_cast<size_t>(std::max<ssize_t>(count, 0));
     }
-    if (const absl::Status status = vigil_.Check(doing); !status.ok()) {
+    if (const absl::Status status = watchdog_.Check(doing); !status.ok()) {
       return Error(status).Note(received < in.size()
                                     ? "it was waiting for data from " + previous_.Describe()
                                     : "it was waiting to send to " + next_.Describe());

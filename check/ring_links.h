@@ -9,13 +9,14 @@
 
 #include "absl/status/status.h"
 #include "base/fd.h"
-#include "gpu/vigil.h"
+#include "gpu/watchdog.h"
 
 namespace muster::check {
 
 class RingLinks {
  public:
-  RingLinks(gpu::Vigil& vigil, std::string address) : vigil_(vigil), address_(std::move(address)) {}
+  RingLinks(gpu::Watchdog& watchdog, std::string address)
+      : watchdog_(watchdog), address_(std::move(address)) {}
 
   // Listens, and swaps a secret and addresses with the other ranks.
   absl::Status SwapAddresses();
@@ -43,7 +44,7 @@ class RingLinks {
   // Takes the previous rank's call, if it has come.
   void AnswerPrevious();
 
-  gpu::Vigil& vigil_;
+  gpu::Watchdog& watchdog_;
   const std::string address_;
   int rank_ = 0;
   std::string secret_;

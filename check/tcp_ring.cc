@@ -15,9 +15,9 @@ using Numbers = std::span<uint32_t>;
 
 class TcpRing final : public gpu::Backend {
  public:
-  TcpRing(gpu::Vigil& vigil, const std::string& address, const Membership& me)
-      : vigil_(vigil),
-        links_(vigil, address),
+  TcpRing(gpu::Watchdog& watchdog, const std::string& address, const Membership& me)
+      : watchdog_(watchdog),
+        links_(watchdog, address),
         rank_(static_cast<size_t>(me.rank)),
         size_(static_cast<size_t>(me.world_size)) {}
 
@@ -44,7 +44,7 @@ class TcpRing final : public gpu::Backend {
   }
 
   absl::StatusOr<absl::Duration> Time(Collective collective, size_t count, int times) override {
-    vigil_.PostponeQuestion();
+    watchdog_.PostponeQuestion();
     const absl::Time start = Now();
     for (int i = 0; i < times; ++i) MUSTER_RETURN_IF_ERROR(Run(collective, count));
     return Now() - start;
@@ -116,7 +116,7 @@ class TcpRing final : public gpu::Backend {
     return Exchange(out, in, !out.empty() && !in.empty());
   }
 
-  gpu::Vigil& vigil_;
+  gpu::Watchdog& watchdog_;
   RingLinks links_;
   const size_t rank_;
   const size_t size_;
@@ -131,9 +131,9 @@ class TcpRing final : public gpu::Backend {
 
 }  // namespace
 
-std::unique_ptr<gpu::Backend> MakeTcpRing(gpu::Vigil& vigil, const std::string& address) {
-  return std::make_unique<TcpRing>(vigil, address,
-                                   vigil.client().membership().value_or(Membership()));
+std::unique_ptr<gpu::Backend> MakeTcpRing(gpu::Watchdog& watchdog, const std::string& address) {
+  return std::make_unique<TcpRing>(watchdog, address,
+                                   watchdog.client().membership().value_or(Membership()));
 }
 
 }  // namespace muster::check

@@ -5,11 +5,11 @@
 #include <memory>
 
 #include "gpu/backend.h"
-#include "gpu/vigil.h"
+#include "gpu/watchdog.h"
 
 namespace muster::check {
 
 // Ranks on other hosts dial this one at `address`.
-std::unique_ptr<gpu::Backend> MakeTcpRing(gpu::Vigil& vigil, const std::string& address);
+std::unique_ptr<gpu::Backend> MakeTcpRing(gpu::Watchdog& watchdog, const std::string& address);
 
 }  // namespace muster::check

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "check/common/options.h"
 #include "check/crew.h"
-#include "check/options.h"
 #include "check/planner.h"
 
 namespace muster::check {

@@ -1,7 +1,7 @@
 // Turns the dossier into the report's findings and lists. Pure, so every node reaches the same.
 #pragma once
 
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
 #include "check/dossier.h"
 
 namespace muster::check {

@@ -12,8 +12,8 @@
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
-#include "check/render.h"
-#include "cli/checking.h"
+#include "check/check_nodes.h"
+#include "check/report/text_report.h"
 #include "cli/client_flags.h"
 #include "cli/commands.h"
 #include "cli/hosting_flags.h"
@@ -39,47 +39,50 @@ void DeclareSize(Parser& parser, const std::string& names, std::optional<uint64_
   });
 }
 
-void DeclareMeetingFlags(Parser& parser, launcher::Wishes& wishes) {
+void DeclareMeetingFlags(Parser& parser, discovery::RendezvousFlags& rendezvous) {
   parser.Option(
       "--nnodes", "N", "How many nodes take part (default: the scheduler's, or --hosts, else 1)",
-      [&wishes](const std::string& value) { return TakeNodes(value, "--nnodes", wishes); });
+      [&rendezvous](const std::string& value) { return TakeNodes(value, "--nnodes", rendezvous); });
   parser.Option("--hosts", "LIST|FILE",
                 "The nodes expected, such as gpu-[01-04] or an MPI host file",
-                [&wishes](const std::string& list) {
-                  MUSTER_ASSIGN_OR_RETURN(wishes.hosts, ReadHosts(list));
+                [&rendezvous](const std::string& list) {
+                  MUSTER_ASSIGN_OR_RETURN(rendezvous.hosts, ReadHosts(list));
                   return absl::OkStatus();
                 });
-  parser.Text("--addr", "HOST[:PORT]", wishes.address,
+  parser.Text("--addr", "HOST[:PORT]", rendezvous.address,
               "The store, or file:///shared/path (default: MUSTER_ADDR)");
-  parser.Text("--job", "NAME", wishes.job, "The job (default: MUSTER_JOB, else the scheduler's)");
-  parser.Text("--master-addr", "HOST", wishes.master_address,
+  parser.Text("--job", "NAME", rendezvous.job,
+              "The job (default: MUSTER_JOB, else the scheduler's)");
+  parser.Text("--master-addr", "HOST", rendezvous.master_address,
               "The node that hosts the store, as for `muster run`");
-  parser.Integer("--master-port", wishes.master_port, 1, UINT16_MAX, "Its port (default: 29500)");
-  parser.Integer("--node-rank", wishes.node_rank, 0, kWorldSizeMax,
+  parser.Integer("--master-port", rendezvous.master_port, 1, UINT16_MAX,
+                 "Its port (default: 29500)");
+  parser.Integer("--node-rank", rendezvous.node_rank, 0, kWorldSizeMax,
                  "Makes node 0 the one that hosts it");
-  parser.Text("--rdzv-endpoint", "HOST[:PORT]", wishes.endpoint,
+  parser.Text("--rdzv-endpoint", "HOST[:PORT]", rendezvous.endpoint,
               "The same as --master-addr and --master-port");
-  parser.Option("--allow", "CIDR", "Addresses that a store hosted here admits without a token",
-                [&wishes](const std::string& value) { return TakeAllowed(value, wishes.allow); });
+  parser.Option(
+      "--allow", "CIDR", "Addresses that a store hosted here admits without a token",
+      [&rendezvous](const std::string& value) { return TakeAllowed(value, rendezvous.allow); });
   parser.Option("--silence-limit", "TIME",
                 "When a store hosted here gives a node up (default: 30s)",
-                [&wishes](const std::string& value) {
-                  MUSTER_ASSIGN_OR_RETURN(wishes.silence_limit, ParseSilenceLimit(value));
+                [&rendezvous](const std::string& value) {
+                  MUSTER_ASSIGN_OR_RETURN(rendezvous.silence_limit, ParseSilenceLimit(value));
                   return absl::OkStatus();
                 });
   DeclareCredentialFlags(parser);
 }
 
 // Kubeflow describes a job by torchrun's variables.
-absl::Status ReadTorchrunVariables(launcher::Wishes& wishes) {
+absl::Status ReadTorchrunVariables(discovery::RendezvousFlags& rendezvous) {
   if (const auto nodes = Env("PET_NNODES"))
-    MUSTER_RETURN_IF_ERROR(TakeNodes(*nodes, "PET_NNODES", wishes));
-  wishes.master_address = Env("PET_MASTER_ADDR");
-  wishes.endpoint = Env("PET_RDZV_ENDPOINT");
-  wishes.job = Env("PET_RDZV_ID");
-  wishes.is_static = Env("PET_RDZV_BACKEND").value_or("static") == "static";
-  for (const auto& [name, target] : {std::pair("PET_MASTER_PORT", &wishes.master_port),
-                                     std::pair("PET_NODE_RANK", &wishes.node_rank)}) {
+    MUSTER_RETURN_IF_ERROR(TakeNodes(*nodes, "PET_NNODES", rendezvous));
+  rendezvous.master_address = Env("PET_MASTER_ADDR");
+  rendezvous.endpoint = Env("PET_RDZV_ENDPOINT");
+  rendezvous.job = Env("PET_RDZV_ID");
+  rendezvous.is_static = Env("PET_RDZV_BACKEND").value_or("static") == "static";
+  for (const auto& [name, target] : {std::pair("PET_MASTER_PORT", &rendezvous.master_port),
+                                     std::pair("PET_NODE_RANK", &rendezvous.node_rank)}) {
     if (const auto text = Env(name)) {
       MUSTER_ASSIGN_OR_RETURN(*target, ParseInteger(*text, name, 0, UINT16_MAX));
     }
@@ -178,7 +181,7 @@ absl::StatusOr<int> Check(Invocation& invocation) {
        "GPU. Without GPUs it does the same over TCP. Run it on every node, in any order.",
        "muster check\nmuster check --nnodes 4 --require-gpus 8 --addr 10.0.0.5\n"
        "srun muster check -b 8 -e 8G -f 2 --report check.html --bad-hosts exclude.txt"});
-  launcher::Wishes wishes;
+  discovery::RendezvousFlags rendezvous;
   check::Options options;
   absl::Duration timeout = kDefaultTimeout;
   std::optional<int> required_gpus;
@@ -187,8 +190,8 @@ absl::StatusOr<int> Check(Invocation& invocation) {
   std::optional<std::string> page;
   std::optional<std::string> good;
   std::optional<std::string> bad;
-  MUSTER_RETURN_IF_ERROR(ReadTorchrunVariables(wishes));
-  DeclareMeetingFlags(parser, wishes);
+  MUSTER_RETURN_IF_ERROR(ReadTorchrunVariables(rendezvous));
+  DeclareMeetingFlags(parser, rendezvous);
   parser.Duration("--timeout", timeout, "How long to wait for the store and the other nodes");
   parser.Integer("--require-gpus", required_gpus, 0, kWorkersMax,
                  "Fail if this node has fewer usable GPUs");
@@ -209,15 +212,16 @@ absl::StatusOr<int> Check(Invocation& invocation) {
   if (options.backend == Backend::kTcp && options.deep) {
     return UsageError("--deep contradicts --backend tcp, which does not look at GPUs");
   }
-  if (wishes.job == "") return UsageError("--job: the name is empty");
+  if (rendezvous.job == "") return UsageError("--job: the name is empty");
   MUSTER_RETURN_IF_ERROR(PlanSweep(smallest, factor, options));
-  if (wishes.nodes_max == 0 && !wishes.hosts.empty()) {
-    MUSTER_RETURN_IF_ERROR(TakeNodes(absl::StrCat(wishes.hosts.size()), "--hosts", wishes));
+  if (rendezvous.nodes_max == 0 && !rendezvous.hosts.empty()) {
+    MUSTER_RETURN_IF_ERROR(TakeNodes(absl::StrCat(rendezvous.hosts.size()), "--hosts", rendezvous));
   }
-  MUSTER_ASSIGN_OR_RETURN(const launcher::Plan plan, launcher::MakePlan(wishes));
-  options.hosts_required = plan.hosts_from_user;
-  launcher::Venue venue(plan);
-  MUSTER_ASSIGN_OR_RETURN(const check::Report report, CheckNodes(venue, options, timeout));
+  MUSTER_ASSIGN_OR_RETURN(const discovery::RendezvousConfig config,
+                          discovery::ResolveRendezvousConfig(rendezvous));
+  options.hosts_required = config.hosts_from_user;
+  discovery::StoreLocator locator(config);
+  MUSTER_ASSIGN_OR_RETURN(const check::Report report, CheckNodes(locator, options, timeout));
 
   MUSTER_RETURN_IF_ERROR(
       Print(invocation.json ? SortJson(ToJson(report)) + "\n" : check::Render(report)));

@@ -18,7 +18,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "client/session.h"
-#include "launcher/scheduler.h"
+#include "discovery/scheduler.h"
 #include "proto/messages.h"
 
 namespace muster::cli {
@@ -30,7 +30,7 @@ constexpr const char* kNotHost = "is_host=0";
 absl::StatusOr<std::optional<std::string>> JobOfScheduler() {
   if (JobFromEnvironment()) return std::nullopt;
   MUSTER_ASSIGN_OR_RETURN(const FoundToken found, FindToken());
-  const std::optional<std::string> job = launcher::SchedulersJobName();
+  const std::optional<std::string> job = discovery::SchedulersJobName();
   return job && found.token ? found.token->Qualify(*job) : job;
 }
 

@@ -36,15 +36,15 @@ absl::StatusOr<absl::Duration> ParseSilenceLimit(const std::string& text) {
 }
 
 absl::Status TakeNodes(const std::string& text, const std::string& source,
-                       launcher::Wishes& wishes) {
+                       discovery::RendezvousFlags& rendezvous) {
   const size_t colon = text.find(':');
   MUSTER_ASSIGN_OR_RETURN(const int64_t min,
                           ParseInteger(text.substr(0, colon), source, 1, kWorldSizeMax));
   MUSTER_ASSIGN_OR_RETURN(const int64_t max,
                           ParseInteger(text.substr(colon + 1), source, min, kWorldSizeMax));
-  wishes.nodes_min = static_cast<int>(min);
-  wishes.nodes_max = static_cast<int>(max);
-  wishes.nodes_source = source;
+  rendezvous.nodes_min = static_cast<int>(min);
+  rendezvous.nodes_max = static_cast<int>(max);
+  rendezvous.nodes_source = source;
   return absl::OkStatus();
 }
 

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/address.h"
-#include "launcher/plan.h"
+#include "discovery/rendezvous_config.h"
 
 namespace muster::cli {
 
@@ -16,6 +16,6 @@ absl::Status TakeAllowed(const std::string& text, std::vector<Subnet>& allow);
 absl::StatusOr<absl::Duration> ParseSilenceLimit(const std::string& text);
 // Reads "N" or "MIN:MAX".
 absl::Status TakeNodes(const std::string& text, const std::string& source,
-                       launcher::Wishes& wishes);
+                       discovery::RendezvousFlags& rendezvous);
 
 }  // namespace muster::cli

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/version.h"
-#include "check/worker.h"
+#include "check/run/worker_main.h"
 #include "cli/commands.h"
 #include "cli/completion.h"
 #include "cli/output.h"

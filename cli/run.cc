@@ -5,8 +5,8 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "check/inventory.h"
-#include "cli/checking.h"
+#include "check/check_nodes.h"
+#include "check/run/take_inventory.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/run_flags.h"
@@ -58,24 +58,27 @@ absl::Status Run(Invocation& invocation) {
         "  srun muster run train.py\n"));
   }
   launcher::Options& options = request.options;
-  MUSTER_ASSIGN_OR_RETURN(const launcher::Plan plan, launcher::MakePlan(request.wishes));
+  MUSTER_ASSIGN_OR_RETURN(const discovery::RendezvousConfig config,
+                          discovery::ResolveRendezvousConfig(request.rendezvous));
   MUSTER_ASSIGN_OR_RETURN(options.workers, ChooseWorkers(request));
-  if (!plan.given_name.empty()) {
-    options.elastic_id = plan.given_name;
-  } else if (plan.hosting != launcher::Plan::Hosting::kAlone || options.master_port) {
+  if (!config.given_name.empty()) {
+    options.elastic_id = config.given_name;
+  } else if (config.hosting != discovery::RendezvousConfig::Hosting::kAlone ||
+             options.master_port) {
     options.elastic_id = "none";
   }
   if (options.workers > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
     PrintInfo("setting OMP_NUM_THREADS=1, so that the workers do not overload the CPUs");
   }
-  if (!request.check) return launcher::Launch(options, plan, nullptr);
+  if (!request.check) return launcher::Launch(options, config, nullptr);
   const launcher::Options before_check = options;
   // The check has gathered the nodes, so a long last call would only wait for the bad ones.
   options.last_call = std::min(options.last_call, absl::Seconds(5));
   check::Options check_options;
   check_options.allow_uneven = request.allow_uneven;
-  return launcher::Launch(options, plan,
-                          std::bind_front(CheckBeforeRun, before_check, check_options));
+  return launcher::Launch(options, config,
+                          std::bind_front(check::CheckBeforeRun, check_options,
+                                          before_check.last_call, before_check.timeout));
 }
 
 }  // namespace muster::cli

@@ -4,11 +4,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "base/child.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "base/host_file.h"
 #include "base/limits.h"
+#include "base/system/child.h"
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
@@ -129,7 +129,7 @@ absl::StatusOr<std::string> ParseLocalRankStyle(Text style) {
 class FlagTable {
  public:
   explicit FlagTable(RunRequest& request)
-      : request_(request), options_(request.options), wishes_(request.wishes) {}
+      : request_(request), options_(request.options), wishes_(request.rendezvous) {}
 
   std::vector<RunFlag> Flags() {
     std::vector<RunFlag> flags = OfRendezvous();
@@ -331,7 +331,7 @@ class FlagTable {
 
   RunRequest& request_;
   launcher::Options& options_;
-  launcher::Wishes& wishes_;
+  discovery::RendezvousFlags& wishes_;
   std::optional<std::string> rdzv_id_;
   bool help_ = false;
   bool module_ = false;

@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "discovery/rendezvous_config.h"
 #include "launcher/options.h"
-#include "launcher/plan.h"
 
 namespace muster::cli {
 
 struct RunRequest {
   launcher::Options options;
-  launcher::Wishes wishes;
+  discovery::RendezvousFlags rendezvous;
   // A number, "gpu", "cpu" or "auto". Unset means muster's default.
   std::optional<std::string> workers;
   // Whether the command carries one of torchrun's own rendezvous flags.

@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
-#include "base/child.h"
 #include "base/error.h"
+#include "base/system/child.h"
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/token_file.h"

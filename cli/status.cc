@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "base/console.h"
 #include "base/error.h"
 #include "base/table.h"
 #include "base/text.h"

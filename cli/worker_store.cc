@@ -40,9 +40,9 @@ absl::StatusOr<std::unique_ptr<Server>> StartWorkerStore() {
   // A worker that starts a container often runs as root there.
   workers.users.push_back(0);
   // Only a node's --local-addr can be a name. Its other addresses are listed too.
-  const Patience patience = {Now() + kResolveTimeout};
+  const Deadline deadline = {Now() + kResolveTimeout};
   for (const std::string& host : settings.value("hosts", std::vector<std::string>())) {
-    const std::vector<Ip> ips = Resolve(host, patience).value_or(std::vector<Ip>());
+    const std::vector<Ip> ips = Resolve(host, deadline).value_or(std::vector<Ip>());
     workers.hosts.insert(workers.hosts.end(), ips.begin(), ips.end());
   }
   ServerOptions options;

@@ -37,12 +37,12 @@ struct Lane {
 
 absl::StatusOr<std::unique_ptr<Tunnel>> Tunnel::Open(const TlsContext& context, Fd socket,
                                                      const std::string& host,
-                                                     const Patience& patience) {
+                                                     const Deadline& deadline) {
   std::unique_ptr<Tunnel> tunnel(new Tunnel);
   tunnel->socket_ = std::move(socket);
   tunnel->ssl_.reset(SSL_new(context.get()), SSL_free);
   if (tunnel->ssl_ == nullptr) return absl::UnavailableError(TakeTlsError());
-  MUSTER_RETURN_IF_ERROR(tunnel->ShakeHands(host, patience));
+  MUSTER_RETURN_IF_ERROR(tunnel->ShakeHands(host, deadline));
   std::array<int, 2> pair{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair.data()) != 0) {
     return absl::UnavailableError(ErrnoText(errno));
@@ -63,7 +63,7 @@ Tunnel::~Tunnel() {
   thread_.join();
 }
 
-absl::Status Tunnel::ShakeHands(const std::string& host, const Patience& patience) {
+absl::Status Tunnel::ShakeHands(const std::string& host, const Deadline& deadline) {
   SSL* const ssl = ssl_.get();
   SSL_set_fd(ssl, socket_.get());
   SSL_set_verify(ssl, SSL_VERIFY_PEER, nullptr);
@@ -78,7 +78,7 @@ absl::Status Tunnel::ShakeHands(const std::string& host, const Patience& patienc
     if (const auto verdict = SSL_get_verify_result(ssl); verdict != X509_V_OK) {
       return absl::PermissionDeniedError(X509_verify_cert_error_string(verdict));
     }
-    if (awaited == 0 || !AwaitReady(socket_.get(), awaited, patience)) {
+    if (awaited == 0 || !AwaitReady(socket_.get(), awaited, deadline)) {
       return absl::UnavailableError(TakeTlsError());
     }
   }

@@ -22,7 +22,7 @@ class Tunnel {
   // `host`; otherwise as kUnavailable. SIGPIPE must be blocked on the calling thread.
   static absl::StatusOr<std::unique_ptr<Tunnel>> Open(const TlsContext& context, Fd socket,
                                                       const std::string& host,
-                                                      const Patience& patience);
+                                                      const Deadline& deadline);
   ~Tunnel();
 
   // The end at which bytes are in the clear. Call it once.
@@ -31,7 +31,7 @@ class Tunnel {
  private:
   Tunnel() = default;
 
-  absl::Status ShakeHands(const std::string& host, const Patience& patience);
+  absl::Status ShakeHands(const std::string& host, const Deadline& deadline);
   void Carry();
 
   Fd socket_;

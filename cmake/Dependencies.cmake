@@ -1,4 +1,4 @@
-# Finds the libraries. Rooms are compiled against `muster_headers`; executables are linked against
+# Finds the libraries. muster's own are compiled against `muster_headers`; executables are linked against
 # `muster_runtime`, which uses static archives where all are installed, so that copying the
 # executable is an install.
 find_package(Threads REQUIRED)

@@ -3,9 +3,9 @@ include(CMakePackageConfigHelpers)
 
 install(TARGETS muster COMPONENT executable)
 
-foreach(room base proto client nccl)
-  set_target_properties(muster_${room} PROPERTIES EXPORT_NAME ${room})
-  install(TARGETS muster_${room} EXPORT muster COMPONENT libraries)
+foreach(library base proto client nccl)
+  set_target_properties(muster_${library} PROPERTIES EXPORT_NAME ${library})
+  install(TARGETS muster_${library} EXPORT muster COMPONENT libraries)
 endforeach()
 install(DIRECTORY client/include/ gpu/include/ TYPE INCLUDE COMPONENT libraries)
 install(FILES proto/muster/v1/store.proto DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/muster/v1

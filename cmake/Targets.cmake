@@ -1,6 +1,7 @@
 # How this project's own code is compiled.
 add_library(muster_options INTERFACE)
 target_include_directories(muster_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(muster_options SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(muster_options INTERFACE muster_headers)
 # Warnings are errors on CI's compiler. Those that newer ones add must not stop a user's build.
 if(CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
@@ -16,14 +17,64 @@ if(MUSTER_SANITIZE)
   add_link_options(-fsanitize=${MUSTER_SANITIZE})
 endif()
 
-# muster_library(NAME SOURCES ... [USES ...]) makes the static library muster_NAME.
-function(muster_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
-  add_library(muster_${name} STATIC ${arg_SOURCES})
-  target_link_libraries(muster_${name} PRIVATE $<BUILD_INTERFACE:muster_options> PUBLIC ${arg_USES})
+# Sets VARIABLE to the C++ files of this folder, and of the folders below it that have no
+# CMakeLists.txt of their own.
+function(muster_files_of_this_folder variable)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS *.cc *.h)
+  file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+  foreach(file IN LISTS files)
+    file(RELATIVE_PATH relative ${CMAKE_CURRENT_SOURCE_DIR} ${file})
+    foreach(list IN LISTS lists)
+      cmake_path(GET list PARENT_PATH other_folder)
+      cmake_path(IS_PREFIX other_folder ${relative} belongs_to_other)
+      if(belongs_to_other)
+        list(REMOVE_ITEM files ${file})
+      endif()
+    endforeach()
+  endforeach()
+  set(${variable} ${files} PARENT_SCOPE)
 endfunction()
 
-# muster_executable(NAME SOURCES ... [USES ...])
+# Makes this folder's C++ files the sources of TARGET. The build fails if one of them includes a
+# header from a folder that the libraries in USES do not provide, directly or indirectly.
+function(muster_build_folder target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "USES")
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  set(allowed ${folder})
+  foreach(library IN LISTS arg_USES)
+    if(library MATCHES "^muster_")
+      # This fails for a library that is not defined yet, so dependencies cannot form a cycle.
+      get_target_property(folders ${library} MUSTER_FOLDERS)
+      list(APPEND allowed ${folders})
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES allowed)
+  set_target_properties(${target} PROPERTIES MUSTER_FOLDERS "${allowed}")
+
+  muster_files_of_this_folder(files)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/CheckIncludes.cmake)
+  add_custom_command(
+    OUTPUT includes_checked
+    COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DALLOWED=${allowed}" "-DFILES=${files}"
+            -P ${script}
+    COMMAND ${CMAKE_COMMAND} -E touch includes_checked
+    DEPENDS ${files} ${script}
+    COMMENT "Checking the includes of ${folder}"
+    VERBATIM)
+  add_custom_target(${target}_includes DEPENDS includes_checked)
+  add_dependencies(${target} ${target}_includes)
+  target_sources(${target} PRIVATE ${files})
+endfunction()
+
+# muster_library(NAME [GENERATED ...] [USES ...]) makes this folder the static library muster_NAME.
+function(muster_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "GENERATED;USES")
+  add_library(muster_${name} STATIC ${arg_GENERATED})
+  target_link_libraries(muster_${name} PRIVATE $<BUILD_INTERFACE:muster_options> PUBLIC ${arg_USES})
+  muster_build_folder(muster_${name} USES ${arg_USES})
+endfunction()
+
+# muster_executable(NAME SOURCES ... [USES ...]) makes a test program or a benchmark.
 function(muster_executable name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;USES")
   add_executable(${name} ${arg_SOURCES})
@@ -33,18 +84,20 @@ endfunction()
 # For clang-tidy, which needs the generated headers.
 add_custom_target(muster_generated)
 
-# muster_private_proto(ROOM VARIABLE) compiles this folder's ROOM.proto, and sets VARIABLE to the source.
-function(muster_private_proto room variable)
+# muster_private_proto(NAME VARIABLE) compiles this folder's NAME.proto, and sets VARIABLE to the
+# generated source file.
+function(muster_private_proto name variable)
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
-  set(stem ${PROJECT_BINARY_DIR}/generated/${folder}/${room}.pb)
+  set(stem ${PROJECT_BINARY_DIR}/generated/${folder}/${name}.pb)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
   add_custom_command(
     OUTPUT ${stem}.cc ${stem}.h
     COMMAND ${PROTOC} -I ${PROJECT_SOURCE_DIR} -I ${PROJECT_SOURCE_DIR}/proto
-            --cpp_out ${PROJECT_BINARY_DIR}/generated ${CMAKE_CURRENT_SOURCE_DIR}/${room}.proto
-    DEPENDS ${room}.proto ${PROJECT_SOURCE_DIR}/proto/muster/v1/store.proto)
+            --cpp_out ${PROJECT_BINARY_DIR}/generated ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto
+    DEPENDS ${name}.proto ${PROJECT_SOURCE_DIR}/proto/muster/v1/store.proto)
   set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w)
-  add_custom_target(muster_generated_${room} DEPENDS ${stem}.h muster_proto)
-  add_dependencies(muster_generated muster_generated_${room})
+  cmake_path(GET name FILENAME short_name)
+  add_custom_target(muster_generated_${short_name} DEPENDS ${stem}.h muster_proto)
+  add_dependencies(muster_generated muster_generated_${short_name})
   set(${variable} ${stem}.cc PARENT_SCOPE)
 endfunction()

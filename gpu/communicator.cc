@@ -22,9 +22,10 @@ int CallInit(const NcclLibrary& nccl, const Membership& me, std::vector<NcclId> 
                                        ids.data(), &config);
 }
 
-absl::Status CheckCode(Vigil& vigil, const NcclLibrary& nccl, int code, absl::string_view doing) {
+absl::Status CheckCode(Watchdog& watchdog, const NcclLibrary& nccl, int code,
+                       absl::string_view doing) {
   const absl::Status status = nccl.Check(code, doing);
-  return nccl.MayBeFromPeer(code) ? vigil.Attribute(status, doing) : status;
+  return nccl.MayBeFromPeer(code) ? watchdog.Attribute(status, doing) : status;
 }
 
 // Says where ranks were told to meet, if `status` could mean that they cannot reach it.
@@ -55,56 +56,56 @@ absl::StatusOr<std::future<CallResult>> StartCall(const CudaDriver& cuda,
   return result;
 }
 
-absl::StatusOr<bool> FinishCall(Vigil& vigil, const CudaDriver& cuda, const NcclLibrary& nccl,
+absl::StatusOr<bool> FinishCall(Watchdog& watchdog, const CudaDriver& cuda, const NcclLibrary& nccl,
                                 std::future<CallResult>& call, absl::string_view doing) {
   if (call.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready) return false;
   const CallResult result = call.get();
-  MUSTER_RETURN_IF_ERROR(CheckCode(vigil, nccl, result.nccl, doing));
+  MUSTER_RETURN_IF_ERROR(CheckCode(watchdog, nccl, result.nccl, doing));
   MUSTER_RETURN_IF_ERROR(cuda.Check(result.cuda, doing));
   return true;
 }
 
-absl::StatusOr<bool> PollCommunicator(Vigil& vigil, const NcclLibrary& nccl, ncclComm* comm,
+absl::StatusOr<bool> PollCommunicator(Watchdog& watchdog, const NcclLibrary& nccl, ncclComm* comm,
                                       absl::string_view doing) {
   int state = kNcclSuccess;
   MUSTER_RETURN_IF_ERROR(nccl.Check(nccl.ncclCommGetAsyncError(comm, &state), doing));
   if (state == kNcclInProgress) return false;
-  MUSTER_RETURN_IF_ERROR(CheckCode(vigil, nccl, state, doing));
+  MUSTER_RETURN_IF_ERROR(CheckCode(watchdog, nccl, state, doing));
   return true;
 }
 
-absl::Status AwaitNccl(Vigil& vigil, const NcclLibrary& nccl, absl::string_view doing,
+absl::Status AwaitNccl(Watchdog& watchdog, const NcclLibrary& nccl, absl::string_view doing,
                        const std::function<absl::StatusOr<bool>()>& done) {
-  const absl::Status status = vigil.Await(doing, done);
+  const absl::Status status = watchdog.Await(doing, done);
   if (!absl::IsDeadlineExceeded(status)) return status;
   return Error(status).Note(nccl.DescribeLastWarning());
 }
 
-absl::StatusOr<ncclComm*> InitNonBlocking(Vigil& vigil, const NcclLibrary& nccl,
+absl::StatusOr<ncclComm*> InitNonBlocking(Watchdog& watchdog, const NcclLibrary& nccl,
                                           const std::vector<NcclId>& ids) {
   ncclComm* comm = nullptr;
   const int code =
-      CallInit(nccl, vigil.client().membership().value_or(Membership()), ids, false, comm);
+      CallInit(nccl, watchdog.client().membership().value_or(Membership()), ids, false, comm);
   // Some releases return success from an init that is still under way.
   const absl::Status status =
       code == kNcclSuccess || code == kNcclInProgress
-          ? AwaitNccl(vigil, nccl, kInit,
-                      [&] { return PollCommunicator(vigil, nccl, comm, kInit); })
-          : CheckCode(vigil, nccl, code, kInit);
+          ? AwaitNccl(watchdog, nccl, kInit,
+                      [&] { return PollCommunicator(watchdog, nccl, comm, kInit); })
+          : CheckCode(watchdog, nccl, code, kInit);
   MUSTER_RETURN_IF_ERROR(ExplainInit(status, nccl, ids[0]));
   return comm;
 }
 
-absl::StatusOr<ncclComm*> InitBlocking(Vigil& vigil, const CudaDriver& cuda,
+absl::StatusOr<ncclComm*> InitBlocking(Watchdog& watchdog, const CudaDriver& cuda,
                                        const NcclLibrary& nccl, const std::vector<NcclId>& ids) {
   // The thread may outlive this function, so it holds copies of all that it uses.
   const auto comm = std::make_shared<ncclComm*>();
-  const auto init = [nccl, ids, comm, me = vigil.client().membership().value_or(Membership())] {
+  const auto init = [nccl, ids, comm, me = watchdog.client().membership().value_or(Membership())] {
     return CallResult{.nccl = CallInit(nccl, me, ids, true, *comm)};
   };
   MUSTER_ASSIGN_OR_RETURN(std::future<CallResult> call, StartCall(cuda, init));
-  const absl::Status status =
-      AwaitNccl(vigil, nccl, kInit, [&] { return FinishCall(vigil, cuda, nccl, call, kInit); });
+  const absl::Status status = AwaitNccl(
+      watchdog, nccl, kInit, [&] { return FinishCall(watchdog, cuda, nccl, call, kInit); });
   MUSTER_RETURN_IF_ERROR(ExplainInit(status, nccl, ids[0]));
   return *comm;
 }

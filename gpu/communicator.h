@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "gpu/cuda_driver.h"
 #include "gpu/nccl_library.h"
-#include "gpu/vigil.h"
+#include "gpu/watchdog.h"
 
 namespace muster::gpu {
 
@@ -16,11 +16,11 @@ namespace muster::gpu {
 // aborting one can hang. After a failure, NCCL may be stuck for good in this process, so exit it.
 
 // Any call on the result may return "in progress".
-absl::StatusOr<ncclComm*> InitNonBlocking(Vigil& vigil, const NcclLibrary& nccl,
+absl::StatusOr<ncclComm*> InitNonBlocking(Watchdog& watchdog, const NcclLibrary& nccl,
                                           const std::vector<NcclId>& ids);
 
 // An ordinary communicator. NCCL's init runs on another thread, which is abandoned on failure.
-absl::StatusOr<ncclComm*> InitBlocking(Vigil& vigil, const CudaDriver& cuda,
+absl::StatusOr<ncclComm*> InitBlocking(Watchdog& watchdog, const CudaDriver& cuda,
                                        const NcclLibrary& nccl, const std::vector<NcclId>& ids);
 
 // What the CUDA and NCCL functions of a call returned.
@@ -34,15 +34,15 @@ absl::StatusOr<std::future<CallResult>> StartCall(const CudaDriver& cuda,
                                                   std::function<CallResult()> call);
 
 // Returns whether `call` has returned, or its error. It is no longer valid once it has returned.
-absl::StatusOr<bool> FinishCall(Vigil& vigil, const CudaDriver& cuda, const NcclLibrary& nccl,
+absl::StatusOr<bool> FinishCall(Watchdog& watchdog, const CudaDriver& cuda, const NcclLibrary& nccl,
                                 std::future<CallResult>& call, absl::string_view doing);
 
 // Returns whether `comm` has no call in progress, or the error that NCCL's threads have met.
-absl::StatusOr<bool> PollCommunicator(Vigil& vigil, const NcclLibrary& nccl, ncclComm* comm,
+absl::StatusOr<bool> PollCommunicator(Watchdog& watchdog, const NcclLibrary& nccl, ncclComm* comm,
                                       absl::string_view doing);
 
-// Vigil::Await(). A time-out quotes any warning that NCCL gave before it hung.
-absl::Status AwaitNccl(Vigil& vigil, const NcclLibrary& nccl, absl::string_view doing,
+// Watchdog::Await(). A time-out quotes any warning that NCCL gave before it hung.
+absl::Status AwaitNccl(Watchdog& watchdog, const NcclLibrary& nccl, absl::string_view doing,
                        const std::function<absl::StatusOr<bool>()>& done);
 
 }  // namespace muster::gpu

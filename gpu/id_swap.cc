@@ -70,7 +70,7 @@ absl::Status CompareGpus(const std::vector<Card>& cards) {
 }
 
 // Reads and deletes every rank's card, and returns the text of the error that they show, if any.
-absl::StatusOr<std::string> CompareCards(Vigil& vigil, const Membership& me) {
+absl::StatusOr<std::string> CompareCards(Watchdog& watchdog, const Membership& me) {
   std::vector<Card> cards;
   for (int first = 0; first < me.world_size; first += kCardsPerRequest) {
     std::vector<std::string> keys;
@@ -78,8 +78,8 @@ absl::StatusOr<std::string> CompareCards(Vigil& vigil, const Membership& me) {
       keys.push_back(CardKey(me, rank));
     }
     MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> texts,
-                            vigil.client().MultiGet(keys, vigil.remaining()));
-    MUSTER_RETURN_IF_ERROR(vigil.client().Delete(keys).status());
+                            watchdog.client().MultiGet(keys, watchdog.remaining()));
+    MUSTER_RETURN_IF_ERROR(watchdog.client().Delete(keys).status());
     for (const std::string& text : texts) {
       cards.push_back(absl::StrSplit(text, '\n'));
       cards.back().resize(kFieldCount);
@@ -92,24 +92,24 @@ absl::StatusOr<std::string> CompareCards(Vigil& vigil, const Membership& me) {
 
 }  // namespace
 
-absl::Status CompareRanks(Vigil& vigil, const NcclLibrary& nccl, const Gpu& gpu) {
-  Client& client = vigil.client();
+absl::Status CompareRanks(Watchdog& watchdog, const NcclLibrary& nccl, const Gpu& gpu) {
+  Client& client = watchdog.client();
   const Membership me = client.membership().value_or(Membership());
   const Card mine = {HostName(), nccl.version(), gpu.uuid,
                      Printable(Env("NCCL_HOSTID").value_or("")),
                      Printable(Env("CUDA_VISIBLE_DEVICES").value_or(""))};
   // Rank 0 alone reads the cards. An all-gather would send each of them to every rank.
   MUSTER_RETURN_IF_ERROR(client.Set(CardKey(me, me.rank), absl::StrJoin(mine, "\n")));
-  if (absl::Status met = client.Barrier("nccl/compare", {vigil.remaining()}); !met.ok()) {
+  if (absl::Status met = client.Barrier("nccl/compare", {watchdog.remaining()}); !met.ok()) {
     if (!absl::IsUnavailable(met)) client.Delete({CardKey(me, me.rank)}).IgnoreError();
     return met;
   }
   std::string mismatch;
   if (me.rank == 0) {
-    MUSTER_ASSIGN_OR_RETURN(mismatch, CompareCards(vigil, me));
+    MUSTER_ASSIGN_OR_RETURN(mismatch, CompareCards(watchdog, me));
   }
   MUSTER_ASSIGN_OR_RETURN(mismatch,
-                          client.Broadcast("nccl/compared", mismatch, {vigil.remaining()}));
+                          client.Broadcast("nccl/compared", mismatch, {watchdog.remaining()}));
   return mismatch.empty() ? absl::OkStatus() : absl::FailedPreconditionError(mismatch);
 }
 
@@ -117,9 +117,9 @@ int MakerOfId(int index, int id_count, int world_size) {
   return index * (world_size / id_count) + std::min(index, world_size % id_count);
 }
 
-absl::StatusOr<std::vector<NcclId>> SwapIds(Vigil& vigil, const NcclLibrary& nccl,
+absl::StatusOr<std::vector<NcclId>> SwapIds(Watchdog& watchdog, const NcclLibrary& nccl,
                                             int ranks_per_id) {
-  Client& client = vigil.client();
+  Client& client = watchdog.client();
   const Membership me = client.membership().value_or(Membership());
   // With NCCL_COMM_ID set, all ids are the same one.
   const bool several = nccl.ncclCommInitRankScalable != nullptr && !Env("NCCL_COMM_ID");
@@ -134,10 +134,10 @@ absl::StatusOr<std::vector<NcclId>> SwapIds(Vigil& vigil, const NcclLibrary& ncc
   }
   std::string all;
   if (id_count == 1) {
-    MUSTER_ASSIGN_OR_RETURN(all, client.Broadcast("nccl/id", mine, {vigil.remaining()}));
+    MUSTER_ASSIGN_OR_RETURN(all, client.Broadcast("nccl/id", mine, {watchdog.remaining()}));
   } else {
     MUSTER_ASSIGN_OR_RETURN(const auto parts,
-                            client.AllGather("nccl/id", mine, {vigil.remaining()}));
+                            client.AllGather("nccl/id", mine, {watchdog.remaining()}));
     all = absl::StrJoin(parts, "");
   }
   std::vector<NcclId> ids(static_cast<size_t>(id_count));

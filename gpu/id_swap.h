@@ -7,16 +7,16 @@
 #include "absl/status/statusor.h"
 #include "gpu/cuda_driver.h"
 #include "gpu/nccl_library.h"
-#include "gpu/vigil.h"
+#include "gpu/watchdog.h"
 
 namespace muster::gpu {
 
 // Fails on every rank if NCCL versions differ or two ranks have one GPU.
-absl::Status CompareRanks(Vigil& vigil, const NcclLibrary& nccl, const Gpu& gpu);
+absl::Status CompareRanks(Watchdog& watchdog, const NcclLibrary& nccl, const Gpu& gpu);
 
 // Returns fresh ids, the same on every rank: one for each `ranks_per_id` ranks if the library can
 // use several, else one. Their makers must live until every rank has initialised.
-absl::StatusOr<std::vector<NcclId>> SwapIds(Vigil& vigil, const NcclLibrary& nccl,
+absl::StatusOr<std::vector<NcclId>> SwapIds(Watchdog& watchdog, const NcclLibrary& nccl,
                                             int ranks_per_id);
 
 // The first rank of the block that NCCL serves with id number `index`, which should make that id.

@@ -20,15 +20,15 @@ absl::Status SelectGpu(const gpu::CudaDriver& cuda, std::optional<int> device, i
 
 absl::StatusOr<ncclComm*> BringUp(Client& client, const Membership& me,
                                   const NcclOptions& options) {
-  gpu::Vigil vigil(client, options.timeout);
+  gpu::Watchdog watchdog(client, options.timeout);
   MUSTER_ASSIGN_OR_RETURN(const auto cuda, gpu::CudaDriver::Load());
   MUSTER_ASSIGN_OR_RETURN(const auto nccl, gpu::NcclLibrary::Linked());
   MUSTER_RETURN_IF_ERROR(SelectGpu(cuda, options.device, me.local_rank));
   MUSTER_ASSIGN_OR_RETURN(const gpu::Gpu current, cuda.Current());
-  MUSTER_RETURN_IF_ERROR(gpu::CompareRanks(vigil, nccl, current));
-  MUSTER_ASSIGN_OR_RETURN(const auto ids, gpu::SwapIds(vigil, nccl, options.ranks_per_id));
-  return options.blocking ? gpu::InitBlocking(vigil, cuda, nccl, ids)
-                          : gpu::InitNonBlocking(vigil, nccl, ids);
+  MUSTER_RETURN_IF_ERROR(gpu::CompareRanks(watchdog, nccl, current));
+  MUSTER_ASSIGN_OR_RETURN(const auto ids, gpu::SwapIds(watchdog, nccl, options.ranks_per_id));
+  return options.blocking ? gpu::InitBlocking(watchdog, cuda, nccl, ids)
+                          : gpu::InitNonBlocking(watchdog, nccl, ids);
 }
 
 }  // namespace

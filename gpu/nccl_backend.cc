@@ -16,8 +16,8 @@ void* AsPointer(DevicePointer pointer) {
 
 class NcclBackend final : public Backend {
  public:
-  NcclBackend(Vigil& vigil, int device, std::string library_path)
-      : vigil_(vigil), device_(device), library_path_(std::move(library_path)) {}
+  NcclBackend(Watchdog& watchdog, int device, std::string library_path)
+      : watchdog_(watchdog), device_(device), library_path_(std::move(library_path)) {}
 
   absl::Status Prepare(size_t capacity) override {
     MUSTER_ASSIGN_OR_RETURN(cuda_, CudaDriver::Load());
@@ -36,16 +36,16 @@ class NcclBackend final : public Backend {
 
   absl::Status SwapIds() override {
     MUSTER_ASSIGN_OR_RETURN(const Gpu gpu, cuda_.Current());
-    MUSTER_RETURN_IF_ERROR(CompareRanks(vigil_, nccl_, gpu));
-    MUSTER_ASSIGN_OR_RETURN(ids_, gpu::SwapIds(vigil_, nccl_, NcclOptions().ranks_per_id));
+    MUSTER_RETURN_IF_ERROR(CompareRanks(watchdog_, nccl_, gpu));
+    MUSTER_ASSIGN_OR_RETURN(ids_, gpu::SwapIds(watchdog_, nccl_, NcclOptions().ranks_per_id));
     return absl::OkStatus();
   }
 
   absl::Status Init() override {
     world_size_ =
-        static_cast<size_t>(vigil_.client().membership().value_or(Membership()).world_size);
+        static_cast<size_t>(watchdog_.client().membership().value_or(Membership()).world_size);
     // A non-blocking communicator starts a thread for each collective, which would be timed too.
-    MUSTER_ASSIGN_OR_RETURN(comm_, InitBlocking(vigil_, cuda_, nccl_, ids_));
+    MUSTER_ASSIGN_OR_RETURN(comm_, InitBlocking(watchdog_, cuda_, nccl_, ids_));
     return absl::OkStatus();
   }
 
@@ -99,12 +99,12 @@ class NcclBackend final : public Backend {
                               return result;
                             }));
     // Never block on the stream: if a peer has died, it never drains.
-    return AwaitNccl(vigil_, nccl_, name, [this, name]() -> absl::StatusOr<bool> {
+    return AwaitNccl(watchdog_, nccl_, name, [this, name]() -> absl::StatusOr<bool> {
       if (call_.valid()) {
-        MUSTER_RETURN_IF_ERROR(FinishCall(vigil_, cuda_, nccl_, call_, name).status());
+        MUSTER_RETURN_IF_ERROR(FinishCall(watchdog_, cuda_, nccl_, call_, name).status());
       }
       const int progress = call_.valid() ? kCudaNotReady : cuda_.cuStreamQuery(stream_);
-      MUSTER_RETURN_IF_ERROR(PollCommunicator(vigil_, nccl_, comm_, name).status());
+      MUSTER_RETURN_IF_ERROR(PollCommunicator(watchdog_, nccl_, comm_, name).status());
       if (progress == kCudaNotReady) return false;
       MUSTER_RETURN_IF_ERROR(cuda_.Check(progress, name));
       return true;
@@ -127,7 +127,7 @@ class NcclBackend final : public Backend {
     }
   }
 
-  Vigil& vigil_;
+  Watchdog& watchdog_;
   const int device_;
   const std::string library_path_;
   CudaDriver cuda_;
@@ -146,8 +146,8 @@ class NcclBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeNcclBackend(Vigil& vigil, int device, std::string library_path) {
-  return std::make_unique<NcclBackend>(vigil, device, std::move(library_path));
+std::unique_ptr<Backend> MakeNcclBackend(Watchdog& watchdog, int device, std::string library_path) {
+  return std::make_unique<NcclBackend>(watchdog, device, std::move(library_path));
 }
 
 }  // namespace muster::gpu

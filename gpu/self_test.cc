@@ -59,9 +59,9 @@ class Pattern {
 
 class SelfTest {
  public:
-  SelfTest(Vigil& vigil, Backend& backend, const SelfTestOptions& options,
+  SelfTest(Watchdog& watchdog, Backend& backend, const SelfTestOptions& options,
            const SelfTestObserver& observer, const Membership& me)
-      : vigil_(vigil),
+      : watchdog_(watchdog),
         backend_(backend),
         options_(options),
         observer_(observer),
@@ -91,7 +91,7 @@ class SelfTest {
       MUSTER_RETURN_IF_ERROR(Time(Collective::kAllReduce, "sweep", plan));
     }
     // Nobody tears down while a peer may still be receiving from it.
-    return vigil_.client().Barrier("self-test/done", {vigil_.remaining()});
+    return watchdog_.client().Barrier("self-test/done", {watchdog_.remaining()});
   }
 
  private:
@@ -142,7 +142,7 @@ class SelfTest {
     MUSTER_RETURN_IF_ERROR(backend_.Run(collective, count));
     MUSTER_RETURN_IF_ERROR(backend_.Download(output_));
     // A rank that reported now would stop the others before they had looked, and seem the only one.
-    MUSTER_RETURN_IF_ERROR(vigil_.client().Barrier("self-test/ran", {vigil_.remaining()}));
+    MUSTER_RETURN_IF_ERROR(watchdog_.client().Barrier("self-test/ran", {watchdog_.remaining()}));
     if (output_ == expected_) return absl::OkStatus();
 
     size_t wrong = 0;
@@ -160,7 +160,8 @@ class SelfTest {
   // Lines the ranks up, and returns the shortest of `timings` timings of `runs` runs.
   absl::StatusOr<absl::Duration> BestOf(int timings, Collective collective, size_t count,
                                         int runs) {
-    MUSTER_RETURN_IF_ERROR(vigil_.client().Barrier("self-test/line-up", {vigil_.remaining()}));
+    MUSTER_RETURN_IF_ERROR(
+        watchdog_.client().Barrier("self-test/line-up", {watchdog_.remaining()}));
     // The store releases ranks one after another; a run that does not count lines them up closely.
     MUSTER_RETURN_IF_ERROR(backend_.Time(collective, count, 1).status());
     absl::Duration best = absl::InfiniteDuration();
@@ -174,9 +175,9 @@ class SelfTest {
   // Returns rank 0's `duration`, so that all ranks plan alike.
   absl::StatusOr<absl::Duration> AgreeOn(absl::Duration duration) {
     MUSTER_ASSIGN_OR_RETURN(const std::string agreed,
-                            vigil_.client().Broadcast(
+                            watchdog_.client().Broadcast(
                                 "self-test/time", absl::StrCat(absl::ToInt64Nanoseconds(duration)),
-                                {vigil_.remaining()}));
+                                {watchdog_.remaining()}));
     int64_t nanoseconds = 0;
     if (!absl::SimpleAtoi(agreed, &nanoseconds)) return Failure("rank 0 sent a malformed time");
     return absl::Nanoseconds(std::max<int64_t>(nanoseconds, 1));
@@ -213,7 +214,7 @@ class SelfTest {
     return absl::OkStatus();
   }
 
-  Vigil& vigil_;
+  Watchdog& watchdog_;
   Backend& backend_;
   const SelfTestOptions& options_;
   const SelfTestObserver& observer_;
@@ -246,11 +247,11 @@ bool IsWrongData(const absl::Status& failure) {
   return absl::IsInternal(failure) && absl::StrContains(Error(failure).headline(), kWrongData);
 }
 
-absl::Status RunSelfTest(Vigil& vigil, Backend& backend, const SelfTestOptions& options,
+absl::Status RunSelfTest(Watchdog& watchdog, Backend& backend, const SelfTestOptions& options,
                          const SelfTestObserver& observer) {
-  const std::optional<Membership> me = vigil.client().membership();
+  const std::optional<Membership> me = watchdog.client().membership();
   if (!me) return UsageError("the self-test needs a client that has joined");
-  return SelfTest(vigil, backend, options, observer, *me).Run();
+  return SelfTest(watchdog, backend, options, observer, *me).Run();
 }
 
 }  // namespace muster::gpu

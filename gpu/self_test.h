@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "gpu/backend.h"
 #include "gpu/timing_plan.h"
-#include "gpu/vigil.h"
+#include "gpu/watchdog.h"
 
 namespace muster::gpu {
 
@@ -54,7 +54,7 @@ struct SelfTestObserver {
 bool IsWrongData(const absl::Status& failure);
 
 // The caller then closes the backend, or aborts it if this failed.
-absl::Status RunSelfTest(Vigil& vigil, Backend& backend, const SelfTestOptions& options,
+absl::Status RunSelfTest(Watchdog& watchdog, Backend& backend, const SelfTestOptions& options,
                          const SelfTestObserver& observer);
 
 }  // namespace muster::gpu

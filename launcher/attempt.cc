@@ -48,7 +48,7 @@ class Supervisor {
   ~Supervisor() {
     // The store may be the venue's, and outlive this.
     if (setup_.worker_store != nullptr)
-      setup_.worker_store->RenewWorkers({station_.venue.plan().job + "/workers", {}, nullptr});
+      setup_.worker_store->RenewWorkers({station_.locator.config().job + "/workers", {}, nullptr});
   }
 
   AttemptResult Run() {
@@ -95,17 +95,17 @@ class Supervisor {
   }
 
   absl::Status Start() {
-    const Plan& plan = station_.venue.plan();
+    const discovery::RendezvousConfig& config = station_.locator.config();
     uint16_t peer_port = 0;
     if (me_.node_count > 1) {
-      MUSTER_ASSIGN_OR_RETURN(peer_port, liaison_.Listen(plan.bind));
+      MUSTER_ASSIGN_OR_RETURN(peer_port, liaison_.Listen(config.bind));
     }
-    MUSTER_ASSIGN_OR_RETURN(setup_, SetUp(*station_.client, options_, station_.venue, peer_port,
+    MUSTER_ASSIGN_OR_RETURN(setup_, SetUp(*station_.client, options_, station_.locator, peer_port,
                                           std::bind_front(&Liaison::ReportFinding, &liaison_)));
     liaison_.Introduce(setup_);
     if (me_.node_count > 1 || me_.attempt > 1) {
       PrintInfo(absl::StrCat(
-          "attempt ", me_.attempt, " of job ", Quoted(plan.job), ": this is node ", me_.node_rank,
+          "attempt ", me_.attempt, " of job ", Quoted(config.job), ": this is node ", me_.node_rank,
           " of ", me_.node_count, ", with ",
           RankSet::Span(static_cast<uint32_t>(me_.rank), static_cast<uint32_t>(me_.rank_count))
               .Describe(),
@@ -115,7 +115,7 @@ class Supervisor {
 
     MUSTER_ASSIGN_OR_RETURN(Wiring wiring, station_.logs.Wire(me_.rank));
     // A worker's environment ends up in experiment trackers and crash reports.
-    MUSTER_ASSIGN_OR_RETURN(const std::string token, station_.client->TokenFor(plan.job));
+    MUSTER_ASSIGN_OR_RETURN(const std::string token, station_.client->TokenFor(config.job));
     std::vector<WorkerSpec> specs;
     for (int local_rank = 0; const Wiring::Worker& worker : wiring.workers) {
       error_files_.push_back(worker.error_file);
@@ -289,9 +289,9 @@ class Supervisor {
     result.go_on = !result.ending.last && !interrupted() && result.fault.ok();
     if (result.go_on && !settled) {
       // A store that knows this node will not start the next attempt while this one seems to run.
-      liaison_.Settle(result.ending, {Now() + options_.timeout, [this] {
-                                        return interrupted() || station_.venue.plan().embedded();
-                                      }});
+      liaison_.Settle(result.ending,
+                      {Now() + options_.timeout,
+                       [this] { return interrupted() || station_.locator.config().embedded(); }});
     }
     if (!finished && !result.go_on) {
       const bool local = failure_ && failure_->Describe().cause == result.ending.cause;

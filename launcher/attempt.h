@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "discovery/store_locator.h"
 #include "launcher/options.h"
 #include "launcher/signals.h"
-#include "launcher/venue.h"
 #include "launcher/worker_logs.h"
 #include "muster/client.h"
 
@@ -17,7 +17,7 @@ namespace muster::launcher {
 // What a launcher's attempts share.
 struct Station {
   const Options& options;
-  Venue& venue;
+  discovery::StoreLocator& locator;
   Signals& signals;
   WorkerLogs& logs;
   // FindProgram()'s result.

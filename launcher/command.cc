@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/error.h"
-#include "base/programs.h"
+#include "base/system/programs.h"
 #include "base/text.h"
 #include "base/this_host.h"
 

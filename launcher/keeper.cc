@@ -13,10 +13,10 @@
 #include <map>
 #include <set>
 
-#include "base/child.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/system/child.h"
 #include "launcher/descendants.h"
 #include "launcher/launcher.pb.h"
 #include "launcher/output_pump.h"

@@ -7,9 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "base/child.h"
 #include "base/console.h"
 #include "base/limits.h"
+#include "base/system/child.h"
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
@@ -28,16 +28,17 @@ constexpr absl::Duration kStopMargin = absl::Seconds(20);
 // waiting ones join, so that spares do not start a second world.
 constexpr absl::Duration kRestoreTime = absl::Seconds(8);
 
-absl::StatusOr<JoinOptions> MakeJoin(const Options& options, const Plan& plan) {
+absl::StatusOr<JoinOptions> MakeJoin(const Options& options,
+                                     const discovery::RendezvousConfig& config) {
   JoinOptions join;
   join.sized_in_nodes = true;
-  join.world_size = plan.nodes_max;
-  join.world_size_min = plan.nodes_min;
-  join.world_size_source = plan.nodes_source;
+  join.world_size = config.nodes_max;
+  join.world_size_min = config.nodes_min;
+  join.world_size_source = config.nodes_source;
   join.last_call = options.last_call;
-  join.rank = plan.node_rank;
+  join.rank = config.node_rank;
   join.rank_count = options.workers;
-  join.hosts = plan.hosts;
+  join.hosts = config.hosts;
   join.supervises = true;
   join.hold_place = options.grace + kStopMargin;
   // The folder may differ from node to node. Nodes of different roles run different programs.
@@ -48,17 +49,17 @@ absl::StatusOr<JoinOptions> MakeJoin(const Options& options, const Plan& plan) {
   const std::string role = " of role " + Quoted(options.role);
   MUSTER_ASSIGN_OR_RETURN(work["the script's arguments" + role],
                           DigestOfArguments(options.program));
-  if (plan.given_name.empty()) {
+  if (config.given_name.empty()) {
     work["the user" + role] = Printable(UserName(geteuid()));
     work["the program's path" + role] = Printable(FullPathIfFile(options.program.name));
     // Modules, and the files that arguments name, are looked for there.
     std::error_code deleted;
     work["the working folder" + role] = Printable(std::filesystem::current_path(deleted).string());
     // At a shared store, nothing else tells such a node from one of another job.
-    if (!plan.embedded() && !plan.node_rank) join.agree.insert(work.begin(), work.end());
+    if (!config.embedded() && !config.node_rank) join.agree.insert(work.begin(), work.end());
   }
   // A job of one node has no spares.
-  if (plan.nodes_max > 1) {
+  if (config.nodes_max > 1) {
     MUSTER_ASSIGN_OR_RETURN(join.work,
                             ShortDigest(absl::StrJoin(work, "\n", absl::PairFormatter("="))));
   }
@@ -67,18 +68,18 @@ absl::StatusOr<JoinOptions> MakeJoin(const Options& options, const Plan& plan) {
 
 class Launcher {
  public:
-  Launcher(const Options& options, const Plan& plan, std::vector<std::string> program,
-           JoinOptions join)
+  Launcher(const Options& options, const discovery::RendezvousConfig& config,
+           std::vector<std::string> program, JoinOptions join)
       : signals_(options.stop_signals, options.grace + kStopMargin),
         logs_(options),
-        venue_(plan),
+        venue_(config),
         station_{options, venue_, signals_, logs_, std::move(program)},
         join_(std::move(join)) {}
 
   absl::Status Run(const Preflight& preflight) {
     const Options& options = station_.options;
     MUSTER_RETURN_IF_ERROR(
-        logs_.Prepare(options.elastic_id.empty() ? venue_.plan().job : options.elastic_id));
+        logs_.Prepare(options.elastic_id.empty() ? venue_.config().job : options.elastic_id));
     if (preflight) MUSTER_RETURN_IF_ERROR(UnlessStopped(preflight(venue_, MakePatience())));
     while (true) {
       const absl::Status joined = Join();
@@ -99,7 +100,7 @@ class Launcher {
   }
 
  private:
-  Patience MakePatience() const {
+  Deadline MakePatience() const {
     return {Now() + station_.options.timeout, [this] { return signals_.stopped_by() != 0; }};
   }
 
@@ -118,32 +119,32 @@ class Launcher {
   }
 
   absl::Status Join() {
-    const Plan& plan = venue_.plan();
-    Patience patience = MakePatience();
+    const discovery::RendezvousConfig& config = venue_.config();
+    Deadline deadline = MakePatience();
     for (bool store_changed = false;;) {
       if (station_.client == nullptr || !station_.client->AwaitStore(absl::ZeroDuration()).ok()) {
-        MUSTER_ASSIGN_OR_RETURN(Client client, venue_.Connect(plan.job, patience));
+        MUSTER_ASSIGN_OR_RETURN(Client client, venue_.Connect(config.job, deadline));
         station_.client = std::make_shared<Client>(std::move(client));
-        const Patience restoring = {Now() + kRestoreTime, patience.cancelled};
-        while (store_changed && !plan.embedded() && !restoring.Exhausted()) {
+        const Deadline restoring = {Now() + kRestoreTime, deadline.cancelled};
+        while (store_changed && !config.embedded() && !restoring.Passed()) {
           absl::SleepFor(absl::Milliseconds(50));
         }
       }
       JoinOptions join = join_;
       // Whole seconds read better in a diagnosis.
-      join.timeout = std::min(absl::Ceil(Until(patience.deadline), absl::Seconds(1)),
-                              station_.options.timeout);
+      join.timeout =
+          std::min(absl::Ceil(Until(deadline.time), absl::Seconds(1)), station_.options.timeout);
       absl::Status status = Interruptibly([&] { return station_.client->Join(join).status(); });
       if (status.ok() || signals_.stopped_by() != 0) return status;
-      store_changed = StoreWentAway(status);
-      if (store_changed && !patience.Exhausted()) {
+      store_changed = discovery::StoreWentAway(status);
+      if (store_changed && !deadline.Passed()) {
         station_.client.reset();
-      } else if (plan.nodes_max > 1 && Diagnose(status).queued) {
-        patience = MakePatience();  // A spare waits for as long as the job runs.
-      } else if (plan.nodes_min < plan.nodes_max && join_.rank &&
+      } else if (config.nodes_max > 1 && Diagnose(status).queued) {
+        deadline = MakePatience();  // A spare waits for as long as the job runs.
+      } else if (config.nodes_min < config.nodes_max && join_.rank &&
                  absl::IsFailedPrecondition(status)) {
         join_.rank.reset();  // A survivor has moved up to that node rank.
-      } else if (plan.nodes_max > 1 || !(absl::IsOutOfRange(status) || absl::IsAborted(status))) {
+      } else if (config.nodes_max > 1 || !(absl::IsOutOfRange(status) || absl::IsAborted(status))) {
         return status;  // A job of one node has no spares: what queues behind it is another job.
       }
     }
@@ -162,18 +163,19 @@ class Launcher {
 
   Signals signals_;
   WorkerLogs logs_;
-  Venue venue_;
+  discovery::StoreLocator venue_;
   Station station_;
   JoinOptions join_;
 };
 
 }  // namespace
 
-absl::Status Launch(const Options& options, const Plan& plan, const Preflight& preflight) {
+absl::Status Launch(const Options& options, const discovery::RendezvousConfig& config,
+                    const Preflight& preflight) {
   MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> program, FindProgram(options.program));
   if (options.virtual_local_rank) MUSTER_RETURN_IF_ERROR(DeviceOf(options.workers - 1).status());
-  MUSTER_ASSIGN_OR_RETURN(JoinOptions join, MakeJoin(options, plan));
-  return Launcher(options, plan, std::move(program), std::move(join)).Run(preflight);
+  MUSTER_ASSIGN_OR_RETURN(JoinOptions join, MakeJoin(options, config));
+  return Launcher(options, config, std::move(program), std::move(join)).Run(preflight);
 }
 
 }  // namespace muster::launcher

@@ -4,16 +4,17 @@
 #include <functional>
 
 #include "absl/status/status.h"
+#include "discovery/rendezvous_config.h"
+#include "discovery/store_locator.h"
 #include "launcher/options.h"
-#include "launcher/plan.h"
-#include "launcher/venue.h"
 
 namespace muster::launcher {
 
 // Runs once before the first attempt, and may keep this node out of the job by failing.
-using Preflight = std::function<absl::Status(Venue&, const Patience&)>;
+using Preflight = std::function<absl::Status(discovery::StoreLocator&, const Deadline&)>;
 
 // Call before any thread is started. `preflight` may be empty.
-absl::Status Launch(const Options& options, const Plan& plan, const Preflight& preflight);
+absl::Status Launch(const Options& options, const discovery::RendezvousConfig& config,
+                    const Preflight& preflight);
 
 }  // namespace muster::launcher

@@ -105,7 +105,7 @@ void Liaison::AnnounceSuccess() {
   CallPeers(OtherPeers(), message);
 }
 
-std::optional<Ending> Liaison::Settle(const Ending& ending, const Patience& patience) {
+std::optional<Ending> Liaison::Settle(const Ending& ending, const Deadline& deadline) {
   do {
     const absl::StatusOr<AttemptState> state = client()->EndAttempt(ending, kErrandTimeout);
     if (state.ok() && state->ending && !state->ending->abandoned) {
@@ -113,7 +113,7 @@ std::optional<Ending> Liaison::Settle(const Ending& ending, const Patience& pati
       settled_ = true;
       return state->ending;
     }
-  } while (!patience.Exhausted() && Pause(kRetryPause));
+  } while (!deadline.Passed() && Pause(kRetryPause));
   return std::nullopt;
 }
 
@@ -227,7 +227,7 @@ bool Liaison::Restore() {
     }
     // What one hosted store gave its members is of no use at the next, but the user's token may be.
     if (absl::IsPermissionDenied(status) && !std::exchange(options.token, "").empty()) continue;
-    if (!StoreWentAway(status)) {
+    if (!discovery::StoreWentAway(status)) {
       if (!absl::IsCancelled(status)) {
         PrintWarning(Error(status).Note("the workers carry on without the store").Text());
       }

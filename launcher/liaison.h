@@ -53,7 +53,7 @@ class Liaison {
 
   // Ends the attempt, and returns the ending that came first. Nothing if the store cannot be told
   // in time.
-  std::optional<Ending> Settle(const Ending& ending, const Patience& patience);
+  std::optional<Ending> Settle(const Ending& ending, const Deadline& deadline);
   // Tells peers directly, since the store may have lost some of them.
   void Announce(const Ending& ending);
 

@@ -20,14 +20,14 @@ constexpr absl::Duration kPeerReadTimeout = absl::Milliseconds(500);
 constexpr size_t kCallsAtOnce = 32;
 
 PeerAnswer CallAt(const std::string& address, const Peer& peer, const std::string& bytes,
-                  const Patience& patience) {
+                  const Deadline& deadline) {
   const SocketResult socket =
-      Connect(Ip::Parse(address).value_or(Ip::Loopback()), peer.port, patience);
+      Connect(Ip::Parse(address).value_or(Ip::Loopback()), peer.port, deadline);
   if (socket.error != 0)
     return socket.error == ECONNREFUSED ? PeerAnswer::kGone : PeerAnswer::kSilent;
-  SendAll(socket.fd.get(), bytes, patience);
+  SendAll(socket.fd.get(), bytes, deadline);
   shutdown(socket.fd.get(), SHUT_WR);
-  return ReceiveUpTo(socket.fd.get(), peer.token.size(), patience) == peer.token
+  return ReceiveUpTo(socket.fd.get(), peer.token.size(), deadline) == peer.token
              ? PeerAnswer::kThere
              : PeerAnswer::kSilent;
 }
@@ -50,12 +50,12 @@ absl::StatusOr<std::unique_ptr<PeerListener>> PeerListener::Start(
             absl::SleepFor(absl::Milliseconds(1));
             continue;
           }
-          const Patience patience = {Now() + kPeerReadTimeout};
+          const Deadline deadline = {Now() + kPeerReadTimeout};
           PeerMessage message;
-          if (message.ParseFromString(ReceiveUpTo(call.fd.get(), 2 * kTextBytesMax, patience)) &&
+          if (message.ParseFromString(ReceiveUpTo(call.fd.get(), 2 * kTextBytesMax, deadline)) &&
               message.token() == token) {
             on_message(message);
-            SendAll(call.fd.get(), token, patience);
+            SendAll(call.fd.get(), token, deadline);
           }
         }
       });
@@ -73,11 +73,11 @@ PeerAnswer CallPeer(const Peer& peer, PeerMessage message) {
   message.set_token(peer.token);
   const std::string bytes = message.SerializeAsString();
   std::atomic<bool> settled = false;
-  const Patience patience = {Now() + kPeerCallTimeout, [&settled] { return settled.load(); }};
+  const Deadline deadline = {Now() + kPeerCallTimeout, [&settled] { return settled.load(); }};
   std::vector<std::future<PeerAnswer>> calls;
   for (const std::string& address : peer.addresses) {
     calls.push_back(std::async(std::launch::async, [&, likeliest = calls.empty()] {
-      const PeerAnswer answer = CallAt(address, peer, bytes, patience);
+      const PeerAnswer answer = CallAt(address, peer, bytes, deadline);
       // Another address may be one that every host has, as docker0's is, so its refusal says
       // nothing.
       if (answer == PeerAnswer::kGone && !likeliest) return PeerAnswer::kSilent;

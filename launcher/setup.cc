@@ -37,8 +37,8 @@ absl::StatusOr<std::vector<std::string>> GatherByNode(Client& client, const Opti
   return values;
 }
 
-absl::StatusOr<Card> MakeCard(const Client& client, const Options& options, const Venue& venue,
-                              uint16_t peer_port) {
+absl::StatusOr<Card> MakeCard(const Client& client, const Options& options,
+                              const discovery::StoreLocator& locator, uint16_t peer_port) {
   Card card;
   card.set_host(HostName());
   card.set_network(NetworkIdentity());
@@ -47,7 +47,7 @@ absl::StatusOr<Card> MakeCard(const Client& client, const Options& options, cons
   card.set_uid(geteuid());
   card.set_workers(static_cast<uint32_t>(options.workers));
   card.set_role(Printable(options.role));
-  if (venue.plan().nodes_max == 1) return card;
+  if (locator.config().nodes_max == 1) return card;
 
   std::vector<std::string> addresses;
   const std::vector<std::string> own = client.addresses();
@@ -58,7 +58,7 @@ absl::StatusOr<Card> MakeCard(const Client& client, const Options& options, cons
     addresses.push_back(ips->front().ToString());
   }
   // A node that hosts the store reaches it on loopback, so its peers' route is the better guide.
-  const std::string& endpoint = venue.plan().endpoint.host;
+  const std::string& endpoint = locator.config().endpoint.host;
   if (std::find(own.begin(), own.end(), endpoint) != own.end()) addresses.push_back(endpoint);
   addresses.insert(addresses.end(), own.begin(), own.end());
   for (const std::string& address : addresses) {
@@ -88,26 +88,27 @@ void CompareNodes(const std::vector<Card>& cards, const std::string& headline,
   PrintWarning(warning.Text());
 }
 
-absl::Status OpenWorkerStore(const Options& options, Venue& venue, bool all_local,
-                             std::function<void(const v1::Problem&)> on_finding, Setup& setup) {
-  const Plan& plan = venue.plan();
+absl::Status OpenWorkerStore(const Options& options, discovery::StoreLocator& locator,
+                             bool all_local, std::function<void(const v1::Problem&)> on_finding,
+                             Setup& setup) {
+  const discovery::RendezvousConfig& config = locator.config();
   // A worker that starts a container often runs as root there.
-  WorkerOptions workers = {.job = plan.job, .on_finding = std::move(on_finding), .users = {0}};
+  WorkerOptions workers = {.job = config.job, .on_finding = std::move(on_finding), .users = {0}};
   for (const Card& card : setup.cards) {
     if (card.network() == setup.cards.front().network()) workers.users.push_back(card.uid());
     for (const std::string& address : card.addresses()) {
       if (const std::optional<Ip> ip = Ip::Parse(address)) workers.hosts.push_back(*ip);
     }
   }
-  if (venue.server() != nullptr && venue.server()->port() == options.master_port) {
-    setup.worker_store = venue.server();
+  if (locator.server() != nullptr && locator.server()->port() == options.master_port) {
+    setup.worker_store = locator.server();
     workers.job += "/workers";
   } else {
     ServerOptions server;
-    server.bind = all_local ? Ip::Loopback() : plan.bind;
+    server.bind = all_local ? Ip::Loopback() : config.bind;
     server.port = static_cast<uint16_t>(options.master_port.value_or(0));
     server.port_flag = "--master-port";
-    server.allow = plan.allow;
+    server.allow = config.allow;
     server.torch_only = true;
     server.log = [](const core::Event& event) {
       if (event.type == core::Event::Type::kCallerProblem) PrintWarning(event.text);
@@ -123,12 +124,12 @@ absl::Status OpenWorkerStore(const Options& options, Venue& venue, bool all_loca
 absl::StatusOr<std::string> DialLeader(const Card& leader, const WorkerStore& store) {
   const auto port = static_cast<uint16_t>(store.port());
   std::atomic<bool> found = false;
-  const Patience patience = {Now() + kMasterDialTimeout, [&found] { return found.load(); }};
+  const Deadline deadline = {Now() + kMasterDialTimeout, [&found] { return found.load(); }};
   std::vector<std::future<Identity>> tries;
   for (const std::string& address : leader.addresses()) {
     tries.push_back(std::async(std::launch::async, Identify,
                                Ip::Parse(address).value_or(Ip::Loopback()), port,
-                               std::cref(patience)));
+                               std::cref(deadline)));
   }
   Error error = Failure(absl::StrCat(HostName(), " cannot reach rank 0's host, ", leader.host()));
   for (int i = 0; i < leader.addresses_size(); ++i) {
@@ -190,14 +191,14 @@ absl::StatusOr<std::string> DigestOfArguments(const Program& program) {
   return ShortDigest(absl::StrJoin(program.arguments, absl::string_view("\0", 1)));
 }
 
-absl::StatusOr<Setup> SetUp(Client& client, const Options& options, Venue& venue,
-                            uint16_t peer_port,
+absl::StatusOr<Setup> SetUp(Client& client, const Options& options,
+                            discovery::StoreLocator& locator, uint16_t peer_port,
                             std::function<void(const v1::Problem&)> on_finding) {
   const Membership me = client.membership().value_or(Membership());
   const absl::Status garbled = Failure("another node sent something that this muster cannot read")
                                    .Hint("run the same version of `muster run` on every node");
   Setup setup;
-  MUSTER_ASSIGN_OR_RETURN(const Card mine, MakeCard(client, options, venue, peer_port));
+  MUSTER_ASSIGN_OR_RETURN(const Card mine, MakeCard(client, options, locator, peer_port));
   MUSTER_ASSIGN_OR_RETURN(const auto cards,
                           GatherByNode(client, options, "muster/cards", mine.SerializeAsString()));
   for (const std::string& card : cards) {
@@ -217,7 +218,7 @@ absl::StatusOr<Setup> SetUp(Client& client, const Options& options, Venue& venue
   WorkerStore store;
   if (me.node_rank == 0) {
     MUSTER_RETURN_IF_ERROR(
-        OpenWorkerStore(options, venue, all_local, std::move(on_finding), setup));
+        OpenWorkerStore(options, locator, all_local, std::move(on_finding), setup));
     store.set_port(setup.worker_store->port());
     store.set_identity(setup.worker_store->identity());
   }

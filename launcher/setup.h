@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "discovery/store_locator.h"
 #include "launcher/launcher.pb.h"
 #include "launcher/options.h"
-#include "launcher/venue.h"
 #include "muster/client.h"
 
 namespace muster::launcher {
@@ -33,7 +33,8 @@ absl::StatusOr<std::string> DigestOfArguments(const Program& program);
 absl::StatusOr<std::string> ShortDigest(const std::string& text);
 
 // `on_finding` gets what the workers' store sees, on its thread.
-absl::StatusOr<Setup> SetUp(Client& client, const Options& options, Venue& venue,
-                            uint16_t peer_port, std::function<void(const v1::Problem&)> on_finding);
+absl::StatusOr<Setup> SetUp(Client& client, const Options& options,
+                            discovery::StoreLocator& locator, uint16_t peer_port,
+                            std::function<void(const v1::Problem&)> on_finding);
 
 }  // namespace muster::launcher

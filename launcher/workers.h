@@ -9,8 +9,8 @@
 #include <thread>
 #include <vector>
 
-#include "base/child.h"
 #include "base/fd.h"
+#include "base/system/child.h"
 #include "launcher/descendants.h"
 #include "launcher/output_pump.h"
 #include "launcher/worker_logs.h"

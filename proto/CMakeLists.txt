@@ -6,5 +6,5 @@ add_custom_command(
   DEPENDS muster/v1/store.proto)
 set_source_files_properties(${generated}.cc PROPERTIES COMPILE_OPTIONS -w)
 
-muster_library(proto SOURCES ${generated}.cc command.cc describe.cc messages.cc signer.cc validate.cc USES muster_base)
+muster_library(proto GENERATED ${generated}.cc USES muster_base)
 target_include_directories(muster_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)

@@ -1,7 +1,7 @@
 // The log of a long-running store, on stderr.
 #pragma once
 
-#include "server/core/event.h"
+#include "server/core/common/event.h"
 
 namespace muster {
 

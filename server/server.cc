@@ -64,12 +64,12 @@ net::Access::Rules RulesOf(const ServerOptions& options, const std::optional<Tok
 class RunningServer final : public Server {
  public:
   RunningServer(const ServerOptions& options, net::Access::Rules rules, std::string job_digest,
-                core::Store store, std::unique_ptr<Journal> journal)
+                core::Store store, std::unique_ptr<Storage> storage)
       : options_(options),
         identity_(DescribeStore(store.options())),
         access_(std::move(rules)),
         torch_job_(options.owner_job.empty() ? kDefaultJob : options.owner_job),
-        engine_(loop_, std::move(store), std::move(journal), MakeHooks()),
+        engine_(loop_, std::move(store), std::move(storage), MakeHooks()),
         site_(engine_, access_, chronicle_, !options.torch_only),
         door_(loop_, engine_, access_, identity_, std::move(job_digest),
               std::bind_front(&web::Site::Respond, &site_)),
@@ -129,11 +129,11 @@ class RunningServer final : public Server {
   }
 
   size_t CountMembers() override {
-    return OnLoop([this] { return engine_.store().census().members; });
+    return OnLoop([this] { return engine_.store().stats().members; });
   }
 
   size_t CountTorchConnections() override {
-    return OnLoop([this] { return engine_.store().census().torch_connections; });
+    return OnLoop([this] { return engine_.store().stats().torch_connections; });
   }
 
   void RenewWorkers(WorkerOptions options) override {
@@ -176,7 +176,7 @@ class RunningServer final : public Server {
   }
 
   void LookIfDone() {
-    looks_done_ = engine_.store().census().done ? looks_done_ + 1 : 0;
+    looks_done_ = engine_.store().stats().done ? looks_done_ + 1 : 0;
     if (looks_done_ == kDoneLooks) return options_.on_over(absl::OkStatus());
     done_look_.Set(kDoneLookInterval);
   }
@@ -202,15 +202,15 @@ class RunningServer final : public Server {
 };
 
 // Also makes sure that the folder takes writes.
-absl::StatusOr<core::Store> Recover(Journal& journal, const core::Options& core_options,
+absl::StatusOr<core::Store> Recover(Storage& storage, const core::Options& core_options,
                                     const ServerOptions& options) {
-  MUSTER_ASSIGN_OR_RETURN(core::Store store, net::LoadStore(journal, core_options));
+  MUSTER_ASSIGN_OR_RETURN(core::Store store, net::LoadStore(storage, core_options));
   const bool is_new = store.has_changes();
-  const absl::Status written = journal.Commit(store.TakeChanges());
+  const absl::Status written = storage.Commit(store.TakeChanges());
   // With a full disk, what is there can still be read.
   if (!written.ok() && (is_new || !absl::IsResourceExhausted(written))) return written;
   if (!is_new && options.log) {
-    options.log({EventType::kStore, absl::StrCat("took up ", Count(store.census().jobs, "job"),
+    options.log({EventType::kStore, absl::StrCat("took up ", Count(store.stats().jobs, "job"),
                                                  " from ", Quoted(options.state_folder))});
   }
   return store;
@@ -246,15 +246,15 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   MUSTER_ASSIGN_OR_RETURN(
       const auto tls,
       net::ServerTls::Load(options.tls_certificate, options.tls_key, options.tls_client_ca));
-  std::unique_ptr<Journal> journal;
+  std::unique_ptr<Storage> storage;
   core::Store store(core_options, Now());
   if (core_options.durable) {
-    MUSTER_ASSIGN_OR_RETURN(journal, Journal::Open(options.state_folder));
-    MUSTER_ASSIGN_OR_RETURN(store, Recover(*journal, core_options, options));
+    MUSTER_ASSIGN_OR_RETURN(storage, Storage::Open(options.state_folder));
+    MUSTER_ASSIGN_OR_RETURN(store, Recover(*storage, core_options, options));
   }
   MUSTER_ASSIGN_OR_RETURN(Fd socket, net::Bind(options.bind, options.port, options.port_flag));
   auto server = std::make_unique<RunningServer>(options, RulesOf(options, member_token), job_digest,
-                                                std::move(store), std::move(journal));
+                                                std::move(store), std::move(storage));
   MUSTER_RETURN_IF_ERROR(server->Serve(std::move(socket), tls));
   return std::unique_ptr<Server>(std::move(server));
 }

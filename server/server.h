@@ -19,7 +19,7 @@
 #include "base/address.h"
 #include "base/token.h"
 #include "muster/v1/store.pb.h"
-#include "server/core/event.h"
+#include "server/core/common/event.h"
 
 namespace muster {
 

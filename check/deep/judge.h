@@ -6,7 +6,7 @@
 
 #include <map>
 
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
 
 namespace muster::check {
 

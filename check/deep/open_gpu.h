@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
 #include "gpu/cuda_driver.h"
 
 namespace muster::check {

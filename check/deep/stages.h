@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "check/check.pb.h"
+#include "check/common/check.pb.h"
+#include "check/common/options.h"
 #include "check/deep/counters.h"
-#include "check/options.h"
 
 namespace muster::check {
 

@@ -5,8 +5,8 @@
 
 #include "absl/status/status.h"
 #include "muster/v1/store.pb.h"
-#include "server/core/options.h"
-#include "server/core/rights.h"
+#include "server/core/common/options.h"
+#include "server/core/common/rights.h"
 
 namespace muster::core {
 

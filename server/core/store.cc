@@ -14,12 +14,12 @@
 #include "proto/messages.h"
 #include "proto/problem.h"
 #include "proto/validate.h"
-#include "server/core/contests.h"
-#include "server/core/job_table.h"
+#include "server/core/common/sorted_keys.h"
+#include "server/core/jobs/job_table.h"
+#include "server/core/jobs/session_table.h"
 #include "server/core/permissions.h"
-#include "server/core/records.h"
-#include "server/core/sessions.h"
-#include "server/core/sorted_keys.h"
+#include "server/core/persist/load_records.h"
+#include "server/core/sessions/conflict_resolver.h"
 #include "server/core/torch/connections.h"
 
 namespace muster::core {
@@ -46,7 +46,7 @@ void ClearCommand(v1::Request& request) {
   if (v1::CollectiveRequest* collective = MutableCollectiveOf(request)) collective->clear_command();
 }
 
-bool Tidies(const v1::Request& request) {
+bool FreesSpace(const v1::Request& request) {
   return request.has_delete_() || request.has_reset() || request.has_leave() ||
          request.has_report_exit() || request.has_end();
 }
@@ -61,11 +61,11 @@ class Store::Machine {
         started_(now),
         jobs_(context_),
         torch_(context_, jobs_),
-        contests_(context_, {[this](const Call& call, v1::Request& request, const Client* alive) {
-                               Dispatch(call, request, alive);
-                             },
-                             [this](const ClientPtr& holder) { sessions_.Drop(holder); }}),
-        sessions_(context_, jobs_, contests_, [this](LinkId link) { HangUpLink(link); }) {
+        conflicts_(context_, {[this](const Call& call, v1::Request& request, const Session* alive) {
+                                Dispatch(call, request, alive);
+                              },
+                              [this](const SessionPtr& holder) { sessions_.Drop(holder); }}),
+        sessions_(context_, jobs_, conflicts_, [this](LinkId link) { HangUpLink(link); }) {
     context_.release_port = [this](const std::string& job) { ports_.Release(job); };
   }
 
@@ -81,8 +81,9 @@ class Store::Machine {
 
   absl::Time next_tick() const {
     // Only a store that expects to be woken can tell that it was not.
-    const absl::Time pulse = sessions_.size() > 0 ? context_.now + kStall : absl::InfiniteFuture();
-    return std::min(context_.timers.next(), pulse);
+    const absl::Time heartbeat =
+        sessions_.size() > 0 ? context_.now + kStall : absl::InfiniteFuture();
+    return std::min(context_.timers.next(), heartbeat);
   }
 
  private:
@@ -94,7 +95,7 @@ class Store::Machine {
     Rights rights = {};
     std::string origin = {};
     // Null until the first request.
-    ClientPtr client = nullptr;
+    SessionPtr session = nullptr;
     Timer hello_deadline = {};
   };
 
@@ -102,12 +103,12 @@ class Store::Machine {
     const absl::Duration late = now - next_tick();
     if (late <= kStall || sessions_.size() == 0) return;
     // The longer the pause, the more clients gave up on their connections and have to redial.
-    const absl::Duration amnesty = std::min(context_.options.limits.silence, late + kResumeGrace);
-    context_.amnesty_end = std::max(context_.amnesty_end, now + amnesty);
+    const absl::Duration grace = std::min(context_.options.limits.silence, late + kResumeGrace);
+    context_.grace_until = std::max(context_.grace_until, now + grace);
     if (late < kResumeGrace) return;
     context_.Log(Event::Type::kStoreProblem, "",
                  absl::StrCat("the store did not run for ", DescribeDuration(late),
-                              "; nobody counts as lost for the next ", DescribeDuration(amnesty)));
+                              "; nobody counts as lost for the next ", DescribeDuration(grace)));
   }
 
   void FireTimers(absl::Time now) {
@@ -142,14 +143,14 @@ class Store::Machine {
   }
 
   void On(ExpectWorkers& expect) {
-    jobs_.Get(expect.job).torch().shared().witness().ExpectWorkers(std::move(expect.workers));
+    jobs_.Get(expect.job).torch().shared().observer().ExpectWorkers(std::move(expect.workers));
   }
 
   // PyTorch prefers IPv6 where a name has both kinds of address, and muster's client IPv4.
   static std::set<std::string> OriginsOf(const Link& link) {
     if (link.origin.empty()) return {};
     std::set<std::string> origins = {link.origin};
-    for (const std::string& address : link.client->process().addresses()) {
+    for (const std::string& address : link.session->process().addresses()) {
       const std::optional<Ip> ip = Ip::Parse(address);
       if (Ip::Parse(link.origin) && ip && !ip->is_v4()) origins.insert(ip->ToString());
     }
@@ -160,7 +161,7 @@ class Store::Machine {
     const auto link = links_.find(granted.link);
     if (link == links_.end()) return;
     if (granted.port.ok()) ports_.Assign(granted.job, *granted.port, OriginsOf(link->second));
-    const Call call(link->second.client, granted.request_id, context_.now);
+    const Call call(link->second.session, granted.request_id, context_.now);
     if (!granted.port.ok()) return call.Fail(granted.port.status());
     v1::Reply reply;
     reply.set_number(*granted.port);
@@ -170,10 +171,10 @@ class Store::Machine {
   void On(const Closed& closed) {
     torch_.Close(closed.link);
     const auto node = links_.extract(closed.link);
-    if (!node || node.mapped().client == nullptr) return;
-    const ClientPtr& client = node.mapped().client;
-    client->Disconnect();
-    if (client->has_session()) sessions_.OnDisconnect(client);
+    if (!node || node.mapped().session == nullptr) return;
+    const SessionPtr& session = node.mapped().session;
+    session->Disconnect();
+    if (session->resumable()) sessions_.OnDisconnect(session);
   }
 
   void On(const Shutdown& /*shutdown*/) {
@@ -183,9 +184,9 @@ class Store::Machine {
     const auto links = std::exchange(links_, {});
     for (const LinkId id : SortedKeys(links)) {
       const Link& link = links.at(id);
-      if (link.client != nullptr) {
-        if (!context_.options.durable || link.unary) link.client->AbortAll(problem);
-        link.client->Disconnect();
+      if (link.session != nullptr) {
+        if (!context_.options.durable || link.unary) link.session->AbortAll(problem);
+        link.session->Disconnect();
       }
       context_.effects.emplace_back(HangUp{id});
     }
@@ -197,22 +198,22 @@ class Store::Machine {
     Link& link = found->second;
     v1::Request& request = received.request;
     ++requests_;
-    if (link.client == nullptr) {
-      if (!link.unary) return Greet(received.link, link, request);
-      link.client =
-          std::make_shared<Client>(context_, ++context_.last_serial, "", WithPeer({}, link.peer),
-                                   JobOrDefault(JobOf(request), link.rights), link.rights);
-      link.client->Connect(received.link);
+    if (link.session == nullptr) {
+      if (!link.unary) return OnHello(received.link, link, request);
+      link.session =
+          std::make_shared<Session>(context_, ++context_.last_serial, "", WithPeer({}, link.peer),
+                                    JobOrDefault(JobOf(request), link.rights), link.rights);
+      link.session->Connect(received.link);
     }
-    const ClientPtr client = link.client;
-    for (const uint64_t id : request.acknowledged()) client->Acknowledge(id);
-    if (request.has_pong()) return OnPong(client, request.pong().stopping());
+    const SessionPtr session = link.session;
+    for (const uint64_t id : request.acknowledged()) session->Acknowledge(id);
+    if (request.has_pong()) return OnPong(session, request.pong().stopping());
     if (request.has_cancel()) {
-      return client->Abort(request.cancel(), MakeProblem(v1::Problem::CANCELLED, "cancelled"));
+      return session->Abort(request.cancel(), MakeProblem(v1::Problem::CANCELLED, "cancelled"));
     }
-    if (!client->Begin(request.id(), !IsReadOnly(request))) return;
+    if (!session->Begin(request.id(), !IsReadOnly(request))) return;
 
-    const Call call(client, request.id(), context_.now - FromProto(request.waited()));
+    const Call call(session, request.id(), context_.now - FromProto(request.waited()));
     if (const absl::Status valid = Validate(request); !valid.ok()) return call.Fail(valid);
     if (request.has_hello()) return call.Fail(UsageError("this session has already said hello"));
     if (request.has_goodbye()) return sessions_.OnGoodbye(call);
@@ -220,7 +221,7 @@ class Store::Machine {
   }
 
   // Handles a session's first request.
-  void Greet(LinkId link_id, Link& link, const v1::Request& request) {
+  void OnHello(LinkId link_id, Link& link, const v1::Request& request) {
     const v1::HelloRequest& hello = request.hello();
     absl::Status valid = Validate(request);
     if (!request.has_hello()) valid = UsageError("a session must begin with `hello`");
@@ -236,21 +237,21 @@ class Store::Machine {
       return HangUpLink(link_id);
     }
     link.hello_deadline = {};
-    link.client = sessions_.Greet(link_id, request, WithPeer(hello.process(), link.peer), job,
-                                  link.rights, /*is_recorded=*/!refuses_tidying_);
-    if (link.client == nullptr) HangUpLink(link_id);
+    link.session = sessions_.OnHello(link_id, request, WithPeer(hello.process(), link.peer), job,
+                                     link.rights, /*is_recorded=*/!refuses_all_writes_);
+    if (link.session == nullptr) HangUpLink(link_id);
   }
 
   absl::Status Admit(const std::string& job, const v1::Request& request) const {
-    if (!IsReadOnly(request) && (refuses_tidying_ || !Tidies(request)))
+    if (!IsReadOnly(request) && (refuses_all_writes_ || !FreesSpace(request)))
       MUSTER_RETURN_IF_ERROR(write_refusal_);
     MUSTER_RETURN_IF_ERROR(context_.options.CheckServes(job, /*applicant=*/false));
     return jobs_.CheckRoomFor(job);
   }
 
-  void Dispatch(const Call& call, v1::Request& request, const Client* alive) {
-    const std::string& job = JobOf(request).empty() ? call.client()->job() : JobOf(request);
-    const Rights& rights = call.client()->rights();
+  void Dispatch(const Call& call, v1::Request& request, const Session* alive) {
+    const std::string& job = JobOf(request).empty() ? call.session()->job() : JobOf(request);
+    const Rights& rights = call.session()->rights();
     if (const absl::Status permitted = CheckPermitted(context_.options, rights, job, request);
         !permitted.ok()) {
       return call.Fail(permitted);
@@ -267,24 +268,24 @@ class Store::Machine {
     }
     if (request.has_join() && !IsCheck(job)) has_served_ = true;
     if (request.has_torch_port()) {
-      if (auto refusal = torch_.starting_jobs().Announce(job, request.torch_port())) {
+      if (auto refusal = torch_.rank_zero_detector().Announce(job, request.torch_port())) {
         return call.Fail(*std::move(refusal));
       }
-      context_.effects.emplace_back(PortWanted{*call.client()->link(), call.id(), job});
+      context_.effects.emplace_back(PortWanted{*call.session()->link(), call.id(), job});
       return;
     }
     if (request.has_reset() && request.reset().force()) {
       for (const LinkId link : jobs_.Get(job).torch().links()) torch_.HangUp(link);
     }
-    const std::optional<Rivalry> rivalry = jobs_.Get(job).Handle(call, request);
-    if (!rivalry) return;
-    const ClientPtr& holder = rivalry->holder;
-    if (holder.get() != alive && holder != call.client() && holder->has_session()) {
-      return contests_.Open(holder, call, std::move(request));
+    const std::optional<Conflict> conflict = jobs_.Get(job).Handle(call, request);
+    if (!conflict) return;
+    const SessionPtr& holder = conflict->holder;
+    if (holder.get() != alive && holder != call.session() && holder->resumable()) {
+      return conflicts_.Open(holder, call, std::move(request));
     }
-    context_.Log(Event::Type::kRefusal, job, rivalry->refusal);
-    call.Fail(rivalry->refusal);
-    if (rivalry->on_refused) rivalry->on_refused(rivalry->refusal);
+    context_.Log(Event::Type::kRefusal, job, conflict->refusal);
+    call.Fail(conflict->refusal);
+    if (conflict->on_refused) conflict->on_refused(conflict->refusal);
   }
 
   v1::StoreStatus Status(const std::string* job, const Rights& rights) const {
@@ -297,12 +298,12 @@ class Store::Machine {
     return status;
   }
 
-  void OnPong(const ClientPtr& client, bool stopping) {
+  void OnPong(const SessionPtr& session, bool stopping) {
     if (stopping) {
-      client->MarkStopping();
-      client->AbortPlaces(MakeProblem(v1::Problem::CANCELLED, "this process is stopping"));
+      session->MarkStopping();
+      session->AbortVisibleWaits(MakeProblem(v1::Problem::CANCELLED, "this process is stopping"));
     }
-    contests_.Settle(*client, !stopping);
+    conflicts_.Resolve(*session, !stopping);
   }
 
   void HangUpLink(LinkId link) {
@@ -312,15 +313,15 @@ class Store::Machine {
 
   Context context_;
   const absl::Time started_;
-  const Row identity_ = IdentityRow(context_);
+  const PersistentRecord identity_ = StoreIdRecord(context_);
   JobTable jobs_;
   torch::Connections torch_;
-  Contests contests_;
-  Sessions sessions_;
+  ConflictResolver conflicts_;
+  SessionTable sessions_;
   PortTable ports_{context_.changes, context_.options.token_id};
   absl::node_hash_map<LinkId, Link> links_;
   absl::Status write_refusal_;
-  bool refuses_tidying_ = false;
+  bool refuses_all_writes_ = false;
   uint64_t requests_ = 0;
   bool has_served_ = false;
 };
@@ -336,7 +337,7 @@ absl::StatusOr<Store> Store::Load(Options options, std::vector<Record> records, 
   MUSTER_RETURN_IF_ERROR(LoadRecords(std::move(records), machine.context_, machine.jobs_,
                                      machine.sessions_, machine.ports_));
   machine.context_.changes.Discard();
-  machine.context_.amnesty_end = now + machine.context_.options.limits.silence;
+  machine.context_.grace_until = now + machine.context_.options.limits.silence;
   machine.has_served_ = machine.jobs_.IsAnyActive(/*checks_count=*/false);
   return store;
 }
@@ -355,18 +356,18 @@ bool Store::has_changes() const { return !machine_->context_.changes.empty(); }
 
 std::vector<Record> Store::TakeChanges() { return machine_->context_.changes.Take(); }
 
-void Store::RefuseWrites(absl::Status reason, bool even_tidying) {
+void Store::RefuseWrites(absl::Status reason, bool even_if_freeing_space) {
   machine_->write_refusal_ = std::move(reason);
-  machine_->refuses_tidying_ = even_tidying;
+  machine_->refuses_all_writes_ = even_if_freeing_space;
 }
 
-Store::Census Store::census() const {
+Store::Stats Store::stats() const {
   const Machine& machine = *machine_;
   return {.members = machine.jobs_.CountConnectedMembers(),
           .torch_connections = machine.torch_.size(),
           .links = machine.links_.size(),
           .jobs = machine.jobs_.size(),
-          .bytes = machine.context_.account.bytes(),
+          .bytes = machine.context_.quota.bytes(),
           .requests = machine.requests_,
           .done = (machine.has_served_ || machine.torch_.has_served()) &&
                   machine.torch_.size() == 0 && !machine.jobs_.IsAnyActive(/*checks_count=*/true)};
@@ -374,12 +375,12 @@ Store::Census Store::census() const {
 
 std::vector<JobSummary> Store::Summarise() const { return machine_->jobs_.Summarise(); }
 
-std::optional<Store::Glance> Store::GlanceAt(const std::string& job) const {
+std::optional<Store::JobView> Store::ViewJob(const std::string& job) const {
   Job* found = machine_->jobs_.Find(job);
   if (found == nullptr) return std::nullopt;
   const std::string* verdict = found->keys().Find(kVerdictKey);
-  return Glance{found->Summarise(), found->Status(/*list_members=*/false), found->Tiles(),
-                verdict != nullptr ? *verdict : ""};
+  return JobView{found->Summarise(), found->Status(/*list_members=*/false), found->RankCells(),
+                 verdict != nullptr ? *verdict : ""};
 }
 
 std::string Store::RunIdOf(const std::string& job) const {

@@ -15,11 +15,11 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "server/core/changes.h"
-#include "server/core/commands.h"
-#include "server/core/glance.h"
-#include "server/core/options.h"
-#include "server/core/port_table.h"
+#include "server/core/common/change_tracker.h"
+#include "server/core/common/commands.h"
+#include "server/core/common/job_view.h"
+#include "server/core/common/options.h"
+#include "server/core/torch/port_table.h"
 
 namespace muster::core {
 
@@ -41,10 +41,10 @@ class Store {
   bool has_changes() const;
   std::vector<Record> TakeChanges();
   // Requests that could change something fail with `reason`, until it is OK again. Deleting,
-  // resetting and leaving go on, unless `even_tidying`.
-  void RefuseWrites(absl::Status reason, bool even_tidying = false);
+  // resetting and leaving go on, unless `even_if_freeing_space`.
+  void RefuseWrites(absl::Status reason, bool even_if_freeing_space = false);
 
-  struct Census {
+  struct Stats {
     // Who would notice if the store stopped.
     size_t members = 0;
     size_t torch_connections = 0;
@@ -55,17 +55,17 @@ class Store {
     // A job other than a check has run, and now none runs or forms.
     bool done = false;
   };
-  Census census() const;
+  Stats stats() const;
   std::vector<JobSummary> Summarise() const;
   // One job, closely. Its `status` lists no members.
-  struct Glance {
+  struct JobView {
     JobSummary summary;
     v1::JobStatus status;
-    std::vector<Tile> tiles;
+    std::vector<RankCell> cells;
     // What the latest check filed. Any client may have written it.
     std::string verdict;
   };
-  std::optional<Glance> GlanceAt(const std::string& job) const;
+  std::optional<JobView> ViewJob(const std::string& job) const;
   // Empty if the job has had no attempt.
   std::string RunIdOf(const std::string& job) const;
   bool HasTorchClients(const std::string& job) const;

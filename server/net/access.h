@@ -16,7 +16,7 @@
 #include "base/token.h"
 #include "muster/v1/store.pb.h"
 #include "proto/signer.h"
-#include "server/core/rights.h"
+#include "server/core/common/rights.h"
 #include "server/net/http_message.h"
 #include "server/net/socket_table.h"
 

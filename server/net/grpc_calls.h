@@ -12,10 +12,10 @@
 #include <string>
 #include <vector>
 
-#include "server/net/engine.h"
 #include "server/net/grpc_callers.h"
 #include "server/net/postponed.h"
 #include "server/net/reply_encoder.h"
+#include "server/runtime/engine.h"
 
 namespace muster::net {
 

@@ -5,11 +5,11 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "base/event_loop.h"
 #include "base/fd.h"
-#include "server/net/engine.h"
+#include "base/system/event_loop.h"
 #include "server/net/grpc_callers.h"
 #include "server/net/server_tls.h"
+#include "server/runtime/engine.h"
 
 namespace muster::net {
 

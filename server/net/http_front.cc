@@ -23,7 +23,7 @@ struct HttpFront::Connection {
         handler(std::move(its_handler)),
         deadline(front.loop_, [this] { Close(); }) {
     Await(Watch::For::kReading);
-    deadline.Set(front.patience_);
+    deadline.Set(front.timeout_);
   }
   ~Connection() { front.unsent_bytes_ -= response.size(); }
 
@@ -73,7 +73,7 @@ struct HttpFront::Connection {
   Alarm deadline;
 };
 
-HttpFront::HttpFront(EventLoop& loop, absl::Duration patience) : loop_(loop), patience_(patience) {}
+HttpFront::HttpFront(EventLoop& loop, absl::Duration timeout) : loop_(loop), timeout_(timeout) {}
 
 HttpFront::~HttpFront() { connections_.clear(); }
 

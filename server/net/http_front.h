@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
-#include "base/event_loop.h"
 #include "base/fd.h"
+#include "base/system/event_loop.h"
 #include "base/tls.h"
 #include "server/net/http_message.h"
 
@@ -17,7 +17,7 @@ class HttpFront {
  public:
   using Handler = std::function<HttpResponse(const HttpRequest&)>;
 
-  HttpFront(EventLoop& loop, absl::Duration patience);
+  HttpFront(EventLoop& loop, absl::Duration timeout);
   ~HttpFront();
 
   // `tls` is null for a connection in the clear.
@@ -31,7 +31,7 @@ class HttpFront {
   static void Write(Connection& connection);
 
   EventLoop& loop_;
-  const absl::Duration patience_;
+  const absl::Duration timeout_;
   // By descriptor.
   std::map<int, std::unique_ptr<Connection>> connections_;
   size_t unsent_bytes_ = 0;

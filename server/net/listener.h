@@ -9,8 +9,8 @@
 #include <string>
 
 #include "base/address.h"
-#include "base/event_loop.h"
 #include "base/fd.h"
+#include "base/system/event_loop.h"
 #include "server/net/sniff.h"
 #include "server/net/strangers.h"
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <list>
 
-#include "base/event_loop.h"
+#include "base/system/event_loop.h"
 
 namespace muster::net {
 

@@ -9,9 +9,9 @@
 #include <optional>
 #include <string>
 
-#include "base/event_loop.h"
+#include "base/system/event_loop.h"
 #include "proto/signer.h"
-#include "server/core/commands.h"
+#include "server/core/common/commands.h"
 
 namespace muster::net {
 

@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/fd.h"
-#include "server/net/engine.h"
+#include "server/runtime/engine.h"
 
 namespace muster::net {
 

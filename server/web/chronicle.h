@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "server/core/event.h"
+#include "server/core/common/event.h"
 
 namespace muster::web {
 

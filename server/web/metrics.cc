@@ -73,16 +73,16 @@ void AddProcess(Exposition& out) {
 }  // namespace
 
 std::string RenderMetrics(const net::Engine& engine, const Chronicle& chronicle) {
-  const core::Store::Census census = engine.store().census();
+  const core::Store::Stats stats = engine.store().stats();
   Exposition out;
   out.Begin("muster_build_info", "Always 1, with the store's version.");
   out.Sample("version", std::string(Version()), 1);
   AddJobs(engine.store(), out);
   out.Begin("muster_clients", "Open gRPC sessions and calls, and PyTorch connections.");
-  out.Sample("protocol", "grpc", census.links);
-  out.Sample("protocol", "pytorch", census.torch_connections);
-  out.Single("muster_requests_total", "gRPC requests received.", census.requests);
-  out.Single("muster_held_bytes", "Bytes that count against the limit.", census.bytes);
+  out.Sample("protocol", "grpc", stats.links);
+  out.Sample("protocol", "pytorch", stats.torch_connections);
+  out.Single("muster_requests_total", "gRPC requests received.", stats.requests);
+  out.Single("muster_held_bytes", "Bytes that count against the limit.", stats.bytes);
   out.Single("muster_limit_bytes", "The value of --max-bytes.",
              engine.store().options().limits.bytes);
   out.Single("muster_commits_total", "Commits to the state folder.", engine.commits());

@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "server/net/engine.h"
+#include "server/runtime/engine.h"
 #include "server/web/chronicle.h"
 
 namespace muster::web {

@@ -44,7 +44,7 @@ json ToJson(const core::JobSummary& job) {
 }
 
 // `awaited` holds the ranks that some collective waits for.
-const char* StateOf(const core::Tile& tile, const RankSet& awaited) {
+const char* StateOf(const core::RankCell& tile, const RankSet& awaited) {
   switch (tile.presence) {
     case v1::ALIVE:
       if (awaited.Intersects(tile.ranks)) return "late";
@@ -59,20 +59,20 @@ const char* StateOf(const core::Tile& tile, const RankSet& awaited) {
 }
 
 // Rows of [host, first rank or -1, count, state, what it waits for], in the order of their ranks.
-json Grid(std::vector<core::Tile>& tiles, const v1::JobStatus& status) {
+json Grid(std::vector<core::RankCell>& tiles, const v1::JobStatus& status) {
   RankSet awaited;
   for (const v1::Problem& wait : status.waits()) {
     for (const v1::MemberState& missing : wait.missing()) {
       awaited.Add(RankSet::Parse(missing.ranks()).value_or(RankSet()));
     }
   }
-  std::sort(tiles.begin(), tiles.end(), [](const core::Tile& a, const core::Tile& b) {
+  std::sort(tiles.begin(), tiles.end(), [](const core::RankCell& a, const core::RankCell& b) {
     if (a.ranks.empty() != b.ranks.empty()) return b.ranks.empty();
     if (!a.ranks.empty()) return a.ranks.first() < b.ranks.first();
     return a.host.empty() != b.host.empty() ? b.host.empty() : NaturalLess(a.host, b.host);
   });
   json rows = json::array();
-  for (const core::Tile& tile : tiles) {
+  for (const core::RankCell& tile : tiles) {
     const auto add = [&](int64_t first, uint32_t count) {
       rows.push_back(
           json::array({Line(tile.host), first, count, StateOf(tile, awaited), Line(tile.waiting)}));
@@ -103,7 +103,7 @@ json Verdict(const std::string& filed) {
           {"notes", std::move(notes)}};
 }
 
-json DescribeJob(core::Store::Glance& glance, const Chronicle& chronicle) {
+json DescribeJob(core::Store::JobView& glance, const Chronicle& chronicle) {
   const v1::JobStatus& status = glance.status;
   json job = ToJson(glance.summary);
   std::string facts = absl::StrCat(Count(status.keys(), "key"), ", ", FormatBytes(status.bytes()));
@@ -123,7 +123,7 @@ json DescribeJob(core::Store::Glance& glance, const Chronicle& chronicle) {
     job["first_failure"] = ToJson(*first);
   }
   job["verdict"] = Verdict(glance.verdict);
-  job["grid"] = Grid(glance.tiles, status);
+  job["grid"] = Grid(glance.cells, status);
   return job;
 }
 
@@ -147,7 +147,7 @@ std::string RenderOverview(const core::Store& store, const Chronicle& chronicle,
     if (overview["jobs"].size() < kShownJobsMax) overview["jobs"].push_back(ToJson(summary));
   }
   const std::string shown = job.value_or(jobs.empty() ? "" : jobs.front().name);
-  if (auto glance = rights.Covers(shown) ? store.GlanceAt(shown) : std::nullopt)
+  if (auto glance = rights.Covers(shown) ? store.ViewJob(shown) : std::nullopt)
     overview["job"] = DescribeJob(*glance, chronicle);
   for (auto it = chronicle.recent().rbegin(); it != chronicle.recent().rend(); ++it) {
     if (overview["events"].size() == kShownEventsMax) break;

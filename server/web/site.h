@@ -3,8 +3,8 @@
 #pragma once
 
 #include "server/net/access.h"
-#include "server/net/engine.h"
 #include "server/net/http_message.h"
+#include "server/runtime/engine.h"
 #include "server/web/chronicle.h"
 
 namespace muster::web {

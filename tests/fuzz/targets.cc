@@ -16,7 +16,7 @@
 #include "base/this_host.h"
 #include "base/time.h"
 #include "server/core/store.h"
-#include "server/core/torch/wire.h"
+#include "server/core/torch/codec.h"
 #include "server/net/http_message.h"
 #include "server/net/sniff.h"
 #include "server/net/tls_sniff.h"
@@ -88,7 +88,7 @@ void Requests(absl::string_view input) {
       if (const auto* event = std::get_if<core::Event>(&effect)) ExpectPrintable(event->text);
     }
   }
-  store.GlanceAt("default");
+  store.ViewJob("default");
   std::vector<core::Record> records = store.TakeChanges();
   std::erase_if(records, [](const core::Record& record) { return !record.value; });
   Expect(core::Store::Load(options, records, now).ok(), "what a store saves, it can load");

@@ -5,7 +5,7 @@
 #include "absl/strings/strip.h"
 #include "base/error.h"
 #include "proto/describe.h"
-#include "server/core/sorted_keys.h"
+#include "server/core/common/sorted_keys.h"
 
 namespace muster::core::torch {
 namespace {
@@ -14,8 +14,8 @@ namespace {
 // stops reading costs this and one reply.
 constexpr size_t kOutputBytesMax = size_t{256} << 10;
 
-std::pair<std::string, uint32_t> Origin(const Peer& peer) {
-  return {peer.process.addresses(0), peer.process.pid()};
+std::pair<std::string, uint32_t> Origin(const Client& client) {
+  return {client.process.addresses(0), client.process.pid()};
 }
 
 }  // namespace
@@ -30,17 +30,17 @@ absl::Status NotAdmitted() {
 }
 
 struct Connections::Connection {
-  Connection(Peer its_peer, std::string its_job, Account& account)
-      : peer(std::move(its_peer)), job(std::move(its_job)), input_bytes(account) {}
+  Connection(Client its_client, std::string its_job, Quota& quota)
+      : client(std::move(its_client)), job(std::move(its_job)), input_bytes(quota) {}
 
-  Peer peer;
+  Client client;
   std::string job;
-  Charge input_bytes;
+  Reservation input_bytes;
   Timer magic_deadline;
   bool admitted_to_job = true;
   bool has_sent_magic = false;
   // Null until it has sent the magic, or, if it is not admitted to the job, an attempt's key.
-  Space* space = nullptr;
+  TcpStore* tcp_store = nullptr;
   bool in_attempt = false;
   Parser parser = {};
   // From the start of the first request that has not been handled.
@@ -58,7 +58,7 @@ void Connections::Open(const TorchOpened& opened) {
   process.set_host(opened.peer.ToString());
   process.add_addresses(process.host());
   auto& connection = connections_[opened.link] = std::make_unique<Connection>(
-      Peer{context_, opened.link, std::move(process)}, opened.job, context_.account);
+      Client{context_, opened.link, std::move(process)}, opened.job, context_.quota);
   connection->admitted_to_job = opened.admitted_to_job;
   context_.AfterGrace(connection->magic_deadline, context_.options.limits.first_bytes,
                       [this, link = opened.link] { HangUp(link); });
@@ -68,13 +68,13 @@ void Connections::Receive(const TorchInput& input, const absl::Status& write_ref
   const auto found = connections_.find(input.link);
   if (found == connections_.end()) return;
   Connection& connection = *found->second;
-  Peer& peer = connection.peer;
+  Client& client = connection.client;
   const bool buffered = !connection.input.empty();
   absl::string_view rest = buffered ? connection.input.append(input.bytes) : input.bytes;
 
   absl::Status status;
-  peer.busy = true;
-  while (status.ok() && peer.output.size() < kOutputBytesMax) {
+  client.busy = true;
+  while (status.ok() && client.output.size() < kOutputBytesMax) {
     const Parser::Result result = connection.parser.Parse(rest);
     if (result == Parser::Result::kIncomplete) break;
     if (result == Parser::Result::kMalformed) {
@@ -86,23 +86,23 @@ void Connections::Receive(const TorchInput& input, const absl::Status& write_ref
       if (status.ok()) status = Handle(connection, request);
     }
   }
-  peer.busy = false;
+  client.busy = false;
   if (!buffered || rest.size() != connection.input.size()) std::string(rest).swap(connection.input);
   connection.input_bytes.Set(0);
   if (status.ok() && connection.input.size() > kSmallBytes) {
-    status = context_.account.CheckRoom(connection.input.size());
+    status = context_.quota.CheckFits(connection.input.size());
     connection.input_bytes.Set(connection.input.size());
   }
 
-  if (const bool more = peer.output.size() >= kOutputBytesMax; !peer.output.empty()) {
-    context_.effects.emplace_back(TorchOutput{peer.link, std::exchange(peer.output, {}), more});
+  if (const bool more = client.output.size() >= kOutputBytesMax; !client.output.empty()) {
+    context_.effects.emplace_back(TorchOutput{client.link, std::exchange(client.output, {}), more});
   }
   if (status.ok()) return;
   context_.Log(Event::Type::kCallerProblem, connection.job,
-               absl::StrCat("closed the connection of a PyTorch client (", Describe(peer.process),
+               absl::StrCat("closed the connection of a PyTorch client (", Describe(client.process),
                             "): ", Error(status).OneLine()));
   connection.input.clear();
-  HangUp(peer.link);
+  HangUp(client.link);
 }
 
 absl::Status Connections::Handle(Connection& connection, const Request& request) {
@@ -113,41 +113,43 @@ absl::Status Connections::Handle(Connection& connection, const Request& request)
     connection.magic_deadline = {};
     connection.has_sent_magic = true;
     if (!connection.admitted_to_job) return absl::OkStatus();
-    MUSTER_RETURN_IF_ERROR(starting_jobs_.Connect(connection.job));
+    MUSTER_RETURN_IF_ERROR(rank_zero_detector_.Connect(connection.job));
     has_served_ = true;
-    connection.space = &jobs_.Get(connection.job).torch().shared();
-    connection.space->Connect(connection.peer);
+    connection.tcp_store = &jobs_.Get(connection.job).torch().shared();
+    connection.tcp_store->Connect(connection.client);
     return absl::OkStatus();
   }
   if (request.op == Op::kPing && !connection.in_attempt) {
-    connection.peer.process.set_pid(static_cast<uint32_t>(request.number));
+    connection.client.process.set_pid(static_cast<uint32_t>(request.number));
   }
   if (!connection.in_attempt && !request.keys.empty()) {
-    MUSTER_RETURN_IF_ERROR(Settle(connection, request.keys[0]));
+    MUSTER_RETURN_IF_ERROR(SelectAttemptStore(connection, request.keys[0]));
   }
-  if (connection.space != nullptr) return connection.space->Apply(connection.peer, request);
+  if (connection.tcp_store != nullptr)
+    return connection.tcp_store->Apply(connection.client, request);
   if (request.op != Op::kPing) return NotAdmitted();
-  AppendNumber(connection.peer.output, request.number, sizeof(uint32_t));
+  AppendNumber(connection.client.output, request.number, sizeof(uint32_t));
   return absl::OkStatus();
 }
 
-absl::Status Connections::Settle(Connection& connection, absl::string_view key) {
-  Space* space = nullptr;
+absl::Status Connections::SelectAttemptStore(Connection& connection, absl::string_view key) {
+  TcpStore* tcp_store = nullptr;
   if (const absl::string_view name = absl::StripPrefix(key, "/");
       absl::StartsWith(name, kAttemptPrefix)) {
-    space = jobs_.FindTorchSpace(name.substr(0, name.find('/')));
-    if (space == nullptr) return UsageError("it is left from an attempt that is over");
-    settled_[Origin(connection.peer)] = connection.peer.link;
-  } else if (key == kDumpKey && connection.peer.process.pid() != 0) {
+    tcp_store = jobs_.FindAttemptTcpStore(name.substr(0, name.find('/')));
+    if (tcp_store == nullptr) return UsageError("it is left from an attempt that is over");
+    in_attempt_by_process_[Origin(connection.client)] = connection.client.link;
+  } else if (key == kDumpKey && connection.client.process.pid() != 0) {
     // PyTorch polls that key on a cloned connection, which only its origin ties to an attempt.
-    const auto sibling = settled_.find(Origin(connection.peer));
-    if (sibling != settled_.end()) space = connections_.at(sibling->second)->space;
+    const auto sibling = in_attempt_by_process_.find(Origin(connection.client));
+    if (sibling != in_attempt_by_process_.end())
+      tcp_store = connections_.at(sibling->second)->tcp_store;
   }
-  if (space == nullptr) return absl::OkStatus();
-  if (connection.space != nullptr) connection.space->Disconnect(connection.peer);
-  connection.space = space;
+  if (tcp_store == nullptr) return absl::OkStatus();
+  if (connection.tcp_store != nullptr) connection.tcp_store->Disconnect(connection.client);
+  connection.tcp_store = tcp_store;
   connection.in_attempt = true;
-  space->Connect(connection.peer);
+  tcp_store->Connect(connection.client);
   return absl::OkStatus();
 }
 
@@ -157,14 +159,14 @@ void Connections::Close(LinkId link) {
   Connection& connection = *node.mapped();
   if (!connection.input.empty()) {
     context_.Log(Event::Type::kCallerProblem, connection.job,
-                 absl::StrCat("a PyTorch client (", Describe(connection.peer.process),
+                 absl::StrCat("a PyTorch client (", Describe(connection.client.process),
                               ") hung up in the middle of a request"));
   }
-  if (connection.space != nullptr) connection.space->Disconnect(connection.peer);
+  if (connection.tcp_store != nullptr) connection.tcp_store->Disconnect(connection.client);
   if (Job* job = jobs_.Find(connection.job)) job->MarkUsed();
-  if (const auto it = settled_.find(Origin(connection.peer));
-      it != settled_.end() && it->second == link) {
-    settled_.erase(it);
+  if (const auto it = in_attempt_by_process_.find(Origin(connection.client));
+      it != in_attempt_by_process_.end() && it->second == link) {
+    in_attempt_by_process_.erase(it);
   }
 }
 

@@ -6,9 +6,9 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/core/job_table.h"
-#include "server/core/torch/space.h"
-#include "server/core/torch/starting_jobs.h"
+#include "server/core/jobs/job_table.h"
+#include "server/core/torch/duplicate_rank_zero.h"
+#include "server/core/torch/tcp_store.h"
 
 namespace muster::core::torch {
 
@@ -28,7 +28,7 @@ class Connections {
   void HangUp(LinkId link);
   void HangUpAll();
 
-  StartingJobs& starting_jobs() { return starting_jobs_; }
+  DuplicateRankZeroDetector& rank_zero_detector() { return rank_zero_detector_; }
   size_t size() const { return connections_.size(); }
   bool has_served() const { return has_served_; }
 
@@ -37,14 +37,14 @@ class Connections {
 
   absl::Status Handle(Connection& connection, const Request& request);
   // Moves a connection to an attempt's space if `key` shows that it belongs there.
-  absl::Status Settle(Connection& connection, absl::string_view key);
+  absl::Status SelectAttemptStore(Connection& connection, absl::string_view key);
 
   Context& context_;
   JobTable& jobs_;
-  StartingJobs starting_jobs_{context_};
+  DuplicateRankZeroDetector rank_zero_detector_{context_};
   absl::flat_hash_map<LinkId, std::unique_ptr<Connection>> connections_;
   // The newest connection in an attempt's space of each address and pid.
-  std::map<std::pair<std::string, uint32_t>, LinkId> settled_;
+  std::map<std::pair<std::string, uint32_t>, LinkId> in_attempt_by_process_;
   bool has_served_ = false;
 };
 

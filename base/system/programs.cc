@@ -1,0 +1,46 @@
+#include "base/system/programs.h"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/system/child.h"
+#include "base/this_host.h"
+
+namespace muster {
+namespace {
+
+bool IsRunnable(const std::filesystem::path& path) {
+  std::error_code error;
+  return access(path.c_str(), X_OK) == 0 && !std::filesystem::is_directory(path, error);
+}
+
+}  // namespace
+
+std::optional<std::string> FindOnPath(const std::string& name) {
+  if (name.find('/') != std::string::npos)
+    return IsRunnable(name) ? std::optional(name) : std::nullopt;
+  const std::string path = Env("PATH").value_or("/usr/bin:/bin");
+  for (const absl::string_view folder : absl::StrSplit(path, ':')) {
+    const std::string candidate = absl::StrCat(folder.empty() ? "." : folder, "/", name);
+    if (IsRunnable(candidate)) return candidate;
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> PythonCandidates() {
+  if (const std::optional<std::string> chosen = Env("PYTHON_EXEC")) return {*chosen};
+  std::vector<std::string> candidates;
+  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    if (const auto prefix = Env(variable)) candidates.push_back(*prefix + "/bin/python");
+  }
+  // The environment that muster was installed in, unless that is one of its own, as under pipx.
+  const std::filesystem::path beside = std::filesystem::path(OwnExecutable()).parent_path();
+  if (IsRunnable(beside / "torchrun")) candidates.push_back(beside / "python");
+  candidates.insert(candidates.end(), {"python", "python3"});
+  return candidates;
+}
+
+}  // namespace muster

@@ -1,0 +1,210 @@
+#include "discovery/rendezvous_config.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/error.h"
+#include "base/host_list.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "base/this_host.h"
+#include "base/tls.h"
+#include "discovery/scheduler.h"
+
+namespace muster::discovery {
+namespace {
+
+using Hosting = RendezvousConfig::Hosting;
+
+constexpr uint16_t kTorchrunPort = 29500;
+// Jobs that may share a host start from a port of their name's, below those that the kernel picks.
+constexpr uint32_t kJobPortFirst = 20000;
+constexpr uint32_t kJobPortCount = 9000;
+constexpr int kJobPortTries = 8;
+
+uint16_t PortOfJob(const std::string& job) {
+  return static_cast<uint16_t>(kJobPortFirst + HashOfName(job, kJobPortCount));
+}
+
+// In a worker, these are its launcher's.
+std::optional<std::string> OwnVariable(const char* name) {
+  return Env("MUSTER_ATTEMPT") ? std::nullopt : Env(name);
+}
+
+absl::Status UseAddress(const std::string& address, RendezvousConfig& config) {
+  if (absl::string_view path = address; absl::ConsumePrefix(&path, "file://")) {
+    if (path.empty()) return UsageError("`file://` needs a path, as in file:///shared/job.muster");
+    config.hosting = Hosting::kByFile;
+    config.file = std::string(path);
+    return absl::OkStatus();
+  }
+  config.hosting = Hosting::kNever;
+  MUSTER_ASSIGN_OR_RETURN(config.endpoint, Endpoint::Parse(address));
+  return absl::OkStatus();
+}
+
+absl::Status UseTorchrunFlags(const RendezvousFlags& flags,
+                              const std::optional<Allocation>& allocation,
+                              RendezvousConfig& config) {
+  const auto port = static_cast<uint16_t>(
+      flags.is_static ? flags.master_port.value_or(kTorchrunPort) : kDefaultPort);
+  const std::string address = flags.endpoint.value_or(flags.master_address.value_or("127.0.0.1"));
+  config.port_flag = flags.endpoint ? "--rdzv-endpoint" : "--master-port";
+  MUSTER_ASSIGN_OR_RETURN(config.endpoint, Endpoint::Parse(address, port));
+  if (config.endpoint.port == 0) {
+    return UsageError("several nodes cannot meet on port 0")
+        .Hint("give " + config.port_flag + " a port");
+  }
+  const std::optional<Ip> ip = Ip::Parse(config.endpoint.host);
+  if (allocation && allocation->hosts.size() > 1 && allocation->node_rank > 0 &&
+      (config.endpoint.host == "localhost" || (ip && ip->is_loopback()))) {
+    return UsageError(Quoted(config.endpoint.host) +
+                      " cannot be the head of a job on several hosts")
+        .Note(absl::StrCat("the scheduler gave ", FoldHosts(allocation->hosts),
+                           ", and each would wait for itself"))
+        .Hint("leave the address out, and muster takes it from the scheduler");
+  }
+  config.hosting = Hosting::kIfLocal;
+  if (flags.is_static && config.node_rank) {
+    config.hosting = *config.node_rank == 0 ? Hosting::kThis : Hosting::kOther;
+  }
+  if (flags.is_host) config.hosting = *flags.is_host ? Hosting::kThis : Hosting::kOther;
+  return absl::OkStatus();
+}
+
+void UseScheduler(const RendezvousFlags& flags, const Allocation& allocation,
+                  RendezvousConfig& config) {
+  config.hosting = allocation.node_rank == 0 ? Hosting::kThis : Hosting::kOther;
+  config.port_flag = "--master-port";
+  config.endpoint = {allocation.head, allocation.port.value_or(PortOfJob(config.job))};
+  if (flags.master_port) {
+    config.endpoint.port = static_cast<uint16_t>(*flags.master_port);
+  } else if (!allocation.port) {
+    config.ports = kJobPortTries;
+  }
+}
+
+// `bound` says that only the scheduler's nodes can be in the job.
+absl::Status SizeBy(const RendezvousFlags& flags, const Allocation& allocation, bool bound,
+                    RendezvousConfig& config) {
+  if (flags.nodes_max == 0 || bound) MUSTER_RETURN_IF_ERROR(allocation.objection);
+  if (flags.nodes_max == 0 && allocation.nodes > 0) {
+    config.nodes_min = config.nodes_max = allocation.nodes;
+    config.nodes_source = allocation.nodes_source;
+  }
+  if (bound && allocation.nodes > 0 && config.nodes_min > allocation.nodes) {
+    return UsageError("the scheduler started fewer nodes than the job needs")
+        .Note(absl::StrCat(config.nodes_min, " (from ", config.nodes_source, "), but only ",
+                           allocation.nodes, " (from ", allocation.nodes_source, ")"))
+        .Hint("leave --nnodes out, or ask the scheduler for more");
+  }
+  const bool exact = config.nodes_min == config.nodes_max && allocation.objection.ok() &&
+                     (allocation.nodes == 0 || allocation.nodes == config.nodes_max);
+  if (exact && !config.node_rank && allocation.node_rank < config.nodes_max) {
+    config.node_rank = allocation.node_rank;
+  }
+  if (config.hosts.empty()) config.hosts = allocation.hosts;
+  return absl::OkStatus();
+}
+
+std::vector<std::string> ScheduledHosts(const std::optional<Allocation>& allocation, bool by_flags,
+                                        int nodes_max) {
+  std::vector<std::string> hosts = allocation ? allocation->hosts : std::vector<std::string>();
+  // With torchrun's flags, the nodes may be in several steps of one Slurm job.
+  if (const auto list = Env("SLURM_JOB_NODELIST"); list && by_flags) {
+    hosts = ExpandHosts(*list).value_or(hosts);
+  }
+  // They may also be in several jobs, of which this node knows one.
+  if (by_flags && hosts.size() < static_cast<size_t>(nodes_max)) return {};
+  return hosts;
+}
+
+// Sets the plan's token. If that is a job's, it puts the plan's job under that one.
+absl::Status UseToken(bool named_by_user, RendezvousConfig& config) {
+  absl::StatusOr<FoundToken> found = FindToken();
+  // A node that is alone needs no token file, so a faulty one does not stop it.
+  const bool alone = config.hosting == Hosting::kAlone;
+  if (!found.ok() && alone && !Env(kTokenVariable)) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(config.token, std::move(found));
+  const std::optional<Token> token = config.token.token;
+  if (!token || token->job().empty()) return absl::OkStatus();
+  // A job's token in the user's file is for someone's `muster serve`, and not for a hosted store.
+  if (alone || (config.embedded() && !config.token.given)) {
+    config.token = {};
+    return absl::OkStatus();
+  }
+  if (!named_by_user && config.given_name.empty()) {
+    config.job = token->job();
+  } else if (!named_by_user || config.embedded()) {
+    // At `muster serve` the user's name stands, since others may look for the job under it.
+    config.job = token->Qualify(config.job);
+  }
+  return token->ForJob(config.job).status();
+}
+
+absl::StatusOr<RendezvousConfig> ChooseVenue(const RendezvousFlags& flags) {
+  RendezvousConfig config;
+  config.silence_limit = flags.silence_limit;
+  config.allow = flags.allow;
+  config.bind = flags.bind;
+  config.hosts = flags.hosts;
+  config.hosts_from_user = !flags.hosts.empty();
+  config.node_rank = flags.node_rank;
+  if (flags.nodes_max > 0) {
+    config.nodes_min = flags.nodes_min;
+    config.nodes_max = flags.nodes_max;
+    config.nodes_source = flags.nodes_source;
+  }
+  const std::optional<std::string> named = flags.job ? flags.job : OwnVariable("MUSTER_JOB");
+  config.job = named.value_or("default");
+  if (flags.standalone) return config;
+
+  const std::optional<std::string> address =
+      flags.address ? flags.address : OwnVariable("MUSTER_ADDR");
+  if (!address && flags.nodes_max == 1) return config;
+  MUSTER_ASSIGN_OR_RETURN(const auto allocation, ReadAllocation(flags.nodes_max));
+  const bool by_flags =
+      !address && (flags.endpoint || flags.master_address ||
+                   (!allocation && (flags.master_port || flags.node_rank || !flags.is_static)));
+  // torchrun takes no size from a scheduler, and its nodes may come from several of Slurm's steps.
+  if (by_flags && flags.nodes_max == 0) return config;
+  if (!named && by_flags && Env("SLURM_JOB_ID")) config.job = "slurm-" + *Env("SLURM_JOB_ID");
+  if (!named && !by_flags)
+    config.job = allocation ? allocation->job : JobFromEnvironment().value_or("default");
+  if (allocation) {
+    MUSTER_RETURN_IF_ERROR(SizeBy(flags, *allocation, !by_flags && (!address || !named), config));
+  }
+
+  config.scheduled_hosts = ScheduledHosts(allocation, by_flags, config.nodes_max);
+
+  if (address) {
+    const absl::Status used = UseAddress(*address, config);
+    if (!used.ok()) return Error(used).During(flags.address ? "--addr" : "MUSTER_ADDR");
+  } else if (by_flags) {
+    MUSTER_RETURN_IF_ERROR(UseTorchrunFlags(flags, allocation, config));
+  } else if (config.nodes_max > 1 && allocation) {
+    UseScheduler(flags, *allocation, config);
+  } else if (config.nodes_max > 1) {
+    return UsageError("several nodes need a place to meet")
+        .Hint(
+            "run `muster serve` on one host and set the MUSTER_ADDR that it prints, or pass "
+            "--addr file:///shared/path");
+  }
+  return config;
+}
+
+}  // namespace
+
+absl::StatusOr<RendezvousConfig> ResolveRendezvousConfig(const RendezvousFlags& flags) {
+  MUSTER_ASSIGN_OR_RETURN(RendezvousConfig config, ChooseVenue(flags));
+  if (config.job != kDefaultJob) config.given_name = config.job;
+  MUSTER_RETURN_IF_ERROR(UseToken(flags.job || OwnVariable("MUSTER_JOB"), config));
+  if (config.hosting == Hosting::kAlone) {
+    for (const char* name : {kTlsCaVariable, kTlsCertVariable, kTlsKeyVariable}) unsetenv(name);
+  } else if (config.embedded() && Env(kTlsCaVariable)) {
+    return UsageError("TLS was asked for, but a store that a node hosts does not speak it")
+        .Hint("run `muster serve --tls-cert FILE --tls-key FILE`, and name it with --addr");
+  }
+  return config;
+}
+
+}  // namespace muster::discovery

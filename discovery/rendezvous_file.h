@@ -1,0 +1,86 @@
+// A file on a shared file system through which nodes find a store, and agree on who hosts it.
+//
+// The host holds a lock on the file. Some file systems keep locks within one host, so two more
+// things keep a second store from starting. The host touches the file every second, and no node
+// takes over a file that names a store until it has gone untouched for a while. And a node takes
+// over only while it holds a claim, which is a file beside this one that only one node can create.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "base/fd.h"
+
+namespace muster::discovery {
+
+class RendezvousFile {
+ public:
+  struct Entry {
+    std::string identity;
+    uint16_t port = 0;
+    std::vector<std::string> addresses;
+  };
+
+  explicit RendezvousFile(std::string path) : path_(std::move(path)) {}
+  // Empties the file if it still holds what this process wrote.
+  ~RendezvousFile();
+
+  // Opens the file afresh, which is what makes NFS show another host's write. Nothing if no store
+  // is named in it. A file that holds anything else is refused.
+  absl::StatusOr<std::optional<Entry>> Read();
+  // After Read(). Returns whether this process is to host the store. After false or kUnavailable,
+  // the caller should start again from Read() a little later.
+  absl::StatusOr<bool> Lock();
+  // After Lock() has returned true.
+  absl::Status Write(const Entry& entry);
+
+ private:
+  struct Snapshot {
+    std::string text;
+    // By the file system's clock, so it is only ever compared with itself.
+    absl::Time modified;
+    bool operator==(const Snapshot&) const = default;
+  };
+
+  // A file's last snapshot, and when this process first saw it so.
+  struct Observation {
+    void Update(Snapshot latest);
+    bool IsStale() const;
+
+    Snapshot snapshot;
+    absl::Time since = absl::InfiniteFuture();
+  };
+
+  static Snapshot TakeSnapshot(int fd);
+  static std::optional<Snapshot> TakeSnapshot(const std::string& path);
+
+  absl::Status Fault(absl::string_view doing) const;
+  absl::Status StoreMayBeRunning() const;
+  std::string ClaimPath(int number) const;
+  // Returns whether this process now holds the claim.
+  absl::StatusOr<bool> Claim();
+  void DropClaim();
+
+  const std::string path_;
+  Fd file_;
+  Observation observed_;
+  bool names_store_ = false;
+  // The file as it was when this process last got the lock and gave it back.
+  std::optional<Snapshot> last_locked_;
+  bool locks_are_local_ = false;
+  // Other nodes' claims, by number.
+  std::map<int, Observation> claims_;
+  Fd claim_;
+  int claim_number_ = 0;
+  std::string written_;
+  // Touches the claim while there is one, and the file once it is written.
+  std::jthread toucher_;
+};
+
+}  // namespace muster::discovery

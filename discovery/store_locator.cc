@@ -1,0 +1,236 @@
+#include "discovery/store_locator.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/host_list.h"
+#include "base/identify.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "base/this_host.h"
+#include "base/time.h"
+
+namespace muster::discovery {
+namespace {
+
+constexpr absl::Duration kRelocateInterval = absl::Milliseconds(200);
+constexpr absl::Duration kLookTimeout = absl::Seconds(2);
+// A store looks a scheduler's hosts up again when it refuses one, and a name server may remember
+// for 30 s that a name did not exist.
+constexpr absl::Duration kLateNameTime = absl::Seconds(45);
+constexpr absl::Duration kLingerTime = absl::Seconds(2);
+
+Deadline Briefly(const Deadline& deadline) { return {Now() + kLookTimeout, deadline.cancelled}; }
+
+bool IsThisHost(const std::string& host, const Deadline& deadline) {
+  if (ShortHostName(host) == ShortHostName(HostName())) return true;
+  const std::vector<Ip> ips = Resolve(host, Briefly(deadline)).value_or(std::vector<Ip>());
+  return std::any_of(ips.begin(), ips.end(), [](const Ip& ip) { return Listen(ip, 0).error == 0; });
+}
+
+// The store's own token, where the user gave none.
+Token ChooseStoreToken(const RendezvousConfig& config) {
+  if (config.token.token) return *config.token.token;
+  // Without the file, only this process can act as the store's owner. Its job runs all the same.
+  if (config.hosting == RendezvousConfig::Hosting::kAlone || config.token.given)
+    return Token::Random();
+  const Token token = MakeUserToken().value_or(Token::Random());
+  return token.job().empty() ? token : Token::Random();
+}
+
+bool MayBeAdmittedLater(const RendezvousConfig& config) {
+  return config.embedded() && !config.scheduled_hosts.empty() && !config.token.given;
+}
+
+Error NotYet(std::string headline) { return {absl::StatusCode::kUnavailable, std::move(headline)}; }
+
+}  // namespace
+
+bool StoreWentAway(const absl::Status& error) {
+  return absl::IsUnavailable(error) || absl::IsDataLoss(error);
+}
+
+ClientOptions StoreLocator::OptionsFor(std::string address, std::string job) const {
+  // Nodes compare their commands through JoinOptions::agree.
+  return {.address = std::move(address),
+          .job = std::move(job),
+          .token = token_,
+          .command = std::vector<std::string>(),
+          .may_apply = config_.embedded() && !(config_.token.given && config_.token.token)};
+}
+
+StoreLocator::StoreLocator(RendezvousConfig config) : config_(std::move(config)) {}
+
+absl::Status StoreLocator::TakeTokenOf(const Client& member) {
+  // The host keeps the owner's token, and at `muster serve` there is no other.
+  if (server_ != nullptr || !config_.embedded()) return absl::OkStatus();
+  MUSTER_ASSIGN_OR_RETURN(token_, member.TokenFor(config_.job));
+  return absl::OkStatus();
+}
+
+StoreLocator::~StoreLocator() {
+  if (server_ == nullptr || config_.hosting == RendezvousConfig::Hosting::kAlone) return;
+  for (const absl::Time end = Now() + kLingerTime; Now() < end && server_->CountMembers() > 0;) {
+    absl::SleepFor(absl::Milliseconds(5));
+  }
+}
+
+absl::StatusOr<Client> StoreLocator::Connect(
+    const std::string& job, const Deadline& deadline,
+    const std::function<void(const std::string&)>& on_progress) {
+  const absl::Time started = Now();
+  std::optional<Client> client;
+  std::string told;
+  absl::Time refused_since = absl::InfiniteFuture();
+  while (true) {
+    const absl::StatusOr<Endpoint> endpoint = Locate(deadline);
+    absl::Status status = endpoint.status();
+    if (endpoint.ok()) {
+      if (!client || client->address() != endpoint->ToString()) {
+        ClientOptions options = OptionsFor(endpoint->ToString(), job);
+        options.on_progress = on_progress;
+        MUSTER_ASSIGN_OR_RETURN(client, Client::Create(options));
+      }
+      status = client->AwaitStore(kRelocateInterval);
+      if (status.ok()) return *std::move(client);
+    } else if (absl::IsUnavailable(status)) {
+      absl::SleepFor(kRelocateInterval);
+    }
+    if (absl::IsPermissionDenied(status) && MayBeAdmittedLater(config_) && !deadline.Passed()) {
+      refused_since = std::min(refused_since, Now());
+      if (Now() - refused_since > kLateNameTime) return status;
+      client.reset();
+      absl::SleepFor(kRelocateInterval);
+    } else if (!absl::IsUnavailable(status)) {
+      return status;
+    }
+
+    Error error(status);
+    if (config_.embedded() && absl::EndsWith(error.headline(), "connection refused")) {
+      error.Hint(config_.hosting == RendezvousConfig::Hosting::kIfLocal
+                     ? "nobody is hosting it: start the node that has that address, or give one "
+                       "node `--rdzv-conf is_host=1`"
+                     : "nobody is hosting it: node 0 does, once it has started");
+    }
+    if (deadline.Passed()) return error.Note("gave up after " + DescribeDuration(Now() - started));
+    if (Now() - started >= kProgressInterval &&
+        std::exchange(told, error.headline()) != error.headline()) {
+      PrintWaiting(error.Text());
+    }
+  }
+}
+
+absl::StatusOr<Endpoint> StoreLocator::Locate(const Deadline& deadline) {
+  using Hosting = RendezvousConfig::Hosting;
+  if (server_ != nullptr) return own_endpoint_;
+  if (config_.hosting == Hosting::kByFile) return LocateByFile(deadline);
+  if (config_.hosting == Hosting::kAlone) {
+    MUSTER_RETURN_IF_ERROR(Host(Ip::Loopback(), 0));
+  } else if (config_.hosting == Hosting::kThis || (config_.hosting == Hosting::kIfLocal &&
+                                                   IsThisHost(config_.endpoint.host, deadline))) {
+    MUSTER_RETURN_IF_ERROR(HostAtEndpoint(deadline));
+  }
+  if (server_ != nullptr) return own_endpoint_;
+  if (config_.ports > 1) return FindAmongPorts(deadline);
+  return config_.endpoint;
+}
+
+absl::Status StoreLocator::Host(const Ip& bind, uint16_t port) {
+  ServerOptions options;
+  options.bind = bind;
+  options.port = port;
+  options.port_flag = config_.port_flag;
+  options.owner_job = config_.job;
+  options.allow = config_.allow;
+  const Token token = ChooseStoreToken(config_);
+  options.token = token;
+  options.token_required = config_.token.given && config_.token.token;
+  if (config_.hosting != RendezvousConfig::Hosting::kAlone && !options.token_required) {
+    if (!nearby_) nearby_.emplace(config_);
+    options.may_apply = std::bind_front(&NearbyHosts::Contains, &*nearby_);
+  }
+  options.limits.silence = config_.silence_limit;
+  // Members are told everything else themselves.
+  options.log = [](const core::Event& event) {
+    if (event.type == core::Event::Type::kCallerProblem) PrintWarning(event.text);
+  };
+  MUSTER_ASSIGN_OR_RETURN(server_, Server::Start(options));
+  token_ = token.Text();
+  own_endpoint_ = {(bind.is_wildcard() ? Ip::Loopback() : bind).ToString(), server_->port()};
+  return absl::OkStatus();
+}
+
+absl::Status StoreLocator::HostAtEndpoint(const Deadline& deadline) {
+  const Ip local = config_.bind.is_wildcard() ? Ip::Loopback() : config_.bind;
+  const auto a_store_is_there = [&] {
+    return config_.ports == 1 &&
+           Identify(local, config_.endpoint.port, Briefly(deadline)).kind == Identity::Kind::kStore;
+  };
+  // That is another launcher on this host, or `muster serve`. If it is another job's, it says so.
+  if (a_store_is_there()) return absl::OkStatus();
+  absl::Status status;
+  for (int i = 0; i < config_.ports; ++i) {
+    status = Host(config_.bind, static_cast<uint16_t>(config_.endpoint.port + i));
+    if (!absl::IsAlreadyExists(status)) return status;
+  }
+  return a_store_is_there() ? absl::OkStatus() : status;
+}
+
+absl::StatusOr<Endpoint> StoreLocator::FindAmongPorts(const Deadline& deadline) const {
+  const auto [host, first] = config_.endpoint;
+  Error error =
+      NotYet(absl::StrCat("cannot find the store of job ", Quoted(config_.job), " on ", host));
+  const absl::StatusOr<std::vector<Ip>> ips = Resolve(host, Briefly(deadline));
+  if (!ips.ok())
+    return error.Note(absl::StrCat("the name does not resolve: ", ips.status().message()));
+  MUSTER_ASSIGN_OR_RETURN(const std::string digest, DigestOfJob(config_.job));
+  for (const Ip& ip : *ips) {
+    for (auto port = first; port < first + config_.ports; ++port) {
+      const Identity identity = Identify(ip, port, Briefly(deadline));
+      if (identity.job_digest == digest) {
+        return Endpoint{ip.ToString(), port};
+      }
+      if (port == first) {
+        error.Note(
+            absl::StrCat(Endpoint{ip.ToString(), port}.ToString(), ": ", identity.description));
+      }
+      if (identity.description == ErrnoText(ETIMEDOUT)) break;
+    }
+  }
+  return error.Hint(absl::StrCat("node 0 hosts it on a port from ", first, " to ",
+                                 first + config_.ports - 1, ", once it has started"));
+}
+
+absl::StatusOr<Endpoint> StoreLocator::LocateByFile(const Deadline& deadline) {
+  if (!file_) file_.emplace(config_.file);
+  MUSTER_ASSIGN_OR_RETURN(const std::optional<RendezvousFile::Entry> entry, file_->Read());
+  Error error = NotYet("cannot reach the store that is named in " + Quoted(config_.file));
+  for (const std::string& address : entry ? entry->addresses : std::vector<std::string>()) {
+    const Identity identity =
+        Identify(Ip::Parse(address).value_or(Ip::Loopback()), entry->port, Briefly(deadline));
+    const Endpoint endpoint = {address, entry->port};
+    if (identity.description == entry->identity) return endpoint;
+    error.Note(absl::StrCat(endpoint.ToString(), ": ", identity.description));
+  }
+  MUSTER_ASSIGN_OR_RETURN(const bool locked, file_->Lock());
+  if (!locked)
+    return error.Hint(
+        "another node holds that file; check firewalls, and that it admits this host with --allow");
+
+  // Nodes that waited at a store that died are still dialling its port.
+  if (!entry || !Host(config_.bind, entry->port).ok())
+    MUSTER_RETURN_IF_ERROR(Host(config_.bind, 0));
+  RendezvousFile::Entry own = {server_->identity(), server_->port(), {}};
+  for (const Interface& interface : Interfaces()) {
+    if (config_.bind.is_wildcard()) own.addresses.push_back(interface.ip.ToString());
+  }
+  own.addresses.push_back(own_endpoint_.host);
+  MUSTER_RETURN_IF_ERROR(file_->Write(own));
+  return own_endpoint_;
+}
+
+}  // namespace muster::discovery

@@ -1,0 +1,100 @@
+#include "server/core/collectives/member_collectives.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "proto/describe.h"
+#include "proto/messages.h"
+#include "proto/problem.h"
+#include "server/core/sessions/conflicts.h"
+
+namespace muster::core {
+
+MemberCollectives::MemberCollectives(Context& context, Quota& quota, std::string job,
+                                     uint64_t attempt_serial,
+                                     std::function<void(const RankSet&, RankSummary&)> explain)
+    : context_(context),
+      quota_(quota),
+      job_(std::move(job)),
+      attempt_serial_(attempt_serial),
+      explain_(std::move(explain)) {}
+
+void MemberCollectives::Enter(Arrival arrival) {
+  if (table_.size() >= kOpenSeriesMax && !table_.contains(arrival.series)) {
+    return arrival.call.Fail(
+        MakeProblem(v1::Problem::LIMIT,
+                    absl::StrCat("job ", Quoted(job_), " has reached the limit of ", kOpenSeriesMax,
+                                 " collectives that some rank has yet to enter"),
+                    {}, StatusHint(job_)));
+  }
+  const auto series = table_.try_emplace(arrival.series).first;
+  std::list<Round>& rounds = series->second.list;
+  auto round = std::find_if(rounds.begin(), rounds.end(), [&arrival](const Round& candidate) {
+    return !candidate.arrived().Intersects(arrival.ranks);
+  });
+  if (round == rounds.end()) {
+    if (rounds.size() == kOpenRoundsMax) {
+      const Round& oldest = rounds.front();
+      return arrival.call.Fail(MakeProblem(
+          v1::Problem::LIMIT,
+          absl::StrCat(oldest.title(), " has reached the limit of ", kOpenRoundsMax,
+                       " rounds that some rank has yet to enter"),
+          {"behind: " + oldest.group().Minus(oldest.arrived()).Describe()}, StatusHint(job_)));
+    }
+    AddRound(series, Round::Shape::Of(arrival));
+    round = std::prev(rounds.end());
+    if (gone_.Intersects(arrival.group)) round->FailBecauseOf(gone_);
+  } else if (const absl::Status shape = round->CheckShape(arrival); !shape.ok()) {
+    round->AddNoteAndNotify(DescribeRefusal(ToProblem(shape)));
+    return arrival.call.Fail(shape);
+  }
+  round->Enter(std::move(arrival));
+  Prune(series);
+}
+
+Round& MemberCollectives::AddRound(Table::iterator series, Round::Shape shape) {
+  const Round::Hooks hooks = {explain_, [this, series] { Prune(series); },
+                              [this, series] { UpdateRecord(series); }};
+  return series->second.list.emplace_back(context_, quota_, job_, std::move(shape), hooks,
+                                          /*of_guests=*/false);
+}
+
+MemberCollectives::Table::iterator MemberCollectives::Prune(Table::iterator series) {
+  series->second.list.remove_if([this](const Round& round) {
+    if (round.open()) return false;
+    const uint32_t missing = round.group().size() - round.arrived().size();
+    return missing <= gone_.size() && round.group().Minus(round.arrived()).Minus(gone_).empty();
+  });
+  UpdateRecord(series);
+  return series->second.list.empty() ? table_.erase(series) : std::next(series);
+}
+
+void MemberCollectives::MarkGone(const RankSet& ranks) {
+  gone_.Add(ranks);
+  for (auto series = table_.begin(); series != table_.end(); series = Prune(series)) {
+    for (Round& round : series->second.list) {
+      if (round.group().Intersects(ranks)) round.FailBecauseOf(gone_);
+    }
+  }
+}
+
+void MemberCollectives::FailAll(const v1::Problem& problem) {
+  for (auto& [series, rounds] : table_) {
+    for (Round& round : rounds.list) round.Fail(problem);
+  }
+  table_.clear();
+}
+
+std::vector<v1::Problem> MemberCollectives::DescribeWaits() const {
+  std::vector<v1::Problem> descriptions;
+  for (const auto& [series, rounds] : table_) {
+    for (const Round& round : rounds.list) {
+      if (round.open()) descriptions.push_back(round.DescribeProgress());
+    }
+  }
+  return descriptions;
+}
+
+}  // namespace muster::core

@@ -1,0 +1,55 @@
+// Gathers what is known of ranks, one process at a time, and merges those of which the same is
+// known, so that a diagnosis of ten thousand ranks is still a few lines.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "absl/time/time.h"
+#include "base/rank_set.h"
+#include "muster/v1/store.pb.h"
+
+namespace muster::core {
+
+struct RankState {
+  // Empty if only the host is known.
+  RankSet ranks;
+  v1::Presence presence = v1::NOT_SEEN;
+  // Null if unknown. Must outlive the RankSummary.
+  const v1::Process* process = nullptr;
+  std::string waiting = {};
+  std::optional<absl::Time> since = std::nullopt;
+};
+
+class RankSummary {
+ public:
+  // Up to `singly_max` processes in the same state are listed singly, with their pids.
+  explicit RankSummary(size_t singly_max = 8) : singly_max_(singly_max) {}
+
+  void Add(RankState rank_state);
+
+  // In no useful order.
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (const auto& [state, group] : groups_) {
+      for (const RankState& rank_state : group) visit(rank_state);
+    }
+  }
+  // Ordered by first rank.
+  std::vector<v1::MemberState> States() const;
+  // Adds the states to `problem`, as data and as notes.
+  void AppendTo(v1::Problem& problem, absl::string_view noun = "rank") const;
+
+ private:
+  size_t singly_max_;
+  std::map<std::pair<v1::Presence, std::string>, std::vector<RankState>> groups_;
+};
+
+// "61 of 64 ranks arrived".
+std::string DescribeArrivals(uint32_t arrived, uint32_t expected, absl::string_view noun);
+
+}  // namespace muster::core

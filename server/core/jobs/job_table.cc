@@ -1,0 +1,148 @@
+#include "server/core/jobs/job_table.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "base/time.h"
+
+namespace muster::core {
+namespace {
+
+constexpr size_t kSimilarJobsMax = 3;
+constexpr absl::Duration kSweepDelay = absl::Seconds(1);
+
+}  // namespace
+
+bool IsCheck(const std::string& job) {
+  return absl::StrContains(job + "/", absl::StrCat(kCheckSuffix, "/"));
+}
+
+JobTable::JobTable(Context& context) : context_(context) {
+  context.similar_jobs = std::bind_front(&JobTable::FindSimilarJobs, this);
+}
+
+std::vector<std::string> JobTable::FindSimilarJobs(const std::string& name,
+                                                   const v1::World& world) const {
+  std::vector<std::string> notes;
+  for (const auto& [other, job] : jobs_) {
+    if (other == name || notes.size() == kSimilarJobsMax) continue;
+    if (std::string note = job.rendezvous().DescribeIfShortOf(world); !note.empty()) {
+      notes.push_back(std::move(note));
+    }
+  }
+  return notes;
+}
+
+torch::TcpStore* JobTable::FindAttemptTcpStore(absl::string_view prefix) {
+  for (auto& [name, job] : jobs_) {
+    if (torch::TcpStore* tcp_store = job.torch().Find(prefix)) return tcp_store;
+  }
+  return nullptr;
+}
+
+size_t JobTable::CountConnectedMembers() const {
+  size_t count = 0;
+  for (const auto& [name, job] : jobs_) count += job.CountConnectedMembers();
+  return count;
+}
+
+Job& JobTable::Get(const std::string& name) {
+  return jobs_.try_emplace(name, context_, name).first->second;
+}
+
+absl::Status JobTable::CheckRoomFor(const std::string& name) const {
+  const uint64_t limit = context_.options.limits.jobs;
+  if (jobs_.size() < limit) return absl::OkStatus();
+  if (const auto it = jobs_.find(name); it != jobs_.end() && !it->second.idle()) {
+    return absl::OkStatus();
+  }
+  const auto busy = [](const auto& entry) { return !entry.second.idle(); };
+  if (static_cast<uint64_t>(std::count_if(jobs_.begin(), jobs_.end(), busy)) < limit) {
+    return absl::OkStatus();
+  }
+  return Error(absl::StatusCode::kResourceExhausted,
+               absl::StrCat("job ", Quoted(name), " would pass the store's limit of ",
+                            Count(limit, "job")))
+      .Note("a job counts for as long as it has members, waiters or keys")
+      .Hint(
+          "`muster reset` those that are over, or give the store --expire-jobs-after or "
+          "--max-jobs");
+}
+
+bool JobTable::IsAnyActive(bool checks_count) const {
+  return std::any_of(jobs_.begin(), jobs_.end(), [checks_count](const auto& entry) {
+    return entry.second.active() && (checks_count || !IsCheck(entry.first));
+  });
+}
+
+Job* JobTable::Find(const std::string& name) {
+  const auto it = jobs_.find(name);
+  return it == jobs_.end() ? nullptr : &it->second;
+}
+
+void JobTable::SweepSoon() {
+  if (!jobs_.empty() && !sweep_.pending())
+    sweep_ = context_.After(kSweepDelay, [this] { Sweep(); });
+}
+
+void JobTable::Expire() {
+  const absl::Duration expiry = context_.options.limits.job_expiry;
+  absl::Time next = absl::InfiniteFuture();
+  for (auto& [name, job] : jobs_) {
+    if (!job.unused()) job.MarkUsed();
+    if (job.idle()) continue;
+    if (job.last_used() + expiry > context_.now) {
+      next = std::min(next, job.last_used() + expiry);
+      continue;
+    }
+    context_.Log(Event::Type::kJobExpired, name,
+                 absl::StrCat("job ", Quoted(name), " was not used for ", DescribeDuration(expiry),
+                              ", so its ", Count(job.keys().size(), "key"), " expired"));
+    context_.release_port(name);
+    job.ClearKeys();
+  }
+  if (next != absl::InfiniteFuture()) expiry_ = context_.timers.At(next, [this] { SweepSoon(); });
+}
+
+void JobTable::Sweep() {
+  if (context_.options.limits.job_expiry != absl::InfiniteDuration()) Expire();
+  std::erase_if(
+      jobs_, [](const auto& entry) { return entry.second.idle() && !entry.second.has_history(); });
+  std::vector<std::pair<absl::Time, std::string>> finished;
+  for (const auto& [name, job] : jobs_) {
+    if (job.idle()) finished.emplace_back(job.last_used(), name);
+  }
+  std::sort(finished.begin(), finished.end(), std::greater<>());
+  for (size_t i = kFinishedJobsMax; i < finished.size(); ++i) {
+    const auto job = jobs_.find(finished[i].second);
+    job->second.ClearKeys();
+    jobs_.erase(job);
+  }
+}
+
+std::vector<JobSummary> JobTable::Summarise() const {
+  std::vector<JobSummary> summaries;
+  for (const auto& [name, job] : jobs_) {
+    if (!job.idle() || job.has_history()) summaries.push_back(job.Summarise());
+  }
+  return summaries;
+}
+
+void JobTable::AddStatus(const std::string* name, const Rights& rights,
+                         v1::StoreStatus& status) const {
+  std::vector<const Job*> shown;
+  for (const auto& [job_name, job] : jobs_) {
+    if ((name == nullptr || *name == job_name) && rights.Covers(job_name) &&
+        (!job.idle() || job.has_history())) {
+      shown.push_back(&job);
+    }
+  }
+  for (const Job* job : shown) *status.add_jobs() = job->Status(shown.size() == 1);
+}
+
+}  // namespace muster::core

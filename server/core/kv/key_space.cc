@@ -1,0 +1,138 @@
+#include "server/core/kv/key_space.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "base/limits.h"
+
+namespace muster::core {
+
+KeySpace::Listener::Listener(KeySpace& space, std::string key, std::function<void()> callback)
+    : space_(space),
+      key_(std::move(key)),
+      serial_(++space.listener_serial_),
+      callback_(std::move(callback)) {
+  space_.listeners_[key_].emplace(serial_, this);
+}
+
+KeySpace::Listener::~Listener() {
+  const auto it = space_.listeners_.find(key_);
+  it->second.erase(serial_);
+  if (it->second.empty()) space_.listeners_.erase(it);
+}
+
+const std::string* KeySpace::Find(absl::string_view key) const {
+  if (recent_ != nullptr && recent_->first == key) return &recent_->second;
+  const auto it = values_.find(key);
+  if (it == values_.end()) return nullptr;
+  recent_ = &*it;
+  return &it->second;
+}
+
+std::vector<std::string> KeySpace::List(absl::string_view prefix) const {
+  std::vector<std::string> keys;
+  for (auto it = values_.lower_bound(prefix);
+       it != values_.end() && absl::StartsWith(it->first, prefix); ++it) {
+    keys.push_back(it->first);
+  }
+  return keys;
+}
+
+std::string& KeySpace::Slot(absl::string_view key) {
+  if (recent_ != nullptr && recent_->first == key) return const_cast<std::string&>(recent_->second);
+  const auto [it, created] = values_.try_emplace(key);
+  recent_ = &*it;
+  if (created) bytes_ += key.size();
+  return it->second;
+}
+
+uint64_t KeySpace::Growth(absl::string_view key, size_t value_bytes) const {
+  const std::string* held = Find(key);
+  if (held == nullptr) return kKeyOverheadBytes + key.size() + value_bytes;
+  return value_bytes - std::min(value_bytes, held->size());
+}
+
+void KeySpace::UpdateReservation() {
+  reservation_.Set(bytes_ + writer_bytes_ + values_.size() * kKeyOverheadBytes);
+}
+
+void KeySpace::Changed(absl::string_view key, bool ephemeral) {
+  ++version_;
+  UpdateReservation();
+  if (on_change_ && !ephemeral) on_change_(key, Change::kValue);
+}
+
+absl::string_view KeySpace::WriterOf(absl::string_view key) const {
+  if (writers_.empty()) return "";
+  const auto it = writers_.find(key);
+  return it == writers_.end() ? absl::string_view() : it->second;
+}
+
+bool KeySpace::SetWriter(absl::string_view key, absl::string_view writer) {
+  if (Find(key) == nullptr) return false;
+  if (WriterOf(key) == writer) return true;
+  const auto cost = [key](absl::string_view name) {
+    return name.empty() ? 0 : kKeyOverheadBytes + key.size() + name.size();
+  };
+  writer_bytes_ = writer_bytes_ - cost(WriterOf(key)) + cost(writer);
+  if (writer.empty()) {
+    writers_.erase(key);
+  } else {
+    writers_[key] = std::string(writer);
+  }
+  UpdateReservation();
+  if (on_change_) on_change_(key, Change::kWriter);
+  return true;
+}
+
+void KeySpace::Put(absl::string_view key, std::string value, bool ephemeral) {
+  std::string& slot = Slot(key);
+  bytes_ = bytes_ - slot.size() + value.size();
+  slot.swap(value);  // Unlike assignment, this never keeps the old value's memory.
+  Changed(key, ephemeral);
+}
+
+size_t KeySpace::Append(absl::string_view key, absl::string_view suffix) {
+  const size_t length = Slot(key).append(suffix.data(), suffix.size()).size();
+  bytes_ += suffix.size();
+  Changed(key);
+  return length;
+}
+
+bool KeySpace::Erase(absl::string_view key) {
+  if (!writers_.empty()) SetWriter(key, "");
+  const auto it = values_.find(key);
+  if (it == values_.end()) return false;
+  bytes_ -= it->first.size() + it->second.size();
+  values_.erase(it);
+  recent_ = nullptr;
+  Changed(key);
+  return true;
+}
+
+void KeySpace::Clear() {
+  bytes_ = writer_bytes_ = 0;
+  recent_ = nullptr;
+  for (const auto& [key, writer] : std::exchange(writers_, {})) {
+    if (on_change_) on_change_(key, Change::kWriter);
+  }
+  for (const auto& [key, value] : std::exchange(values_, {})) Changed(key);
+}
+
+void KeySpace::Announce(absl::string_view key) {
+  if (listeners_.empty()) return;
+  const uint64_t newest = listener_serial_;
+  // Look up afresh each time, since a callback may add and remove listeners.
+  for (uint64_t done = 0;;) {
+    const auto listeners = listeners_.find(key);
+    if (listeners == listeners_.end()) return;
+    const auto next = listeners->second.upper_bound(done);
+    if (next == listeners->second.end() || next->first > newest) return;
+    done = next->first;
+    const std::function<void()> alive_during_call = next->second->callback_;
+    alive_during_call();
+  }
+}
+
+}  // namespace muster::core

@@ -1,0 +1,92 @@
+// Keys and values, and listeners for their writes. It knows nothing of requests.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
+#include "absl/strings/string_view.h"
+#include "server/core/common/quota.h"
+
+namespace muster::core {
+
+class KeySpace {
+ public:
+  // Listens for as long as it exists. It must not outlive its KeySpace.
+  class Listener {
+   public:
+    // `callback` may destroy this or any other listener.
+    Listener(KeySpace& space, std::string key, std::function<void()> callback);
+    Listener(const Listener&) = delete;
+    Listener& operator=(const Listener&) = delete;
+    ~Listener();
+
+   private:
+    friend class KeySpace;
+
+    KeySpace& space_;
+    const std::string key_;
+    const uint64_t serial_;
+    const std::function<void()> callback_;
+  };
+
+  enum class Change { kValue, kWriter };
+  using OnChange = std::function<void(absl::string_view key, Change change)>;
+
+  // `on_change` hears of each key that is written or erased. It may be empty.
+  explicit KeySpace(Quota& quota, OnChange on_change = nullptr)
+      : reservation_(quota), on_change_(std::move(on_change)) {}
+
+  // Null if absent. Valid until the next write.
+  const std::string* Find(absl::string_view key) const;
+  // The attempt whose worker wrote the key. Empty if it was written from outside, or is absent.
+  absl::string_view WriterOf(absl::string_view key) const;
+  // Sorted.
+  std::vector<std::string> List(absl::string_view prefix) const;
+  size_t size() const { return values_.size(); }
+  // Of keys and values together.
+  uint64_t bytes() const { return bytes_; }
+  // Rises with every change.
+  uint64_t version() const { return version_; }
+  Quota& quota() const { return reservation_.quota(); }
+  // What it would add to the account to give `key` a value of that size; zero if it would shrink.
+  uint64_t Growth(absl::string_view key, size_t value_bytes) const;
+
+  // Writes do not call listeners; Announce() does, so that several writes can appear as one.
+  // One that is `ephemeral` is kept from `on_change`.
+  void Put(absl::string_view key, std::string value, bool ephemeral = false);
+  // Returns false if the key is absent. A key keeps its writer until this is called or it is
+  // erased.
+  bool SetWriter(absl::string_view key, absl::string_view writer);
+  // Returns the value's new length.
+  size_t Append(absl::string_view key, absl::string_view suffix);
+  bool Erase(absl::string_view key);
+  void Clear();
+  // Calls the listeners of `key`, oldest first.
+  void Announce(absl::string_view key);
+
+ private:
+  std::string& Slot(absl::string_view key);
+  void UpdateReservation();
+  void Changed(absl::string_view key, bool ephemeral = false);
+
+  Reservation reservation_;
+  const OnChange on_change_;
+  absl::btree_map<std::string, std::string> values_;
+  // The entry last used, since one request looks its key up several times. Entries move when
+  // another comes or goes.
+  mutable const std::pair<const std::string, std::string>* recent_ = nullptr;
+  absl::flat_hash_map<std::string, std::string> writers_;
+  absl::node_hash_map<std::string, std::map<uint64_t, Listener*>> listeners_;
+  uint64_t bytes_ = 0;
+  uint64_t writer_bytes_ = 0;
+  uint64_t version_ = 0;
+  uint64_t listener_serial_ = 0;
+};
+
+}  // namespace muster::core

@@ -1,0 +1,263 @@
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "proto/messages.h"
+#include "server/core/common/state.pb.h"
+#include "server/core/persist/load_records.h"
+
+namespace muster::core {
+namespace {
+
+absl::Status Require(bool holds, absl::string_view otherwise) {
+  return holds ? absl::OkStatus() : absl::DataLossError(otherwise);
+}
+
+SharedReply Share(v1::Reply& reply) { return std::make_shared<const v1::Reply>(std::move(reply)); }
+
+class Loader {
+ public:
+  Loader(Context& context, JobTable& jobs, SessionTable& sessions, PortTable& ports)
+      : context_(context), jobs_(jobs), sessions_(sessions), ports_(ports) {}
+
+  // Records must come in the order of their kinds, and a job's attempts oldest first.
+  absl::Status Add(Record& record) {
+    switch (record.id.kind) {
+      case RecordKind::kStore:
+        return absl::OkStatus();
+      case RecordKind::kKey:
+        jobs_.Get(record.id.job).keys().Put(record.id.name, std::move(record.value).value_or(""));
+        return absl::OkStatus();
+      case RecordKind::kKeyWriter:
+        return Require(
+            jobs_.Get(record.id.job).keys().SetWriter(record.id.name, record.value.value_or("")),
+            "its key is missing");
+      case RecordKind::kReply:
+        return AddAs<state::Reply>(record);
+      case RecordKind::kSession:
+        return AddAs<state::Session>(record);
+      case RecordKind::kMember:
+        return AddAs<state::Member>(record);
+      case RecordKind::kAttempt:
+        return AddAs<state::Attempt>(record);
+      case RecordKind::kSeries:
+        return AddAs<state::Series>(record);
+      case RecordKind::kAssignment:
+        return AddAs<state::Assignment>(record);
+      case RecordKind::kPort:
+        return AddAs<state::Port>(record);
+    }
+    return Require(false, "it is of an unknown kind");
+  }
+
+ private:
+  template <typename Message>
+  absl::Status AddAs(const Record& record) {
+    Message saved;
+    MUSTER_RETURN_IF_ERROR(
+        Require(record.value && saved.ParseFromString(*record.value), "it cannot be decoded"));
+    return Add(record.id.job, saved);
+  }
+
+  uint64_t Reserve(uint64_t serial) {
+    context_.last_serial = std::max(context_.last_serial, serial);
+    return serial;
+  }
+
+  absl::Status Add(const std::string& /*job*/, state::Reply& saved) {
+    replies_[saved.serial()] = std::make_shared<const CachedReply>(
+        context_, Share(*saved.mutable_reply()), Reserve(saved.serial()));
+    return absl::OkStatus();
+  }
+
+  absl::Status Add(const std::string& job, state::Session& saved) {
+    const SessionPtr& session = sessions_by_serial_[saved.serial()] = std::make_shared<Session>(
+        context_, Reserve(saved.serial()), saved.client_id(), saved.process(), job);
+    // Also those whose record has gone, or a new reply could be taken for the old.
+    for (const auto& remembered : saved.remembered()) Reserve(remembered.serial());
+    session->Load(saved, replies_);
+    sessions_.AddLoaded(session);
+    return absl::OkStatus();
+  }
+
+  absl::Status Add(const std::string& /*job*/, state::Member& saved) {
+    members_[saved.attempt_serial()].push_back(std::move(saved));
+    return absl::OkStatus();
+  }
+
+  Member MakeMember(const std::string& job, const state::Member& saved) {
+    const auto known = sessions_by_serial_.find(Reserve(saved.session_serial()));
+    return {
+        known != sessions_by_serial_.end()
+            ? known->second
+            : std::make_shared<Session>(context_, saved.session_serial(), "", saved.process(), job),
+        {saved.rank(), saved.rank_count(), saved.local_rank(), saved.local_world_size(),
+         saved.node_rank()},
+        FromProto(saved.hold_place()),
+        saved.supervises(),
+        saved.presence(),
+        saved.has_gone_since() ? std::optional(FromProto(saved.gone_since())) : std::nullopt};
+  }
+
+  absl::Status Add(const std::string& job, const state::Attempt& saved) {
+    std::vector<state::Member>& saved_members = members_[saved.serial()];
+    std::sort(saved_members.begin(), saved_members.end(),
+              [](const auto& a, const auto& b) { return a.rank() < b.rank(); });
+    std::vector<Member> members;
+    uint64_t next_rank = 0;
+    for (const state::Member& member : saved_members) {
+      MUSTER_RETURN_IF_ERROR(
+          Require(member.rank() == next_rank && member.rank_count() > 0, "a member is missing"));
+      next_rank += member.rank_count();
+      members.push_back(MakeMember(job, member));
+    }
+    MUSTER_RETURN_IF_ERROR(Require(!members.empty(), "its members are missing"));
+    const auto& attempt = attempts_[saved.serial()] =
+        jobs_.Get(job).MakeAttempt({job,
+                                    saved.number(),
+                                    saved.run_id(),
+                                    saved.restart_count(),
+                                    saved.world(),
+                                    {saved.agreed().begin(), saved.agreed().end()},
+                                    saved.torch_prefix(),
+                                    Reserve(saved.serial()),
+                                    saved.command(),
+                                    {saved.works().begin(), saved.works().end()},
+                                    saved.launcher_attempt()},
+                                   members);
+    return attempt->Load(saved, saved_members);
+  }
+
+  absl::Status Add(const std::string& /*job*/, state::Series& saved) {
+    MUSTER_RETURN_IF_ERROR(
+        Require(attempts_.contains(saved.attempt_serial()), "its attempt is missing"));
+    return attempts_[saved.attempt_serial()]->rounds().Load(saved);
+  }
+
+  absl::Status Add(const std::string& job, const state::Assignment& saved) {
+    MUSTER_RETURN_IF_ERROR(Require(attempts_.contains(saved.attempt_serial()) &&
+                                       sessions_by_serial_.contains(saved.session_serial()),
+                                   "its attempt or its session is missing"));
+    return jobs_.Get(job).LoadAssignment(saved, sessions_by_serial_[saved.session_serial()],
+                                         attempts_[saved.attempt_serial()]);
+  }
+
+  absl::Status Add(const std::string& job, const state::Port& saved) {
+    std::set<std::string> origins(saved.origins().begin(), saved.origins().end());
+    // A token is replaced to shut out those who had it.
+    if (saved.token_id() != context_.options.token_id) origins.clear();
+    ports_.Assign(job, static_cast<uint16_t>(saved.number()), origins);
+    return absl::OkStatus();
+  }
+
+  Context& context_;
+  JobTable& jobs_;
+  SessionTable& sessions_;
+  PortTable& ports_;
+  // By serial.
+  CachedReplies replies_;
+  std::map<uint64_t, SessionPtr> sessions_by_serial_;
+  std::map<uint64_t, std::shared_ptr<Attempt>> attempts_;
+  // By their attempt's serial.
+  std::map<uint64_t, std::vector<state::Member>> members_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> SavedStoreId(const std::vector<Record>& records) {
+  for (const Record& record : records) {
+    if (state::Store saved; record.id.kind == RecordKind::kStore && record.value &&
+                            saved.ParseFromString(*record.value)) {
+      return saved.id();
+    }
+  }
+  return absl::DataLossError("the record of the store's id is missing");
+}
+
+absl::Status LoadRecords(std::vector<Record> records, Context& context, JobTable& jobs,
+                         SessionTable& sessions, PortTable& ports) {
+  // An attempt's name is its serial, so the shorter of two is the older.
+  std::sort(records.begin(), records.end(), [](const Record& a, const Record& b) {
+    return std::forward_as_tuple(a.id.kind, a.id.name.size(), a.id.name, a.id.job) <
+           std::forward_as_tuple(b.id.kind, b.id.name.size(), b.id.name, b.id.job);
+  });
+  Loader loader(context, jobs, sessions, ports);
+  for (Record& record : records) {
+    if (const absl::Status added = loader.Add(record); !added.ok()) {
+      return absl::DataLossError(absl::StrCat("record ", Quoted(record.id.name), " of kind ",
+                                              static_cast<int>(record.id.kind), " in job ",
+                                              Quoted(record.id.job), ": ", added.message()));
+    }
+  }
+  jobs.SweepSoon();
+  return absl::OkStatus();
+}
+
+void Session::Load(state::Session& saved, const CachedReplies& by_serial) {
+  generation_ = saved.generation();
+  for (state::Session::Remembered& remembered : *saved.mutable_remembered()) {
+    if (remembered.has_reply()) {
+      cached_replies_[remembered.request_id()] =
+          std::make_shared<const CachedReply>(context_, Share(*remembered.mutable_reply()));
+    } else if (const auto cached = by_serial.find(remembered.serial()); cached != by_serial.end()) {
+      cached_replies_[remembered.request_id()] = cached->second;
+    }
+  }
+}
+
+absl::Status Job::LoadAssignment(const state::Assignment& saved, const SessionPtr& session,
+                                 const std::shared_ptr<Attempt>& attempt) {
+  MUSTER_ASSIGN_OR_RETURN(const RankSet ranks, RankSet::Parse(saved.ranks()));
+  MUSTER_RETURN_IF_ERROR(Require(!ranks.empty() && ranks.last() < attempt->world_size(),
+                                 "its ranks are not its attempt's"));
+  SetAssignment(*session, Assignment{attempt, ranks, saved.attached()});
+  if (saved.attached()) attempt->Attach(ranks.first(), session);
+  return absl::OkStatus();
+}
+
+absl::Status Attempt::Load(const state::Attempt& saved, const std::vector<state::Member>& members) {
+  started_ = FromProto(saved.started());
+  // Those who were queued have to come again, which is a change.
+  version_ = saved.version() + 1;
+  first_loss_ = saved.first_loss();
+  notice_ = saved.notice();
+  for (const state::Member& member : members) {
+    const RankSet ranks = RankSet::Span(member.rank(), member.rank_count());
+    if (member.presence() == v1::LOST) lost_.Add(ranks);
+    if (member.absent()) absent_.Add(ranks);
+    MUSTER_ASSIGN_OR_RETURN(const RankSet gone_ranks, RankSet::Parse(member.gone_ranks()));
+    collectives_.MarkGone(gone_ranks);
+    for (const auto& [rank, time] : member.reported_exits()) {
+      reported_exits_.emplace(rank, FromProto(time));
+    }
+  }
+  if (saved.has_ending()) ending_ = saved.ending();
+  if (saved.holds_places()) HoldPlaces();
+  return absl::OkStatus();
+}
+
+absl::Status MemberCollectives::Load(state::Series& saved) {
+  const auto series = table_.try_emplace({saved.name(), saved.subset()}).first;
+  for (state::Series::Round& round : *saved.mutable_rounds()) {
+    MUSTER_ASSIGN_OR_RETURN(RankSet group, RankSet::Parse(round.group()));
+    Round::Shape shape = {static_cast<v1::Request::OpCase>(round.kind()), std::move(group),
+                          round.root(), round.title(), round.opener()};
+    MUSTER_RETURN_IF_ERROR(AddRound(series, std::move(shape)).Load(round));
+  }
+  UpdateRecord(series);
+  return absl::OkStatus();
+}
+
+absl::Status Round::Load(state::Series::Round& saved) {
+  MUSTER_ASSIGN_OR_RETURN(arrived_, RankSet::Parse(saved.arrived()));
+  has_detached_arrivals_ = !arrived_.empty();
+  for (auto& [rank, value] : *saved.mutable_values()) {
+    value_bytes_.Set(value_bytes_.bytes() + value.size());
+    values_[rank] = std::move(value);
+  }
+  if (saved.has_outcome()) Finish(Share(*saved.mutable_outcome()));
+  return absl::OkStatus();
+}
+
+}  // namespace muster::core

@@ -1,0 +1,1 @@
+muster_test(base_test USES muster_base)

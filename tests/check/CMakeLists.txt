@@ -1,0 +1,1 @@
+muster_test(check_test USES muster_check)

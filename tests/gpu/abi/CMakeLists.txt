@@ -1,0 +1,10 @@
+# scripts/setup installs nvml.h here, since a CUDA Toolkit need not have it.
+file(GLOB nvml_hints ${PROJECT_SOURCE_DIR}/build/env-cuda-tools/targets/*/include)
+find_path(NVML_INCLUDE_DIR nvml.h PATHS ${nvml_hints} NO_DEFAULT_PATH)
+if(TARGET muster_cuda_headers AND NVML_INCLUDE_DIR)
+  muster_test(abi_test USES muster_cuda_headers)
+  target_include_directories(abi_test SYSTEM PRIVATE ${NVML_INCLUDE_DIR})
+else()
+  add_test(NAME AbiMatchesTheRealHeaders COMMAND sh -c "echo no CUDA Toolkit with NCCL; exit 77")
+  set_tests_properties(AbiMatchesTheRealHeaders PROPERTIES SKIP_RETURN_CODE 77)
+endif()

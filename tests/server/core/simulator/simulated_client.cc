@@ -1,0 +1,171 @@
+#include "tests/server/core/simulator/simulated_client.h"
+
+#include "absl/strings/str_cat.h"
+#include "proto/messages.h"
+
+namespace muster::sim {
+
+Actor::Actor(Oracle& oracle, std::mt19937_64& random, uint32_t pid, v1::JoinRequest join)
+    : oracle_(oracle), random_(random), pid_(pid), join_(std::move(join)) {}
+
+void Actor::Dial(std::shared_ptr<Wire> wire) {
+  wire_ = std::move(wire);
+  v1::Request request;
+  request.set_id(++last_id_);
+  v1::HelloRequest& hello = *request.mutable_hello();
+  hello.set_client_id(absl::StrCat("the client with pid ", pid_));
+  hello.set_job(kJob);
+  // The oracle follows each key through all attempts.
+  hello.set_all_attempts(true);
+  hello.mutable_process()->set_host(absl::StrCat("node", pid_));
+  hello.mutable_process()->set_pid(pid_);
+  hello.set_store_id(store_id_);
+  hello.set_recorded_generation(recorded_generation_);
+  hello.set_generation(++generation_);
+  for (const auto& [id, pending] : pending_) hello.add_unanswered(id);
+  to_acknowledge_.clear();
+  wire_->up.push_back(std::move(request));
+}
+
+void Actor::HangUp() {
+  if (wire_ != nullptr) wire_->client_gone = true;
+  wire_.reset();
+  greeted_ = false;
+}
+
+void Actor::Hear(const v1::Reply& reply) {
+  if (!greeted_) {
+    Require(reply.has_hello(), "a hello was refused: " + reply.error().message());
+    stranded_ = !store_id_.empty() && !reply.hello().resumed();
+    if (stranded_) return HangUp();
+    store_id_ = reply.hello().store_id();
+    recorded_generation_ = std::max(recorded_generation_, reply.hello().recorded_generation());
+    greeted_ = true;
+    for (const auto& [id, pending] : pending_) Send(pending.request);
+  } else if (reply.ping()) {
+    wire_->up.emplace_back().mutable_pong();
+  } else if (!reply.has_progress()) {
+    to_acknowledge_.push_back(reply.id());
+    if (const auto pending = pending_.extract(reply.id())) pending.mapped().on_reply(reply);
+  }
+}
+
+void Actor::Send(v1::Request request) {
+  request.mutable_acknowledged()->Assign(to_acknowledge_.begin(), to_acknowledge_.end());
+  to_acknowledge_.clear();
+  wire_->up.push_back(std::move(request));
+}
+
+void Actor::Call(uint64_t& thread, v1::Request request, OnReply on_reply) {
+  request.set_id(thread = ++last_id_);
+  if (greeted_) Send(request);
+  pending_[thread] = {std::move(request), [&thread, on_reply = std::move(on_reply)](auto& reply) {
+                        thread = 0;
+                        on_reply(reply);
+                      }};
+}
+
+void Actor::RepeatRequest() {
+  if (greeted_ && !pending_.empty()) Send(pending_.rbegin()->second.request);
+}
+
+void Actor::CancelCollective() {
+  if (greeted_ && member_thread_ != 0 && membership_ && !attempt_is_doomed_) {
+    wire_->up.emplace_back().set_cancel(member_thread_);
+  }
+}
+
+void Actor::Act(bool winding_up) {
+  if (finished_) return;
+  if (key_thread_ == 0 && !winding_up && random_() % 2 == 0) return UseKeys();
+  if (member_thread_ != 0) return;
+  if (passed_last_barrier_) {
+    if (key_thread_ != 0 || !greeted_) return;
+    v1::Request goodbye;
+    goodbye.mutable_goodbye();
+    Call(member_thread_, goodbye, [this](const v1::Reply& /*reply*/) { finished_ = true; });
+  } else if (!membership_) {
+    Join();
+  } else if (attempt_is_doomed_) {
+    EndAttempt(*membership_);
+  } else {
+    Collect(*membership_, winding_up);
+  }
+}
+
+void Actor::UseKeys() {
+  v1::Request request;
+  const uint64_t choice = random_() % 3;
+  if (choice == 0) {
+    const std::string word = oracle_.BeginAppend();
+    request.mutable_append()->set_key("list");
+    request.mutable_append()->set_value(word);
+    Call(key_thread_, request, std::bind_front(&Oracle::EndAppend, &oracle_, word));
+  } else if (choice == 1) {
+    oracle_.BeginAdd();
+    request.mutable_add()->set_key("count");
+    request.mutable_add()->set_delta(1);
+    Call(key_thread_, request, std::bind_front(&Oracle::EndAdd, &oracle_));
+  } else {
+    request.mutable_get()->add_keys("list");
+    request.mutable_get()->add_keys("count");
+    SetTimeout(request, absl::Milliseconds(100));
+    Call(key_thread_, request, std::bind_front(&Oracle::EndRead, &oracle_, oracle_.BeginRead()));
+  }
+}
+
+void Actor::Join() {
+  v1::Request request;
+  *request.mutable_join() = join_;
+  Call(member_thread_, request, [this](const v1::Reply& reply) {
+    if (reply.has_error()) return;
+    oracle_.Joined(pid_, reply.membership());
+    membership_ = reply.membership();
+    collectives_ = 0;
+    calls_by_name_.clear();
+    attempt_is_doomed_ = false;
+  });
+}
+
+void Actor::Collect(const v1::Membership& me, bool last) {
+  // Every rank makes the same calls in the same order.
+  const std::string name =
+      last ? "last" : std::vector{"barrier", "gather", "gather", "spread"}[collectives_ % 4];
+  const Oracle::Round round = {me.run_id(), me.attempt(), name, calls_by_name_[name]};
+  v1::Request request;
+  v1::CollectiveRequest& collective = name == "gather"   ? *request.mutable_all_gather()
+                                      : name == "spread" ? *request.mutable_broadcast()
+                                                         : *request.mutable_barrier();
+  collective.set_name(name);
+  SetTimeout(request, last || random_() % 4 != 0 ? absl::Seconds(20) : absl::Milliseconds(100));
+  std::string value;
+  if (name == "gather" || (name == "spread" && me.rank() == 0)) {
+    // Long results are stored in another way than short ones.
+    value = absl::StrCat(me.rank(), "@", collectives_, std::string(collectives_ % 2 * 600, '.'));
+    collective.add_values(value);
+  }
+  oracle_.Enter(round, me.rank(), value);
+  Call(member_thread_, request, [this, round, last](const v1::Reply& reply) {
+    const v1::Problem::Code code = reply.error().code();
+    if (code == v1::Problem::LIMIT) return;  // Refused, so it was not the nth call.
+    if (code != v1::Problem::CANCELLED) oracle_.Leave(round, reply);
+    ++collectives_;
+    ++calls_by_name_[round.name];
+    passed_last_barrier_ = last && !reply.has_error();
+    attempt_is_doomed_ = code == v1::Problem::PEER_FAILED || (last && reply.has_error());
+  });
+}
+
+void Actor::EndAttempt(const v1::Membership& me) {
+  v1::Request request;
+  request.mutable_end()->set_attempt(me.attempt());
+  request.mutable_end()->mutable_ending()->set_outcome(v1::Ending::FAILED);
+  Call(member_thread_, request, [this](const v1::Reply& reply) {
+    if (reply.error().code() == v1::Problem::LIMIT) return;
+    Require(reply.attempt().has_ending(),
+            "an attempt could not be ended: " + reply.error().message());
+    membership_.reset();
+  });
+}
+
+}  // namespace muster::sim

@@ -1,0 +1,109 @@
+#include "tests/server/core/simulator/simulated_store.h"
+
+#include "absl/strings/str_cat.h"
+#include "tests/server/core/simulator/simulated_client.h"
+
+namespace muster::sim {
+namespace {
+
+// All that a restart must keep, and that shows from outside.
+std::string Portrait(const core::Store& store) {
+  auto view = store.ViewJob(kJob);
+  if (!view || (!view->status.has_attempt() && view->status.keys() == 0)) return "";
+  v1::JobStatus& status = view->status;
+  status.clear_waits();
+  status.clear_joining();
+  status.mutable_attempt()->clear_version();
+  status.mutable_attempt()->clear_queued();
+  std::map<std::string, v1::Presence> presences;
+  for (const core::RankCell& cell : view->cells) {
+    if (view->summary.ranks > 0) presences[cell.ranks.ToString() + cell.host] = cell.presence;
+  }
+  std::string portrait = status.SerializeAsString();
+  for (const auto& [who, presence] : presences) absl::StrAppend(&portrait, who, presence);
+  return portrait;
+}
+
+}  // namespace
+
+Machine::Machine(uint64_t seed, std::function<void(const core::Effect&)> perform)
+    : perform_(std::move(perform)),
+      options_({.store_id = "first",
+                .seed = seed,
+                .limits = {.silence = kSilenceLimitMin},
+                .durable = true}),
+      store_(options_, now_) {
+  Commit();
+}
+
+void Machine::Apply(core::Command command) {
+  for (core::Effect& effect : store_.Apply(std::move(command), now_)) {
+    const auto* event = std::get_if<core::Event>(&effect);
+    if (event != nullptr && event->type == core::Event::Type::kMemberLost) {
+      Require(now_ >= blameless_until_, "a member was lost for the store's own absence");
+    }
+    held_.push_back(std::move(effect));
+  }
+  if (disk_full_ || !store_.has_changes()) Commit();
+}
+
+void Machine::Commit() {
+  for (core::Record& record : disk_full_ ? std::vector<core::Record>() : store_.TakeChanges()) {
+    if (record.value) {
+      disk_[record.id] = *std::move(record.value);
+    } else {
+      disk_.erase(record.id);
+    }
+  }
+  for (const core::Effect& effect : std::exchange(held_, {})) perform_(effect);
+}
+
+void Machine::Run(absl::Duration time) {
+  const absl::Time until = now_ + time;
+  for (Commit(); store_.next_tick() <= until; Commit()) {
+    now_ = std::max(now_, store_.next_tick());
+    Apply(core::Tick{});
+  }
+  now_ = until;
+}
+
+void Machine::Pause(absl::Duration time) {
+  now_ += time;
+  if (time > 2 * kStall && store_.stats().members > 0) {
+    blameless_until_ = std::max(blameless_until_, now_ + kResumeGrace);
+  }
+  Apply(core::Tick{});
+}
+
+core::Store Machine::Load() const {
+  std::vector<core::Record> records;
+  for (const auto& [id, value] : disk_) records.push_back({id, value});
+  absl::StatusOr<core::Store> store = core::Store::Load(options_, std::move(records), now_);
+  Require(store.ok(), "the store cannot load what it saved: " + store.status().ToString());
+  return *std::move(store);
+}
+
+void Machine::Restart(absl::Duration downtime, bool disk_full) {
+  held_.clear();
+  now_ += downtime;
+  options_.store_id = "an id that the disk overrules";
+  options_.seed = options_.seed * 31 + 1;
+  store_ = Load();
+  blameless_until_ = now_ + options_.limits.silence;
+  disk_full_ = disk_full;
+  if (disk_full)
+    store_.RefuseWrites(absl::ResourceExhaustedError("the disk is full"),
+                        /*even_if_freeing_space=*/true);
+}
+
+void Machine::FreeDisk() {
+  disk_full_ = false;
+  store_.RefuseWrites(absl::OkStatus());
+}
+
+void Machine::CompareWithDisk() {
+  Commit();
+  Require(disk_full_ || Portrait(Load()) == Portrait(store_), "the disk differs from memory");
+}
+
+}  // namespace muster::sim

@@ -1,0 +1,247 @@
+#include "server/storage/storage.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+
+namespace {
+
+namespace fs = std::filesystem;
+
+// While this is set, it is a test double for the disk's platters: it holds each file of the journal
+// as it was when last synced.
+fs::path platters;
+// While this is set, every sync fails with it, as on NFS, which accepts writes that it cannot keep.
+int sync_error = 0;
+
+int Sync(int fd) {
+  if (sync_error != 0) {
+    errno = sync_error;
+    return -1;
+  }
+  const fs::path file = fs::read_symlink("/proc/self/fd/" + std::to_string(fd));
+  if (!platters.empty() && fs::is_regular_file(file)) {
+    fs::copy_file(file, platters / file.filename(), fs::copy_options::overwrite_existing);
+  } else if (!platters.empty() && fs::is_directory(file)) {
+    // Syncing the folder makes deletions last.
+    for (const auto& copy : fs::directory_iterator(platters)) {
+      if (!fs::exists(file / copy.path().filename())) fs::remove(copy);
+    }
+  }
+  return static_cast<int>(syscall(SYS_fsync, fd));
+}
+
+}  // namespace
+
+// These take the place of the C library's, for SQLite too.
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+extern "C" int fsync(int fd) { return Sync(fd); }
+extern "C" int fdatasync(int fd) { return Sync(fd); }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+namespace muster {
+namespace {
+
+using testing::HasSubstr;
+using Contents = std::map<std::string, std::string>;
+
+class JournalTest : public testing::Test {
+ protected:
+  JournalTest() { fs::create_directories(root_); }
+  ~JournalTest() override {
+    platters.clear();
+    sync_error = 0;
+    fs::remove_all(root_);
+  }
+
+  fs::path Folder(const std::string& name) const { return root_ / name; }
+
+  // Commits a few random changes, and applies them to `contents` too.
+  void Change(Storage& storage, Contents& contents) {
+    std::vector<core::Record> records;
+    for (uint64_t i = 0; i <= random_() % 4; ++i) {
+      const std::string key = absl::StrCat(std::string(1, '\0'), "key", random_() % 20);
+      std::optional<std::string> value;
+      contents.erase(key);
+      if (random_() % 5 != 0) {
+        value = contents[key] = std::string(random_() % 3 * 5000, static_cast<char>(random_()));
+      }
+      records.push_back({{core::RecordKind::kKey, "job", key}, value});
+    }
+    ASSERT_EQ(storage.Commit(records), absl::OkStatus());
+  }
+
+  static absl::StatusOr<Contents> Read(const fs::path& folder) {
+    const auto storage = Storage::Open(folder);
+    if (!storage.ok()) return storage.status();
+    const auto records = (*storage)->ReadAll();
+    if (!records.ok()) return records.status();
+    Contents contents;
+    for (const core::Record& record : *records)
+      contents[record.id.name] = record.value.value_or("");
+    return contents;
+  }
+
+  static Contents Files(const fs::path& folder) {
+    Contents files;
+    for (const auto& file : fs::directory_iterator(folder)) {
+      files[file.path().filename()] = ReadFile(file.path()).value();
+    }
+    return files;
+  }
+
+  // A copy of a journal's folder while it is open, which is what kill -9 leaves.
+  fs::path Crashed(const std::string& name, Contents& contents) {
+    const auto storage = Storage::Open(Folder(name + "-live")).value();
+    for (int i = 0; i < 30; ++i) Change(*storage, contents);
+    fs::copy(Folder(name + "-live"), Folder(name));
+    return Folder(name);
+  }
+
+  static void ExpectRefusedUntouched(const fs::path& folder, const std::string& cause) {
+    const Contents before = Files(folder);
+    EXPECT_THAT(std::string(Read(folder).status().message()), HasSubstr(cause));
+    EXPECT_TRUE(Files(folder) == before);
+  }
+
+  static void Flip(const fs::path& file, size_t offset) {
+    std::string bytes = ReadFile(file).value();
+    bytes.at(offset) ^= 0x10;
+    std::ofstream(file, std::ios::binary) << bytes;
+  }
+
+  uint64_t Below(uint64_t bound) { return random_() % bound; }
+
+ private:
+  const fs::path root_ = fs::path(testing::TempDir()) / absl::StrCat("journal-test-", getpid());
+  std::mt19937_64 random_{1};
+};
+
+TEST_F(JournalTest, EveryCommitSurvivesTheLossOfAllThatWasNotSynced) {
+  fs::create_directory(platters = Folder("platters"));
+  const auto storage = Storage::Open(Folder("live")).value();
+  Contents contents;
+  for (int i = 0; i < 200; ++i) {
+    Change(*storage, contents);
+    // This folds the log into the main file.
+    if (i == 100) {
+      ASSERT_TRUE(storage->RegainReserve());
+    }
+    if (i % 10 != 1) continue;
+    const fs::path synced = std::exchange(platters, {});
+    fs::remove_all(Folder("after"));
+    fs::copy(synced, Folder("after"));
+    ASSERT_TRUE(Read(Folder("after")).value() == contents) << "commit " << i;
+    platters = synced;
+  }
+}
+
+TEST_F(JournalTest, AQuotaThatSyncReportsIsAFullDiskAndTheCommitNeverComesBack) {
+  const auto storage = Storage::Open(Folder("live")).value();
+  Contents contents;
+  for (const int error : {EDQUOT, ENOSPC}) {
+    for (int i = 0; i < 3; ++i) Change(*storage, contents);
+    sync_error = error;
+    EXPECT_EQ(storage->Commit({{{core::RecordKind::kKey, "job", "refused"}, "v"}}).code(),
+              absl::StatusCode::kResourceExhausted);
+    sync_error = 0;
+    const fs::path crashed = Folder(absl::StrCat("crashed-", error));
+    fs::copy(Folder("live"), crashed);
+    EXPECT_TRUE(Read(crashed).value() == contents);
+
+    sync_error = error;
+    EXPECT_FALSE(storage->RegainReserve());
+    sync_error = 0;
+    EXPECT_TRUE(storage->RegainReserve());
+  }
+}
+
+TEST_F(JournalTest, AnotherErrorFromSyncIsNotTakenForAFullDisk) {
+  const auto storage = Storage::Open(Folder("live")).value();
+  ASSERT_EQ(storage->Commit({}), absl::OkStatus());
+  sync_error = EDQUOT;
+  ASSERT_EQ(storage->Commit({}).code(), absl::StatusCode::kResourceExhausted);
+  sync_error = EIO;
+  EXPECT_EQ(storage->Commit({}).code(), absl::StatusCode::kInternal);
+}
+
+TEST_F(JournalTest, ADatabaseAtTheLimitOnFileSizeIsNotSaidToHaveRoom) {
+  const auto storage = Storage::Open(Folder("live")).value();
+  signal(SIGXFSZ, SIG_IGN);
+  rlimit original{};
+  getrlimit(RLIMIT_FSIZE, &original);
+  // More than the reserve needs.
+  const rlimit limit = {rlim_t{6} << 20, original.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &limit);
+  absl::Status status;
+  for (int i = 0; i < 1000 && status.ok(); ++i) {
+    status = storage->Commit(
+        {{{core::RecordKind::kKey, "job", absl::StrCat(i)}, std::string(50'000, 'v')}});
+  }
+  const bool had_room = storage->RegainReserve();
+  setrlimit(RLIMIT_FSIZE, &original);
+  EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);
+  EXPECT_FALSE(had_room);
+  EXPECT_TRUE(storage->RegainReserve());
+}
+
+TEST_F(JournalTest, ASecondUserOfTheFolderIsRefused) {
+  const auto storage = Storage::Open(Folder("live")).value();
+  ASSERT_EQ(storage->Commit({}), absl::OkStatus());
+  ExpectRefusedUntouched(Folder("live"), absl::StrCat("that store is pid ", getpid()));
+}
+
+TEST_F(JournalTest, ANewerFormatIsRefused) {
+  ASSERT_EQ(Storage::Open(Folder("newer")).value()->Commit({}), absl::OkStatus());
+  ASSERT_EQ(Database::Open(Folder("newer") / "muster.db")->Run("PRAGMA user_version = 3"),
+            absl::OkStatus());
+  ExpectRefusedUntouched(Folder("newer"), "it has format 3, and this muster knows 2");
+}
+
+TEST_F(JournalTest, AnotherProgramsDatabaseIsRefused) {
+  fs::create_directory(Folder("other"));
+  ASSERT_EQ(Database::Open(Folder("other") / "muster.db")->Run("CREATE TABLE cats (name)"),
+            absl::OkStatus());
+  ExpectRefusedUntouched(Folder("other"), "another program's database");
+}
+
+TEST_F(JournalTest, ALogThatIsMissingOrCutShortIsNoticed) {
+  Contents contents;
+  fs::remove(Crashed("missing", contents) / "muster.db-wal");
+  ExpectRefusedUntouched(Folder("missing"), "it holds 1 of 30 commits");
+  fs::resize_file(Crashed("short", contents) / "muster.db-wal", 100'000);
+  ExpectRefusedUntouched(Folder("short"), "of 30 commits");
+  fs::resize_file(Crashed("empty", contents) / "muster.db", 0);
+  ExpectRefusedUntouched(Folder("empty"), "muster.db is missing or empty");
+}
+
+TEST_F(JournalTest, AFlippedBitIsRefusedOrHarmless) {
+  Contents contents;
+  const fs::path crashed = Crashed("sound", contents);
+  int refusals = 0;
+  for (int i = 0; i < 200; ++i) {
+    const bool in_log = i % 2 == 0;
+    const fs::path folder = Folder("flipped");
+    fs::remove_all(folder);
+    fs::copy(in_log ? crashed : Folder("sound-live"), folder);
+    const fs::path file = folder / (in_log ? "muster.db-wal" : "muster.db");
+    Flip(file, Below(fs::file_size(file)));
+    const Contents before = Files(folder);
+    const absl::StatusOr<Contents> read = Read(folder);
+    refusals += read.ok() ? 0 : 1;
+    ASSERT_TRUE(read.ok() ? *read == contents : Files(folder) == before) << "flip " << i;
+  }
+  EXPECT_GT(refusals, 100);
+}
+
+}  // namespace
+}  // namespace muster
