@@ -1,4 +1,5 @@
-"""`muster check --deep`, whose kernels the test double of libcuda interprets."""
+"""`muster check --deep`, which runs kernels on each GPU. The test double of libcuda interprets
+them."""
 
 import signal
 import subprocess
@@ -9,8 +10,9 @@ from support.check_cluster import Cluster, blamed, findings_text, report_of
 from support.gpu_doubles import add_infiniband, with_gpus
 from support.processes import MUSTER, ROOT, TIMEOUT
 
-PTXAS = ROOT / "build/env-cuda-tools/bin/ptxas"
 pytestmark = pytest.mark.unsanitized
+
+PTXAS = ROOT / "build/env-cuda-tools/bin/ptxas"
 
 
 def deep(host, folder, gpus, faults="", code=1):
@@ -74,9 +76,7 @@ def test_a_copy_that_fails_names_both_ends_and_blames_neither_gpu(host, tmp_path
     ("gpus", "faults"),
     [(1, "glitch@0"), (3, "kernel-fault@*"), (3, "stuck-bit@*"), (2, "miscalculates@1")],
 )
-def test_no_gpu_is_convicted_unless_another_shows_the_test_to_be_right(
-    host, tmp_path, gpus, faults
-):
+def test_no_gpu_is_blamed_unless_another_shows_the_test_to_be_right(host, tmp_path, gpus, faults):
     report = deep(host, tmp_path, gpus, faults)
     assert (report["verdict"], report["bad_hosts"], report["good_hosts"]) == ("CANNOT_TELL", "", "")
 

@@ -1,4 +1,4 @@
-"""Which nodes `muster check` expects, and what it calls them."""
+"""Which nodes `muster check` waits for, given `--hosts`, and which names it reports them by."""
 
 import pytest
 
@@ -10,12 +10,12 @@ REFUSE = "tcp flags syn / syn,ack reject with tcp reset"
 
 
 def check_listed(cluster, hosts, *flags):
-    """Leaves it to --hosts to say how many nodes there are."""
+    """Runs the check without --nnodes, so that --hosts alone says how many nodes there are."""
     command = [MUSTER, "check", *cluster.flags, "--hosts", hosts, *flags]
     return report_of([node.start(*command) for node in cluster.nodes])
 
 
-def test_a_host_file_gathers_its_nodes(network, tmp_path):
+def test_a_host_file_says_which_nodes_to_wait_for(network, tmp_path):
     cluster = Cluster(network, 3)
     cluster.nodes[2].firewall(REFUSE)
     path = tmp_path / "hosts.txt"
@@ -26,7 +26,7 @@ def test_a_host_file_gathers_its_nodes(network, tmp_path):
     assert (blamed(report), report["good_hosts"]) == ([("BAD_NODE", "node3")], "node[1-2]")
 
 
-def test_a_listed_host_is_missed_even_if_another_came(network):
+def test_a_listed_host_is_reported_missing_even_if_another_came(network):
     report = check_listed(Cluster(network, 2), "node1,node7")
     assert (blamed(report), report["bad_hosts"]) == ([("MISSING", "node7")], "node7")
     assert "node2 came, but was not expected" in evidence(report)
@@ -66,7 +66,7 @@ def test_nodes_with_one_name_are_told_apart_by_address(network):
     assert "these are all called `ubuntu`" in report["warnings"][0]
 
 
-def test_the_lists_use_the_schedulers_names(network):
+def test_the_good_and_bad_host_lists_use_the_schedulers_names(network):
     cluster = Cluster(network, 3)
     cluster.nodes[1].firewall(REFUSE)
     hosts = [node.using(SLURMD_NODENAME=f"gpu-{i}") for i, node in enumerate(cluster.nodes)]
@@ -102,3 +102,10 @@ def test_no_node_is_both_good_and_bad(network):
     cluster.nodes[0].add_hosts_entry("node1.a", cluster.nodes[0].address)
     report = check_listed(cluster, "node1.a,node1.b,10.7.0.1", "--timeout=2")
     assert (report["good_hosts"], report["bad_hosts"]) == ("node1", "node1.b")
+
+
+def test_missing_hosts_are_named_where_they_are_listed(network):
+    node = network.add("gpu-01")
+    where = node.using(MUSTER_ADDR=node.serve().address)
+    report = where.run(MUSTER, "check", "--hosts", "gpu-[01-04]", "--timeout", 1, code=1).out
+    assert "missing: gpu-[02-04]: never came" in report

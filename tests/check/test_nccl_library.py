@@ -1,4 +1,4 @@
-"""Which NCCL `muster check` tests, and what it learns from that NCCL, real or double."""
+"""`muster check` finds and loads the NCCL library that training would use."""
 
 import ctypes.util
 import shutil
@@ -9,20 +9,17 @@ import sysconfig
 import pytest
 
 from support.check_cluster import Cluster, blamed, evidence
+from support.check_local import JSON_CHECK
 from support.gpu_doubles import (
     LIBNCCL,
     Nccl,
     add_ethernet,
-    add_infiniband,
     with_gpus,
-    write_nccl_conf,
 )
 from support.processes import MUSTER, TIMEOUT
 
-CHECK = [MUSTER, "check", "--size=64K", "--json"]
 
-
-def test_one_rank_ends_healthy(host, nccl):
+def test_one_rank_passes_and_the_report_names_the_library(host, nccl):
     run = nccl.on(host, NCCL_DEBUG="INFO").run(MUSTER, "check", "--backend=nccl", *nccl.flags)
     assert run.out.startswith("healthy: 1 rank on 1 node")
     assert "Socket, GPUDirect RDMA off" in run.out
@@ -31,7 +28,7 @@ def test_one_rank_ends_healthy(host, nccl):
 
 
 def test_the_real_nccl_connects_two_hosts_and_its_wrong_data_is_caught(network, tmp_path):
-    """Its kernels do not run here, so the first all-reduce of two ranks writes nothing."""
+    """NCCL's kernels need a GPU, so here the first all-reduce of two ranks writes nothing."""
     nccl = Nccl(True, tmp_path)
     cluster = Cluster(network, 2)
     for node in cluster.nodes:
@@ -48,88 +45,13 @@ def test_the_real_nccl_connects_two_hosts_and_its_wrong_data_is_caught(network, 
         assert check.json["links"][0]["rated_busbw"] == pytest.approx(1.2, rel=0.05)
 
 
-def test_sockets_on_a_host_with_active_ports_fail(network, nccl):
-    node = network.add()
-    add_infiniband(node, 2)
-    gpus = nccl.on(node, DOUBLE_FAULTS="no-verbs@*")
-    report = gpus.run(*CHECK, *nccl.flags, code=1).json
-    assert (blamed(report), report["bad_hosts"]) == ([("BAD_SOFTWARE", "node1")], "")
-    assert "install rdma-core" in evidence(report)
-    write_nccl_conf(node, "NCCL_IB_DISABLE=1\n")
-    gpus.run(*CHECK, *nccl.flags)
-
-
-def test_a_job_on_one_node_is_only_warned_of_sockets(network, tmp_path):
-    node = network.add()
-    add_infiniband(node, 1)
-    gpus = with_gpus(node, tmp_path, 1, DOUBLE_FAULTS="no-verbs@*")
-    assert "fell back to TCP" in gpus.run(MUSTER, "run", "--check", "--no-python", "true").err
-
-
-def second_interface_in_the_conf_file(node):
-    node.add_bridge("eth1", "10.8.0.1/24")
-    write_nccl_conf(node, "NCCL_SOCKET_IFNAME=eth1\n")
-    return "eth1", "10.8.0.1"
-
-
-def infiniband_with_only_a_link_local_address(node):
-    node.ip("link", "add", "ib0", "type", "veth", "peer", "far")
-    node.ip("link", "set", "ib0", "addrgenmode", "none")
-    node.ip("address", "add", "fe80::5/64", "dev", "ib0", "nodad")
-    for link in ("ib0", "far"):
-        node.ip("link", "set", link, "up")
-    return "ib0", "fe80::5"
-
-
-@pytest.mark.parametrize(
-    "layout", [second_interface_in_the_conf_file, infiniband_with_only_a_link_local_address]
-)
-def test_the_interface_is_the_one_that_nccl_chose(network, nccl, layout):
-    node = network.add()
-    expected = layout(node)
-    first = nccl.on(node).run(*CHECK, *nccl.flags).json["nodes"][0]["interfaces"][0]
-    assert (first["name"], first["address"]) == expected
-
-
-def test_a_management_port_that_nccl_prefers_is_named_with_the_remedy(network, nccl):
-    cluster = Cluster(network, 2)
-    for node in cluster.nodes:
-        node.add_bridge("usb0", "169.254.3.1/24")
-        # Interfaces are listed by index, so eth0 has to be made again to come second.
-        node.ip("address", "flush", "dev", "eth0")
-        node.ip("link", "add", "bond0", "up", "type", "bridge")
-        node.ip("link", "set", "eth0", "addrgenmode", "none", "master", "bond0")
-        node.ip("address", "add", f"{node.address}/24", "dev", "bond0")
-    report = cluster.check(*nccl.flags, hosts=[nccl.on(node) for node in cluster.nodes])
-    assert "at 169.254.3.1 (usb0)" in evidence(report)
-    assert "set NCCL_SOCKET_IFNAME=bond0" in evidence(report)
-
-
-def test_an_interface_in_the_conf_file_that_is_not_there(network, nccl):
-    node = network.add()
-    write_nccl_conf(node, "NCCL_SOCKET_IFNAME=eth7\n")
-    report = nccl.on(node).run(*CHECK, *nccl.flags, code=1).json
-    assert report["verdict"] == "BAD_SOFTWARE"
-    assert "NCCL_SOCKET_IFNAME is `eth7`" in evidence(report)
-
-
-def test_gloos_interface_is_dialled_too(network):
-    cluster = Cluster(network, 2, decoy="docker0")
-    report = cluster.check(hosts=[n.using(GLOO_SOCKET_IFNAME="docker0") for n in cluster.nodes])
-    assert "at 172.17.0.1 (docker0, for gloo)" in evidence(report)
-    report = cluster.check(
-        hosts=[cluster.nodes[0], cluster.nodes[1].using(GLOO_SOCKET_IFNAME="lo")]
-    )
-    assert (blamed(report), report["bad_hosts"]) == ([("BAD_SOFTWARE", "node2")], "")
-
-
 def test_a_driver_too_old_for_the_systems_real_nccl_blames_no_host(host, tmp_path):
     """The double of libcuda claims CUDA 11.2."""
     if not ctypes.util.find_library("nccl"):
         pytest.skip("needs libnccl")
     for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
         shutil.copy(LIBNCCL.parent / name, tmp_path)
-    report = with_gpus(host, tmp_path, 1, LD_LIBRARY_PATH=tmp_path).run(*CHECK, code=1).json
+    report = with_gpus(host, tmp_path, 1, LD_LIBRARY_PATH=tmp_path).run(*JSON_CHECK, code=1).json
     assert (report["verdict"], report["bad_hosts"]) == ("BAD_SOFTWARE", "")
     assert "the NVIDIA driver is too old for NCCL" in evidence(report)
 
@@ -141,7 +63,7 @@ def install_nccl(folder):
 
 @pytest.fixture
 def venv(tmp_path):
-    """A virtual environment, and its folder of packages."""
+    """An empty virtual environment. Returns its folder and its site-packages."""
     prefix = tmp_path / "venv"
     command = [sys.executable, "-m", "venv", "--without-pip", prefix]
     subprocess.run(command, check=True, timeout=TIMEOUT)
@@ -149,7 +71,7 @@ def venv(tmp_path):
 
 
 def node_checked(host, tmp_path, muster=MUSTER, **env):
-    return with_gpus(host, tmp_path, 1, **env).run(muster, *CHECK[1:]).json["nodes"][0]
+    return with_gpus(host, tmp_path, 1, **env).run(muster, *JSON_CHECK[1:]).json["nodes"][0]
 
 
 @pytest.mark.parametrize("way", ["activated", "on PATH", "beside muster", "PYTHON_EXEC"])
@@ -194,7 +116,7 @@ def test_a_pytorch_with_nccl_built_in_is_listed_as_not_tested(host, tmp_path, ve
 
 
 @pytest.mark.unsanitized
-def test_a_preloaded_nccl_wins(host, tmp_path, venv):
+def test_a_preloaded_nccl_comes_before_pips(host, tmp_path, venv):
     prefix, packages = venv
     install_nccl(packages / "nvidia/nccl/lib")
     library = install_nccl(tmp_path / "preloaded")
@@ -203,14 +125,9 @@ def test_a_preloaded_nccl_wins(host, tmp_path, venv):
     )
 
 
-def test_a_network_that_is_not_there_is_a_fault_of_software(network, nccl):
-    report = nccl.on(network.add(), NCCL_NET="IB").run(*CHECK, *nccl.flags, code=1).json
-    assert (report["verdict"], report["bad_hosts"]) == ("BAD_SOFTWARE", "")
-
-
 def test_a_python_that_hangs_is_not_blamed_on_the_gpus(host, tmp_path):
     python = tmp_path / "python"
     python.write_text("#!/bin/sh\nexec sleep 500\n")
     python.chmod(0o755)
-    out = with_gpus(host, tmp_path, 1, PYTHON_EXEC=python).run(*CHECK, "--test-timeout=8s").out
+    out = with_gpus(host, tmp_path, 1, PYTHON_EXEC=python).run(*JSON_CHECK, "--test-timeout=8s").out
     assert "did not answer" in out

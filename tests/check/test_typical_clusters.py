@@ -1,7 +1,5 @@
-"""`muster check` with its default size, on imitations of the machines that people train on.
-
-Each kind of cluster is healthy as it is built, and has twins with one thing wrong.
-"""
+"""`muster check` with its default size, on imitations of the clusters that people train on. Each
+kind is tested healthy, and then with one fault at a time."""
 
 import resource
 import shutil
@@ -12,7 +10,7 @@ import pytest
 from support.check_cluster import Cluster, blamed, findings_text
 from support.gpu_doubles import add_ethernet, add_infiniband, add_rdma_port, with_gpus
 
-# Their many workers would disturb the tests that compare real bandwidths.
+# These tests start many workers, so they take turns with the tests that compare real bandwidths.
 pytestmark = [pytest.mark.unsanitized, pytest.mark.xdist_group("cluster")]
 
 
@@ -45,7 +43,7 @@ def mig(node, _):
 
 
 def container(node, _):
-    """It sees two of the host's GPUs, and all of the host's ports."""
+    """A container that sees two of the host's GPUs, and all of the host's RDMA ports."""
     add_infiniband(node, 2)
     for number in range(8):
         folder = node.bind_mount("pci", "/sys/bus") / f"pci/devices/0000:1{number}:00.0"
@@ -66,7 +64,7 @@ KINDS = {
 }
 
 
-def planted(faults):
+def with_double_faults(faults):
     return lambda node: {"DOUBLE_FAULTS": faults}
 
 
@@ -75,49 +73,49 @@ def without_port(name):
 
 
 @dataclass
-class Twin:
+class Fault:
     name: str
     kind: object
-    # Changes a node, and may return settings for it.
-    harm: object
+    # A function that puts the fault in a node. It may return environment variables for that node.
+    inject: object
     verdict: str
     cause: str
-    # Otherwise only node2 is harmed.
+    # Whether every node has the fault, or only node2.
     everywhere: bool = False
 
 
-SICK = [
-    Twin("lost GPU", infiniband, lambda node: {"DOUBLE_GPUS": 7}, "BAD_NODE",
+FAULTS = [
+    Fault("lost GPU", infiniband, lambda node: {"DOUBLE_GPUS": 7}, "BAD_NODE",
          "7 usable GPUs, where other nodes of its model have 8\nit has none at 0000:17:00.0"),
-    Twin("dead rail", infiniband, lambda node: add_rdma_port(node, "mlx5_3", "1: DOWN"),
+    Fault("dead rail", infiniband, lambda node: add_rdma_port(node, "mlx5_3", "1: DOWN"),
          "BAD_NODE", "7 active RDMA ports, where other nodes of its model have 8\nmlx5_3:1 is DOWN"),
-    Twin("no plugin", efa, lambda node: {"DOUBLE_PLUGIN": "", "NCCL_IB_DISABLE": 1}, "BAD_SOFTWARE",
+    Fault("no plugin", efa, lambda node: {"DOUBLE_PLUGIN": "", "NCCL_IB_DISABLE": 1}, "BAD_SOFTWARE",
          "fell back to TCP sockets, although the host has 8 active RDMA ports"),
-    Twin("slow card", pcie_on_ethernet, planted("slow@remote"), "SLOW", "slow with every partner"),
-    Twin("dead adapter in a rack", two_racks, planted("link-error@remote"), "BAD_NODE",
+    Fault("slow card", pcie_on_ethernet, with_double_faults("slow@remote"), "SLOW", "slow with every partner"),
+    Fault("dead adapter in a rack", two_racks, with_double_faults("link-error@remote"), "BAD_NODE",
          "Got completion from peer"),
-    Twin("NVLinks down", two_racks, planted("nvlink@1"), "BAD_NODE", "0000:11:00.0) has 16 of 18"),
-    Twin("bad memory", mig, planted("ecc@0"), "BAD_NODE",
+    Fault("NVLinks down", two_racks, with_double_faults("nvlink@1"), "BAD_NODE", "0000:11:00.0) has 16 of 18"),
+    Fault("bad memory", mig, with_double_faults("ecc@0"), "BAD_NODE",
          "GPU 0 (MIG-6e6f6465-3200-0000-0000-000000000000, 0000:10:00.0), ECC: 3 uncorrected"),
-    Twin("no rdma-core", container, planted("no-verbs@*"), "BAD_SOFTWARE",
+    Fault("no rdma-core", container, with_double_faults("no-verbs@*"), "BAD_SOFTWARE",
          "NCCL says: Failed to open libibverbs", everywhere=True),
-    Twin("one port hidden", container, lambda node: {"NCCL_IB_HCA": "mlx5_0"}, "BAD_SOFTWARE",
+    Fault("one port hidden", container, lambda node: {"NCCL_IB_HCA": "mlx5_0"}, "BAD_SOFTWARE",
          "NCCL found 1 network adapter, where it finds 2"),
-    Twin("missing adapter", container, without_port("mlx5_1"), "BAD_NODE", "it has no mlx5_1:1"),
-    Twin("half-speed cable", container, lambda node: add_rdma_port(node, "mlx5_1", gigabits=200),
+    Fault("missing adapter", container, without_port("mlx5_1"), "BAD_NODE", "it has no mlx5_1:1"),
+    Fault("half-speed cable", container, lambda node: add_rdma_port(node, "mlx5_1", gigabits=200),
          "BAD_NODE", "mlx5_1:1 runs at 200 Gb/s instead of 400"),
-    Twin("slow fabric", container, lambda node: {"DOUBLE_NETWORK_SHARE": 15}, "SLOW",
+    Fault("slow fabric", container, lambda node: {"DOUBLE_NETWORK_SHARE": 15}, "SLOW",
          "where the links that NCCL used are rated for 100.00 GB/s", everywhere=True),
 ]  # fmt: skip
 
 
-def check(network, folder, kind, twin=None):
+def check(network, folder, kind, fault=None):
     cluster = Cluster(network, KINDS[kind][0], size=None)
     hosts = []
     for index, node in enumerate(cluster.nodes):
         gpus, env = kind(node, index)
-        if twin and (twin.everywhere or node.name == "node2"):
-            env |= twin.harm(node) or {}
+        if fault and (fault.everywhere or node.name == "node2"):
+            env |= fault.inject(node) or {}
         hosts.append(with_gpus(node, folder, gpus, **env))
     return cluster.check(hosts=hosts)
 
@@ -135,12 +133,14 @@ def test_a_healthy_cluster_passes_without_a_warning(network, tmp_path, kind):
     assert "GPU health" not in {p["name"] for node in report["nodes"] for p in node["probes"]}
 
 
-@pytest.mark.parametrize("twin", SICK, ids=lambda twin: f"{twin.kind.__name__}, {twin.name}")
-def test_its_sick_twin_names_the_node_and_the_cause(network, tmp_path, twin):
-    report = check(network, tmp_path, twin.kind, twin)
-    names = [node["host"] for node in report["nodes"]] if twin.everywhere else ["node2"]
-    assert blamed(report) == [(twin.verdict, *names)]
-    assert twin.cause in findings_text(report)
-    is_hardware = twin.verdict != "BAD_SOFTWARE" and not twin.everywhere
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault.kind.__name__}, {fault.name}")
+def test_one_fault_in_a_healthy_cluster_is_reported_with_its_node_and_cause(
+    network, tmp_path, fault
+):
+    report = check(network, tmp_path, fault.kind, fault)
+    names = [node["host"] for node in report["nodes"]] if fault.everywhere else ["node2"]
+    assert blamed(report) == [(fault.verdict, *names)]
+    assert fault.cause in findings_text(report)
+    is_hardware = fault.verdict != "BAD_SOFTWARE" and not fault.everywhere
     assert report["bad_hosts"] == ("node2" if is_hardware else "")
     assert [node["host"] for node in report["nodes"] if not node["usable"]] == names

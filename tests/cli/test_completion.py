@@ -1,4 +1,4 @@
-"""Tab completion, by what muster offers and by pressing Tab in real shells."""
+"""Tab completion: the words that muster offers, and pressing Tab in real shells."""
 
 import os
 import pty
@@ -9,16 +9,12 @@ import subprocess
 import pytest
 
 from support.external_tools import installed
-from support.processes import MUSTER, ROOT, clean_environment, eventually
+from support.processes import MUSTER, clean_environment, eventually
 
 
 def offers(host, *words):
     lines = host.run(MUSTER, "complete-words", *words).out.splitlines()
     return [line.partition("\t")[0] for line in lines]
-
-
-def test_the_version_is_the_projects(host):
-    assert host.run(MUSTER, "--version").out == f"muster {(ROOT / 'VERSION').read_text()}"
 
 
 @pytest.mark.parametrize(
@@ -38,7 +34,7 @@ def test_the_version_is_the_projects(host):
         (["nonsense", "--"], []),
     ],
 )
-def test_offers(host, words, expected):
+def test_completion_offers_the_commands_and_flags_that_fit(host, words, expected):
     assert offers(host, *words) == expected
 
 
@@ -66,7 +62,7 @@ SHELLS = {
 @pytest.mark.parametrize(
     "shell", ["bash", *(pytest.param(name, marks=pytest.mark.slow) for name in ("zsh", "fish"))]
 )
-def test_tab_in_a_real_shell(shell, cleanup, tmp_path):
+def test_tab_completes_a_command_line_in_a_real_shell(shell, cleanup, tmp_path):
     if shell != "bash":
         installed(shell)
     command, setup = SHELLS[shell]

@@ -1,4 +1,4 @@
-"""A client that cannot reach its store keeps trying, and says which way it fails."""
+"""A client that cannot reach its store keeps trying, and says what is in the way."""
 
 import http.server
 import signal
@@ -14,16 +14,16 @@ def fail_to_reach(host, address):
     return host.run(MUSTER, "set", "k", "v", "--addr", address, "--timeout", "2s", code=4).err
 
 
-def test_refused(host, port):
+def test_a_refused_connection_is_reported_with_the_address(host, port):
     error = fail_to_reach(host, f"127.0.0.1:{port}")
     assert f"cannot reach the store at 127.0.0.1:{port}: connection refused" in error
 
 
-def test_a_name_that_does_not_resolve(network):
+def test_a_name_that_does_not_resolve_is_reported(network):
     assert "the name does not resolve" in fail_to_reach(network.add(), "nowhere")
 
 
-def test_a_firewall_that_drops(network):
+def test_a_firewall_that_drops_packets_is_reported_with_the_port_to_open(network):
     head, node = network.add(), network.add()
     head.firewall("tcp dport 29400 drop")
     error = fail_to_reach(node, head.address)
@@ -31,7 +31,7 @@ def test_a_firewall_that_drops(network):
     assert "port 29400 is open" in error
 
 
-def test_s4_something_else_is_listening(host, cleanup):
+def test_an_http_server_at_the_address_is_reported_as_not_muster(host, cleanup):
     class Quiet(http.server.BaseHTTPRequestHandler):
         def log_message(self, *arguments):
             pass
@@ -45,7 +45,7 @@ def test_s4_something_else_is_listening(host, cleanup):
         assert "this is not a muster server: it speaks HTTP" in rank.finish(4).err
 
 
-def test_a_listener_that_never_answers(host):
+def test_a_listener_that_never_answers_is_reported(host):
     with socket.create_server(("127.0.0.1", 0)) as server:
         error = fail_to_reach(host, f"127.0.0.1:{server.getsockname()[1]}")
     assert "something is listening, but it does not answer" in error
@@ -61,7 +61,7 @@ def test_a_store_that_freezes_does_not_hold_a_call_past_its_deadline(user, store
         store.signal(signal.SIGCONT)
 
 
-def test_s12_proxy_variables_are_ignored(network):
+def test_proxy_variables_are_ignored(network):
     head, node = network.add(), network.add()
     store = head.serve(bind=None)
     head.firewall("tcp dport 3128 counter drop")
@@ -71,7 +71,7 @@ def test_s12_proxy_variables_are_ignored(network):
     assert "counter packets 0 " in head.run("nft", "list", "ruleset").out
 
 
-def test_s13_the_name_and_then_the_store_appear_late(network):
+def test_a_client_waits_for_the_name_and_then_the_store_to_appear(network):
     head, node = network.add(), network.add()
     client = node.start(MUSTER, "add", "n", 5, "--addr", "head")
     client.expect("the name does not resolve")
@@ -94,11 +94,11 @@ def test_a_restarted_store_is_recognised(host):
     "form",
     ["{port}", ":{port}", "localhost:{port}", "tcp://127.0.0.1:{port}/", " 127.0.0.1:{port}"],
 )
-def test_addresses_as_people_type_them(host, store, form):
+def test_an_address_is_accepted_in_each_usual_form(host, store, form):
     assert host.run(MUSTER, "add", "n", 1, "--addr", form.format(port=store.port)).out == "1\n"
 
 
-def test_ipv6(network):
+def test_a_store_is_reached_over_ipv6(network):
     node = network.add()
     store = node.serve(bind="::1")
     assert store.address == f"[::1]:{store.port}"

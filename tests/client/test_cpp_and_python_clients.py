@@ -1,4 +1,5 @@
-"""One set of behaviour scenarios, for the C++ client, the Python client, and both in one job."""
+"""The C++ client and the Python client behave alike. Each test runs with one, with the other, and
+with both in one job."""
 
 import itertools
 import signal
@@ -21,7 +22,7 @@ def clients(request, user):
     return start
 
 
-def test_keys(clients):
+def test_every_key_operation_gives_its_documented_result(clients):
     a, b = clients(2)
     b.begin("multi_get", keys=["x", "y"])
     a.call("multi_set", entries={"x": "1", "y": "ü"})
@@ -41,7 +42,7 @@ def test_keys(clients):
     assert b.call("reset") == 3
 
 
-def test_collectives(clients):
+def test_members_get_their_ranks_and_complete_each_collective(clients):
     members = clients(3)
     places = join_all(members)
     assert [(p["rank"], p["world_size"], p["attempt"]) for p in places] == [
@@ -101,6 +102,6 @@ def test_a_restart_keeps_the_run(clients):
     assert (second["attempt"], second["restart_count"], second["run_id"]) == (2, 1, first["run_id"])
 
 
-def test_no_store(clients, port):
+def test_a_store_that_refuses_connections_is_reported_as_no_store(clients, port):
     for client in clients(2, MUSTER_ADDR=f"127.0.0.1:{port}"):
         assert "connection refused" in client.begin("get", key="k", timeout=1).error("no_store")

@@ -1,4 +1,5 @@
-"""What users take away from a build: the executable and the CMake package."""
+"""A user's CMake project builds against the installed package, and the executable needs only
+glibc."""
 
 import platform
 import re
@@ -37,7 +38,7 @@ def test_the_executable_needs_only_the_glibc_of_rhel_9(host):
     needed = set(re.findall(r"(lib[\w+]+)\.so", host.run("ldd", MUSTER).out))
     assert "libc" in needed
     assert needed <= {"libc", "libm", "libdl", "libpthread"}
-    # What a newer system's compiler makes needs that system's glibc.
+    # This holds only for a build on Debian 12. One on a newer system needs that system's glibc.
     if platform.libc_ver() == ("glibc", "2.36"):
         versions = host.run("readelf", "--version-info", MUSTER).out
         assert max(map(int, re.findall(r"Name: GLIBC_2\.(\d+)", versions))) <= 34

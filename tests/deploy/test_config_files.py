@@ -1,4 +1,5 @@
-"""The files in deploy/, as their own tools judge them. test_install_in_vm.py runs the unit."""
+"""The files in deploy/ pass systemd-analyze, shellcheck and cloud-init's schema.
+test_install_in_vm.py runs them."""
 
 import pytest
 import yaml
@@ -19,7 +20,7 @@ def unit(tmp_path):
 
 def test_systemd_accepts_the_unit_and_finds_it_hardened(host, unit):
     assert host.run("systemd-analyze", "verify", unit).err == ""
-    # In tenths, on a scale where a unit with no hardening has 96.
+    # The threshold is an exposure score, on which a unit with no hardening gets 96.
     host.run("systemd-analyze", "security", "--offline=true", "--threshold=20", unit)
 
 

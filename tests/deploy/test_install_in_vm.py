@@ -1,7 +1,6 @@
-"""The packages, the unit and cloud-init's script on a minimal Debian, booted in QEMU.
-
-The machine has no network card. Its own systemd starts the store, with all of the unit's hardening.
-"""
+"""The packages, the systemd unit and cloud-init's script, on a minimal Debian booted in QEMU. The
+machine has no network card, and its own systemd starts the store with all of the unit's
+hardening."""
 
 import shutil
 
@@ -13,8 +12,8 @@ from support.processes import PROGRAMS, ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
 
-# It takes the place of a user who logs in.
-USER = """
+# This unit runs administer.sh in place of an administrator who logs in, and then powers off.
+ADMINISTER_UNIT = """
 [Unit]
 SuccessAction=poweroff-force
 FailureAction=poweroff-force
@@ -34,14 +33,14 @@ def first_boot_script(tarball, checksums):
     return script.replace("URL-OF-THE-TARBALL", url).replace("ITS-SHA256", checksum)
 
 
-def test_a_new_machine_becomes_a_master(host, tmp_path):
+def test_the_packages_turn_a_new_machine_into_a_store_that_systemd_keeps_running(host, tmp_path):
     installed("debootstrap", "e2fsprogs", "qemu-system-x86")
     (kernel,) = unpacked("kernel", "linux-image-cloud-amd64").glob("boot/vmlinuz-*")
     root, disk = tmp_path / "root", tmp_path / "disk"
     host.cleanup.callback(shutil.rmtree, root)
     host.cleanup.callback(disk.unlink, missing_ok=True)
     bootstrap = ["debootstrap", "--variant=minbase", "--include=systemd,curl", "bookworm", root]
-    # What it mounts goes away with the namespace.
+    # debootstrap runs in a mount namespace, so that its mounts cannot be left behind.
     host.start("unshare", "--mount", *bootstrap).finish(timeout=600)
 
     home = packages(root / "root")
@@ -49,7 +48,7 @@ def test_a_new_machine_becomes_a_master(host, tmp_path):
     script = first_boot_script(tarball.name, (home / "SHA256SUMS").read_text())
     (home / "first-boot.sh").write_text(script)
     shutil.copy(PROGRAMS / "administer.sh", home)
-    (root / "etc/systemd/system/administer.service").write_text(USER)
+    (root / "etc/systemd/system/administer.service").write_text(ADMINISTER_UNIT)
     host.run("mke2fs", "-q", "-t", "ext4", "-d", root, disk, "1G")
 
     machine = host.start(

@@ -1,8 +1,6 @@
-"""deploy/kubernetes on a real API server, whose controllers make the pods.
-
-There is no kubelet or container runtime. Each pod's command runs in a network namespace, with the
-name, variables and files that its specification asks for.
-"""
+"""deploy/kubernetes on a real API server, whose controllers make the pods. There is no kubelet, so
+each pod's command runs in a network namespace, with the name, variables and files that its
+specification asks for."""
 
 import base64
 import json
@@ -113,7 +111,7 @@ class Cluster:
         return words
 
     def start(self, pod, store=None, entrypoint=()):
-        """Returns the pod's process. `store` is the one to which the Service leads."""
+        """Returns the pod's process. The Service's name resolves to the host of `store`."""
         node = self.network.add(pod["spec"]["hostname"])
         node.add_hosts_entry("muster", (store.node if store else node).address)
         container = pod["spec"]["containers"][0]
@@ -130,7 +128,7 @@ class Cluster:
         return pod, store
 
     def report(self, pod, status):
-        """Says what the kubelet would."""
+        """Sets the pod's status, as the kubelet would."""
         patch = ["--subresource=status", "--patch", json.dumps({"status": status})]
         self.kubectl("patch", "pod", pod["metadata"]["name"], *patch)
 

@@ -1,4 +1,4 @@
-"""The scripts that use a GPU: on a real one if there is one, and always on the test doubles."""
+"""scripts/test-gpu: on a real GPU if there is one, and always on the test doubles."""
 
 import os
 
@@ -11,7 +11,7 @@ TEST_GPU = ROOT / "scripts" / "test-gpu"
 
 
 @pytest.mark.gpu
-def test_on_a_real_gpu(host):
+def test_the_script_passes_on_a_real_gpu(host):
     run = host.start(TEST_GPU, BIN).finish(None, timeout=590)
     if run.popen.returncode == 77:
         pytest.skip("needs a GPU")
@@ -20,7 +20,7 @@ def test_on_a_real_gpu(host):
 
 @pytest.fixture
 def gpu_host(host, tmp_path):
-    """A host with a pretended GPU, and a test double of nvidia-smi that lists it."""
+    """A host with a simulated GPU, and a test double of nvidia-smi that lists it."""
     smi = tmp_path / "nvidia-smi"
     smi.write_text('#!/bin/sh\n[ "$1" = -L ] && echo "GPU 0: Test Double" || echo GPU-00000000\n')
     smi.chmod(0o755)
@@ -29,7 +29,7 @@ def gpu_host(host, tmp_path):
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(("faults", "failed"), [("", []), ("glitch@0", ["--deep"])])
-def test_test_gpu_runs_every_step_and_names_those_that_fail(gpu_host, tmp_path, faults, failed):
+def test_the_script_runs_every_step_and_names_those_that_fail(gpu_host, tmp_path, faults, failed):
     # The example is left out, since it links the real CUDA runtime.
     for program in ("muster", "nccl_user"):
         os.symlink(BIN / program, tmp_path / program)

@@ -1,4 +1,5 @@
-"""muster::nccl in a user's program, on the test double of NCCL and on the real one."""
+"""A user's program creates an NCCL communicator through the muster::nccl library, on the test
+double of NCCL and on the real one."""
 
 import ctypes.util
 import re
@@ -30,14 +31,14 @@ def test_a_real_nccl_id_crosses_the_store_intact(user):
 
 @pytest.mark.parametrize("mode", ["blocking", "non-blocking"])
 @pytest.mark.parametrize(("ranks_per_id", "ids"), [(128, 1), (2, 3)])
-def test_the_communicator_is_ready(user, tmp_path, mode, ranks_per_id, ids):
+def test_every_rank_gets_a_communicator_that_is_ready(user, tmp_path, mode, ranks_per_id, ids):
     for rank in start_ranks(with_gpus(user, tmp_path, 5), 5, "comm", mode, ranks_per_id, 60):
         assert rank.finish().out == "state 0\n"
     assert (tmp_path / "calls.log").read_text().count(f" ids={ids} ") == 5
 
 
 @pytest.mark.parametrize("mode", ["blocking", "non-blocking"])
-def test_an_init_that_hangs_meets_its_deadline(user, tmp_path, mode):
+def test_an_init_that_hangs_fails_at_its_deadline(user, tmp_path, mode):
     gpus = with_gpus(user, tmp_path, 2, DOUBLE_FAULTS="init-hang@1")
     for rank in start_ranks(gpus, 2, "comm", mode, 128, 3):
         assert "NCCL's init did not finish" in rank.finish(3).err
@@ -62,7 +63,7 @@ def test_comparing_ranks_leaves_no_keys_behind(user, tmp_path):
 
 
 def start_across(nodes, nccl, store, *words, last=None):
-    """One rank on each node. `last` is added to the last one's environment."""
+    """Starts one rank on each node. `last` holds more variables for the last rank."""
     common = {"MUSTER_ADDR": store.address, "WORLD_SIZE": len(nodes), "NCCL_DEBUG": "INFO"}
     return [
         nccl.on(node).start(

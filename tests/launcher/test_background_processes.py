@@ -1,4 +1,5 @@
-"""What becomes of the processes that workers leave running, such as a checkpoint's upload."""
+"""What `muster run` does with the processes that workers leave running, such as a checkpoint's
+upload."""
 
 import contextlib
 import os
@@ -20,7 +21,7 @@ echo $$ > pid
 until [ -e go ]; do sleep 0.05; done
 seq 30000 && echo "sent out" && seq 30000 >&2 && echo "sent err" >&2 && touch uploaded
 """
-# Once told to stop, it still needs the file `go` to finish.
+# After SIGTERM, this script still waits for the file `go` before it exits.
 SLOW_TO_STOP = """
 trap 'echo told; until [ -e go ]; do sleep 0.05; done; touch saved; exit' TERM
 echo $$ > pid
@@ -30,7 +31,8 @@ while :; do sleep 0.05; done
 
 @pytest.fixture
 def leftover(tmp_path, cleanup):
-    """Returns a worker's script that starts `source` in the background, and waits until it runs."""
+    """A function that returns a worker's script. That script starts `source` in the background, and
+    waits until it is running."""
 
     def kill():
         with contextlib.suppress(OSError, ValueError):
@@ -108,7 +110,7 @@ def test_a_daemon_that_has_its_own_output_does_not_hold_the_launchers_open(
     assert is_alive(pid_in(tmp_path))
 
 
-def test_helpers_that_end_with_their_worker_are_not_mentioned(host):
+def test_child_processes_that_end_with_their_worker_are_not_mentioned(host):
     source = """import multiprocessing, muster, os, subprocess
 client = muster.Client()
 client.add("steps", 1)

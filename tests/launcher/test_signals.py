@@ -1,23 +1,60 @@
-"""Commands that wait for their children work whatever signal settings they inherit."""
+"""What `muster run` and its workers do on Ctrl-C, SIGTERM, SIGKILL and other signals."""
+
+import os
+import re
+import signal
 
 import pytest
 
-from support.gpu_doubles import with_gpus
 from support.launcher import final_error, launch
-from support.processes import MUSTER, Host
+from support.processes import eventually, is_alive
 
 
-@pytest.fixture
-def ignoring(cleanup):
-    return Host(cleanup, ["env", "--ignore-signal=CHLD"])
+def test_a_launcher_that_inherits_an_ignored_sigchld_sees_its_workers_exit(host_ignoring_sigchld):
+    launch(host_ignoring_sigchld, script="true", workers=2).finish()
+    assert "exited with code 7" in final_error(launch(host_ignoring_sigchld, script="exit 7"))
 
 
-def test_a_launcher_that_inherits_an_ignored_sigchld_sees_its_workers_exit(ignoring):
-    launch(ignoring, script="true", workers=2).finish()
-    assert "exited with code 7" in final_error(launch(ignoring, script="exit 7"))
+@pytest.mark.parametrize("victim", ["launcher", "keeper"])
+def test_no_process_outlives_a_killed_launcher_or_keeper(host, victim):
+    script = """(setsid sh -c 'echo "pid $$ ."; exec sleep 500' &); echo "pid $$ . keeper $PPID ."; sleep 500"""
+    launcher = launch(host, script=script, workers=2)
+    launcher.expect(r"pid \d+ \.", count=4)
+    pids = [int(pid) for pid in re.findall(r"(?:pid|keeper) (\d+)", launcher.out)]
+    keeper = int(launcher.expect(r"keeper (\d+)")[1])
+    os.kill(launcher.pid if victim == "launcher" else keeper, signal.SIGKILL)
+    eventually(lambda: not any(map(is_alive, pids)))
+    launcher.finish(None)
 
 
-def test_a_check_that_inherits_an_ignored_sigchld_says_how_a_worker_died(ignoring, tmp_path):
-    gpus = with_gpus(ignoring, tmp_path, 2, DOUBLE_FAULTS="crash@1")
-    check = gpus.run(MUSTER, "check", "--size=64K", "--test-timeout=5s", code=1)
-    assert "the worker was killed by SIG" in check.out
+def test_signals_reach_the_workers_and_sigterm_allows_the_grace_period(host):
+    script = """
+    for s in USR1 USR2 TERM; do trap "echo got $s" $s; done
+    echo ready; while :; do sleep 0.05; done
+    """
+    launcher = launch(host, "--shutdown-timeout=3", script=script)
+    launcher.expect("ready")
+    for name in ("USR1", "USR2", "TERM"):
+        launcher.signal(getattr(signal, f"SIG{name}"))
+        launcher.expect(f"got {name}")
+    launcher.expect("more to stop")
+    assert "was stopped by SIGTERM" in final_error(launcher)
+    assert launcher.out.count("got TERM") == 1
+
+
+def test_a_second_ctrl_c_skips_the_grace_period(host):
+    script = 'trap "echo got" INT; echo ready; while :; do sleep 0.05; done'
+    launcher = launch(host, "--shutdown-timeout=1h", script=script)
+    for text in ("ready", "got"):
+        launcher.expect(text)
+        launcher.signal(signal.SIGINT)
+    launcher.finish(1)
+
+
+def test_signals_work_while_waiting_for_the_store_and_for_nodes(host, user, port):
+    for where, text in [(host.using(MUSTER_ADDR=f":{port}"), "refused"), (user, "1 of 2 nodes")]:
+        launcher = launch(where, "--nnodes=2")
+        launcher.expect(text)
+        launcher.signal(signal.SIGUSR1)
+        launcher.signal(signal.SIGTERM)
+        assert "stopped by SIGTERM" in final_error(launcher)

@@ -1,4 +1,5 @@
-"""`muster run` beside torchrun: the same command lines give workers the same things."""
+"""Given the same command line, `muster run` gives workers the same arguments, environment and log
+files as torchrun."""
 
 import json
 import re
@@ -32,13 +33,14 @@ COMMAND_LINES = {
 
 
 def observe(host, folder, launcher, env, words, port):
+    """Runs a launcher, and returns what each worker got, the log files and the console's lines."""
     folder.mkdir()
     if any("{port}" in str(w) or "{logs}" in str(w) for w in words):
         words = [str(word).format(port=port, logs=folder / "logs") for word in words]
     run = host.run(*launcher, *words, env=env | {"DUMP_DIR": folder, "TMPDIR": folder})
     workers = {path.name: json.loads(path.read_text()) for path in folder.glob("*.json")}
     for facts in workers.values():
-        # These are each launcher's to choose, unless the command gives them.
+        # Each launcher chooses these values itself, unless the command line gives them.
         for name in ["DUMP_DIR", "TMPDIR"] + ["MASTER_ADDR", "MASTER_PORT"] * (
             "_port" not in str(words)
         ):
@@ -69,7 +71,7 @@ def test_workers_get_what_torchrun_gives_them(host, tmp_path, port, case):
     assert ours == theirs
 
 
-def test_s32_old_scripts_get_their_local_rank_argument(host, tmp_path):
+def test_old_scripts_get_their_local_rank_argument(host, tmp_path):
     script = tmp_path / "old.py"
     script.write_text(
         "import argparse; p = argparse.ArgumentParser(); p.add_argument('--local_rank', required=True)\n"
@@ -101,33 +103,3 @@ def test_the_python_of_the_active_environment_runs_the_workers(host, tmp_path):
     active = host.using(VIRTUAL_ENV=tmp_path)
     assert active.run(MUSTER, "run", "-m", "x", "y").out == "active -u -m x y\n"
     assert active.run(MUSTER, "run", "-m", "x", env={"PYTHON_EXEC": "echo"}).out == "-u -m x\n"
-
-
-@pytest.mark.parametrize(
-    ("words", "env", "complaint"),
-    [
-        ([], {}, "needs a script"),
-        (["nowhere.py"], {}, "cannot read the script `nowhere.py`"),
-        (["--no-python", "nowhere"], {}, "`nowhere` was not found"),
-        ([SCRIPT], {"PYTHON_EXEC": "python0"}, "PYTHON_EXEC names `python0`"),
-        (["-m", "--no-python", "x"], {}, "--module contradicts --no-python"),
-        (["--standalone", SCRIPT], {"PET_NNODES": 2}, "--standalone contradicts PET_NNODES 2"),
-        (["--nnodes=2", "--node-rank=2", SCRIPT], {}, "node rank 2 contradicts --nnodes 2"),
-        (["--job=a", "--rdzv-id=b", SCRIPT], {}, "--job `a` contradicts --rdzv-id `b`"),
-        (["--nnodes=3:2", SCRIPT], {}, "--nnodes"),
-        (["--nnodes=2", SCRIPT], {}, "several nodes need a place to meet"),
-        (["--node-rank", "--nnodes=2", SCRIPT], {}, "--node-rank needs a value"),
-        (["--nproc-per-node=many", SCRIPT], {}, "it takes gpu, cpu or auto"),
-        (["--m", SCRIPT], {}, "could be --master-addr or"),
-        (["--frobnicate", SCRIPT], {}, "unknown flag `--frobnicate`"),
-        (["--rdzv-backend=etcd", SCRIPT], {}, "--rdzv-backend `etcd` needs a Python plug-in"),
-        (["--logs-specs=mine", SCRIPT], {}, "--logs-specs `mine` needs a Python plug-in"),
-        (["--log-dir=/dev/null/x", SCRIPT], {}, "cannot make the log folder"),
-        (["--tee=4", SCRIPT], {}, "--tee"),
-        ([SCRIPT], {"PET_MODULE": "true"}, "PET_MODULE"),
-    ],
-)
-def test_bad_usage_is_reported_before_any_worker_starts(host, words, env, complaint):
-    run = host.run(MUSTER, "run", *words, env=env, code=2)
-    assert complaint in run.err
-    assert run.out == ""

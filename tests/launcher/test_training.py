@@ -1,4 +1,4 @@
-"""Real PyTorch under `muster run`."""
+"""Real PyTorch training under `muster run`, also through failures and restarts."""
 
 import re
 import sys
@@ -45,7 +45,7 @@ def test_training_goes_on_after_a_node_is_lost(network, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["env://", "muster://"])
-def test_s25_a_restart_on_a_given_port_starts_on_empty_keys(host, port, tmp_path, method):
+def test_a_restart_on_a_given_port_starts_on_empty_keys(host, port, tmp_path, method):
     flags = ["--nnodes=2", "--max-restarts=1", "--master-port", port]
     env = {"ONCE": tmp_path, "INIT_METHOD": method, **ON_LOOPBACK}
     weights([train(host, *flags, "--node-rank", i, **env) for i in range(2)])
@@ -68,7 +68,7 @@ def test_a_rank_that_never_connects_is_named_on_any_backend(user, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("framework", ["accelerate", "lightning"])
-def test_frameworks(online_host, tmp_path, framework):
+def test_accelerate_and_lightning_scripts_train_unchanged(online_host, tmp_path, framework):
     online_host.run(sys.executable, "-m", "venv", "--system-site-packages", tmp_path / "venv")
     online_host.run(tmp_path / "venv/bin/python", "-m", "pip", "install", framework)
     run = [MUSTER, "run", "--nproc-per-node=2", PROGRAMS / "train_with_framework.py", framework]

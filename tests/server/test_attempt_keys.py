@@ -1,4 +1,4 @@
-"""A worker does not take what the workers of another attempt wrote, unless it asks to."""
+"""A worker does not see the keys that the workers of another attempt wrote, unless it asks to."""
 
 import re
 import sys
@@ -9,7 +9,8 @@ from support.launcher import launch
 from support.processes import MUSTER, ROOT, join_all
 from support.training import ON_LOOPBACK, TORCHRUN
 
-# Rank 0 writes only once rank 1 waits, which it would not if it saw the earlier value.
+# After the first attempt, rank 0 writes `port` only once rank 1 is waiting for it. Rank 1 would not
+# wait if it could see the earlier attempt's value.
 EXCHANGE = """
 if [ $RANK = 0 ]; then
   [ $MUSTER_ATTEMPT = 1 ] || until muster status | grep -q 'wait for key .port'; do sleep 0.05; done
@@ -30,12 +31,12 @@ def assert_started_afresh(output):
     ]
 
 
-def test_a_restart_starts_afresh(host):
+def test_a_restarted_worker_does_not_see_the_earlier_attempts_keys(host):
     script = EXCHANGE + "[ $MUSTER_ATTEMPT = 2 ]"
     assert_started_afresh(launch(host, "--max-restarts=1", script=script, workers=2).finish().out)
 
 
-def test_so_does_the_next_run_also_after_the_store_crashed(durable):
+def test_the_next_run_starts_without_old_keys_even_after_the_store_crashed(durable):
     user = durable.start()
     launch(user, script=EXCHANGE, workers=2).finish()
     durable.crash()
@@ -45,19 +46,19 @@ def test_so_does_the_next_run_also_after_the_store_crashed(durable):
 COUNT = 'echo "ticket $(muster add tickets 1 {})"; [ $TORCHELASTIC_RESTART_COUNT = 1 ]'
 
 
-def test_so_does_a_job_under_the_workers_own(user):
+def test_a_workers_sub_job_starts_without_old_keys_after_a_restart(user):
     script = COUNT.format("--job $MUSTER_JOB/part")
     assert launch(user, "--max-restarts=1", script=script).finish().out == "ticket 1\n" * 2
 
 
 @pytest.mark.parametrize("job", ["", "--job j", "--job j/eval"])
-def test_so_do_the_workers_of_the_torchrun_backend(user, job):
+def test_workers_of_the_torchrun_backend_start_without_old_keys(user, job):
     flags = ["--rdzv-backend=muster", "--rdzv-id=j", "--max-restarts=1", "--no-python"]
     agent = user.run(*TORCHRUN, *flags, "sh", "-c", COUNT.format(job), env=ON_LOOPBACK)
     assert agent.out == "ticket 1\n" * 2
 
 
-def test_so_does_a_scripts_own_client_once_its_process_has_joined(user):
+def test_a_scripts_own_client_sees_no_old_keys_once_its_process_has_joined(user):
     source = """
 import muster, torch.distributed
 client = muster.Client()
@@ -111,7 +112,7 @@ client.barrier()
     assert sorted(member.finish().expect(r"ticket (\d)")[1] for member in members) == ["1", "2"]
 
 
-def test_a_program_that_relied_on_it_is_told_the_upgrade_step(user):
+def test_a_worker_that_asks_for_an_earlier_attempts_key_is_told_how_to_get_it(user):
     launch(user, script="muster set checkpoint 9000").finish()
     for command, code in [
         ("get checkpoint --timeout 0", 1),
@@ -132,13 +133,13 @@ def test_a_program_that_relied_on_it_is_told_the_upgrade_step(user):
     assert user.run(MUSTER, "get", "checkpoint").out == "9000"
 
 
-def test_nothing_is_deleted(user):
+def test_an_earlier_attempts_value_is_kept_under_another_key(user):
     launch(user, script="muster append log first").finish()
     kept = launch(user, script="muster append log second").finish().expect("kept in key `(.*)`")[1]
     assert [user.run(MUSTER, "get", key).out for key in (kept, "log")] == ["first", "second"]
 
 
-def test_keys_from_outside_stay_as_they_are(user):
+def test_keys_written_outside_any_attempt_are_seen_by_every_attempt(user):
     user.run(MUSTER, "set", "config", "big")
     user.run(MUSTER, "set", "epochs", 10)
     for count in (11, 12):
@@ -147,7 +148,7 @@ def test_keys_from_outside_stay_as_they_are(user):
         assert "warning" not in worker.err
 
 
-def test_clients_that_join_start_afresh_too(user):
+def test_clients_that_join_without_a_launcher_start_without_old_keys(user):
     for day in ("monday", "tuesday"):
         members = [user.scripted_client(), user.python_scripted_client()]
         join_all(members)
@@ -159,7 +160,7 @@ def test_clients_that_join_start_afresh_too(user):
             member.exit()
 
 
-def test_a_process_left_from_an_earlier_attempt_cannot_take_a_key(user):
+def test_a_process_left_from_an_earlier_attempt_cannot_overwrite_a_key(user):
     script = 'muster set k $MUSTER_ATTEMPT; echo "$MUSTER_RUN_ID"'
     run_id = launch(user, script=script).finish().out.strip()
     launch(user, script=script).finish()

@@ -1,21 +1,17 @@
-"""Under default settings, ranks of two jobs never meet."""
+"""Under default settings, processes of two different jobs never join one rendezvous, even if
+neither job has a name."""
 
 import sys
 
 import pytest
 
-from support import tcpstore as op
-from support.fake_clock import FakeClock
+from support.access import holder_of
 from support.launcher import WAIT_FOR_GO, await_up, launch
 from support.processes import MUSTER, eventually
-from support.raw_requests import torch_address
-from support.tcpstore import RawTorchClient, gloo_address
-from support.training import ON_LOOPBACK, PYTHON, TORCHRUN
+from support.training import ON_LOOPBACK, TORCHRUN
 
 SHARE = "import muster, sys; print(muster.share(sys.argv[1:]))"
 URL = "import torch.distributed as d; d.init_process_group('gloo', init_method='muster://')"
-GLOO = "/default_pg/0//cpu//0/"
-NCCL = "/default_pg/0//cuda//0"
 
 
 def start(host, source, rank, *arguments, **env):
@@ -119,10 +115,6 @@ def test_scripts_that_change_their_folder_are_still_told_apart(user, tmp_path):
     assert "disagree" in rank(1, "b").finish(1).err
 
 
-def holder_of(user, job):
-    return user.using(MUSTER_TOKEN=user.run(MUSTER, "token", "--job", job).out.strip())
-
-
 def test_a_token_does_not_name_a_job(user):
     alice = holder_of(user, "alice")
     first = launch(alice, "--nnodes=2", script="lr=1")
@@ -141,34 +133,12 @@ def test_a_token_does_not_name_a_job(user):
     assert "disagree on the user, the program or its arguments" in second.err
 
 
-def test_nor_does_it_in_a_client_that_was_pickled(user):
+def test_a_token_does_not_name_a_job_in_a_client_that_was_pickled(user):
     source = "import muster, pickle; pickle.loads(pickle.dumps(muster.Client())).join()"
     alice = holder_of(user, "alice")
     start(alice, source, 0, "--lr=0.1")
     user.await_status("1 of 2")
     assert "disagree" in start(alice, source, 1, "--lr=0.2").finish(1).err
-
-
-def test_a_script_cannot_carry_on_in_the_last_job_when_env_fails(user):
-    owner = user.using(MUSTER_TOKEN=user.run(MUSTER, "token").out.strip())
-    script = """
-eval "$(muster env --job a)"; muster set result a
-eval "$(muster env --job b)" || echo "failed, port=$MASTER_PORT"
-muster set result b
-"""
-    shell = owner.run("sh", "-c", script, code=6)
-    assert shell.out == "failed, port=\n"
-    assert "an earlier `muster env`" in shell.err
-    assert user.run(MUSTER, "get", "result", "--job=a").out == "a"
-
-
-def test_a_schedulers_jobs_stay_apart_under_one_token(user):
-    alice = holder_of(user, "alice")
-    in_slurm = alice.using(SLURM_JOB_ID=7)
-    assert "MUSTER_JOB=alice/slurm-7\n" in in_slurm.run(MUSTER, "env").out
-    assert launch(in_slurm, script="echo $MUSTER_JOB").finish().out == "alice/slurm-7\n"
-    in_skypilot = alice.using(SKYPILOT_NODE_IPS="10.0.0.1", SKYPILOT_TASK_ID="sky-7")
-    assert "MUSTER_JOB=alice/sky-7\n" in in_skypilot.run(MUSTER, "env").out
 
 
 @pytest.mark.parametrize("hosted", [False, True])
@@ -209,102 +179,3 @@ def test_a_warning_about_arguments_does_not_show_them(user):
     for node in nodes:
         assert "nodes pass the script different arguments" in node.finish().err
         assert "sesame" not in node.err
-
-
-@pytest.mark.parametrize("key", [f"{GLOO}0", NCCL], ids=["gloo", "nccl"])
-def test_a_second_rank_0_on_a_port_is_cut_off(store, user, key):
-    first = RawTorchClient(store.port, 11).send(op.SET, key, gloo_address("a", 2)).sync()
-    assert RawTorchClient(store.port, 21).send(op.SET, key, gloo_address("b", 2)).is_closed()
-    assert first.send(op.GET, key).value() == gloo_address("a", 2)
-    assert "rank 0 is claimed twice" in user.status()
-    assert "a port serves one job at a time" in user.status()
-
-
-def test_new_workers_are_cut_off_while_the_old_ones_are_connected(store, user):
-    old = [
-        RawTorchClient(store.port, 11 + r).send(op.SET, f"{GLOO}{r}", gloo_address("a", 2)).sync()
-        for r in (0, 1)
-    ]
-    old[1].socket.close()
-    user.await_status("1 PyTorch client connected")
-    assert RawTorchClient(store.port, 22).send(op.SET, f"{GLOO}1", gloo_address("a", 2)).is_closed()
-    assert "whose peers are still connected" in user.status()
-
-
-def test_a_real_second_rank_0_fails_at_once(user):
-    source = "import torch.distributed as d; d.init_process_group('gloo')"
-    command = ["sh", "-c", 'eval "$(muster env)"; exec "$@"', "-", PYTHON, "-c", source]
-    env = {"WORLD_SIZE": 2, **ON_LOOPBACK}
-    first = user.start(*command, env=env | {"RANK": 0})
-    user.await_status("1 of 2")
-    user.run(*command, env=env | {"RANK": 0}, code=1)
-    assert first.running
-
-
-def test_two_ranks_0_that_are_about_to_start_stop_both_jobs(store, user):
-    def shell(script):
-        return user.start("bash", "-c", script, env={"RANK": 0}, stdin=None)
-
-    ready = 'eval "$(muster env)" && echo "port $MASTER_PORT ."'
-    first = shell(f"{ready}; bash -c '{ready}'; {ready}; read -r")
-    first.expect(f"port {store.port} ", 3)
-    RawTorchClient(store.port)
-    first = shell(f"{ready}; read -r")
-    first.expect("port ")
-    assert "rank 0 is claimed twice" in shell("muster env; exit $?").finish(6).err
-    rank = RawTorchClient(store.port, greeting=b"")
-    rank.socket.sendall(op.VALIDATE)
-    assert rank.is_closed()
-    store.expect("closed the connection of a PyTorch client.*claimed twice")
-    first.kill()
-    shell(ready).expect(f"port {store.port} ")
-    RawTorchClient(store.port)
-
-
-@pytest.mark.parametrize(
-    ("variables", "job"),
-    [
-        ({"SLURM_JOB_ID": 7}, "slurm-7"),
-        ({"SKYPILOT_NODE_IPS": "10.0.0.1", "SKYPILOT_TASK_ID": "sky-7"}, "sky-7"),
-        (
-            {"KUBERNETES_SERVICE_HOST": "k", "MASTER_ADDR": "llama-master-0", "MASTER_PORT": 1}
-            | {"RANK": 0, "WORLD_SIZE": 2},
-            "llama",
-        ),
-    ],
-)
-def test_env_takes_the_schedulers_name_for_the_job(user, variables, job):
-    assert f"MUSTER_JOB={job}\n" in user.using(**variables).run(MUSTER, "env").out
-
-
-@pytest.mark.unsanitized
-def test_a_port_goes_to_another_job_only_after_a_reset(network, tmp_path):
-    node = network.add()
-    clock = FakeClock(tmp_path)
-    user = node.using(MUSTER_ADDR="127.0.0.1")
-    store = node.start(MUSTER, "serve", "--job-ports=30000", env=clock.env)
-    first = torch_address(user, "--job=first")
-    clock.set_offset("+2h")
-    assert "`muster reset`" in user.run(MUSTER, "env", "--job=second", code=6).err
-    store.expect("job `first` has left its own unused for longest")
-    user.run(MUSTER, "reset", "--job=first")
-    assert torch_address(user, "--job=second") == first
-
-
-def test_a_job_gets_its_port_again_from_a_store_that_lost_its_state(network):
-    user = network.add().using(MUSTER_ADDR="127.0.0.1")
-    store = user.serve(port=29400)
-    first = torch_address(user, "--job=first")
-    store.kill()
-    user.serve(port=29400)
-    assert torch_address(user, "--job=second") != first
-    assert torch_address(user, "--job=first") == first
-
-
-def test_by_default_jobs_past_the_range_get_other_ports(network):
-    user = network.add().using(MUSTER_ADDR="127.0.0.1")
-    user.serve(port=29400)
-    script = (
-        "for i in $(seq 101); do muster env --job $i | grep MASTER_PORT; done | sort -u | wc -l"
-    )
-    assert user.run("sh", "-c", script).out == "101\n"

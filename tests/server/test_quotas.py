@@ -1,4 +1,5 @@
-"""Past each limit the request is refused, and everyone else carries on."""
+"""Limits on memory, jobs and waiting requests. A request past a limit is refused, and other clients
+carry on."""
 
 import contextlib
 import re
@@ -12,15 +13,8 @@ import grpc
 import muster
 import pytest
 
-from support.processes import BEARER, BIN, MUSTER, eventually, join_all
+from support.processes import BEARER, BIN, MIB, MUSTER, eventually, join_all, serve_with_user
 from support.tcpstore import APPEND, MULTI_GET, PUSH, SET, WAIT, RawTorchClient
-
-MIB = 1 << 20
-
-
-def serve(host, *flags):
-    store = host.serve(*flags)
-    return store, host.using(MUSTER_ADDR=store.address)
 
 
 def memory(store, field="VmRSS"):
@@ -29,8 +23,8 @@ def memory(store, field="VmRSS"):
     )
 
 
-def test_a_full_job_can_be_read_and_tidied_and_leaves_the_others_room(host):
-    _, user = serve(host, "--max-job-bytes=1M", "--max-bytes=2M")
+def test_a_full_job_can_be_read_and_emptied_and_leaves_the_others_room(host):
+    _, user = serve_with_user(host, "--max-job-bytes=1M", "--max-bytes=2M")
     big = "x" * 700_000
     a, b, c = (user.scripted_client(MUSTER_JOB=job) for job in "abc")
     a.call("set", key="k", value=big)
@@ -57,8 +51,8 @@ def test_a_full_job_can_be_read_and_tidied_and_leaves_the_others_room(host):
 
 
 @pytest.mark.parametrize("op", [SET, APPEND, PUSH])
-def test_a_pytorch_client_that_passes_it_is_hung_up_on(host, op):
-    store, _ = serve(host, "--max-job-bytes=1M")
+def test_a_pytorch_client_that_passes_the_jobs_quota_is_disconnected(host, op):
+    store, _ = serve_with_user(host, "--max-job-bytes=1M")
     other = RawTorchClient(store.port)
     greedy = (
         RawTorchClient(store.port)
@@ -71,8 +65,8 @@ def test_a_pytorch_client_that_passes_it_is_hung_up_on(host, op):
     other.send(SET, "/small", "v").sync()
 
 
-def test_large_waits_and_replies_count_too(host):
-    store, user = serve(host, "--max-job-bytes=3M", "--max-bytes=8M")
+def test_large_waits_and_replies_count_towards_the_quota(host):
+    store, user = serve_with_user(host, "--max-job-bytes=3M", "--max-bytes=8M")
     assert (
         RawTorchClient(store.port)
         .send(WAIT, 400, *[f"/{i:016000}" for i in range(400)])
@@ -86,8 +80,8 @@ def test_large_waits_and_replies_count_too(host):
         assert sum("replies on their way" in str(get.exception()) for get in gets) == 16
 
 
-def test_a_reset_frees_what_was_kept_for_the_dead(host):
-    store, user = serve(host, "--max-bytes=3M", "--max-jobs=1")
+def test_a_reset_frees_what_was_kept_for_lost_members(host):
+    store, user = serve_with_user(host, "--max-bytes=3M", "--max-jobs=1")
     member = user.scripted_client(MUSTER_JOB="a")
     join_all([member])
     member.call("all_gather", name="g", value="x" * 2 * MIB)
@@ -97,15 +91,8 @@ def test_a_reset_frees_what_was_kept_for_the_dead(host):
     user.run(MUSTER, "set", "k", "-", "--job=b", stdin=bytes(2 * MIB))
 
 
-def test_a_flood_of_one_complaint_is_one_line(store):
-    for _ in range(30):
-        assert RawTorchClient(store.port).send(99).is_closed()
-    store.signal(15)
-    assert store.finish().err.count("unknown operation") == 1
-
-
 def test_jobs_are_limited_and_can_expire(host):
-    store, user = serve(host, "--max-jobs=2", "--expire-jobs-after=5")
+    store, user = serve_with_user(host, "--max-jobs=2", "--expire-jobs-after=5")
     member = user.scripted_client(MUSTER_JOB="in use")
     join_all([member])
     member.call("set", key="k", value="v")
@@ -116,21 +103,8 @@ def test_jobs_are_limited_and_can_expire(host):
     assert member.call("list") == ["k"]
 
 
-def test_one_connection_too_many_is_told_so(host):
-    store, user = serve(host, "--max-connections=8")
-    member = user.scripted_client()
-    assert "limit of 8 connections" in member.begin("join", world_size=9).error("limit")
-    with contextlib.ExitStack() as others:
-        for _ in range(7):
-            others.enter_context(RawTorchClient(store.port).socket)
-        error = user.run(MUSTER, "list", "--timeout=1h", code=6).err
-        assert "has reached its limit of 8 connections" in error
-        member.call("set", key="k", value="v")
-    eventually(lambda: user.start(MUSTER, "list").finish(None).out == "k\n")
-
-
 def test_one_wait_too_many_is_refused(host):
-    store, user = serve(host, "--max-waits=3")
+    store, user = serve_with_user(host, "--max-waits=3")
     with muster.Client(store.address, on_progress=print) as client:
         waits = [threading.Thread(target=client.get, args=["k"]) for _ in range(3)]
         for wait in waits:
@@ -149,52 +123,10 @@ def test_one_wait_too_many_is_refused(host):
         assert [b"limit of 3 requests" in call.result() for call in refused] == [True]
 
 
-@pytest.mark.parametrize(
-    "opening", [b"", b"PR", b"\x00\xce", b"GET / HT", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"]
-)
-def test_a_connection_that_does_not_get_going_is_closed(host, opening):
-    store, _ = serve(host, "--first-bytes-timeout=1")
-    with socket.create_connection(("127.0.0.1", store.port), 20) as idler:
-        idler.sendall(opening)
-        with contextlib.suppress(ConnectionResetError):
-            while idler.recv(4096):
-                pass
-    assert store.running
-
-
-@pytest.mark.parametrize("metadata", [BEARER, [("muster-login", "1")]], ids=["bearer", "login"])
-def test_a_session_that_never_says_hello_is_closed(host, metadata):
-    store, _ = serve(host, "--first-bytes-timeout=1")
-    done = threading.Event()
-    with grpc.insecure_channel(store.address, [("grpc.enable_http_proxy", 0)]) as channel:
-        session = channel.stream_stream("/muster.v1.Store/Session")
-        assert list(session(iter(done.wait, True), timeout=20, metadata=metadata)) == []
-    done.set()
-
-
-@pytest.mark.unsanitized  # Without a free descriptor, UBSan calls every object invalid.
-def test_running_out_of_descriptors_is_survived_with_state(durable, host):
-    durable.host = type(host)(host.cleanup, ["prlimit", "--nofile=64"])
-    user = durable.start()
-    member = user.scripted_client()
-    join_all([member])
-    with contextlib.ExitStack() as idlers:
-        for _ in range(80):
-            idlers.enter_context(socket.create_connection(("127.0.0.1", durable.port)))
-        # This leaves the store no descriptor beyond those that it has.
-        host.run("prlimit", "--pid", durable.process.pid, "--nofile=8:64")
-        idlers.enter_context(socket.create_connection(("127.0.0.1", durable.port)))
-        durable.process.expect("cannot accept connections: too many open files")
-        for _ in range(8):
-            member.call("set", key="k", value="x" * MIB)
-        host.run("prlimit", "--pid", durable.process.pid, "--nofile=64")
-    eventually(lambda: user.start(MUSTER, "list").finish(None).out == "k\n")
-
-
 @pytest.mark.unsanitized
 def test_oversized_input_of_each_kind_leaves_memory_bounded(host):
     capped = type(host)(host.cleanup, ["prlimit", f"--data={900 * MIB}"])
-    store, user = serve(capped, "--max-job-bytes=16M", "--max-bytes=32M")
+    store, user = serve_with_user(capped, "--max-job-bytes=16M", "--max-bytes=32M")
     member = user.scripted_client()
     member.call("set", key="k", value="x" * MIB)
     assert "the reply would pass" in member.begin("multi_get", keys=["k"] * 1000).error("limit")

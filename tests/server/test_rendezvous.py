@@ -1,7 +1,6 @@
-"""Processes meet, or are told who is missing and why."""
+"""Processes join a job and get their ranks, or are told who is missing and why."""
 
 import re
-import signal
 
 import pytest
 
@@ -15,7 +14,7 @@ def test_the_example_meets_with_assigned_ranks(user):
     assert sorted(lines) == [f"rank {r} of 4: rank 0 is pid {leader}\n" for r in range(4)]
 
 
-def test_s1_two_jobs_share_a_store_and_nothing_else(user):
+def test_two_jobs_share_a_store_and_nothing_else(user):
     def rank(job, number):
         where = ["--job", job, "--rank", number, "--world-size", 2]
         return user.start(MUSTER, "allgather", "hosts", f"{job}{number}", *where)
@@ -24,7 +23,7 @@ def test_s1_two_jobs_share_a_store_and_nothing_else(user):
     assert [r.finish().out for r in ranks] == ["a0\na1\n", "b0\nb1\n"] * 2
 
 
-def test_s15_waiters_see_who_is_missing_and_again_as_it_changes(user):
+def test_waiters_see_who_is_missing_and_again_as_it_changes(user):
     first = user.scripted_client().begin("join", world_size=4, rank=0)
     first.process.expect(r"1 of 4 ranks arrived\n.*ranks 1-3 ")
     user.scripted_client().begin("join", world_size=4, rank=2)
@@ -37,7 +36,7 @@ def test_a_timeout_names_the_missing_as_data_too(user):
     assert (answer["error"], answer["missing"]) == ("timed_out", [0, 2, 3, 4])
 
 
-def test_a_timeout_says_what_each_absentee_is_doing(user):
+def test_a_timeout_says_what_each_missing_rank_is_doing(user):
     clients = [user.scripted_client() for _ in range(3)]
     join_all(clients)
     clients[1].begin("barrier", name="load")
@@ -49,7 +48,7 @@ def test_a_timeout_says_what_each_absentee_is_doing(user):
 
 
 @pytest.mark.parametrize("twice", [0, 1])
-def test_s16_a_duplicate_rank_is_refused_naming_both(user, twice):
+def test_a_duplicate_rank_is_refused_naming_both_processes(user, twice):
     waiting = [user.scripted_client().begin("join", world_size=3, rank=r) for r in range(twice + 1)]
     user.await_status(f"{twice + 1} of 3 ranks arrived")
     duplicate = user.scripted_client()
@@ -74,7 +73,7 @@ def test_a_rank_out_of_range_is_refused(user):
     assert "the last is 3" in error
 
 
-def test_a_rerun_takes_the_place_of_a_frozen_holder(user):
+def test_a_rerun_takes_the_rank_of_a_frozen_process(user):
     frozen = user.scripted_client().begin("join", world_size=2, rank=0)
     user.await_status("1 of 2")
     frozen.process.freeze()
@@ -98,7 +97,7 @@ def test_a_killed_member_is_named_to_those_who_need_it(user):
     assert clients[2].begin("barrier", name="all").error("peer_failed") == error
 
 
-def test_s24_keys_outlive_rank_0_and_an_exit_is_not_a_crash(user):
+def test_keys_outlive_rank_0_and_an_exit_is_not_a_crash(user):
     leader, other = user.scripted_client(), user.scripted_client()
     join_all([leader, other])
     leader.call("set", key="id", value="42")
@@ -109,39 +108,15 @@ def test_s24_keys_outlive_rank_0_and_an_exit_is_not_a_crash(user):
     assert "lost" not in error
 
 
-def test_s31_a_world_beyond_the_file_limit_is_refused_up_front(host):
-    limited = ["prlimit", "--nofile=64:64", MUSTER, "serve", "--bind", "127.0.0.1", "--port", 0]
-    assert "needs 132 open files" in host.run(*limited, "--world-size", 100, code=6).err
-    address = host.start(*limited).expect(r"ADDR=(.*)\n")[1]
-    error = host.scripted_client(MUSTER_ADDR=address).begin("join", world_size=100).error("limit")
-    assert "needs 132 open files for 100 members, but its hard limit is 64" in error
-
-
-def test_the_store_raises_its_soft_file_limit(host):
-    serve = [MUSTER, "serve", "--bind", "127.0.0.1", "--port", 0]
-    host.start("prlimit", "--nofile=64:500", *serve).expect("room for 468 connections")
-
-
-def test_sigterm_tells_those_who_wait(user, store):
-    key = user.start(MUSTER, "get", "k")
-    barrier = user.start(MUSTER, "barrier", "b", "--rank", 0, "--world-size", 2)
-    user.await_status("key `k`")
-    user.await_status("barrier `b`")
-    store.signal(signal.SIGTERM)
-    store.finish(0)
-    for waiter in (key, barrier):
-        assert "the store is shutting down" in waiter.finish(4).err
-
-
 def test_a_thousand_members_pass_a_barrier(user):
     user = user.using(MUSTER_JOB="many")
-    crowds = [user.start(BIN / "many_clients", first, 250, 1000) for first in range(0, 1000, 250)]
-    for crowd in crowds:
-        crowd.finish()
+    batches = [user.start(BIN / "many_clients", first, 250, 1000) for first in range(0, 1000, 250)]
+    for batch in batches:
+        batch.finish()
     assert user.run(MUSTER, "get", "after").out == "1000"
 
 
-def test_three_hosts_meet_in_natural_order(network):
+def test_hosts_get_node_ranks_in_natural_order(network):
     nodes = [network.add(name) for name in ("node10", "node2", "node1")]
     store = nodes[0].serve(bind=None)
     assert store.address == f"{nodes[0].address}:{store.port}"
@@ -152,10 +127,3 @@ def test_three_hosts_meet_in_natural_order(network):
     assert [place["node_rank"] for place in places] == [2, 2, 1, 1, 0, 0]
     assert all(p["rank"] == 2 * p["node_rank"] + p["local_rank"] for p in places)
     assert {place["leader_addresses"][0] for place in places} == {nodes[2].address}
-
-
-def test_missing_hosts_are_named_where_they_are_listed(network):
-    node = network.add("gpu-01")
-    where = node.using(MUSTER_ADDR=node.serve().address)
-    report = where.run(MUSTER, "check", "--hosts", "gpu-[01-04]", "--timeout", 1, code=1).out
-    assert "missing: gpu-[02-04]: never came" in report

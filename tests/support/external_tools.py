@@ -1,4 +1,5 @@
-"""What some tests need besides muster. Slow tests have it fetched or made on first use."""
+"""Finds the programs that some tests need besides muster, or skips the test. Slow tests fetch or
+build theirs on first use."""
 
 import fcntl
 import os
@@ -14,7 +15,7 @@ SETUP_TIMEOUT = 500
 
 def run_script(name, *arguments, **env):
     with (ROOT / "scripts" / "setup").open() as lock:
-        # Tests run in parallel, and apt does not.
+        # Tests run in parallel, but only one process at a time can use apt.
         fcntl.flock(lock, fcntl.LOCK_EX)
         command = [ROOT / "scripts" / name, *arguments]
         subprocess.run(command, env=os.environ | env, check=True, timeout=SETUP_TIMEOUT)
@@ -43,18 +44,20 @@ def need_static_build():
 
 
 def installed(*packages):
+    """Installs these Debian packages, if they are missing."""
     need_apt()
     run_script("setup", "with", *packages)
 
 
 def unpacked(name, *packages):
-    """The folder with these Debian packages' files. None of their services is set up."""
+    """Unpacks these Debian packages without setting up their services, and returns the folder."""
     need_apt()
     run_script("setup", "unpack", name, *packages)
     return ROOT / "build" / f"unpacked-{name}"
 
 
 def from_conda(name, *packages):
+    """Installs these conda-forge packages in an environment, and returns its folder."""
     need_conda()
     run_script("setup", "env", name, *packages)
     return ROOT / "build" / f"env-{name}"

@@ -6,7 +6,7 @@ import pytest
 
 
 class FakeClock:
-    """Processes that are started with the variables in `env` read it."""
+    """Processes that are started with the variables in `env` read this clock."""
 
     def __init__(self, folder):
         libraries = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
@@ -21,7 +21,8 @@ class FakeClock:
         }
 
     def set_offset(self, offset):
-        """Replaces the file in one step, so that no process reads an empty one."""
+        """Moves the clock, for example to "+2h". The file is replaced in one step, so that no
+        process reads an empty one."""
         new = self._file.with_suffix(".new")
         new.write_text(offset)
         new.replace(self._file)

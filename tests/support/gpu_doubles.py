@@ -1,20 +1,23 @@
-"""Pretended GPUs and adapters, through the test doubles in tests/gpu/doubles."""
+"""Gives hosts simulated GPUs and network adapters, through the test doubles in tests/gpu/doubles
+and imitated files in /sys."""
 
 import pytest
 
 from support.processes import BUILD, ROOT
 
 LIBNCCL = BUILD / "doubles" / "libnccl.so.2"
-# scripts/setup installs it.
+# scripts/setup installs this library from conda-forge.
 REAL_LIBNCCL = ROOT / "build/env-nccl/lib/libnccl.so.2"
 
 
 def with_gpus(host, folder, count, **env):
+    """Returns `host` with `count` simulated GPUs. The doubles keep their files in `folder`."""
     settings = {"LD_LIBRARY_PATH": LIBNCCL.parent, "DOUBLE_DIR": folder, "DOUBLE_GPUS": count}
     if hasattr(host, "name"):
         settings["DOUBLE_HOST"] = host.name
     else:
-        settings["NCCL_SOCKET_IFNAME"] = "lo"  # This machine's other interfaces are not ours.
+        # Outside a namespace, the tests' traffic must stay on loopback.
+        settings["NCCL_SOCKET_IFNAME"] = "lo"
     return host.using(**settings | env)
 
 
@@ -41,13 +44,13 @@ class Nccl:
 
 
 def add_rdma_port(node, name, state="4: ACTIVE", gigabits=400, efa=False):
-    """Writing a port again replaces it."""
+    """Adds an RDMA adapter with one port, or replaces the one of that name."""
     node.write_sysfs(f"infiniband/{name}/device", vendor="0x1d0f" if efa else "0x15b3")
     node.write_sysfs(f"infiniband/{name}/ports/1", state=state, rate=f"{gigabits} Gb/sec (4X)")
 
 
 def add_infiniband(node, count):
-    """`count` active ports, and one that was never cabled."""
+    """Adds `count` active ports, and one more that is down because it was never cabled."""
     for number in range(count):
         add_rdma_port(node, f"mlx5_{number}")
     add_rdma_port(node, f"mlx5_{count}", "1: DOWN", 10)
@@ -60,6 +63,7 @@ def add_ethernet(node, megabits):
 
 
 def write_nccl_conf(node, text):
-    """NCCL finds ~/.nccl.conf through /etc/passwd."""
+    """Writes the node's ~/.nccl.conf. NCCL looks the home folder up in /etc/passwd, so the node
+    gets its own copy of that too."""
     (node.folder / ".nccl.conf").write_text(text)
     node.bind_mount("passwd", "/etc/passwd").write_text(f"root:x:0:0::{node.folder}:/bin/sh\n")

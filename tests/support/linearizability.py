@@ -1,4 +1,5 @@
-"""Checks that a history of calls on one key could have happened one at a time."""
+"""Checks that a history of concurrent calls on one key is linearizable: that the calls could have
+taken effect one at a time, each between its start and its end."""
 
 import dataclasses
 import heapq
@@ -14,7 +15,7 @@ class Call:
 
 
 def outcome(call, held):
-    """What `call` returns, and what the key holds afterwards, if it holds `held` before."""
+    """Returns the result of `call` on a key that holds `held`, and the key's new value."""
     given = call.arguments
     if call.name == "get":
         return held, held
@@ -27,9 +28,10 @@ def outcome(call, held):
 
 
 def is_linearizable(calls, initial):
-    """Sweeps through time, with every state that the calls so far allow.
+    """Goes through the calls in time order, and keeps every state that they allow so far. The
+    history is linearizable if some state is always left.
 
-    A state is a value, and the calls under way that have already taken effect.
+    A state is the key's value, and the set of unfinished calls that have already taken effect.
     """
     states = {(initial, frozenset())}
     under_way = []

@@ -5,7 +5,7 @@ import subprocess
 
 from support.processes import Host
 
-# Binds the host's own files over the machine's, names the host, and becomes the command.
+# Mounts the node's own files over the machine's, sets the host name, and then runs the command.
 ENTER = """
 while read -r name target; do mount --bind "$1/$name" "$target" || exit; done < "$1/mounts" &&
 echo "$2" > /proc/sys/kernel/hostname && shift 2 && exec "$@"
@@ -25,6 +25,8 @@ def namespaces_work():
 
 
 class Node(Host):
+    """A host whose processes run in its network namespace, under its host name."""
+
     def __init__(self, cleanup, folder, namespace, name):
         folder.mkdir()
         enter = ["unshare", "--uts", "--mount", "sh", "-c", ENTER, "sh", folder, name]
@@ -33,7 +35,7 @@ class Node(Host):
         self.namespace = namespace
         self.name = name
         self.address = None
-        # As Debian sets a host up. Nothing listens for DNS, so other names fail at once.
+        # The hosts file is like Debian's. No name server runs, so other names fail at once.
         self.bind_mount("hosts", "/etc/hosts").write_text(
             f"127.0.0.1 localhost\n::ffff:127.0.0.1 localhost\n127.0.1.1 {name}\n"
         )
@@ -61,7 +63,7 @@ class Node(Host):
             hosts.write(f"{address} {name}\n")
 
     def add_bridge(self, name, address):
-        """An interface that leads nowhere, as docker0 does."""
+        """Adds an interface that leads to no other host, like docker0."""
         self.ip("link", "add", name, "type", "bridge")
         self.ip("link", "add", f"{name}a", "master", name, "type", "veth", "peer", f"{name}b")
         self.ip("address", "add", address, "dev", name)
@@ -94,7 +96,11 @@ class Network:
         return namespace
 
     def add(self, name=None, subnet="10.7.0", decoy=None):
-        """`decoy` names an interface, listed first, with the same address on every node."""
+        """Adds a node, by default node1 at 10.7.0.1, then node2 at 10.7.0.2, and so on.
+
+        `decoy` names an extra interface that is listed before eth0, leads nowhere, and has the same
+        address on every node, as docker0 does.
+        """
         self.count += 1
         name = name or f"node{self.count}"
         folder = self.folder / f"host{self.count}"
@@ -110,7 +116,7 @@ class Network:
         return node
 
     def set_port_mtu(self, number, mtu):
-        """Narrows the switch's side of a node's cable, which the node cannot know."""
+        """Lowers the MTU on the switch's side of a node's link, where the node cannot see it."""
         ip("-n", self.switch, "link", "set", f"port{number}", "mtu", mtu)
         ip("-n", self.switch, "link", "set", f"port{number}", "gso_max_segs", 1)
         # Otherwise the kernel passes large segments along whole, whatever the MTU.

@@ -1,4 +1,5 @@
-"""Real processes for tests: started in a clean environment, watched, and never left behind."""
+"""Starts real processes in a clean environment, collects their output, and kills those that are
+still running when the test ends."""
 
 import atexit
 import contextlib
@@ -12,6 +13,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import textwrap
 import threading
 import time
 from pathlib import Path
@@ -22,12 +24,14 @@ BIN = BUILD / "bin"
 MUSTER = BIN / "muster"
 PROGRAMS = Path(__file__).parent / "programs"
 PYTHON_SCRIPTED_CLIENT = [sys.executable, PROGRAMS / "scripted_client.py", BIN / "scripted_client"]
-# No test should come near this. It only turns a hang into a failure.
+# In seconds. No healthy test waits nearly this long: the timeout only turns a hang into a failure.
 TIMEOUT = 120
+MIB = 1 << 20
 
 
 def make_token_file():
-    """All processes of the tests share it, as on a cluster with shared home folders."""
+    """Makes the token file that all the tests' processes share, as they would on a cluster with
+    shared home folders, and returns the token."""
     folder = Path(tempfile.mkdtemp(prefix="muster-config-"))
     owner = os.getpid()
     atexit.register(lambda: owner == os.getpid() and shutil.rmtree(folder))
@@ -44,17 +48,19 @@ BEARER = [("authorization", f"Bearer {TOKEN}")]
 
 
 def clean_environment():
+    """Returns the variables that every process starts with. The developer's own, such as
+    MUSTER_ADDR or RANK, are left out."""
     kept = {"HOME", "XDG_CONFIG_HOME", "LD_LIBRARY_PATH", "TMPDIR"}
     kept |= {"ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"}
     environment = {name: value for name, value in os.environ.items() if name in kept}
     environment["PATH"] = f"{BIN}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     if (BUILD / "python/muster").exists():
-        environment["PYTHONPATH"] = str(BUILD / "python")  # From scripts/sanitize.
+        environment["PYTHONPATH"] = str(BUILD / "python")  # scripts/sanitize installs it there.
     return environment
 
 
 def eventually(condition, what="the condition", timeout=TIMEOUT):
-    """Returns the first truthy result of `condition`."""
+    """Calls `condition` until its result is truthy, and returns that result."""
     deadline = time.monotonic() + timeout
     pause = 0.0005
     while not (result := condition()):
@@ -64,6 +70,7 @@ def eventually(condition, what="the condition", timeout=TIMEOUT):
 
 
 def state_of(pid):
+    """Returns the process's state letter from /proc. One that is gone counts as a zombie, "Z"."""
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except OSError:
@@ -75,8 +82,11 @@ def is_alive(pid):
 
 
 class Process:
+    """A running command. Background threads collect its stdout and stderr."""
+
     def __init__(self, command, env=None, stdin=b"", cwd=None):
-        """`stdin` is all its input, or None to keep the pipe open for send()."""
+        """`stdin` is the whole of the process's input, or None to keep the pipe open for send().
+        A variable whose value in `env` is None is unset."""
         self.command = [word if isinstance(word, bytes) else str(word) for word in command]
         merged = clean_environment() | (env or {})
         self.popen = subprocess.Popen(
@@ -138,7 +148,7 @@ class Process:
             self.popen.stdin.write(last)
 
     def until(self, condition, what):
-        """Waits for something that the process's output should bring about."""
+        """Waits until `condition` is truthy. Fails at once if the process's output ends first."""
 
         def look():
             over = not any(reader.is_alive() for reader in self._readers)
@@ -161,6 +171,7 @@ class Process:
         return self.until(last_match, repr(pattern))
 
     def finish(self, code=0, timeout=TIMEOUT):
+        """Waits for the process to exit, and asserts its exit code unless `code` is None."""
         try:
             self.popen.wait(timeout)
         except subprocess.TimeoutExpired:
@@ -174,7 +185,7 @@ class Process:
         self.popen.send_signal(number)
 
     def freeze(self):
-        """Returns once the signal has taken effect."""
+        """Stops the process with SIGSTOP, and returns once it has stopped."""
         self.signal(signal.SIGSTOP)
         eventually(lambda: state_of(self.pid) == "T", "the process to stop")
 
@@ -196,6 +207,7 @@ class Host:
         self.env = env or {}
 
     def using(self, **env):
+        """Returns a copy of this host whose processes also get these environment variables."""
         other = Host(self.cleanup, self.prefix, self.env | env)
         other.muster = self.muster
         return other
@@ -226,11 +238,13 @@ class Host:
         return self.run(self.muster, "status", *flags).out
 
     def await_status(self, text):
+        """Waits until `muster status` shows `text`, and returns its output."""
         return eventually(lambda: text in (shown := self.status()) and shown, repr(text))
 
 
 class DurableStore:
-    """A store with --state, which comes back on the same port. `user` has MUSTER_ADDR set to it."""
+    """A store with --state, which restarts on the same port and folder. Its `user` is a host whose
+    MUSTER_ADDR points at it."""
 
     def __init__(self, host, port, folder):
         self.host = host
@@ -244,12 +258,17 @@ class DurableStore:
         return self.user
 
     def crash(self, *flags):
+        """Kills the store with SIGKILL and starts it again."""
         self.process.kill()
         self.start(*flags)
 
 
 class ScriptedClient:
-    """A client in a process of its own. tests/client/scripted_client.cc describes the calls."""
+    """A muster client in a process of its own, which makes the calls that the test sends it.
+
+    call() makes a call and returns its result. For a call that blocks, use begin(), and later
+    result() or error(). tests/client/scripted_client.cc lists the calls.
+    """
 
     def __init__(self, process):
         self.process = process
@@ -285,14 +304,28 @@ class ScriptedClient:
 
 
 def join_all(clients):
+    """Joins the clients as ranks 0, 1 and so on, and returns their memberships."""
     for rank, client in enumerate(clients):
         client.begin("join", world_size=len(clients), rank=rank)
     return [client.result() for client in clients]
 
 
 def reserve_port(cleanup):
-    """A loopback port that refuses calls, that a server may bind, and that nobody else is given."""
+    """Returns a loopback port that refuses connections until a server binds it. The kernel gives it
+    to nobody else meanwhile."""
     holder = cleanup.enter_context(socket.socket())
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))
     return holder.getsockname()[1]
+
+
+def serve_with_user(host, *flags):
+    """Starts a store. Returns it, and a host whose MUSTER_ADDR points at it."""
+    store = host.serve(*flags)
+    return store, host.using(MUSTER_ADDR=store.address)
+
+
+def start_python(host, source, **options):
+    """Runs `source` in a new Python that has imported muster, os and sys."""
+    source = "import muster, os, sys\n" + textwrap.dedent(source)
+    return host.start(sys.executable, "-u", "-c", source, **options)

@@ -1,57 +1,33 @@
-"""Other users and hosts, and the three ways in which they can call a store."""
+"""Calls a store without muster's client, over HTTP or PyTorch's TCPStore protocol. The functions
+that take a `host` make the call from that host, as its user."""
 
 import json
-import shutil
-import tempfile
 import urllib.error
 import urllib.request
-from pathlib import Path
 
-from support.processes import MUSTER, TIMEOUT, Host
+from support.processes import BEARER, TIMEOUT
 from support.tcpstore import GET, SET, VALIDATE, encode
 
-# A refusal that was retried would take this long, and fail the test.
+# A name that would break a metric, a log line or a terminal if it were not escaped.
+HOSTILE_NAME = 'a"b\\\n{x="y"} 1\x1b[2J'
+# For commands that must be refused at once. If the client retried instead, the test would time out.
 LONG_TIMEOUT_FLAG = "--timeout=1h"
 
-# Other users may be unable to run the tests' Python, but not this.
+# The call is made in bash, since other users may have no permission to run the tests' Python.
 BASH_CALL = r"""
 exec 3<>"/dev/tcp/$1/$2" && printf "$3" >&3 && timeout 60 head -c "$4" <&3 2>/dev/null; true
 """
 
 
-class Users:
-    """Users with a home folder each, who share only the executable and the folder `common`."""
-
-    def __init__(self, cleanup):
-        self.root = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        self.root.chmod(0o755)
-        shutil.copy(MUSTER, self.root)
-        self.common = self.root / "common"
-        self.common.mkdir()
-        self.common.chmod(0o777)
-
-    def on(self, host, uid, home=None):
-        """That user on `host`. Its home is that host's own, unless `home` names a shared one."""
-        folder = self.root / (home or f"{getattr(host, 'name', 'here')}-{uid}")
-        if not folder.exists():
-            folder.mkdir(0o755)
-            shutil.chown(folder, uid, uid)
-        become = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
-        env = {"HOME": folder, "XDG_CONFIG_HOME": None, "PATH": f"{self.root}:/usr/bin:/bin"}
-        user = Host(host.cleanup, [*host.prefix, *become, "env", "-C", self.common], host.env | env)
-        user.muster = self.root / "muster"
-        return user
-
-
 def call(host, address, request, count):
-    """Sends bytes, and returns up to `count` of the answer."""
+    """Sends `request`, and returns up to `count` bytes of the answer."""
     name, _, port = address.rpartition(":")
     escaped = "".join(f"\\x{byte:02x}" for byte in request)
     return bytes(host.run("bash", "-c", BASH_CALL, "-", name, port, escaped, count).out_bytes)
 
 
 def torch_get(host, address, key="k"):
-    """The one-byte value of a key, over PyTorch's protocol; None if the caller is cut off."""
+    """Returns a key's one-byte value, or None if the store closes the connection."""
     answer = call(host, address, VALIDATE + encode(GET, f"/{key}"), 9)
     return answer[8:].decode() if answer else None
 
@@ -63,13 +39,13 @@ def torch_set(host, address, key, value):
 
 
 def page(host, address, path, *headers):
-    """The whole response, with its status line."""
+    """Sends an HTTP GET from `host`, and returns the whole response, with its status line."""
     request = "\r\n".join([f"GET {path} HTTP/1.0", *headers, "", ""])
     return call(host, address, request.encode(), 1 << 20).decode()
 
 
 def http(url, authorization=None, context=None):
-    """The status and the body."""
+    """Sends an HTTP GET from this process, and returns the status and the body."""
     headers = {"Authorization": authorization} if authorization else {}
     handlers = [urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)]
     try:
@@ -83,6 +59,13 @@ def http(url, authorization=None, context=None):
 
 
 def torch_address(host, *flags):
-    """Runs `muster env`, and returns where it sends PyTorch."""
+    """Runs `muster env`, and returns the MASTER_ADDR:MASTER_PORT that it gives PyTorch."""
     variables = json.loads(host.run(host.muster, "env", "--json", *flags).out)["variables"]
     return f"{variables['MASTER_ADDR']}:{variables['MASTER_PORT']}"
+
+
+def http_get(store, path):
+    """Fetches `path` from the store with the tests' token, and returns the body."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener.addheaders = BEARER
+    return opener.open(f"http://{store.address}{path}", timeout=TIMEOUT).read().decode()

@@ -1,13 +1,17 @@
-"""A bare client of PyTorch's wire, for what the real one cannot be made to send."""
+"""A minimal client of PyTorch's TCPStore protocol, for requests that PyTorch's own client cannot be
+made to send."""
 
 import socket
 import struct
 
 from support.processes import TIMEOUT
 
+# A client's first message: the operation 0 and a magic number.
 VALIDATE = b"\x00\xce\xf7\x85\x3c"
 SET, COMPARE_SET, GET, ADD, CHECK, WAIT, COUNT, DELETE = range(1, 9)
 APPEND, MULTI_GET, MULTI_SET, CANCEL, PING, PUSH, POP, QUEUE_LENGTH, LIST, BARRIER = range(9, 19)
+# gloo publishes each rank's address under this prefix, followed by the rank.
+GLOO_PREFIX = "/default_pg/0//cpu//0/"
 
 
 def encode(op, *fields):
@@ -21,10 +25,13 @@ def encode(op, *fields):
 
 
 def gloo_address(host, world_size):
+    """Returns a value shaped like the address that a gloo rank on `host` publishes."""
     return encode(0, host, bytes(136))[1:] + bytes(8 * world_size)
 
 
 class RawTorchClient:
+    """One connection. `pid` is sent in each ping, where PyTorch sends its process id."""
+
     def __init__(self, port, pid=1, greeting=VALIDATE):
         self.socket = socket.create_connection(("127.0.0.1", port), TIMEOUT)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -14,6 +14,7 @@ ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1}
 
 
 def start_ranks(host, count=2, **env):
+    """Starts train.py once for each rank, with no launcher."""
     return [
         host.start(PYTHON, TRAIN, env={"RANK": rank, "WORLD_SIZE": count, **ON_LOOPBACK, **env})
         for rank in range(count)
@@ -30,3 +31,7 @@ def weights(processes, world_size=2):
     assert sorted(int(rank) for rank, _ in results) == list(range(world_size)), processes
     (digest,) = {digest for _, digest in results}
     return digest
+
+
+def torchrun(host, *flags, **env):
+    return host.start(*TORCHRUN, *flags, TRAIN, env=ON_LOOPBACK | env)

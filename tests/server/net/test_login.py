@@ -1,4 +1,5 @@
-"""A client and a store prove to each other that they have the token, and neither sends it."""
+"""A client and a store prove to each other that they have the token, and neither sends it. An
+eavesdropper or a relay gains nothing."""
 
 import contextlib
 import queue
@@ -15,7 +16,7 @@ from support.raw_requests import LONG_TIMEOUT_FLAG
 SESSION = "/muster.v1.Store/Session"
 LOGIN = [("muster-login", "1")]
 # Request{id: 9, set: {entries: {key: "k", value: "planted"}}}.
-PLANT = b"\x08\x09\x52\x0e\x12\x0c\x0a\x01k\x12\x07planted"
+FORGED_SET = b"\x08\x09\x52\x0e\x12\x0c\x0a\x01k\x12\x07planted"
 # Reply{id: 1, hello: {store_id: "s"}}.
 HELLO_REPLY = b"\x08\x01\x6a\x03\x0a\x01s"
 
@@ -52,8 +53,9 @@ def session(store, cleanup):
 
 
 @pytest.fixture
-def tap(cleanup):
-    """Forwards connections to a port. Returns its own port, and what each caller sent."""
+def recording_proxy(cleanup):
+    """Forwards connections to a port. Returns its own port, what each caller sent, and the
+    replies."""
 
     def carry(source, target, into):
         with contextlib.suppress(OSError):
@@ -81,7 +83,7 @@ def tap(cleanup):
 
 
 def replay(store, recording):
-    """Returns once the store has refused it."""
+    """Sends recorded bytes to the store, and returns once the store has refused them."""
     with socket.create_connection(("127.0.0.1", store.port), TIMEOUT) as connection:
         connection.sendall(recording)
         answer = b""
@@ -91,8 +93,8 @@ def replay(store, recording):
             answer += more
 
 
-def test_what_a_client_sends_to_a_listener_without_the_token_opens_nothing(
-    user, store, listen, tap, session
+def test_what_a_client_sends_to_a_listener_without_the_token_grants_no_access(
+    user, store, listen, recording_proxy, session
 ):
     heard = []
 
@@ -102,7 +104,7 @@ def test_what_a_client_sends_to_a_listener_without_the_token_opens_nothing(
             heard.append(request)
             yield HELLO_REPLY
 
-    port, sent, _ = tap(listen(greet_anyone))
+    port, sent, _ = recording_proxy(listen(greet_anyone))
     error = user.run(MUSTER, "set", "k", "private", "--addr", port, LONG_TIMEOUT_FLAG, code=6).err
     assert "does not have this client's token" in error
     (hello,) = heard
@@ -111,13 +113,13 @@ def test_what_a_client_sends_to_a_listener_without_the_token_opens_nothing(
 
     call, _, send = session()
     send(hello)
-    send(PLANT)
+    send(FORGED_SET)
     assert [b"is not the store's" in reply for reply in call] == [True]
     assert user.run(MUSTER, "list").out == ""
 
 
-def test_a_recording_of_a_real_session_cannot_be_played_again(user, store, tap):
-    port, sent, answered = tap(store.port)
+def test_a_recording_of_a_real_session_cannot_be_played_again(user, store, recording_proxy):
+    port, sent, answered = recording_proxy(store.port)
     writer = user.scripted_client(MUSTER_ADDR=port)
     assert writer.call("add", key="n", delta=1) == 1
     recording = bytes(sent[0])
@@ -135,7 +137,7 @@ def test_a_listener_that_relays_the_login_cannot_use_the_session(user, store, li
         context.send_initial_metadata([("muster-challenge", challenge)])
         send(next(requests))
         replies.append(next(call))
-        send(PLANT)
+        send(FORGED_SET)
         replies.extend(call)
         yield from ()
 

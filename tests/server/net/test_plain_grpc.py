@@ -1,4 +1,4 @@
-"""The store as other languages see it: plain gRPC, HTTP, and bytes that are neither."""
+"""The store as a generic gRPC client sees it: reflection, health checks, and malformed input."""
 
 import contextlib
 import random
@@ -46,7 +46,7 @@ def test_a_grpc_deadline_gets_the_stores_diagnosis(grpcurl):
     assert reply["error"]["missing"][0]["ranks"] == "1"
 
 
-def test_health(channel, store):
+def test_health_is_reported_over_grpc_and_http(channel, store):
     reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=60)
     assert reply.status == reply.SERVING
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -70,7 +70,7 @@ def test_compression_is_refused_by_name(channel):
     assert refusal.value.code() == grpc.StatusCode.UNIMPLEMENTED
 
 
-def test_noise_costs_only_its_own_connection(user, store, channel):
+def test_random_bytes_cost_only_their_own_connection(user, store, channel):
     member = user.scripted_client()
     member.call("join", world_size=1)
     noise = random.Random(1)

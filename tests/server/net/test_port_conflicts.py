@@ -1,4 +1,5 @@
-"""A port that cannot be had is explained, whatever holds it."""
+"""When the store cannot listen on its port, the error says why and names the process that holds the
+port."""
 
 import os
 import shutil
@@ -37,7 +38,7 @@ def serve_on(host, port):
 
 @pytest.fixture
 def public_muster(privileged, cleanup):
-    """A copy that any user can run."""
+    """A copy of the executable that any user can run."""
     folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
     folder.chmod(0o755)
     return shutil.copy(MUSTER, folder)
@@ -51,7 +52,7 @@ def test_the_holder_is_named_by_pid_user_age_and_command(host):
     assert "--port (0 picks a free one)" in error
 
 
-def test_s2_a_stopped_leftover_is_named_and_left_alone(host):
+def test_a_stopped_store_that_holds_the_port_is_named_and_left_alone(host):
     leftover = host.serve()
     leftover.freeze()
     os.waitid(os.P_PID, leftover.pid, os.WSTOPPED)

@@ -1,4 +1,4 @@
-"""TLS, for gRPC and for the pages."""
+"""TLS and mutual TLS, for gRPC and for HTTP, and the error for each mistake in setting them up."""
 
 import json
 import socket
@@ -14,7 +14,8 @@ from support.raw_requests import LONG_TIMEOUT_FLAG, http, page
 
 @pytest.fixture
 def pki(host, tmp_path):
-    """Makes NAME.crt and NAME.key in tmp_path, and returns the flags that name them."""
+    """Certificates in tmp_path, as NAME.crt and NAME.key, with the flags that name each of them.
+    The entry "issue" is a function that makes another."""
 
     def issue(name, *options):
         key, certificate = tmp_path / f"{name}.key", tmp_path / f"{name}.crt"
@@ -88,7 +89,7 @@ def test_faulty_tls_settings_are_refused_before_anything_starts(host, pki, tmp_p
     assert ranks([launch(host, *pki["trust"], script="muster list && echo rank=0/1")]) == [["0/1"]]
 
 
-def test_the_pages_use_it_too(host, pki, tmp_path):
+def test_the_status_page_and_the_metrics_require_tls_too(host, pki, tmp_path):
     store = host.serve(*pki["store"])
     host.run(MUSTER, "set", "k", "v", "--job=llama", "--addr", store.address, *pki["trust"])
     assert f"https://{store.address}/" in store.err

@@ -1,4 +1,5 @@
-"""The real store, killed again and again while real clients write, count and meet."""
+"""The store is killed again and again while clients write and pass barriers. What the clients saw
+must be linearizable."""
 
 import collections
 import itertools
@@ -14,7 +15,7 @@ from support.linearizability import Call, is_linearizable
 from support.processes import eventually, join_all
 
 
-def test_the_checker_tells_good_histories_from_bad():
+def test_the_linearizability_checker_tells_good_histories_from_bad():
     write = Call(1, 4, "set", {"value": "1"}, None)
 
     def reads(*pairs):
@@ -26,33 +27,33 @@ def test_the_checker_tells_good_histories_from_bad():
     assert not is_linearizable([Call(1, 2, "add", {"delta": 1}, 1), *reads((3, "2"))], "0")
 
 
-def choose_call(dice, unique, last_seen):
-    name = dice.choice(["add", "add", "get", "get", "set", "compare_set"])
+def choose_call(rng, unique, last_seen):
+    name = rng.choice(["add", "add", "get", "get", "set", "compare_set"])
     if name == "add":
         return name, {"key": "counter", "delta": 1}
     if name == "get":
-        return name, {"key": dice.choice(["counter", "register"])}
+        return name, {"key": rng.choice(["counter", "register"])}
     if name == "set":
         return name, {"key": "register", "value": unique}
     return name, {"key": "register", "expected": last_seen, "desired": unique}
 
 
 @pytest.mark.parametrize("kills", [10, pytest.param(100, marks=pytest.mark.slow)])
-def test_nothing_is_lost_doubled_or_early(durable, kills):
+def test_crashes_lose_no_write_repeat_none_and_release_no_barrier_early(durable, kills):
     user = durable.start()
     clients = [user.scripted_client() for _ in range(5)] + [user.python_scripted_client()]
     join_all(clients)
     clients[0].call("multi_set", entries={"counter": "0", "register": "0"})
     over = threading.Event()
     calls = []
-    # From round to each rank's times of entering and leaving.
+    # For each barrier, the times at which each rank entered and left it.
     barriers = collections.defaultdict(list)
 
     def work(rank):
-        client, dice, last_seen = clients[rank], random.Random(rank), "0"
+        client, rng, last_seen = clients[rank], random.Random(rank), "0"
         for lap in itertools.count():
             for step in range(4):
-                name, arguments = choose_call(dice, f"{rank}.{lap}.{step}", last_seen)
+                name, arguments = choose_call(rng, f"{rank}.{lap}.{step}", last_seen)
                 began = time.monotonic()
                 result = client.call(name, **arguments)
                 calls.append(Call(began, time.monotonic(), name, arguments, result))
@@ -67,12 +68,12 @@ def test_nothing_is_lost_doubled_or_early(durable, kills):
             if any(vote[2] for vote in votes):
                 return
 
-    dice = random.Random(0)
+    rng = random.Random(0)
     with ThreadPoolExecutor(len(clients)) as pool:
         workers = [pool.submit(work, rank) for rank in range(len(clients))]
         try:
             for _ in range(kills):
-                goal = len(calls) + dice.randrange(1, 80)
+                goal = len(calls) + rng.randrange(1, 80)
                 eventually(lambda g=goal: len(calls) >= g or any(w.done() for w in workers))
                 durable.crash()
         finally:

@@ -1,4 +1,4 @@
-"""The status page, in a real browser. PAGE_SHOTS names a folder to keep screenshots in."""
+"""The status page, in a real browser. Set PAGE_SHOTS to a folder to keep screenshots there."""
 
 import os
 import shutil
@@ -44,28 +44,28 @@ def visit(browser):
     assert [url for url in requests if not url.startswith("http://127.0.0.1:")] == []
 
 
-def keep(page, name):
+def save_screenshot(page, name):
     if folder := os.environ.get("PAGE_SHOTS"):
         page.screenshot(path=f"{folder}/{name}.png", full_page=True)
 
 
-def named(user, name):
+def with_hostname(user, name):
     rename = 'printf %s "$0" >/proc/sys/kernel/hostname && exec "$@"'
     return Host(user.cleanup, ["unshare", "--uts", "sh", "-c", rename, name], user.env)
 
 
-def test_it_follows_a_job_with_a_missing_rank(privileged, visit, store, user):
+def test_the_page_follows_a_job_with_a_missing_rank(privileged, visit, store, user):
     page = visit(store)
     expect(page.locator("h2")).to_have_text("No jobs yet")
     user = user.using(MUSTER_JOB="llama")
     user.run(MUSTER, "check", "--backend=tcp")
-    members = [named(user, f"gpu-0{rank // 4 + 1}").scripted_client() for rank in range(8)]
+    members = [with_hostname(user, f"gpu-0{rank // 4 + 1}").scripted_client() for rank in range(8)]
     for rank in (0, 1, 2, 3, 4, 6, 7):
         members[rank].begin("join", world_size=8, rank=rank)
     expect(page.locator("#problems")).to_contain_text("7 of 8 ranks arrived")
     expect(page.locator(".hosts .missing")).to_have_text("5 ?")
     expect(page.locator("#verdict")).to_contain_text("healthy, over TCP")
-    keep(page, "forming")
+    save_screenshot(page, "forming")
 
     members[5].begin("join", world_size=8, rank=5)
     for member in members:
@@ -76,20 +76,20 @@ def test_it_follows_a_job_with_a_missing_rank(privileged, visit, store, user):
     expect(page.locator("#problems")).to_contain_text("barrier `init` in job `llama` has lasted")
     expect(page.locator(".hosts .waiting")).to_have_count(7)
     expect(page.locator(".host", has_text="gpu-02").locator(".late")).to_have_text("5 !")
-    keep(page, "8-ranks")
+    save_screenshot(page, "8-ranks")
 
     members[5].process.kill()
     expect(page.locator(".hosts .lost")).to_have_text("5 ✗")
     expect(page.locator(".card", has_text="First failure")).to_contain_text("rank 5 (gpu-02")
-    keep(page, "lost")
+    save_screenshot(page, "lost")
     page.locator("nav a", has_text="llama/check").click()
     expect(page.locator("h2")).to_have_text("llama/check")
     store.signal(15)
     expect(page.locator("#contact")).to_contain_text("No answer from the store")
 
 
-def test_names_stay_text_and_values_stay_unseen(privileged, visit, store, user):
-    user = named(user.using(MUSTER_JOB=HOSTILE), HOSTILE)
+def test_names_are_escaped_and_values_are_never_shown(privileged, visit, store, user):
+    user = with_hostname(user.using(MUSTER_JOB=HOSTILE), HOSTILE)
     member = user.scripted_client()
     join_all([member])
     member.call("multi_set", entries={"k": "a secret", "muster/check": '{"x": "a secret"}'})
@@ -120,4 +120,4 @@ def test_one_late_node_stands_out_among_many(visit, store, user, nodes):
     assert page.evaluate("document.querySelectorAll('*').length") < 200
     page.locator("canvas").hover(position={"x": 1, "y": 10})
     assert page.locator("canvas").get_attribute("title").startswith("rank 0, gpu-00000: waiting at")
-    keep(page, f"{nodes * 8}-ranks")
+    save_screenshot(page, f"{nodes * 8}-ranks")

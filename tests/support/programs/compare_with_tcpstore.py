@@ -49,7 +49,8 @@ class Side:
         self.store = dist.TCPStore("127.0.0.1", port, timeout=LONG)
 
     def perform(self, name, *arguments):
-        # Only a wait that must run out is kept brief, so a slow machine cannot change a result.
+        # Only a wait that is sure to time out gets the brief timeout, so that a slow machine cannot
+        # change a result.
         awaited = {"get": [*arguments[:1]], "wait": None, "multi_get": None}.get(name, [])
         ready = self.store.check(arguments[0] if awaited is None else awaited)
         if name == "barrier":

@@ -1,4 +1,5 @@
-"""The Python twin of tests/client/scripted_client.cc."""
+"""Reads calls as lines of JSON, makes them with the Python client, and prints each answer. It takes
+the same input as tests/client/scripted_client.cc."""
 
 import dataclasses
 import json
@@ -12,7 +13,8 @@ def plain(value):
     return value.decode() if isinstance(value, bytes) else dataclasses.asdict(value)
 
 
-# The argument is the C++ program's path. Both then name one command, so they can share a job.
+# Processes share an unnamed job only if their commands match, so this one gives the C++ program's
+# path, which is its argument, as its command.
 client = muster.Client(command=sys.argv[1:])
 for line in sys.stdin:
     arguments = json.loads(line)

@@ -14,7 +14,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-# DDP would import it later, when its default arguments would hold on to the group for good.
+# DDP would import this module later. Its default arguments would then refer to the process group,
+# which could never be freed.
 import torch.distributed.nn
 
 method = os.environ.get("INIT_METHOD", "env://")
@@ -33,7 +34,7 @@ if method.startswith("muster:") and torch.__version__ < "2.5":
 once = Path(os.environ["ONCE"]) if "ONCE" in os.environ else None
 last = once and int(os.environ["RANK"]) == int(os.environ["WORLD_SIZE"]) - 1
 if last and (once / "failed").exists():
-    # Late means after rank 0 has had its chance to read a stale address.
+    # Wait until rank 0 has had the chance to read this rank's address from the first try.
     deadline = time.monotonic() + 100
     while not (once / "again").exists() and time.monotonic() < deadline:
         time.sleep(0.02)
