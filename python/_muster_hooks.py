@@ -1,5 +1,8 @@
-"""What PyTorch's entry points load. It runs in every `import torch`, so it imports next to nothing
-until muster is really used, and lets no exception out."""
+"""The entry points through which PyTorch finds `muster://` and `--rdzv-backend=muster`.
+
+Every `import torch` runs this module. It therefore imports the muster package only once that is
+really used, and registering the URL scheme never raises an exception.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ def _rendezvous(url: str, **options: Any) -> Any:
 
 
 def register_url_scheme() -> None:
-    # It fails if the scheme is registered already, or PyTorch was built without `distributed`.
+    # Registering fails if it was done already, or if PyTorch was built without `distributed`.
     with contextlib.suppress(Exception):
         from torch.distributed.rendezvous import register_rendezvous_handler
 

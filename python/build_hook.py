@@ -1,7 +1,8 @@
-"""Puts the `muster` executable in the wheel.
+"""The Hatch build hook that puts the `muster` executable in the wheel.
 
-MUSTER_BUILD names a folder that already has it, as bin/muster, and whose share/ goes in too.
-MUSTER_WHEEL_PLATFORM is the wheel's platform tag, where more is known than that it suits this host.
+It compiles the executable, unless MUSTER_BUILD names a folder that already has it as bin/muster.
+That folder's share/ then goes in the wheel too. MUSTER_WHEEL_PLATFORM sets the wheel's platform
+tag, such as manylinux_2_28_x86_64. The default is this host's platform.
 """
 
 import os
@@ -16,7 +17,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 def compile_executable(root: Path) -> Path:
     build = root / "build" / "wheel"
     options = ["-DMUSTER_TESTS=OFF", "-DCMAKE_EXE_LINKER_FLAGS=-s"]
-    # Where scripts/setup puts conda-forge's compiler and libraries, if it uses them.
+    # If scripts/setup took the compiler and libraries from conda-forge, they are in this folder.
     env = os.environ | {"PATH": f"{root}/build/toolchain/bin:{os.environ['PATH']}"}
     try:
         subprocess.run(

@@ -4,8 +4,8 @@ with muster.Client() as client:  # MUSTER_ADDR, MUSTER_JOB
     me = client.join(world_size=16)
     seed = client.broadcast("seed", os.urandom(8))
 
-port = muster.share(server.port)  # rank 0's, on every rank
-folder = f"checkpoints/{me.run_id}"  # the same through restarts
+port = muster.share(server.port)  # every rank gets rank 0's port
+folder = f"checkpoints/{me.run_id}"  # run_id stays the same when workers restart
 """
 
 from muster._client import Client

@@ -1,4 +1,8 @@
-"""The child process that holds a client's session. cli/bridge.cc describes how the two talk."""
+"""Starts and talks to the bridge: the child process that holds a Python client's session.
+
+The bridge runs the C++ client, so heartbeats go on while Python holds the GIL. Each Client owns one
+Bridge, and any thread may call it. cli/bridge.cc describes the protocol between the two processes.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +19,16 @@ from pathlib import Path
 from muster._errors import CancelledError, MusterError, NoStoreError, read_error
 from muster._types import Json
 
-# The bridge answers within a second of a call's deadline. This is for one that cannot.
-_MARGIN = 30.0
-_GOODBYE_SECONDS = 2.0
+# The bridge answers within a second of a call's deadline. If it is still silent this much later, it
+# is taken to be stopped or stuck.
+_MARGIN_SECONDS = 30.0
+# How long close() waits for the bridge to exit before it kills it.
+_EXIT_SECONDS = 2.0
 
 
 def find_executable() -> str:
-    # Wherever a wheel is installed, its scripts go in a `bin` beside one of the package's parents.
+    # Prefer the executable that was installed with this package. pip puts it in the `bin` folder of
+    # one of the package's ancestors, such as the root of the virtual environment.
     for folder in Path(__file__).resolve().parents:
         if os.access(folder / "bin" / "muster", os.X_OK):
             return str(folder / "bin" / "muster")
@@ -34,6 +41,8 @@ def find_executable() -> str:
 
 
 class _Channel:
+    """A socket to the bridge. It carries one call at a time, as lines of JSON."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self._lines = connection.makefile("rb")
@@ -46,7 +55,8 @@ class _Channel:
         return reply
 
     def cancel(self) -> None:
-        """Returns once the store has been told, so that the next call cannot overtake that."""
+        """Cancels the call in progress. Returns once the store has been told, so that the next call
+        cannot arrive before the cancellation."""
         with contextlib.suppress(OSError):
             self.socket.shutdown(socket.SHUT_WR)
             self.socket.settimeout(1)
@@ -59,7 +69,11 @@ class _Channel:
 
 
 class Bridge:
-    """Thread-safe. It belongs to the process that made it, and is inert in a forked child."""
+    """A running bridge process. It is thread-safe, since each call takes a channel of its own.
+
+    It belongs to the process that made it, whose pid is `owner`. In a forked child close() does
+    nothing, and the Client starts another bridge.
+    """
 
     def __init__(self, address: str, job: str, variables: dict[str, str], settings: Json) -> None:
         self.owner = os.getpid()
@@ -76,7 +90,7 @@ class Bridge:
                 start_new_session=True,
             )
         try:
-            ours.settimeout(_MARGIN)
+            ours.settimeout(_MARGIN_SECONDS)
             ours.sendall(json.dumps(settings).encode() + b"\n")
             greeting = self._control.receive()
             if "error" in greeting:
@@ -93,10 +107,10 @@ class Bridge:
 
     def call(self, request: Json, timeout: float, on_progress: Callable[[str], None]) -> Json:
         line = json.dumps({**request, "waited": f"{timeout:.6f}s"}).encode() + b"\n"
-        deadline = time.monotonic() + timeout + _MARGIN
+        deadline = time.monotonic() + timeout + _MARGIN_SECONDS
         channel = self._take_channel()
         try:
-            channel.socket.settimeout(_MARGIN)
+            channel.socket.settimeout(_MARGIN_SECONDS)
             reply = self._exchange(channel, line, deadline)
             while "progress" in reply:
                 on_progress(reply["progress"]["message"])
@@ -116,15 +130,15 @@ class Bridge:
             channel.socket.settimeout(max(deadline - time.monotonic(), 1))
             return channel.receive()
         except ConnectionError:
-            raise self._gone() from None
+            raise self._unavailable_error() from None
         except TimeoutError:
             if time.monotonic() < deadline - 1:
-                raise  # A signal handler's own.
-            raise self._gone() from None
+                raise  # The socket has not timed out, so the user's signal handler raised this.
+            raise self._unavailable_error() from None
 
     def _take_channel(self) -> _Channel:
         if self._closed:
-            raise self._gone()
+            raise self._unavailable_error()
         with contextlib.suppress(IndexError):
             return self._idle.pop()
         ours, theirs = socket.socketpair()
@@ -133,10 +147,10 @@ class Bridge:
                 socket.send_fds(self._control.socket, [b"c"], [theirs.fileno()])
             except OSError:
                 ours.close()
-                raise self._gone() from None
+                raise self._unavailable_error() from None
         return _Channel(ours)
 
-    def _gone(self) -> MusterError:
+    def _unavailable_error(self) -> MusterError:
         if self._closed:
             return CancelledError("the client was closed")
         return NoStoreError(
@@ -151,9 +165,9 @@ class Bridge:
         with contextlib.suppress(OSError):
             self._control.socket.send(b"q")
         try:
-            self._process.wait(_GOODBYE_SECONDS)
+            self._process.wait(_EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
-            self._process.wait(_GOODBYE_SECONDS)
+            self._process.wait(_EXIT_SECONDS)
         for channel in [self._control, *self._idle]:
             channel.close()

@@ -1,4 +1,8 @@
-"""The client. client/include/muster/client.h is its C++ twin."""
+"""The Python client of a muster store. client/include/muster/client.h is the same API in C++.
+
+Each call is encoded as JSON and sent to a child process, the bridge (see _bridge.py), which talks
+to the store. Any thread may call a Client.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,8 @@ Data = str | bytes | bytearray | memoryview
 Timeout = float | timedelta | None
 FilePath = str | os.PathLike[str]
 
-_YEAR = 365 * 24 * 3600.0
+# Longer timeouts, including infinity, are cut to this.
+_TIMEOUT_MAX_SECONDS = 365 * 24 * 3600.0
 
 
 def _encode(data: Data) -> str:
@@ -43,7 +48,7 @@ def _seconds(time: float | timedelta) -> float:
     seconds = time.total_seconds() if isinstance(time, timedelta) else float(time)
     if not seconds >= 0:
         raise InvalidError(f"a time must be zero or more seconds, not {time}")
-    return min(seconds, _YEAR)
+    return min(seconds, _TIMEOUT_MAX_SECONDS)
 
 
 def _print_progress(text: str) -> None:
@@ -51,6 +56,7 @@ def _print_progress(text: str) -> None:
 
 
 def variable(name: str) -> int | None:
+    """Returns the whole number in an environment variable, or None if it is unset or empty."""
     text = os.environ.get(name, "").strip()
     if text and not (text.isascii() and text.isdigit()):
         raise InvalidError(f"{name} must be a whole number, not {text!r}")
@@ -58,12 +64,13 @@ def variable(name: str) -> int | None:
 
 
 def launched(job: str) -> bool:
-    """Whether `muster run` holds this process's rank in `job`."""
+    """Returns whether this process is a worker that `muster run` started for `job`. If so, the
+    launcher has already joined for its rank."""
     return bool(os.environ.get("MUSTER_ATTEMPT")) and os.environ.get("MUSTER_JOB") == job
 
 
 def _own_command() -> list[str]:
-    """`sys.argv`, with the script's full path even if it has changed its working folder."""
+    """Returns `sys.argv` with the script's full path, which stays right after a chdir()."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     if script and sys.argv and os.path.basename(script) == os.path.basename(sys.argv[0]):
         return [script, *sys.argv[1:]]
@@ -71,14 +78,16 @@ def _own_command() -> list[str]:
 
 
 class _UnnamedJob(str):
-    """The name of a job that its user did not name, for a copy of a client."""
+    """A job name that was a default rather than the user's choice. A forked or pickled copy of a
+    client is given this, so that the store still treats its job as unnamed."""
 
 
 class Client:
     """A client of one job in one store.
 
-    Every call has a deadline. Until then it reaches for the store, in any start order, and a
-    request that is resent applies once. Text is stored as UTF-8, and values come back as bytes.
+    Every call has a timeout. Until it runs out, the client keeps trying to reach the store, so
+    either may start first. A request that has to be resent is applied only once. Text is stored as
+    UTF-8, and values come back as bytes.
 
     It is thread-safe, and Ctrl-C interrupts any call. A copy that reaches another process, by fork
     or by pickle, works there as a new client that has not joined.
@@ -98,9 +107,10 @@ class Client:
         all_attempts: bool = False,
         command: Sequence[str] | None = None,
     ) -> None:
-        """`address` defaults to MUSTER_ADDR, else this host; `job` to MUSTER_JOB, else Slurm's
-        job and step, else the token's job, else "default". `timeout` is for each call that is given
-        none. `on_progress` is told why a call is taking long, which is otherwise printed to stderr.
+        """`address` defaults to MUSTER_ADDR, else this host. `job` defaults to MUSTER_JOB, else
+        Slurm's job and step, else the token's job, else "default". `timeout`, in seconds, applies
+        to each call that has no timeout of its own. While a call waits, `on_progress` is called
+        with the reason. By default the reason is printed to stderr.
 
         `token` defaults to MUSTER_TOKEN, else your token file, and is left out of a pickle. The
         three PEM files default to MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY.
@@ -120,7 +130,7 @@ class Client:
         self._start(address or "", job or "")
 
     def _start(self, address: str, job: str) -> None:
-        self._place: Json | None = None
+        self._membership_json: Json | None = None
         # ascii() lets an argument that is not UTF-8 pass as JSON.
         words = [
             ascii(str(word))[1:-1]
@@ -136,12 +146,13 @@ class Client:
         weakref.finalize(self, self._bridge.close)
         multiprocessing = sys.modules.get("multiprocessing")
         if multiprocessing and multiprocessing.parent_process():
-            # Its forked children skip `atexit`, and would pass for crashed.
+            # A child of multiprocessing skips `atexit`, so its exit would be taken for a crash.
             from multiprocessing.util import Finalize
 
             Finalize(self, self._bridge.close, exitpriority=0)
 
     def _own_bridge(self) -> Bridge:
+        """Returns this process's bridge. In a forked child, the first call starts a new one."""
         if self._bridge.owner != os.getpid():
             with self._locks.setdefault(os.getpid(), threading.Lock()):
                 if self._bridge.owner != os.getpid():
@@ -170,7 +181,8 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        """Says goodbye, so that peers see "exited" rather than "lost". A normal exit does too."""
+        """Ends the session, so that other ranks are told that this one "exited" rather than was
+        "lost". A normal exit of the process does the same."""
         self._bridge.close()
 
     @property
@@ -187,12 +199,12 @@ class Client:
         self._call("set", {"entries": [{"key": _encode(key), "value": _encode(value)}]})
 
     def multi_set(self, entries: Mapping[str, Data] | Mapping[bytes, Data]) -> None:
-        """Readers see all the entries or none."""
+        """Sets several keys at once. Readers see all the entries or none."""
         pairs = [{"key": _encode(key), "value": _encode(value)} for key, value in entries.items()]
         self._call("set", {"entries": pairs})
 
     def set_if_absent(self, key: Data, value: Data) -> bool:
-        """Returns whether it wrote."""
+        """Sets the key unless it exists, and returns whether it wrote."""
         entry = {"key": _encode(key), "value": _encode(value)}
         return bool(self._call("set", {"entries": [entry], "if_absent": True})["written"])
 
@@ -212,15 +224,15 @@ class Client:
         return int(self._call("add", {"key": _encode(key), "delta": str(delta)})["number"])
 
     def append(self, key: Data, value: Data) -> int:
-        """Returns the value's new length."""
+        """Appends to the key's value, and returns the value's new length."""
         return int(self._call("append", {"key": _encode(key), "value": _encode(value)})["number"])
 
     def delete(self, keys: Data | Iterable[Data]) -> int:
-        """Returns how many of the keys existed."""
+        """Deletes the keys, and returns how many of them existed."""
         return int(self._call("delete", {"keys": _encode_all(keys)})["number"])
 
     def get(self, key: Data, timeout: Timeout = None) -> bytes:
-        """Waits until the key exists."""
+        """Waits until the key exists, and returns its value."""
         return self.multi_get([key], timeout)[0]
 
     def multi_get(self, keys: Iterable[Data], timeout: Timeout = None) -> Sequence[bytes]:
@@ -230,7 +242,8 @@ class Client:
         self._call("wait", {"keys": _encode_all(keys)}, timeout)
 
     def list(self, prefix: Data = "") -> Sequence[str]:
-        """Sorted. Bytes that are not UTF-8 come back as they do from `os.listdir`."""
+        """Returns the keys that start with `prefix`, sorted. Bytes that are not UTF-8 come back as
+        surrogate escapes, as they do from `os.listdir`."""
         keys = _values(self._call("list", {"prefix": _encode(prefix)}))
         return [key.decode(errors="surrogateescape") for key in keys]
 
@@ -252,11 +265,12 @@ class Client:
         hold_place: float | timedelta = 0,
         fail_on_conflict: bool = False,
     ) -> Membership:
-        """Waits until the job's next roster is complete. A member thereby leaves its attempt.
+        """Joins the job's next attempt, and waits until all its ranks have arrived. A client that
+        has joined before first leaves its current attempt.
 
         `world_size` and `rank` default to WORLD_SIZE and RANK; without a rank the store assigns
-        one. Under `muster run` it acts for the worker's rank instead. The other arguments are
-        those of JoinOptions in muster/types.h.
+        one. Under `muster run` the launcher has joined already, so this returns the worker's own
+        rank. The other arguments are those of JoinOptions in muster/types.h.
         """
         if not sized_in_nodes:
             rank = variable("RANK") if rank is None else rank
@@ -283,43 +297,44 @@ class Client:
             "hold_place": f"{_seconds(hold_place):.6f}s",
             "fail_on_conflict": fail_on_conflict,
         }
-        return self._seat(self._call("join", fields, timeout))
+        return self._record_membership(self._call("join", fields, timeout))
 
     def _attach(self, rank: int | None, timeout: Timeout) -> Membership:
         if rank is None:
             raise InvalidError("MUSTER_ATTEMPT is set, but RANK is not")
         run_id = os.environ.get("MUSTER_RUN_ID", "")
         fields = {"attempt": variable("MUSTER_ATTEMPT"), "rank": rank, "run_id": run_id}
-        return self._seat(self._call("attach", fields, timeout))
+        return self._record_membership(self._call("attach", fields, timeout))
 
-    def _seat(self, reply: Json) -> Membership:
-        self._place = reply["membership"]
+    def _record_membership(self, reply: Json) -> Membership:
+        self._membership_json = reply["membership"]
         return read_membership(reply["membership"])
 
     @property
     def membership(self) -> Membership | None:
-        """What the last join() returned, until leave()."""
-        mine = self._place if self._bridge.owner == os.getpid() else None
+        """What the last join() returned, or None before a join() and after leave()."""
+        mine = self._membership_json if self._bridge.owner == os.getpid() else None
         return read_membership(mine) if mine else None
 
     def leave(self) -> None:
         self._call("leave", {})
-        self._place = None
+        self._membership_json = None
 
     def end_attempt(
         self, cause: str, outcome: str = "failed", last: bool = False, timeout: Timeout = None
     ) -> AttemptState:
         """Ends this member's attempt and fails its collectives. The first cause given is kept."""
         ending = {"outcome": outcome.upper(), "cause": " ".join(cause.split()), "last": last}
-        fields = {"attempt": (self._place or {}).get("attempt"), "ending": ending}
+        fields = {"attempt": (self._membership_json or {}).get("attempt"), "ending": ending}
         return read_attempt(self._call("end", fields, timeout)["attempt"])
 
     def watch_attempt(self, seen_version: int = 0, timeout: Timeout = None) -> AttemptState:
         """Returns once the attempt's version exceeds `seen_version`, or at the timeout."""
         return read_attempt(self._call("watch", {"seen_version": seen_version}, timeout)["attempt"])
 
-    # Collectives. Each releases every rank or fails on every rank. A rank's nth call of a name
-    # meets the others' nth. `group` is the ranks that take part; the default is all.
+    # Collectives. Each one succeeds on every rank or fails on every rank. A name can be used again:
+    # a rank's nth call with that name is matched with the other ranks' nth call. `group` lists the
+    # ranks that take part, by default all of them.
 
     def barrier(
         self,
@@ -341,7 +356,7 @@ class Client:
         group: Iterable[int] = (),
         guest: Guest | None = None,
     ) -> bytes:
-        """Returns the value of `root`, by default the lowest rank. The others' are ignored."""
+        """Returns the value of `root`, by default the lowest rank. Other values are ignored."""
         fields = {**_collective(name, group, guest), "values": [_encode(value)], "root": root}
         return _values(self._call("broadcast", fields, timeout))[0]
 
@@ -361,7 +376,7 @@ class Client:
     # The job
 
     def status(self) -> Json:
-        """What `muster status --job NAME --json` prints."""
+        """Returns what `muster status --job NAME --json` prints."""
         status: Json = self._call("status", {})["status"]
         return status
 
@@ -370,7 +385,8 @@ class Client:
         return int(self._call("reset", {"force": force})["number"])
 
     def torch_port(self) -> int:
-        """The store's port on which a `TCPStore` shares this job's keys. It admits this host."""
+        """Returns the store's port on which a `TCPStore` shares this job's keys. From then on, the
+        store admits this host to that port."""
         return int(self._call("torch_port", {})["number"])
 
 

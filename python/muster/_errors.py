@@ -1,4 +1,4 @@
-"""The exceptions. Each one's text is the store's diagnosis, ready to print."""
+"""The exceptions that a client raises. The text of each is a full diagnosis, ready to print."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from muster._types import Json, RankReport, read_report
 
 
 class MusterError(Exception):
+    """The base class of muster's exceptions. Its attributes hold the diagnosis as data."""
+
     expected: int = 0
     """For a join or a collective: how many ranks, or nodes, were needed."""
     arrived: int = 0
@@ -15,7 +17,7 @@ class MusterError(Exception):
     missing_keys: tuple[bytes, ...] = ()
     """For a wait on keys: the first 100 that do not exist."""
     queued: bool = False
-    """For a join: the job's running attempt was all that stood in the way."""
+    """For a join: whether it was only waiting for the job's running attempt to end."""
 
     @property
     def missing_ranks(self) -> list[int]:
@@ -23,11 +25,11 @@ class MusterError(Exception):
 
 
 class InvalidError(MusterError, ValueError):
-    """A mistake in the call."""
+    """An argument or a setting is not valid."""
 
 
 class TimedOutError(MusterError, TimeoutError):
-    """Others did not come in time."""
+    """The other ranks did not arrive, or the keys were not set, before the timeout."""
 
 
 class ConflictError(MusterError):
@@ -35,7 +37,7 @@ class ConflictError(MusterError):
 
 
 class LimitError(MusterError):
-    """Too large, or too many."""
+    """The request would pass a limit, such as that on a value's size or a job's memory."""
 
 
 class DeniedError(MusterError):
@@ -73,6 +75,7 @@ _BY_CODE: dict[str, type[MusterError]] = {
 
 
 def read_error(problem: Json) -> MusterError:
+    """Makes the exception for an error that the bridge sent as JSON."""
     lines = [problem["message"], *(f"  note: {note}" for note in problem["notes"])]
     if problem["hint"]:
         lines.append(f"  hint: {problem['hint']}")

@@ -1,4 +1,7 @@
-"""The client that stands for this whole process, which `muster://` and share() use."""
+"""share(), and the one client that a process uses for share() and for `muster://`.
+
+Any thread may ask for that client. A forked child starts without one.
+"""
 
 from __future__ import annotations
 
@@ -16,16 +19,17 @@ _client: Client | None = None
 _lock = threading.Lock()
 
 
-def _forget() -> None:
+def _reset_after_fork() -> None:
     global _client, _lock
     _client, _lock = None, threading.Lock()
 
 
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_reset_after_fork)
 
 
 def process_client(address: str | None = None, job: str | None = None) -> Client:
-    """The one there is, unless it is for another store or job than those given."""
+    """Returns the process's client. It makes a new one if there is none yet, or if `address` or
+    `job` names another store or job."""
     global _client
     with _lock:
         if _client is None or address or job:
@@ -38,15 +42,15 @@ def process_client(address: str | None = None, job: str | None = None) -> Client
 
 
 def membership() -> Membership | None:
-    """This process's place, once `muster://` or share() has joined for it."""
+    """Returns this process's rank and attempt, or None until `muster://` or share() has joined."""
     return _client.membership if _client else None
 
 
 def share(value: T, name: str = "share", timeout: Timeout = None) -> T:
     """Returns rank 0's `value` on every rank. All must call it, in the same order.
 
-    The value is bytes, or anything that `json` can carry. The ranks are those of `muster://` or
-    `muster run`, else RANK and WORLD_SIZE. In a process that is alone, it needs no store.
+    The value is bytes, or anything that `json` can encode. The ranks come from `muster://` or
+    `muster run`, or else from RANK and WORLD_SIZE. A job of one process needs no store.
     """
     encoded = b"b" + value if isinstance(value, bytes) else b"j" + json.dumps(value).encode()
     rank, world_size = variable("RANK"), variable("WORLD_SIZE")

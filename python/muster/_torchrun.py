@@ -1,5 +1,9 @@
-"""`torchrun --rdzv-backend=muster`. Each agent joins as a node, and node 0 hosts a new store for
-each attempt, which agents and workers share."""
+"""Implements `torchrun --rdzv-backend=muster`.
+
+Each torchrun agent joins the job as one node. For each attempt, node 0 starts a new TCPStore
+server, which the agents and their workers share. torchrun makes one Handler, and calls it from its
+main thread.
+"""
 
 from __future__ import annotations
 
@@ -22,16 +26,21 @@ from muster._errors import MusterError, TimedOutError
 from muster._types import Membership
 from muster._worker_store import WorkerStore
 
-_DIAL_SECONDS = 3
-# How long the next roster waits for an agent to stop its workers, for which torchrun allows 30 s.
+_CONNECT_SECONDS = 3
+# How long the next attempt keeps a node's place while its agent stops its workers. torchrun allows
+# the workers 30 s to stop.
 _HOLD_SECONDS = 60
-# torchrun asks ten times a second whether to restart.
+# torchrun asks ten times a second whether to restart. The store is asked only this often.
 _POLL_SECONDS = 0.5
 
 
 def _describe_work() -> dict[str, str]:
-    """What the nodes of a job without a name must agree on. It leaves out torchrun's own flags,
-    which may differ by node, and is for one role, since other roles run other scripts."""
+    """Returns what the nodes of an unnamed job must agree on: a digest of the user, the script, its
+    arguments and the working folder.
+
+    torchrun's own flags are left out, since they may differ by node. Only nodes of the same role
+    are compared, since other roles run other scripts.
+    """
     role, command = "default", sys.argv
     if sys.argv[0].endswith(("torchrun", "distributed/run.py")):
         from torch.distributed.run import parse_args
@@ -42,7 +51,7 @@ def _describe_work() -> dict[str, str]:
     with contextlib.suppress(KeyError):
         user = pwd.getpwuid(os.geteuid()).pw_name
     work = [user, os.path.realpath(command[0]), *command[1:], os.getcwd()]
-    # Arguments may hold secrets, and a refusal shows the value.
+    # Send only a digest: arguments may hold secrets, and the store shows the value if it refuses.
     digest = hashlib.sha256(json.dumps(work).encode()).hexdigest()[:16]
     return {f"the user, the program, its arguments or the working folder of role {role!a}": digest}
 
@@ -58,10 +67,12 @@ class Handler(api.RendezvousHandler):
         self._next_poll = 0.0
         self._store: Any = None
         self._hosted: WorkerStore | None = None
-        # For muster.share() and `muster://` in the workers, whose world is not the agents'.
+        # The workers inherit these, for muster.share() and `muster://`. They get their own job,
+        # since their ranks and world size differ from the agents'.
         os.environ["MUSTER_ADDR"] = self._client.address
         os.environ["MUSTER_JOB"] = self._client.job + "/workers"
-        # A worker's environment ends up in experiment trackers and crash reports.
+        # A worker's environment ends up in experiment trackers and crash reports, so the workers
+        # get a token for this job alone.
         if token := self._client._bridge.job_token:
             os.environ["MUSTER_TOKEN"] = token
 
@@ -87,7 +98,7 @@ class Handler(api.RendezvousHandler):
             raise api.RendezvousTimeoutError(str(error)) from None
         except MusterError as error:
             raise api.RendezvousError(str(error)) from None
-        # So that the workers do not see the keys of other attempts.
+        # These tell the workers' clients their attempt, so that they do not see the keys of others.
         os.environ["MUSTER_RUN_ID"] = me.run_id
         os.environ["MUSTER_AGENT_ATTEMPT"] = str(me.attempt)
         where = api.RendezvousStoreInfo(host, port)
@@ -106,6 +117,8 @@ class Handler(api.RendezvousHandler):
         )
 
     def _share_store(self, me: Membership) -> tuple[str, int]:
+        """Starts the attempt's TCPStore on node 0, connects to it, and returns its host and
+        port."""
         timeout = timedelta(seconds=self._timeout)
         announcement = ""
         addresses, users = self._gather_nodes(timeout)
@@ -122,7 +135,7 @@ class Handler(api.RendezvousHandler):
         return host, int(port)
 
     def _gather_nodes(self, timeout: timedelta) -> tuple[list[str], list[int]]:
-        """Every node's addresses, and the users of the nodes that are on this host."""
+        """Returns all nodes' addresses, and the user ids of the nodes that are on this host."""
         bridge = self._client._bridge
         given = [self._parameters.local_addr] if self._parameters.local_addr else []
         mine = {"hosts": bridge.host_addresses + given, "net": bridge.network, "uid": os.geteuid()}
@@ -131,7 +144,8 @@ class Handler(api.RendezvousHandler):
         return hosts, [node["uid"] for node in nodes if node["net"] == bridge.network]
 
     def num_nodes_waiting(self) -> int:
-        """torchrun restarts its workers, at no cost to its allowance, if this is not zero."""
+        """If this returns more than zero, torchrun restarts its workers, and does not count that
+        against --max-restarts."""
         me = self._client.membership
         if me is None or time.monotonic() < self._next_poll:
             return 0
@@ -151,7 +165,7 @@ class Handler(api.RendezvousHandler):
         self._closed = True
 
     def shutdown(self) -> bool:
-        # torchrun calls this from a `finally`, so its failure, if any, is on its way out.
+        # torchrun calls this from a `finally`, so sys.exc_info() holds its failure, if it failed.
         if (failure := sys.exc_info()[1]) and self._client.membership is not None:
             with contextlib.suppress(MusterError):
                 cause = f"torchrun on {socket.gethostname()} gave up: {type(failure).__name__}"
@@ -165,7 +179,7 @@ def _first_reachable(hosts: list[str], port: int, leader: str) -> str:
     tries = []
     for host in hosts:
         try:
-            socket.create_connection((host, port), _DIAL_SECONDS).close()
+            socket.create_connection((host, port), _CONNECT_SECONDS).close()
         except OSError as error:
             tries.append(f"\n  note: {host}, port {port}: {error.strerror or 'no answer'}")
         else:

@@ -10,7 +10,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Membership:
-    """A place in an attempt. The process holds `rank_count` ranks, from `rank` on."""
+    """What join() returns. The process holds `rank_count` consecutive ranks, from `rank` on."""
 
     rank: int
     rank_count: int
@@ -21,11 +21,11 @@ class Membership:
     node_count: int
     attempt: int
     run_id: str
-    """The same through restarts, and safe as a folder name."""
+    """Names the run. It stays the same through restarts, and is safe as a folder name."""
     restart_count: int
     leader_host: str
     leader_addresses: tuple[str, ...]
-    """Where rank 0 may be reached, likeliest first."""
+    """The addresses of rank 0's host, with the one most likely to be reachable first."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ class Guest:
 
 @dataclass(frozen=True)
 class RankReport:
-    """Ranks of which the same is known."""
+    """What the store knows about a group of ranks that are all in the same state."""
 
     ranks: tuple[int, ...]
-    """Empty where only the host is known."""
+    """This is empty if the store knows which host is missing, but not its ranks."""
     presence: str
     """One of "alive", "exited", "lost", "not_seen" and "withdrawn"."""
     hosts: tuple[str, ...]
@@ -55,7 +55,7 @@ class RankReport:
 class AttemptState:
     number: int
     version: int
-    """Rises when any of the following changes."""
+    """Rises whenever one of the fields below changes."""
     outcome: str | None
     """None while the attempt runs; then "finished", "failed" or "resized"."""
     cause: str | None
@@ -63,14 +63,14 @@ class AttemptState:
     """Whether the run ends with this attempt."""
     lost: tuple[RankReport, ...]
     queued: int
-    """Processes that wait for the next attempt."""
+    """How many processes are waiting to join the next attempt."""
 
 
 def read_membership(data: Json) -> Membership:
     numbers = {
         name: int(data[name])
         for name, kind in Membership.__annotations__.items()
-        if kind == "int"  # Annotations are text in this module.
+        if kind == "int"  # `from __future__ import annotations` makes annotations strings.
     }
     return Membership(
         **numbers,

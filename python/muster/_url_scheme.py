@@ -1,4 +1,8 @@
-"""`init_process_group(init_method="muster://HOST:PORT/JOB")`. Every part may be left out."""
+"""Implements `init_process_group(init_method="muster://HOST:PORT/JOB")`.
+
+The host, the port and the job may each be left out. PyTorch calls rendezvous() on the thread that
+called init_process_group().
+"""
 
 from __future__ import annotations
 
@@ -15,11 +19,12 @@ from muster._client import launched
 from muster._errors import InvalidError
 from muster._process import process_client
 
-# How often each attempt has been used. Under `muster run`, a second call finds the same one.
+# How many process groups each attempt has set up, by its key prefix. Under `muster run`, a second
+# init_process_group() is in the same attempt as the first, and must not see its keys.
 _uses: collections.Counter[str] = collections.Counter()
 
 
-def _number(query: dict[str, str], name: str) -> int | None:
+def _pop_number(query: dict[str, str], name: str) -> int | None:
     text = query.pop(name, "-1")
     if not text.removeprefix("-").isdecimal():
         raise InvalidError(f"{name} must be a whole number, not {text!r}")
@@ -31,7 +36,7 @@ def rendezvous(
 ) -> Iterator[tuple[Any, int, int]]:
     parts = urlsplit(url)
     query = dict(parse_qsl(parts.query))
-    rank, world_size = _number(query, "rank"), _number(query, "world_size")
+    rank, world_size = _pop_number(query, "rank"), _pop_number(query, "world_size")
     if query:
         raise InvalidError(
             f"unknown parameter {next(iter(query))!r} in {url}\n"
@@ -42,7 +47,7 @@ def rendezvous(
     me = client.join(
         world_size, rank, timeout, world_size_source="init_process_group", fail_on_conflict=True
     )
-    prefix = (client._place or {})["torch_prefix"]
+    prefix = (client._membership_json or {})["torch_prefix"]
     _uses[prefix] += 1
 
     if launched(client.job):
@@ -52,11 +57,12 @@ def rendezvous(
                 f"but `muster run` started {me.world_size} ranks"
             )
         client.barrier("init_process_group", timeout)
-        # The launcher's own store, so that training does not depend on the main one.
+        # Use the store that the launcher serves, so that training survives losing the main store.
         host, port = os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]
         prefix = f"use-{_uses[prefix]}"
     else:
         host, _colon, port = client.address.rpartition(":")
     store = PrefixStore(prefix, TCPStore(host.strip("[]"), int(port), timeout=timeout))
-    store.add("connected", 1)  # The first key ties the connection to the attempt.
+    # The store learns which attempt a connection belongs to from the prefix of its first key.
+    store.add("connected", 1)
     yield store, me.rank, me.world_size

@@ -1,5 +1,9 @@
-"""The child process that serves the torchrun backend's workers. PyTorch's own server would admit
-anyone. cli/worker_store.cc describes how the two talk."""
+"""Starts the child process that serves a TCPStore to the workers of the torchrun backend.
+
+PyTorch's own server would admit anyone, whereas this one admits only the job's nodes. The Handler
+of node 0 owns it, and uses it from one thread. cli/worker_store.cc describes the protocol between
+the two processes.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ _STOP_SECONDS = 5
 
 
 class WorkerStore:
-    """It serves until this object is dropped or this process ends."""
+    """A running workers' store. It serves until this object is dropped or this process ends."""
 
     def __init__(self, job: str, hosts: list[str], users: list[int]) -> None:
         ours, theirs = socket.socketpair()
@@ -27,7 +31,7 @@ class WorkerStore:
                 stdout=theirs.fileno(),
                 start_new_session=True,
             )
-        # At exit, other nodes' agents may still be reading their last reply.
+        # Do not kill it when Python exits: other nodes' agents may still be reading a last reply.
         weakref.finalize(self, _stop, process, ours).atexit = False  # type: ignore[misc]
         ours.settimeout(_START_SECONDS)
         try:

@@ -1,4 +1,5 @@
-"""Importing this makes `init_method="muster://..."` work. From torch 2.5 on, it does anyway."""
+"""Import this module to make `init_method="muster://..."` work with PyTorch before 2.5. Later
+versions find the scheme by themselves."""
 
 import _muster_hooks
 

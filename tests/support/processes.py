@@ -267,7 +267,7 @@ class ScriptedClient:
     """A muster client in a process of its own, which makes the calls that the test sends it.
 
     call() makes a call and returns its result. For a call that blocks, use begin(), and later
-    result() or error(). tests/client/scripted_client.cc lists the calls.
+    result() or error(). programs/scripted_client.cc lists the calls.
     """
 
     def __init__(self, process):

@@ -27,12 +27,12 @@ def test_only_pytorchs_own_keys_are_deleted_and_only_once_their_users_are_gone(u
 def test_an_attempt_has_keys_of_its_own_even_outside_its_prefix(store, connect):
     with muster.Client(store.address, "job") as client:
         client.join(1, 0)
-        old = f"/{client._place['torch_prefix']}/k"
+        old = f"/{client._membership_json['torch_prefix']}/k"
         connect(7).send(op.SET, old, "v").sync()
         clone = connect(7).send(op.SET, "/exception_dump", "0")
         assert clone.send(op.CHECK, 1, "/exception_dump").read(1) == b"\0"
         client.join(1, 0)
-        new = connect(8).send(op.CHECK, 1, f"/{client._place['torch_prefix']}/k")
+        new = connect(8).send(op.CHECK, 1, f"/{client._membership_json['torch_prefix']}/k")
         assert new.send(op.CHECK, 1, "/exception_dump").read(2) == b"\1\1"
         assert connect(9).send(op.CHECK, 1, "/exception_dump").read(1) == b"\1"
         assert connect(10).send(op.SET, old, "late").is_closed()

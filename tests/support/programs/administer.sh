@@ -1,5 +1,6 @@
 #!/bin/sh
-# What an administrator does on a new machine, in a folder with the packages. See test_install_in_vm.py.
+# What an administrator does on a new machine, in a folder with the packages.
+# tests/deploy/test_install_in_vm.py runs it.
 trap 'journalctl --no-pager --unit muster' EXIT
 
 expect_exit() {

@@ -1,5 +1,5 @@
 """Reads calls as lines of JSON, makes them with the Python client, and prints each answer. It takes
-the same input as tests/client/scripted_client.cc."""
+the same input as scripted_client.cc."""
 
 import dataclasses
 import json
