@@ -1,4 +1,5 @@
-"""Runs the native load driver against a server, and measures the server through each phase."""
+"""Runs the load driver (`bench load`, in C++) against a server, and measures the server's CPU time
+and memory through each phase. Use a Driver from one thread."""
 
 import contextlib
 import json
@@ -6,17 +7,18 @@ import select
 import subprocess
 from collections.abc import Iterator
 
-from servers import BENCH, PATIENCE, Server, require, warm_memory
+from servers import BENCH, TIMEOUT, Server, require, warm_memory
 
-# By name, which ends in its unit.
+# Measurements by name. Each name ends in its unit, as `cpu_ms` does.
 Figures = dict[str, float]
-# About what the kernel, a server and the driver take for each client, and at most for all.
+# How much memory to touch before a phase (see warm_memory): about what the kernel, the server and
+# the driver will use for each client, up to a maximum for all clients together.
 WARM_BYTES = {"start": 128 << 10, "gather": 8 << 20}
 WARM_BYTES_MAX = 2 << 30
 
 
 class Program:
-    """One of `bench`'s programs, which answers each line with a line."""
+    """A running subcommand of the `bench` executable. It answers each line of input with a line."""
 
     def __init__(self, cleanup: contextlib.ExitStack, *arguments: object) -> None:
         pipe = subprocess.PIPE
@@ -34,7 +36,7 @@ class Program:
     def receive(self) -> str:
         output = self._process.stdout
         assert output is not None
-        require(bool(select.select([output], [], [], PATIENCE)[0]), "`bench` does not answer")
+        require(bool(select.select([output], [], [], TIMEOUT)[0]), "`bench` does not answer")
         line: bytes = output.readline()
         require(line.endswith(b"\n"), "`bench` failed")
         return line.decode().strip()
@@ -48,19 +50,20 @@ class Driver:
         self._program = program
         self._server = server
         self._clients = clients
-        server.settle()
-        server.forget_peak()
+        server.wait_until_idle()
+        server.reset_peak_memory()
         self._resting_mib = server.memory_mib("VmRSS")
 
     def run(self, phase: str) -> Figures:
-        """bench/load/driver.cc lists the phases. Memory is the peak since the driver began."""
+        """Runs one of the phases that bench/load/driver.cc lists, and returns its measurements. The
+        figures for memory are peaks since the Driver was made."""
         if each := WARM_BYTES.get(phase.split(maxsplit=1)[0]):
             warm_memory(min(each * self._clients, WARM_BYTES_MAX))
-        self._server.settle()
+        self._server.wait_until_idle()
         cpu_before = self._server.cpu_ms()
         self._program.send(phase)
         figures = self._collect()
-        self._server.settle()
+        self._server.wait_until_idle()
         figures["cpu_ms"] = self._server.cpu_ms() - cpu_before
         figures["peak_mib"] = self._server.memory_mib("VmHWM")
         figures["added_mib"] = max(figures["peak_mib"] - self._resting_mib, 0)

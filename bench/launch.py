@@ -26,7 +26,7 @@ def seconds(launcher: list[str]) -> float:
 
 
 def resident_mib(launcher: list[str]) -> float:
-    """Of the launcher and the workers' parent together, while the workers run."""
+    """Returns the memory of the launcher and the workers' parent together, while workers run."""
     command = [*launcher, *FLAGS, "sh", "-c", "echo $PPID; exec cat"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as process:

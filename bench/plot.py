@@ -1,4 +1,5 @@
-"""Draws start-up's cost against ranks as an SVG, with both axes logarithmic."""
+"""Draws the server's CPU time for a start-up against the number of ranks, as an SVG with two
+logarithmic axes."""
 
 import math
 import statistics
@@ -9,12 +10,12 @@ from report import Results
 
 WIDTH, HEIGHT = 760, 420
 LEFT, RIGHT, TOP, BOTTOM = 70, 540, 20, 370
-# They stay distinct to the colour-blind.
+# Colour-blind readers can tell these apart.
 COLOURS = ["#0072b2", "#777777", "#009e73", "#cc79a7", "#d55e00"]
 
 
 def axis(values: list[float], start: int, end: int) -> tuple[Callable[[float], float], list[float]]:
-    """Returns the position of a value, and the values to mark."""
+    """Returns a function from a value to its position on the axis, and the values to label."""
     low, high = math.log10(min(values)) - 0.1, math.log10(max(values)) + 0.1
 
     def position(value: float) -> float:

@@ -1,4 +1,5 @@
-"""A rendezvous among real processes, one for each node, on each side's own client.
+"""Times a rendezvous of real processes, one for each node, with muster's client and with torchrun's
+c10d backend.
 
 The clock starts once every process has loaded its libraries, and stops when the last has its rank.
 """
@@ -10,15 +11,15 @@ from multiprocessing.connection import Connection
 
 import servers
 from driver import Figures, Program
-from servers import HOST, PATIENCE, TORCH_PROCESSES, Server, require
+from servers import HOST, TIMEOUT, TORCH_PROCESSES, Server, require
 
-# A node's rank, and the count of nodes.
+# What the rendezvous gives a node: its rank, and the number of nodes.
 Place = tuple[int, int]
 
 
 def _measure(server: Server, nodes: int, meet: Callable[[], list[Place]]) -> Figures:
-    server.settle()
-    server.forget_peak()
+    server.wait_until_idle()
+    server.reset_peak_memory()
     resting_mib, cpu_before = server.memory_mib("VmRSS"), server.cpu_ms()
     started = time.perf_counter()
     places = meet()
@@ -45,7 +46,7 @@ def with_muster(nodes: int, ranks_each: int) -> Figures:
         return _measure(server, nodes, meet)
 
 
-def _play_c10d_node(port: int, nodes: int, pipe: Connection) -> None:
+def _run_c10d_node(port: int, nodes: int, pipe: Connection) -> None:
     """Does what torchrun's agent does, up to the end of its rendezvous."""
     from torch.distributed.elastic.rendezvous import (
         RendezvousParameters,
@@ -53,8 +54,8 @@ def _play_c10d_node(port: int, nodes: int, pipe: Connection) -> None:
         registry,
     )
 
-    # To label its log events, it walks the Python stack several times on every attempt to join.
-    # Nodes that share a few cores would starve each other with that, as real nodes do not.
+    # To label its log events, PyTorch walks the Python stack several times on every try to join.
+    # Here the nodes share a few cores, so that would slow them as it does not slow real nodes.
     dynamic_rendezvous.get_method_name = lambda: "unnamed"
     parameters = RendezvousParameters(
         "c10d", f"{HOST}:{port}", "bench", nodes, nodes, local_addr=HOST, is_host=False
@@ -70,7 +71,7 @@ def _play_c10d_node(port: int, nodes: int, pipe: Connection) -> None:
 def with_c10d(nodes: int) -> Figures:
     def answers() -> list[Place]:
         for pipe in pipes:
-            require(pipe.poll(PATIENCE), "a c10d node does not answer")
+            require(pipe.poll(TIMEOUT), "a c10d node does not answer")
         return [pipe.recv() for pipe in pipes]
 
     def meet() -> list[Place]:
@@ -83,11 +84,11 @@ def with_c10d(nodes: int) -> Figures:
         for _ in range(nodes):
             ours, theirs = TORCH_PROCESSES.Pipe()
             node = TORCH_PROCESSES.Process(
-                target=_play_c10d_node, args=(server.port, nodes, theirs), daemon=True
+                target=_run_c10d_node, args=(server.port, nodes, theirs), daemon=True
             )
             node.start()
             theirs.close()
-            cleanup.callback(node.join, PATIENCE)
+            cleanup.callback(node.join, TIMEOUT)
             cleanup.callback(node.kill)
             pipes.append(ours)
         answers()

@@ -1,4 +1,5 @@
-"""Starts each server afresh for one measurement, and reads what it has used from the kernel."""
+"""Starts a fresh server for each measurement (muster, or one that it is compared with), and reads
+the server's CPU time and memory from the kernel. Use it from one thread."""
 
 import contextlib
 import ctypes
@@ -24,14 +25,15 @@ MUSTER = BUILD / "bin" / "muster"
 BENCH = BUILD / "bin" / "bench"
 PEERS = ROOT / "build" / "unpacked-peers"
 HOST = "127.0.0.1"
-# Nothing should come near this. It only turns a hang into a failure.
-PATIENCE = 240
+# In seconds. No healthy step takes nearly this long: the timeout only turns a hang into a failure.
+TIMEOUT = 240
 
-# Its children have PyTorch imported already.
+# Processes that are started from this context have PyTorch imported already.
 TORCH_PROCESSES = multiprocessing.get_context("forkserver")
 TORCH_PROCESSES.set_forkserver_preload(["torch.distributed.run"])
 
-# The network namespace is ours alone, and these lie below the ports that clients are given.
+# These ports are free: the benchmark has its own network namespace, and the kernel gives clients
+# higher ones.
 _ports = itertools.cycle(range(10000, 30000))
 
 
@@ -54,7 +56,8 @@ def holds_within(seconds: float, condition: Callable[[], bool]) -> bool:
 
 
 def peer_command(name: str) -> list[str]:
-    """Runs one of the programs that bench/peers.sh has unpacked, or else the one on PATH."""
+    """Returns the command that runs Redis or etcd: the copy that bench/peers.sh has unpacked, or
+    else the one on PATH."""
     path = shutil.which(name, path=f"{PEERS}/usr/bin:{os.environ['PATH']}")
     require(path is not None, f"`{name}` is missing; bench/peers.sh fetches it")
     libraries = ":".join(map(str, PEERS.glob("usr/lib/*-linux-*")))
@@ -62,13 +65,14 @@ def peer_command(name: str) -> list[str]:
 
 
 def warm_memory(size: int) -> None:
-    """A virtual machine hands idle memory back to its host, and stalls whoever uses it next."""
+    """Touches and frees `size` bytes. A virtual machine hands idle memory back to its host, and the
+    next process to use it stalls. This keeps that stall out of the measurement."""
     flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | mmap.MAP_POPULATE
     mmap.mmap(-1, size, flags).close()
 
 
 def scratch() -> AbstractContextManager[str]:
-    """A folder on the checkout's disk, since the usual place for one may be memory."""
+    """Makes a temporary folder on the checkout's disk, since /tmp may be held in memory."""
     return tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD)
 
 
@@ -81,21 +85,22 @@ class Server:
         self._clock = clock.value
 
     def cpu_ms(self) -> float:
-        """User and system time, of all its threads."""
+        """Returns the user and system time of all the server's threads."""
         return time.clock_gettime(self._clock) * 1000
 
-    def settle(self) -> None:
-        """Lets it finish what follows its last reply. One that never rests is given a second."""
-        holds_within(1, self._rests)
+    def wait_until_idle(self) -> None:
+        """Waits for the server to finish the work that follows its last reply, for at most a
+        second."""
+        holds_within(1, self._is_idle)
 
     def memory_mib(self, field: str) -> float:
         status = (self._proc / "status").read_text()
         return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) / 1024
 
-    def forget_peak(self) -> None:
+    def reset_peak_memory(self) -> None:
         (self._proc / "clear_refs").write_text("5")
 
-    def _rests(self) -> bool:
+    def _is_idle(self) -> bool:
         try:
             stats = [path.read_text() for path in self._proc.glob("task/*/stat")]
         except OSError:  # A thread has just ended.
@@ -109,7 +114,7 @@ def _listens(port: int) -> bool:
 
 
 def _etcd_is_healthy(port: int) -> bool:
-    with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=PATIENCE)) as probe:
+    with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=TIMEOUT)) as probe:
         try:
             probe.request("GET", "/health")
             return probe.getresponse().status == 200
@@ -121,14 +126,15 @@ def _etcd_is_healthy(port: int) -> bool:
 def _serve(
     port: int, *command: object, ready: Callable[[int], bool] = _listens
 ) -> Iterator[Server]:
-    """It ends by SIGKILL, so that only what it had already written survives."""
+    """Runs a server, and at the end kills it with SIGKILL, so that only what it had already written
+    survives."""
     words = list(map(str, command))
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process,
     ):
         try:
-            answered = holds_within(PATIENCE, lambda: process.poll() is not None or ready(port))
+            answered = holds_within(TIMEOUT, lambda: process.poll() is not None or ready(port))
             require(answered and process.poll() is None, "the server did not start")
             yield Server(process.pid, port)
         except BenchError as error:
@@ -163,7 +169,8 @@ def redis() -> AbstractContextManager[Server]:
 
 @contextlib.contextmanager
 def etcd(state: str | None = None) -> Iterator[Server]:
-    """Without `state` it does not sync its disk, since the servers beside it have none."""
+    """Runs etcd. Without `state` it does not sync to disk, since the servers that it is then
+    compared with keep nothing on disk."""
     port = next(_ports)
     url = f"http://{HOST}:{port}"
     with scratch() as folder:
@@ -185,7 +192,7 @@ def _host_tcpstore(port: int, pipe: Connection) -> None:
 
     store = TCPStore(HOST, port, is_master=True, wait_for_workers=False, use_libuv=True)
     pipe.send(store.libuvBackend)
-    pipe.poll(None)  # Until the benchmark is gone.
+    pipe.poll(None)  # Serve until the benchmark closes the pipe.
 
 
 @contextlib.contextmanager
@@ -195,10 +202,10 @@ def tcpstore() -> Iterator[Server]:
     process = TORCH_PROCESSES.Process(target=_host_tcpstore, args=(port, theirs), daemon=True)
     process.start()
     try:
-        wait([ours, process.sentinel], PATIENCE)
+        wait([ours, process.sentinel], TIMEOUT)
         require(ours.poll() and ours.recv(), "PyTorch's libuv TCPStore did not start")
         assert process.pid is not None
         yield Server(process.pid, port)
     finally:
         process.kill()
-        process.join(PATIENCE)
+        process.join(TIMEOUT)

@@ -1,4 +1,8 @@
-"""The benchmarks. Each gives every side one turn, on a fresh server, and yields what it took."""
+"""The benchmarks. Each one measures every side once, on a fresh server, and yields the figures.
+
+A side is one of the things being compared: a server, and the way in which clients use it. A
+benchmark's docstring is its line in `scripts/bench --help`.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -36,7 +40,7 @@ class Sizes:
     large_gather: int = 256
     large_value_bytes: int = 32 << 10
     curve: tuple[int, ...] = (1024, 4096, 16_384, 50_000, 100_000)
-    # Within a limit of 20,000 open files.
+    # This fits within a limit of 20,000 open files.
     connections_max: int = 16_384
 
 
@@ -66,7 +70,7 @@ TINY = Sizes(
 class Side:
     name: str
     start: Callable[[], AbstractContextManager[Server]]
-    # Its name in the load driver.
+    # The load driver's name for the protocol that this side's clients speak.
     recipe: str
     ranks_each: int = 1
 
@@ -91,7 +95,7 @@ REDIS = Side("Redis", servers.redis, "redis")
 ETCD = Side("etcd", servers.etcd, "etcd")
 C10D = "c10d"
 
-# The work, the side and the figures.
+# Each sample is the name of the work that was measured, the name of the side, and the figures.
 Samples = Iterator[tuple[str, str, Figures]]
 
 
@@ -195,7 +199,7 @@ def idle(sizes: Sizes) -> Samples:
         with side.driver(sizes.huge) as driver:
             driver.run("start")
             figures = driver.run(f"idle {sizes.idle_seconds}")
-            driver.run("barriers 1")  # It fails if anybody was taken for lost.
+            driver.run("barriers 1")  # This fails if the store declared any member lost.
             figures["core_percent"] = 100 * figures["cpu_ms"] / figures["wall_ms"]
             yield IDLE, side.name, figures
             if side is MUSTER_NODES:
@@ -209,7 +213,7 @@ def quiet(sizes: Sizes) -> Samples:
         connected.run(f"idle {sizes.quiet_seconds}")
         figures = connected.run("request")
         yield QUIET_SESSION, MUSTER.name, figures | {"latency_ms": figures["wall_ms"]}
-        figures = newcomer.run("connect")  # Its hello is a request.
+        figures = newcomer.run("connect")  # Connecting includes the request `hello`.
         yield QUIET_STORE, MUSTER.name, figures | {"latency_ms": figures["wall_ms"]}
 
 
