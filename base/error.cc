@@ -1,8 +1,11 @@
 #include "base/error.h"
 
 #include <system_error>
+#include <tuple>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -14,21 +17,65 @@ namespace {
 constexpr absl::string_view kNote = "  note: ";
 constexpr absl::string_view kHint = "  hint: ";
 
+// The payload holds an error's parts in this order. They have been through Printable(), so none of
+// them contains the separator.
+constexpr absl::string_view kPartsPayload = "muster/Error";
+constexpr absl::string_view kSeparator("\0", 1);
+enum Part { kOsErrorPart, kSubjectPart, kHeadlinePart, kHintPart, kFirstNotePart };
+
 }  // namespace
 
 Error::Error(absl::StatusCode code, std::string headline)
     : code_(code), headline_(std::move(headline)) {}
 
 Error::Error(const absl::Status& status) : code_(status.code()) {
-  for (absl::string_view line : absl::StrSplit(status.message(), '\n')) {
-    if (headline_.empty()) {
-      headline_ = std::string(line);
+  const auto payload = status.GetPayload(kPartsPayload);
+  if (!payload.has_value()) {
+    *this = FromText(code_, status.message());
+    return;
+  }
+  std::vector<std::string> parts = absl::StrSplit(std::string(*payload), kSeparator);
+  std::ignore = absl::SimpleAtoi(parts[kOsErrorPart], &os_error_);
+  subject_ = std::move(parts[kSubjectPart]);
+  headline_ = std::move(parts[kHeadlinePart]);
+  hint_ = std::move(parts[kHintPart]);
+  notes_.assign(parts.begin() + kFirstNotePart, parts.end());
+}
+
+Error Error::FromText(absl::StatusCode code, absl::string_view text) {
+  Error error(code, "");
+  for (absl::string_view line : absl::StrSplit(text, '\n')) {
+    if (error.headline_.empty()) {
+      error.headline_ = std::string(line);
     } else if (absl::ConsumePrefix(&line, kHint)) {
-      hint_ = std::string(line);
+      error.hint_ = std::string(line);
     } else {
-      notes_.emplace_back(absl::StripPrefix(line, kNote));
+      error.notes_.emplace_back(absl::StripPrefix(line, kNote));
     }
   }
+  return error;
+}
+
+Error::operator absl::Status() const {
+  const std::string headline = Printable(headline_);
+  // A bare headline is its own message. Many of the store's refusals are so, and save the payload.
+  if (notes_.empty() && hint_.empty() && os_error_ == 0 && subject_.empty()) {
+    return {code_, headline};
+  }
+  // This builds the same text as Text(), but escapes each part only once for both uses.
+  const std::string hint = Printable(hint_);
+  std::string text = headline;
+  std::string parts = absl::StrCat(os_error_, kSeparator, Printable(subject_), kSeparator, headline,
+                                   kSeparator, hint);
+  for (const std::string& raw_note : notes_) {
+    const std::string note = Printable(raw_note);
+    absl::StrAppend(&text, "\n", kNote, note);
+    absl::StrAppend(&parts, kSeparator, note);
+  }
+  if (!hint.empty()) absl::StrAppend(&text, "\n", kHint, hint);
+  absl::Status status(code_, text);
+  status.SetPayload(kPartsPayload, absl::Cord(std::move(parts)));
+  return status;
 }
 
 Error& Error::Note(std::string text) {
@@ -43,6 +90,16 @@ Error& Error::Hint(std::string text) {
 
 Error& Error::During(absl::string_view context) {
   headline_ = absl::StrCat(context, ": ", headline_);
+  return *this;
+}
+
+Error& Error::CausedBy(int os_error) {
+  os_error_ = os_error;
+  return *this;
+}
+
+Error& Error::About(absl::string_view subject) {
+  subject_ = std::string(subject);
   return *this;
 }
 

@@ -4,7 +4,11 @@
 //       .Note("connection refused")
 //       .Hint("start one with `muster serve`");
 //
-// The status's message is the whole text, less the leading "error: ".
+// The status's message is the whole text, less the leading "error: ". Its parts also travel in the
+// status as a payload, from which Error(status) gets them back. Code must never decide anything by
+// an error's wording: it has the status code, os_error() and subject() for that.
+//
+// An Error is a plain value, so any thread may make one.
 #pragma once
 
 #include <string>
@@ -21,8 +25,12 @@ class Error {
  public:
   // `headline` is lowercase, stands alone, and says what happened to whom.
   Error(absl::StatusCode code, std::string headline);
-  // Takes apart an earlier error, so that more can be said.
+  // Recovers an earlier error, so that more can be said. A status that was not made from an Error
+  // is read by FromText().
   explicit Error(const absl::Status& status);
+  // The inverse of Text(), for an error that had to travel as one string, such as a value in the
+  // store. Text from elsewhere gives a headline, and a note for each further line.
+  static Error FromText(absl::StatusCode code, absl::string_view text);
 
   // Adds a line of evidence. Empty text adds nothing.
   Error& Note(std::string text);
@@ -30,15 +38,23 @@ class Error {
   Error& Hint(std::string text);
   // Puts "`context`: " before the headline.
   Error& During(absl::string_view context);
+  // Records the errno value behind the error. This adds no text.
+  Error& CausedBy(int os_error);
+  // Records that the headline already names this flag or variable. This adds no text.
+  Error& About(absl::string_view subject);
 
   const std::string& headline() const { return headline_; }
   const std::vector<std::string>& notes() const { return notes_; }
   const std::string& hint() const { return hint_; }
+  // Zero if none was recorded.
+  int os_error() const { return os_error_; }
+  // Empty if none was recorded.
+  const std::string& subject() const { return subject_; }
   std::string Text() const;
   // For a log: the headline, notes and hint, with semicolons between.
   std::string OneLine() const;
 
-  operator absl::Status() const { return {code_, Text()}; }
+  operator absl::Status() const;
   template <typename T>
   operator absl::StatusOr<T>() const {
     return absl::Status(*this);
@@ -49,6 +65,8 @@ class Error {
   std::string headline_;
   std::vector<std::string> notes_;
   std::string hint_;
+  int os_error_ = 0;
+  std::string subject_;
 };
 
 inline Error UsageError(std::string headline) {

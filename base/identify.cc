@@ -36,7 +36,7 @@ absl::StatusOr<std::string> DigestOfJob(const std::string& job) {
 
 Identity Identify(const Ip& ip, uint16_t port, const Deadline& deadline) {
   const SocketResult socket = Connect(ip, port, deadline);
-  if (socket.error != 0) return {Identity::Kind::kGone, ErrnoText(socket.error)};
+  if (socket.error != 0) return {Identity::Kind::kGone, ErrnoText(socket.error), socket.error};
   const int fd = socket.fd.get();
   SendAll(fd, "GET /healthz HTTP/1.0\r\n\r\n", deadline);
   if (!AwaitReady(fd, POLLIN, deadline)) return {Identity::Kind::kSilent, "it says nothing"};
@@ -45,9 +45,14 @@ Identity Identify(const Ip& ip, uint16_t port, const Deadline& deadline) {
   if (reply.empty())
     return {Identity::Kind::kOther, "it hangs up without a word, as PyTorch's own store does"};
   if (absl::StartsWith(reply, "HTTP/")) {
-    if (std::string store = Header(reply, kIdentityHeader); !store.empty())
-      return {Identity::Kind::kStore, store, Header(reply, kTlsHeader), Header(reply, kFullHeader),
-              Header(reply, kJobHeader)};
+    if (std::string store = Header(reply, kIdentityHeader); !store.empty()) {
+      return {.kind = Identity::Kind::kStore,
+              .description = store,
+              .store_identity = store,
+              .tls = Header(reply, kTlsHeader),
+              .full = Header(reply, kFullHeader),
+              .job_digest = Header(reply, kJobHeader)};
+    }
     const std::string server = Header(reply, "Server");
     return {Identity::Kind::kOther,
             absl::StrCat("it speaks HTTP", server.empty() ? "" : " (" + server + ")")};

@@ -20,10 +20,20 @@ inline constexpr absl::string_view kJobHeader = "Muster-Job";
 struct Identity {
   enum class Kind { kGone, kSilent, kStore, kOther };
 
+  // Returns whether this is the store whose Server::identity() is `identity`. That string is
+  // compared whole and never parsed, so a store of any release is recognised.
+  bool IsStore(absl::string_view identity) const {
+    return kind == Kind::kStore && store_identity == identity;
+  }
+
   Kind kind = Kind::kGone;
-  // The store's own line, or what the other program did, such as "it speaks HTTP (nginx)".
+  // For messages only: the store's own line, or what the other program did, such as "it speaks HTTP
+  // (nginx)".
   std::string description;
+  // For kGone: the errno value with which connecting failed.
+  int connect_error = 0;
   // A store's headers. Empty where absent.
+  std::string store_identity = {};
   std::string tls = {};
   std::string full = {};
   std::string job_digest = {};

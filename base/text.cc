@@ -139,7 +139,8 @@ absl::StatusOr<int64_t> ParseInteger(absl::string_view text, absl::string_view s
   int64_t number = 0;
   if (absl::SimpleAtoi(text, &number) && number >= min && number <= max) return number;
   return UsageError(absl::StrCat(source, " must be a whole number from ", min, " to ", max,
-                                 ", not ", Quoted(text)));
+                                 ", not ", Quoted(text)))
+      .About(source);
 }
 
 bool NaturalLess(absl::string_view a, absl::string_view b) {

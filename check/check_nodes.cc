@@ -26,9 +26,7 @@ constexpr absl::Duration kElasticCall = absl::Seconds(15);
 constexpr absl::Duration kLookInterval = absl::Milliseconds(200);
 
 // Between rounds, nodes wait for each other's tests as a matter of course.
-void ShowWait(const std::string& text) {
-  if (!text.starts_with("all-gather")) PrintWaiting(text);
-}
+constexpr bool kQuietCollectives = true;
 
 JoinOptions RollCallOf(const discovery::RendezvousConfig& config, const Options& options) {
   JoinOptions join;
@@ -83,7 +81,8 @@ absl::StatusOr<Preflight> RunPreflight(absl::Duration last_call, Options options
   own_config.job = job;
   discovery::StoreLocator own_locator(own_config);
   discovery::StoreLocator& place = alone && config.embedded() ? own_locator : locator;
-  MUSTER_ASSIGN_OR_RETURN(Client client, place.Connect(JobOfCheck(job), deadline, ShowWait));
+  MUSTER_ASSIGN_OR_RETURN(Client client,
+                          place.Connect(JobOfCheck(job), deadline, kQuietCollectives));
   ClientOptions looking = place.OptionsFor(client.address(), config.job);
   looking.timeout = absl::Seconds(1);
   MUSTER_ASSIGN_OR_RETURN(Client onlooker, Client::Create(looking));
@@ -133,7 +132,7 @@ absl::StatusOr<Report> CheckNodes(discovery::StoreLocator& locator, const Option
   join.best_effort = true;
   while (true) {
     MUSTER_ASSIGN_OR_RETURN(Client client,
-                            locator.Connect(JobOfCheck(config.job), deadline, ShowWait));
+                            locator.Connect(JobOfCheck(config.job), deadline, kQuietCollectives));
     join.timeout = std::min(WholeSecondsUntil(deadline.time), timeout);
     // Nodes answer first and look at their GPUs afterwards, so that a stuck driver is not absence.
     const absl::Status joined = client.Join(join).status();

@@ -96,7 +96,8 @@ void DeclareTestFlags(Parser& parser, check::Options& options) {
   parser.Option("--backend", "NAME", "nccl, tcp, or auto: NCCL unless no node has a GPU (default)",
                 [&options](const std::string& name) -> absl::Status {
                   if (name != "auto" && name != "nccl" && name != "tcp") {
-                    return UsageError("--backend must be auto, nccl or tcp, not " + Quoted(name));
+                    return UsageError("--backend must be auto, nccl or tcp, not " + Quoted(name))
+                        .About("--backend");
                   }
                   options.backend = name == "auto"  ? Backend::kAuto
                                     : name == "tcp" ? Backend::kTcp
@@ -125,7 +126,8 @@ void DeclareTestFlags(Parser& parser, check::Options& options) {
         double floor = 0;
         if (!absl::SimpleAtod(absl::StripSuffix(text, "GB/s"), &floor) ||
             !(floor > 0 && floor < 1e6)) {
-          return UsageError("--min-busbw must be a number above zero, not " + Quoted(text));
+          return UsageError("--min-busbw must be a number above zero, not " + Quoted(text))
+              .About("--min-busbw");
         }
         options.busbw_min = floor;
         return absl::OkStatus();

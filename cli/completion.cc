@@ -1,17 +1,11 @@
 #include "cli/completion.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "base/error.h"
-#include "base/fd.h"
-#include "base/system/child.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -57,55 +51,9 @@ complete -c muster -f -n '__muster_complete | string length -q' -a '(__muster_co
 constexpr auto kLeadingOptions = std::to_array<absl::string_view>(
     {"--addr", "--job", "--timeout", "--token-file", "--tls-ca", "--tls-cert", "--tls-key"});
 
-constexpr size_t kHelpBytesMax = size_t{1} << 20;
-// A line of help that is indented further carries on the one before.
-constexpr size_t kFlagIndentMax = 16;
-
-struct ListedFlag : Candidate {
-  // As in "-n", or empty.
-  std::string letter;
-  bool takes_value = false;
-};
-
-// In another process, since a command exits once it has printed its help.
-absl::StatusOr<std::string> HelpOf(const std::string& command) {
-  MUSTER_ASSIGN_OR_RETURN(Pipe pipe, Pipe::Open());
-  MUSTER_ASSIGN_OR_RETURN(const Child child, Child::Start({{OwnExecutable(), command, "--help"},
-                                                           {},
-                                                           {{STDOUT_FILENO, pipe.write.get()}}}));
-  pipe.write.Close();
-  return ReadAll(pipe.read.get(), "the help", kHelpBytesMax);
-}
-
-// Reads lines such as "  -e,--size BYTES    The buffer".
-std::vector<ListedFlag> FlagsIn(absl::string_view help) {
-  help.remove_prefix(std::min(help.find("\nFlags:\n"), help.size()));
-  help = help.substr(0, help.find("\nExamples:\n"));
-  std::vector<ListedFlag> flags;
-  for (const absl::string_view line : absl::StrSplit(help, '\n', absl::SkipWhitespace())) {
-    const size_t indent = line.find_first_not_of(' ');
-    absl::string_view summary = line;
-    if (const size_t dashes = line.find("--"); indent <= kFlagIndentMax && dashes != line.npos) {
-      // The names, the value's name or nothing, and the summary.
-      std::vector<absl::string_view> parts =
-          absl::StrSplit(line.substr(dashes), absl::MaxSplits(' ', 2));
-      parts.resize(3);
-      ListedFlag& flag = flags.emplace_back();
-      flag.word = std::string(parts[0].substr(0, parts[0].find(',')));
-      if (dashes != indent) flag.letter = std::string(line.substr(indent, 2));
-      flag.takes_value = !parts[1].empty();
-      summary = parts[2];
-    }
-    if (flags.empty()) continue;
-    std::string& whole = flags.back().summary;
-    absl::StrAppend(&whole, whole.empty() ? "" : " ", absl::StripAsciiWhitespace(summary));
-  }
-  return flags;
-}
-
 // Whether a flag of `command` may follow `arguments`.
 bool FlagMayFollow(const std::string& command, const std::vector<std::string>& arguments,
-                   const std::vector<ListedFlag>& flags) {
+                   const std::vector<FlagInfo>& flags) {
   bool is_value = false;
   for (std::string word : arguments) {
     if (std::exchange(is_value, false)) continue;
@@ -113,15 +61,15 @@ bool FlagMayFollow(const std::string& command, const std::vector<std::string>& a
     if (word == "--" || (command == "run" && !word.starts_with("-"))) return false;
     std::replace(word.begin(), word.end(), '_', '-');
     is_value = !word.empty() && std::any_of(flags.begin(), flags.end(), [&word](const auto& flag) {
-      return flag.takes_value && (word == flag.word || word == flag.letter);
+      return flag.takes_value && (word == flag.name || word == flag.short_name);
     });
   }
   return !is_value;
 }
 
-absl::StatusOr<std::vector<Candidate>> CandidatesAfter(const std::vector<std::string>& words,
-                                                       bool wants_flag,
-                                                       const std::vector<Candidate>& commands) {
+std::vector<Candidate> CandidatesAfter(const std::vector<std::string>& words, bool wants_flag,
+                                       const std::vector<Candidate>& commands,
+                                       const FlagsOfCommand& flags_of) {
   std::vector<Candidate> candidates;
   const size_t position = FindCommandWord(words);
   if (position > words.size()) return candidates;
@@ -136,11 +84,10 @@ absl::StatusOr<std::vector<Candidate>> CandidatesAfter(const std::vector<std::st
     return candidates;
   }
   if (wants_flag) {
-    MUSTER_ASSIGN_OR_RETURN(const std::string help, HelpOf(command));
-    const std::vector<ListedFlag> flags = FlagsIn(help);
+    const std::vector<FlagInfo> flags = flags_of(command);
     if (FlagMayFollow(command, {words.begin() + static_cast<ptrdiff_t>(position) + 1, words.end()},
                       flags)) {
-      candidates.assign(flags.begin(), flags.end());
+      for (const FlagInfo& flag : flags) candidates.push_back({flag.name, flag.help});
     }
   } else if (command == "completion" && position + 1 == words.size()) {
     for (const Shell& shell : kShells) candidates.push_back({shell.name, "shell"});
@@ -158,13 +105,13 @@ size_t FindCommandWord(const std::vector<std::string>& words) {
   return index;
 }
 
-absl::StatusOr<std::string> CompleteWords(std::vector<std::string> words,
-                                          const std::vector<Candidate>& commands) {
+std::string CompleteWords(std::vector<std::string> words, const std::vector<Candidate>& commands,
+                          const FlagsOfCommand& flags_of) {
   if (words.empty()) words.emplace_back();
   const std::string typed = std::move(words.back());
   words.pop_back();
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<Candidate> candidates,
-                          CandidatesAfter(words, typed.starts_with("-"), commands));
+  const std::vector<Candidate> candidates =
+      CandidatesAfter(words, typed.starts_with("-"), commands, flags_of);
   std::string lines;
   for (const auto& [word, summary] : candidates) {
     if (word.starts_with(typed)) absl::StrAppend(&lines, word, "\t", summary, "\n");

@@ -2,13 +2,15 @@
 //
 //   muster complete-words check --nnodes 4 --rep
 //
-// and offers what that prints. Flags are read from each command's --help, so the two cannot differ.
+// and offers what that prints. Each command's parser is asked for its flags, so they cannot differ
+// from those that it takes.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "cli/parser.h"
 
 namespace muster::cli {
 
@@ -23,9 +25,12 @@ struct Candidate {
   std::string summary;
 };
 
+// Returns the flags of the command that has this name.
+using FlagsOfCommand = std::function<std::vector<FlagInfo>(const std::string& command)>;
+
 // `words` follow `muster`, and the last is the one being typed. Gives a line for each way to finish
 // it: the word, a tab and a summary. With none, shells offer file names.
-absl::StatusOr<std::string> CompleteWords(std::vector<std::string> words,
-                                          const std::vector<Candidate>& commands);
+std::string CompleteWords(std::vector<std::string> words, const std::vector<Candidate>& commands,
+                          const FlagsOfCommand& flags_of);
 
 }  // namespace muster::cli

@@ -140,7 +140,7 @@ absl::Status PrintVariables(Invocation& invocation, std::optional<std::string>& 
 absl::Status Environment(Invocation& invocation) {
   std::optional<std::string> job;
   const absl::Status status = PrintVariables(invocation, job);
-  if (status.ok() || invocation.json) return status;
+  if (status.ok() || invocation.json || invocation.listed_flags) return status;
   Error error(status);
   std::string text;
   // A script that carries on must not do so in the job of an earlier `muster env`.

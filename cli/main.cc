@@ -86,13 +86,26 @@ absl::StatusOr<int> Succeeded(const absl::Status& status) {
   return 0;
 }
 
+absl::StatusOr<int> Invoke(const Entry& entry, Invocation& invocation) {
+  if (auto* const* plain = std::get_if<Command*>(&entry.run))
+    return Succeeded((*plain)(invocation));
+  return (*std::get_if<ReportingCommand*>(&entry.run))(invocation);
+}
+
+std::vector<FlagInfo> FlagsOf(const std::string& command) {
+  Invocation invocation;
+  invocation.command = command;
+  invocation.listed_flags.emplace();
+  if (const Entry* entry = Find(command)) Invoke(*entry, invocation).IgnoreError();
+  return invocation.listed_flags.value_or(std::vector<FlagInfo>());
+}
+
 absl::Status PrintCandidates(std::vector<std::string> words) {
   std::vector<Candidate> commands;
   commands.reserve(kCommands.size());
   for (const Entry& entry : kCommands)
     commands.push_back({std::string(entry.name), std::string(entry.summary)});
-  MUSTER_ASSIGN_OR_RETURN(const std::string lines, CompleteWords(std::move(words), commands));
-  return Print(lines);
+  return Print(CompleteWords(std::move(words), commands, FlagsOf));
 }
 
 absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocation) {
@@ -120,9 +133,7 @@ absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocat
   invocation.command = *command;
   words.erase(command);
   invocation.arguments = std::move(words);
-  if (auto* const* plain = std::get_if<Command*>(&entry->run))
-    return Succeeded((*plain)(invocation));
-  return (*std::get_if<ReportingCommand*>(&entry->run))(invocation);
+  return Invoke(*entry, invocation);
 }
 
 // Versions of gRPC that log through Abseil report every closed connection. Older ones do not.

@@ -26,6 +26,12 @@ bool LooksLikeFlag(const std::string& word) {
 
 }  // namespace
 
+absl::Status BlameFlag(const absl::Status& status, const std::string& source) {
+  Error error(status);
+  if (status.ok() || error.subject() == source) return status;
+  return error.During(source);
+}
+
 Parser::Parser(Invocation& invocation, Help help)
     : invocation_(invocation), help_(std::move(help)), app_(std::make_unique<CLI::App>()) {
   // Operands are left to us, because CLI11 would split one such as "[a,b]".
@@ -48,8 +54,7 @@ void Parser::Option(const std::string& names, const std::string& value_name,
     for (const std::string& value : option->results()) {
       const absl::Status status = take(value);
       if (status.ok()) continue;
-      if (absl::StartsWith(status.message(), option->get_name())) return status;
-      return Error(status).During(option->get_name());
+      return BlameFlag(status, option->get_name());
     }
     return absl::OkStatus();
   });
@@ -98,6 +103,15 @@ absl::Status Parser::Mistake(std::string headline) const {
 }
 
 absl::StatusOr<std::vector<std::string>> Parser::Parse(size_t operands_min, size_t operands_max) {
+  if (invocation_.listed_flags) {
+    for (const CLI::Option* option : std::as_const(*app_).get_options()) {
+      const std::vector<std::string>& letters = option->get_snames();
+      invocation_.listed_flags->push_back(
+          {"--" + option->get_lnames().front(), letters.empty() ? "" : "-" + letters.front(),
+           option->get_items_expected_max() > 0, option->get_description()});
+    }
+    return absl::CancelledError("only the flags were wanted");
+  }
   const std::vector<std::string>& all = invocation_.arguments;
   const auto separator = std::find(all.begin(), all.end(), "--");
   std::vector<std::string> reversed(std::make_reverse_iterator(separator), all.rend());
@@ -116,6 +130,7 @@ absl::StatusOr<std::vector<std::string>> Parser::Parse(size_t operands_min, size
         absl::StrCat(help_.description, "\n\nUsage: ", Usage(), "\n", flags, "\nExamples:\n  ",
                      absl::StrReplaceAll(help_.examples, {{"\n", "\n  "}}), "\n"))));
   } catch (const CLI::ArgumentMismatch& error) {
+    // CLI11 gives the flag's name only at the start of its message.
     const std::string text = error.what();
     return Mistake(text.substr(0, text.find(':')) + " needs a value");
   } catch (const CLI::Error& error) {

@@ -23,12 +23,29 @@ class App;
 
 namespace muster::cli {
 
+// One flag of a command, for shell completion.
+struct FlagInfo {
+  // Such as "--size".
+  std::string name;
+  // Such as "-e". Empty if the flag has no short form.
+  std::string short_name;
+  bool takes_value = false;
+  std::string help;
+};
+
 struct Invocation {
   std::string command;
   std::vector<std::string> arguments;
   // Set by --json, so that main() can give errors in that form too.
   bool json = false;
+  // If the caller sets this, the command only lists its flags here. It does no work and prints
+  // nothing, and its result means nothing.
+  std::optional<std::vector<FlagInfo>> listed_flags;
 };
+
+// Returns `status` with the name of the flag or variable `source` before its headline, unless the
+// error says through Error::About() that it names `source` already.
+absl::Status BlameFlag(const absl::Status& status, const std::string& source);
 
 struct Help {
   // What follows the flags in the usage line.
@@ -58,7 +75,8 @@ class Parser {
   void Duration(const std::string& names, absl::Duration& target, const std::string& help);
   void Json();
 
-  // Returns the operands. For --help it prints the help and exits.
+  // Returns the operands. For --help it prints the help and exits. If the invocation only asks for
+  // the flags, it lists them and fails, so that the command returns at once.
   absl::StatusOr<std::vector<std::string>> Parse(size_t operands_min, size_t operands_max);
 
  private:

@@ -46,6 +46,10 @@ absl::StatusOr<int> ChooseWorkers(const RunRequest& request) {
 }  // namespace
 
 absl::Status Run(Invocation& invocation) {
+  if (invocation.listed_flags) {
+    invocation.listed_flags = ListRunFlags();
+    return absl::OkStatus();
+  }
   MUSTER_ASSIGN_OR_RETURN(RunRequest request, ParseRunFlags(invocation.arguments));
   if (!request.help.empty()) {
     return Print(absl::StrCat(

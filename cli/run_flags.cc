@@ -59,6 +59,7 @@ Take NeedsPlugIn(std::vector<std::string> harmless) {
     if (std::count(harmless.begin(), harmless.end(), value) > 0) return absl::OkStatus();
     return UsageError(absl::StrCat(source, " ", Quoted(value),
                                    " needs a Python plug-in, which muster cannot load"))
+        .About(source)
         .Hint("leave it out, or keep torchrun and give it `--rdzv-backend=muster`");
   };
 }
@@ -361,6 +362,11 @@ absl::StatusOr<RunRequest> ParseRunFlags(const std::vector<std::string>& words) 
     MUSTER_RETURN_IF_ERROR(table.Finish(std::move(operands)));
   }
   return request;
+}
+
+std::vector<FlagInfo> ListRunFlags() {
+  RunRequest unused;
+  return ListFlags(FlagTable(unused).Flags());
 }
 
 }  // namespace muster::cli

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "cli/parser.h"
 #include "discovery/rendezvous_config.h"
 #include "launcher/options.h"
 
@@ -25,5 +26,7 @@ struct RunRequest {
 };
 
 absl::StatusOr<RunRequest> ParseRunFlags(const std::vector<std::string>& words);
+
+std::vector<FlagInfo> ListRunFlags();
 
 }  // namespace muster::cli

@@ -45,9 +45,7 @@ absl::StatusOr<const RunFlag*> MatchFlag(const std::string& typed,
 }
 
 absl::Status Give(const RunFlag& flag, const std::string& value, const std::string& source) {
-  absl::Status status = flag.take(value, source);
-  if (status.ok() || status.message().find(source) < status.message().find('\n')) return status;
-  return Error(status).During(source);
+  return BlameFlag(flag.take(value, source), source);
 }
 
 absl::Status GiveFromVariable(const RunFlag& flag) {
@@ -105,6 +103,16 @@ std::string DescribeFlags(const std::vector<RunFlag>& flags) {
                           absl::StrCat(letter, "--", flag.name, " ", flag.value_name), flag.help);
   }
   return text;
+}
+
+std::vector<FlagInfo> ListFlags(const std::vector<RunFlag>& flags) {
+  std::vector<FlagInfo> listed;
+  for (const RunFlag& flag : flags) {
+    if (flag.help.empty()) continue;
+    listed.push_back({"--" + flag.name, flag.letter != 0 ? std::string{'-', flag.letter} : "",
+                      !flag.value_name.empty(), flag.help});
+  }
+  return listed;
 }
 
 }  // namespace muster::cli

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cli/parser.h"
 
 namespace muster::cli {
 
@@ -29,6 +30,8 @@ struct RunFlag {
 absl::StatusOr<std::vector<std::string>> ParseLikeTorchrun(const std::vector<std::string>& words,
                                                            const std::vector<RunFlag>& flags);
 
+// These give the flags that have help: as text for --help, and as data for shell completion.
 std::string DescribeFlags(const std::vector<RunFlag>& flags);
+std::vector<FlagInfo> ListFlags(const std::vector<RunFlag>& flags);
 
 }  // namespace muster::cli

@@ -26,7 +26,7 @@ Obstacle Unresolved(const Endpoint& endpoint, absl::string_view why) {
           "check the spelling, or use the IP address that `muster serve` prints"};
 }
 
-Obstacle Unreachable(const Endpoint& endpoint, const Ip& ip, int error) {
+Obstacle DescribeConnectError(const Endpoint& endpoint, const Ip& ip, int error) {
   const std::string address = ip.ToString();
   const std::string host =
       endpoint.host == address ? address : absl::StrCat(endpoint.host, " (", address, ")");
@@ -44,6 +44,12 @@ Obstacle Unreachable(const Endpoint& endpoint, const Ip& ip, int error) {
         absl::StrCat("check the address, and that port ", endpoint.port, " is open to this host")};
   }
   return {ErrnoText(error), "while connecting to " + host, ""};
+}
+
+Obstacle Unreachable(const Endpoint& endpoint, const Ip& ip, int error) {
+  Obstacle obstacle = DescribeConnectError(endpoint, ip, error);
+  obstacle.connect_error = error;
+  return obstacle;
 }
 
 Obstacle Silent() {

@@ -26,6 +26,8 @@ struct Obstacle {
   bool tentative = false;
   // Anything else means that trying again will not help.
   absl::StatusCode code = absl::StatusCode::kUnavailable;
+  // The errno value with which connecting failed, or zero if that was not the obstacle.
+  int connect_error = 0;
 };
 
 // A connection on which gRPC can start.

@@ -206,7 +206,8 @@ Error Session::DescribeObstacle() const {
                absl::StrCat(store_id_.empty() ? "cannot reach" : "lost contact with",
                             " the store at ", endpoint_.ToString(), ": ", obstacle.what))
       .Note(obstacle.note)
-      .Hint(obstacle.hint);
+      .Hint(obstacle.hint)
+      .CausedBy(obstacle.connect_error);
 }
 
 absl::Status Session::AwaitStore(absl::Duration timeout) {
@@ -385,6 +386,7 @@ void Session::Deliver(v1::Reply reply) {
   // After a goodbye the store hangs up, which must not be taken for a break.
   if (pending.request.has_goodbye()) over_ = true;
   if (reply.has_progress()) {
+    if (options_.quiet_collectives && MutableCollectiveOf(pending.request) != nullptr) return;
     pending.progress = std::move(*reply.mutable_progress());
   } else if (reply.has_error()) {
     pending.result = ToStatus(reply.error());

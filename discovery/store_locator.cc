@@ -1,8 +1,9 @@
 #include "discovery/store_locator.h"
 
 #include <algorithm>
+#include <cerrno>
+#include <functional>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/console.h"
@@ -79,9 +80,8 @@ StoreLocator::~StoreLocator() {
   }
 }
 
-absl::StatusOr<Client> StoreLocator::Connect(
-    const std::string& job, const Deadline& deadline,
-    const std::function<void(const std::string&)>& on_progress) {
+absl::StatusOr<Client> StoreLocator::Connect(const std::string& job, const Deadline& deadline,
+                                             bool quiet_collectives) {
   const absl::Time started = Now();
   std::optional<Client> client;
   std::string told;
@@ -92,7 +92,7 @@ absl::StatusOr<Client> StoreLocator::Connect(
     if (endpoint.ok()) {
       if (!client || client->address() != endpoint->ToString()) {
         ClientOptions options = OptionsFor(endpoint->ToString(), job);
-        options.on_progress = on_progress;
+        options.quiet_collectives = quiet_collectives;
         MUSTER_ASSIGN_OR_RETURN(client, Client::Create(options));
       }
       status = client->AwaitStore(kRelocateInterval);
@@ -110,7 +110,7 @@ absl::StatusOr<Client> StoreLocator::Connect(
     }
 
     Error error(status);
-    if (config_.embedded() && absl::EndsWith(error.headline(), "connection refused")) {
+    if (config_.embedded() && error.os_error() == ECONNREFUSED) {
       error.Hint(config_.hosting == RendezvousConfig::Hosting::kIfLocal
                      ? "nobody is hosting it: start the node that has that address, or give one "
                        "node `--rdzv-conf is_host=1`"
@@ -198,7 +198,7 @@ absl::StatusOr<Endpoint> StoreLocator::FindAmongPorts(const Deadline& deadline) 
         error.Note(
             absl::StrCat(Endpoint{ip.ToString(), port}.ToString(), ": ", identity.description));
       }
-      if (identity.description == ErrnoText(ETIMEDOUT)) break;
+      if (identity.connect_error == ETIMEDOUT) break;
     }
   }
   return error.Hint(absl::StrCat("node 0 hosts it on a port from ", first, " to ",
@@ -213,7 +213,7 @@ absl::StatusOr<Endpoint> StoreLocator::LocateByFile(const Deadline& deadline) {
     const Identity identity =
         Identify(Ip::Parse(address).value_or(Ip::Loopback()), entry->port, Briefly(deadline));
     const Endpoint endpoint = {address, entry->port};
-    if (identity.description == entry->identity) return endpoint;
+    if (identity.IsStore(entry->identity)) return endpoint;
     error.Note(absl::StrCat(endpoint.ToString(), ": ", identity.description));
   }
   MUSTER_ASSIGN_OR_RETURN(const bool locked, file_->Lock());

@@ -1,7 +1,6 @@
 // Carries out a plan: hosts the store if that falls to this node, and reaches it.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,9 +21,9 @@ class StoreLocator {
   ~StoreLocator();
 
   // Returns a client of `job` that is in contact with the store, and says why that takes long.
-  absl::StatusOr<Client> Connect(
-      const std::string& job, const Deadline& deadline,
-      const std::function<void(const std::string&)>& on_progress = nullptr);
+  // `quiet_collectives` is passed on in ClientOptions.
+  absl::StatusOr<Client> Connect(const std::string& job, const Deadline& deadline,
+                                 bool quiet_collectives = false);
 
   ClientOptions OptionsFor(std::string address, std::string job) const;
   // Later clients use the token that `member` has for the job, which a hosted store may have given

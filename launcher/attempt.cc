@@ -195,7 +195,7 @@ class Supervisor {
         .cause = absl::StrCat("node ", me_.node_rank, " (", HostName(), "): ", error.headline()),
         .details = error.notes(),
         .last = true};
-    if (!error.hint().empty()) ending.details.push_back("hint: " + error.hint());
+    if (!error.hint().empty()) AddHint(error.hint(), ending);
     return ending;
   }
 

@@ -21,7 +21,8 @@ namespace muster::launcher {
 namespace {
 
 constexpr size_t kQuotedLineBytes = 400;
-// An ending has no field for a hint, so one travels among its details.
+// An ending has no field for a hint, so one travels among its details behind this mark. Launchers
+// of other releases read the mark too, so it must not be reworded.
 constexpr absl::string_view kHintMark = "hint: ";
 
 bool Mentions(const std::vector<std::string>& lines, std::initializer_list<const char*> phrases) {
@@ -51,11 +52,15 @@ Ending WorkerFailure::Describe() const {
   }
   if (WIFEXITED(status) && WEXITSTATUS(status) == 2 &&
       Mentions(last_lines, {"--local-rank", "--local_rank"})) {
-    ending.details.push_back(absl::StrCat(
-        kHintMark,
-        "scripts differ on that argument; choose with --local-rank-arg dash, underscore or none"));
+    AddHint(
+        "scripts differ on that argument; choose with --local-rank-arg dash, underscore or none",
+        ending);
   }
   return ending;
+}
+
+void AddHint(absl::string_view hint, Ending& ending) {
+  ending.details.push_back(absl::StrCat(kHintMark, hint));
 }
 
 Error DescribeEnding(const Ending& ending) {

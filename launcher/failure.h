@@ -22,6 +22,9 @@ struct WorkerFailure {
   Ending Describe() const;
 };
 
+// Adds a hint to `ending`, which DescribeEnding() then shows as one.
+void AddHint(absl::string_view hint, Ending& ending);
+
 // The same text on every node.
 Error DescribeEnding(const Ending& ending);
 

@@ -134,7 +134,7 @@ absl::StatusOr<std::string> DialLeader(const Card& leader, const WorkerStore& st
   Error error = Failure(absl::StrCat(HostName(), " cannot reach rank 0's host, ", leader.host()));
   for (int i = 0; i < leader.addresses_size(); ++i) {
     const Identity identity = tries[static_cast<size_t>(i)].get();
-    found = identity.description == store.identity();
+    found = identity.IsStore(store.identity());
     if (found) return leader.addresses(i);
     const bool connected = identity.kind != Identity::Kind::kGone;
     error.Note(absl::StrCat(Endpoint{leader.addresses(i), port}.ToString(), ": ",

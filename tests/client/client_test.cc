@@ -7,10 +7,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <future>
 #include <numeric>
 #include <set>
 
+#include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "server/server.h"
@@ -56,6 +58,18 @@ TEST_F(ClientTest, TheLimitsAreReachableAndNotPassable) {
   EXPECT_TRUE(client.CompareSet(key, value, value).value().written);
   EXPECT_TRUE(client.Get(key).value() == value);
   EXPECT_EQ(client.List().value().size(), 1);
+}
+
+TEST_F(ClientTest, ARefusedConnectionIsReportedAsData) {
+  const std::string port = std::to_string(server_->port());
+  server_.reset();
+  Client client = Client::Create({.address = port, .token = token_.Text()}).value();
+  const absl::Time deadline = absl::Now() + absl::Minutes(1);
+  int os_error = 0;
+  while (os_error != ECONNREFUSED && absl::Now() < deadline) {
+    os_error = Error(client.AwaitStore(absl::Milliseconds(10))).os_error();
+  }
+  EXPECT_EQ(os_error, ECONNREFUSED);
 }
 
 TEST_F(ClientTest, ThreadsShareOneClient) {

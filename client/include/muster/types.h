@@ -46,6 +46,9 @@ struct ClientOptions {
   // For a launcher that has no token in common with the node that hosts the store: use that store
   // although it proves nothing, and ask to join as a node.
   bool may_apply = false;
+  // For a program whose ranks wait for each other as a matter of course: `on_progress` is not told
+  // which ranks a collective is waiting for. It is still told if the store cannot be reached.
+  bool quiet_collectives = false;
 };
 
 // A running attempt's roster, from which a store that has forgotten it can be told.
