@@ -1,12 +1,11 @@
+# Each of these libraries may use only those that come before it.
 add_subdirectory(core)
+add_subdirectory(storage)
+add_subdirectory(runtime)
+add_subdirectory(net)
+add_subdirectory(web)
 
-foreach(kind html css js)
-  file(READ web/page.${kind} page_${kind})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS web/page.${kind})
-endforeach()
-configure_file(web/assets.h.in ${PROJECT_BINARY_DIR}/generated/server/web/assets.h @ONLY)
-
-muster_library(server USES muster_core muster_system)
+muster_library(server USES muster_net muster_web)
 # spdlog and fmt are packaged as shared libraries only, so their headers are compiled in.
 target_include_directories(muster_server SYSTEM PRIVATE ${SPDLOG_INCLUDE_DIR})
 target_link_libraries(muster_server PRIVATE nlohmann_json::nlohmann_json)

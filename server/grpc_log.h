@@ -1,12 +1,14 @@
-// Sends the lines that the gRPC library logs to a store's own log.
+// Redirects the lines that the gRPC library logs into the store's own log (log.h).
+//
+// The setting holds for the whole process. gRPC may then log from any thread.
 #pragma once
 
 #include "server/log.h"
 
 namespace muster {
 
-// Call once, before gRPC starts. Any caller can cause such a line, as by a failed TLS handshake, so
-// only a few in each minute are kept, unless GRPC_VERBOSITY is set.
+// Call this once, before gRPC starts. Any client can make gRPC log a line, for example by failing a
+// TLS handshake, so only a few lines a minute are kept unless GRPC_VERBOSITY is set.
 void RouteGrpcLog(LogFormat format);
 
 }  // namespace muster

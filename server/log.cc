@@ -28,7 +28,7 @@ void WriteLog(LogFormat format, const core::Event& event) {
   nlohmann::json fields = {{"event", event.name()}, {"message", event.text}};
   if (!event.job.empty()) fields["job"] = event.job;
   const std::string object = fields.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
-  // The pattern has opened the object.
+  // The logger's pattern has already written the opening brace.
   json.log(level, spdlog::string_view_t(object.data() + 1, object.size() - 1));
 }
 

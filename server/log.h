@@ -1,4 +1,6 @@
-// The log of a long-running store, on stderr.
+// Writes the log of `muster serve` to stderr, as text or as JSON.
+//
+// The loggers last as long as the process, and any thread may write to them.
 #pragma once
 
 #include "server/core/common/event.h"
@@ -7,7 +9,7 @@ namespace muster {
 
 enum class LogFormat { kText, kJson };
 
-// Writes one time-stamped line. Thread-safe.
+// Writes `event` as one line that starts with the time.
 void WriteLog(LogFormat format, const core::Event& event);
 
 }  // namespace muster

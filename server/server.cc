@@ -16,24 +16,25 @@
 #include "base/this_host.h"
 #include "base/time.h"
 #include "base/version.h"
-#include "server/net/bind.h"
-#include "server/net/door.h"
+#include "server/net/bind_port.h"
+#include "server/net/connection_router.h"
 #include "server/net/job_ports.h"
 #include "server/net/listener.h"
-#include "server/web/site.h"
+#include "server/web/http_routes.h"
 
 namespace muster {
 namespace {
 
 using EventType = core::Event::Type;
 
-constexpr absl::Duration kDoneLookInterval = absl::Milliseconds(500);
-// A job's processes may all be between two connections for a moment.
-constexpr int kDoneLooks = 5;
+constexpr absl::Duration kDoneCheckInterval = absl::Milliseconds(500);
+// The store must be idle at this many checks in a row, because for a moment all of a job's
+// processes may have closed one connection and not yet opened the next.
+constexpr int kDoneChecksNeeded = 5;
 
 net::JobPorts::Range JobPortRange(const ServerOptions& options, uint64_t connections_max) {
   if (options.job_ports) return {options.job_ports->first, options.job_ports->second, 0};
-  // Each port takes the descriptor of a connection.
+  // Each job's port uses a descriptor that a connection could otherwise have.
   const size_t jobs_max = std::min(options.limits.jobs, connections_max / 4);
   if (options.port == 0 || !options.owner_job.empty() ||
       options.port + kJobPortsDefault > UINT16_MAX)
@@ -47,12 +48,13 @@ std::string DescribeStore(const core::Options& options) {
                       options.owner_job.empty() ? "" : ", hosted by a job's node");
 }
 
-net::Access::Rules RulesOf(const ServerOptions& options, const std::optional<Token>& member_token) {
-  net::Access::Rules rules = {.token_required = options.token_required,
-                              .allow = options.allow,
-                              .tls = !options.tls_key.empty(),
-                              .client_certificates = !options.tls_client_ca.empty(),
-                              .owner_job = options.owner_job};
+net::AccessControl::Rules AccessRulesFor(const ServerOptions& options,
+                                         const std::optional<Token>& member_token) {
+  net::AccessControl::Rules rules = {.token_required = options.token_required,
+                                     .allow = options.allow,
+                                     .tls = !options.tls_key.empty(),
+                                     .client_certificates = !options.tls_client_ca.empty(),
+                                     .owner_job = options.owner_job};
   if (options.token) rules.tokens.push_back(*options.token);
   if (member_token) {
     rules.tokens.push_back(*member_token);
@@ -61,57 +63,58 @@ net::Access::Rules RulesOf(const ServerOptions& options, const std::optional<Tok
   return rules;
 }
 
+// Connects the parts of a store to each other, and runs their event loop on a thread.
 class RunningServer final : public Server {
  public:
-  RunningServer(const ServerOptions& options, net::Access::Rules rules, std::string job_digest,
-                core::Store store, std::unique_ptr<Storage> storage)
+  RunningServer(const ServerOptions& options, net::AccessControl::Rules rules,
+                std::string job_digest, core::Store store, std::unique_ptr<Storage> storage)
       : options_(options),
         identity_(DescribeStore(store.options())),
         access_(std::move(rules)),
         torch_job_(options.owner_job.empty() ? kDefaultJob : options.owner_job),
         engine_(loop_, std::move(store), std::move(storage), MakeHooks()),
-        site_(engine_, access_, chronicle_, !options.torch_only),
-        door_(loop_, engine_, access_, identity_, std::move(job_digest),
-              std::bind_front(&web::Site::Respond, &site_)),
-        done_look_(loop_, [this] { LookIfDone(); }) {}
+        routes_(engine_, access_, event_log_, !options.torch_only),
+        router_(loop_, engine_, access_, identity_, std::move(job_digest),
+                std::bind_front(&web::HttpRoutes::Respond, &routes_)),
+        done_check_alarm_(loop_, [this] { CheckIfDone(); }) {}
 
   absl::Status Serve(Fd socket, const std::optional<net::ServerTls>& tls) {
     tls_ = tls;
     port_ = LocalPort(socket.get());
-    if (!options_.torch_only) MUSTER_RETURN_IF_ERROR(door_.StartGrpc(tls));
-    const auto warn = std::bind_front(&net::Engine::Log, &engine_, EventType::kStoreProblem);
-    const auto route = std::bind_front(&net::Door::Route, &door_);
+    if (!options_.torch_only) MUSTER_RETURN_IF_ERROR(router_.StartGrpc(tls));
+    const auto warn = std::bind_front(&runtime::Engine::Log, &engine_, EventType::kStoreProblem);
+    const auto route = std::bind_front(&net::ConnectionRouter::Route, &router_);
     const absl::Duration first_bytes = options_.limits.first_bytes;
-    listener_.emplace(loop_, door_.strangers(), std::move(socket), first_bytes,
+    listener_.emplace(loop_, router_.unauthenticated(), std::move(socket), first_bytes,
                       std::bind_front(route, std::cref(torch_job_)), warn);
     const auto in_use = [this](const std::string& job) {
       return engine_.store().ports().by_job().contains(job) || engine_.store().HasTorchClients(job);
     };
-    door_.CountFromHere();
-    job_ports_.emplace(loop_, door_.strangers(), options_.bind,
-                       JobPortRange(options_, door_.connections_max()), first_bytes,
+    router_.SetConnectionLimit();
+    job_ports_.emplace(loop_, router_.unauthenticated(), options_.bind,
+                       JobPortRange(options_, router_.connections_max()), first_bytes,
                        net::JobPorts::Hooks{route, in_use, warn});
     for (const auto& [job, port] : engine_.store().ports().by_job()) {
       if (job != torch_job_) job_ports_->Reopen(job, port.number);
     }
-    if (options_.over_when_done) done_look_.Set(kDoneLookInterval);
+    if (options_.over_when_done) done_check_alarm_.Set(kDoneCheckInterval);
     thread_ = std::thread([this] { loop_.Run(); });
     return absl::OkStatus();
   }
 
   ~RunningServer() override {
     if (!thread_.joinable()) return;
-    OnLoop([this] {
+    RunOnLoop([this] {
       listener_.reset();
       engine_.Shutdown();
       job_ports_.reset();
     });
-    door_.StopGrpc();
+    router_.StopGrpc();
     loop_.Stop();
     thread_.join();
   }
 
-  uint64_t connections_max() const override { return door_.connections_max(); }
+  uint64_t connections_max() const override { return router_.connections_max(); }
   uint16_t port() const override { return port_; }
   const std::string& identity() const override { return identity_; }
 
@@ -121,7 +124,7 @@ class RunningServer final : public Server {
       if (tls_->Covers(host)) return host;
     }
     std::vector<std::string> others = tls_->Hosts();
-    // Certificates often list these first, and they are of no use to another host.
+    // Certificates often list loopback names first, but those are of no use to another host.
     std::stable_partition(others.begin(), others.end(), [](const std::string& host) {
       return host != "localhost" && !Ip::Parse(host).value_or(Ip()).is_loopback();
     });
@@ -129,15 +132,15 @@ class RunningServer final : public Server {
   }
 
   size_t CountMembers() override {
-    return OnLoop([this] { return engine_.store().stats().members; });
+    return RunOnLoop([this] { return engine_.store().stats().members; });
   }
 
   size_t CountTorchConnections() override {
-    return OnLoop([this] { return engine_.store().stats().torch_connections; });
+    return RunOnLoop([this] { return engine_.store().stats().torch_connections; });
   }
 
   void RenewWorkers(WorkerOptions options) override {
-    OnLoop([this, &options] {
+    RunOnLoop([this, &options] {
       torch_job_ = options.job;
       access_.AdmitWorkers(options.hosts, options.users);
       on_finding_ = std::move(options.on_finding);
@@ -146,23 +149,24 @@ class RunningServer final : public Server {
   }
 
   void ExpectWorkers(std::vector<v1::Process> workers) override {
-    OnLoop([this, &workers] {
+    RunOnLoop([this, &workers] {
       engine_.Submit(core::ExpectWorkers{torch_job_, std::move(workers)});
     });
   }
 
  private:
+  // Runs `work` on the event loop, waits for it, and returns its result.
   template <typename Work>
-  std::invoke_result_t<Work> OnLoop(Work work) {
+  std::invoke_result_t<Work> RunOnLoop(Work work) {
     const auto task = std::make_shared<std::packaged_task<std::invoke_result_t<Work>()>>(work);
     auto result = task->get_future();
     loop_.Post([task] { (*task)(); });
     return result.get();
   }
 
-  net::Engine::Hooks MakeHooks() {
+  runtime::Engine::Hooks MakeHooks() {
     return {[this](const core::Event& event) {
-              chronicle_.Add(event, engine_.store().RunIdOf(event.job));
+              event_log_.Add(event, engine_.store().RunIdOf(event.job));
               if (options_.log) options_.log(event);
             },
             [this](const v1::Problem& finding) {
@@ -175,39 +179,40 @@ class RunningServer final : public Server {
             options_.on_over};
   }
 
-  void LookIfDone() {
-    looks_done_ = engine_.store().stats().done ? looks_done_ + 1 : 0;
-    if (looks_done_ == kDoneLooks) return options_.on_over(absl::OkStatus());
-    done_look_.Set(kDoneLookInterval);
+  void CheckIfDone() {
+    done_checks_in_a_row_ = engine_.store().stats().done ? done_checks_in_a_row_ + 1 : 0;
+    if (done_checks_in_a_row_ == kDoneChecksNeeded) return options_.on_over(absl::OkStatus());
+    done_check_alarm_.Set(kDoneCheckInterval);
   }
 
   const ServerOptions options_;
   const std::string identity_;
   std::optional<net::ServerTls> tls_;
   EventLoop loop_;
-  net::Access access_;
-  // These two change when a launcher renews its workers.
+  net::AccessControl access_;
+  // The job that TCPStore clients get on the main port, and the receiver of findings about them.
+  // RenewWorkers() changes both.
   std::string torch_job_;
   std::function<void(const v1::Problem&)> on_finding_;
-  web::Chronicle chronicle_;
-  net::Engine engine_;
-  const web::Site site_;
-  net::Door door_;
+  web::EventLog event_log_;
+  runtime::Engine engine_;
+  const web::HttpRoutes routes_;
+  net::ConnectionRouter router_;
   std::optional<net::Listener> listener_;
   std::optional<net::JobPorts> job_ports_;
-  Alarm done_look_;
-  int looks_done_ = 0;
+  Alarm done_check_alarm_;
+  int done_checks_in_a_row_ = 0;
   uint16_t port_ = 0;
   std::thread thread_;
 };
 
-// Also makes sure that the folder takes writes.
+// Loads the store from `storage`, and commits once to make sure that the folder can be written.
 absl::StatusOr<core::Store> Recover(Storage& storage, const core::Options& core_options,
                                     const ServerOptions& options) {
-  MUSTER_ASSIGN_OR_RETURN(core::Store store, net::LoadStore(storage, core_options));
+  MUSTER_ASSIGN_OR_RETURN(core::Store store, runtime::LoadStore(storage, core_options));
   const bool is_new = store.has_changes();
   const absl::Status written = storage.Commit(store.TakeChanges());
-  // With a full disk, what is there can still be read.
+  // A full disk does not stop a store that has earlier state, because that can still be read.
   if (!written.ok() && (is_new || !absl::IsResourceExhausted(written))) return written;
   if (!is_new && options.log) {
     options.log({EventType::kStore, absl::StrCat("took up ", Count(store.stats().jobs, "job"),
@@ -219,15 +224,15 @@ absl::StatusOr<core::Store> Recover(Storage& storage, const core::Options& core_
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
-  // Members get a token that is good at this store alone. One derived from the owner's would also
-  // open that job at the owner's `muster serve`.
+  // Members get a random token that is valid only at this store. A token derived from the owner's
+  // would also give access to that job at the owner's `muster serve`.
   std::optional<Token> member_token;
   std::string job_digest;
   if (!options.owner_job.empty()) {
     if (!options.token_required) member_token = Token::Random(options.owner_job);
     MUSTER_ASSIGN_OR_RETURN(job_digest, DigestOfJob(options.owner_job));
   }
-  // If this fails, the store could check no token either, and would refuse everyone.
+  // If signing fails, the store could not verify any token either, so it must not start.
   std::string token_id;
   if (options.token) {
     MUSTER_ASSIGN_OR_RETURN(token_id, options.token->hmac().Sign({"id\n"}));
@@ -252,9 +257,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
     MUSTER_ASSIGN_OR_RETURN(storage, Storage::Open(options.state_folder));
     MUSTER_ASSIGN_OR_RETURN(store, Recover(*storage, core_options, options));
   }
-  MUSTER_ASSIGN_OR_RETURN(Fd socket, net::Bind(options.bind, options.port, options.port_flag));
-  auto server = std::make_unique<RunningServer>(options, RulesOf(options, member_token), job_digest,
-                                                std::move(store), std::move(storage));
+  MUSTER_ASSIGN_OR_RETURN(Fd socket, net::BindPort(options.bind, options.port, options.port_flag));
+  auto server = std::make_unique<RunningServer>(options, AccessRulesFor(options, member_token),
+                                                job_digest, std::move(store), std::move(storage));
   MUSTER_RETURN_IF_ERROR(server->Serve(std::move(socket), tls));
   return std::unique_ptr<Server>(std::move(server));
 }

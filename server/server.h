@@ -1,9 +1,15 @@
-// A store that serves a port from threads of its own, for `muster serve` or embedded in a command.
+// Runs a whole store inside this process: the core, its storage, its ports and its status page.
+// `muster serve` uses it, and so does a command that hosts a store for its own job.
 //
 //   MUSTER_ASSIGN_OR_RETURN(auto server, Server::Start({.port = 0}));
 //   Announce(server->port());
 //
-// Destroying it tells everyone who waits, unless it keeps their state, and then stops.
+// The caller owns the Server, which runs on threads of its own. Destroying it stops the store.
+// Clients that wait are told so first, unless the store has a state folder, in which case they can
+// resume when it is back.
+//
+// Any thread may call the methods, but the callbacks in the options must not, because most methods
+// wait for the server's event loop. The callbacks run on the server's threads, one at a time.
 #pragma once
 
 #include <sys/types.h>
@@ -24,31 +30,33 @@
 namespace muster {
 
 struct ServerOptions {
-  // The default is every interface.
+  // The address to listen on. The default is every interface.
   Ip bind = {};
   // Zero picks a free port.
   uint16_t port = kDefaultPort;
-  // The flag that sets `port`, for errors.
+  // The name of the flag that sets `port`, which error messages suggest changing.
   std::string port_flag = "--port";
-  // Who may call without a token. If `token_required`, that holds only for PyTorch's protocol.
+  // The addresses that may call without a token. With `token_required`, this applies only to the
+  // TCPStore protocol, which cannot carry a token.
   std::vector<Subnet> allow = {};
-  // For callers that give none.
+  // The world size for callers that give none.
   uint32_t default_world_size = 0;
-  // The ports that jobs may be given for PyTorch's wire. Unset means the kJobPortsDefault after
-  // `port`, unless that is zero or a node hosts the store, and then any free ones.
+  // The first and last of the ports that jobs may be given for the TCPStore protocol. If it is
+  // unset, they are the kJobPortsDefault ports that follow `port`, or any free ports if `port` is
+  // zero or a node hosts the store.
   std::optional<std::pair<uint16_t, uint16_t>> job_ports = std::nullopt;
-  // For a store that a job's own node hosts: it then refuses other jobs.
+  // Set if one of a job's own nodes hosts the store. The store then refuses other jobs.
   std::string owner_job = {};
   // Leaves gRPC out, for a store that only PyTorch's clients use.
   bool torch_only = false;
-  // On the server's thread. May be empty.
+  // Receives each event that the store logs. May be empty.
   std::function<void(const core::Event&)> log = nullptr;
 
-  // Without one, only `allow` and PyTorch's protocol get anyone in.
+  // The owner's token. Without one, a caller gets in only through `allow` or the TCPStore protocol.
   std::optional<Token> token = std::nullopt;
   bool token_required = false;
-  // With `owner_job`, unless `token_required`: who may ask to join without a token. It is called on
-  // the server's thread, and may be empty.
+  // Returns whether a host may ask to join without a token. It is used only with `owner_job` and
+  // without `token_required`, and may be empty.
   std::function<bool(const Ip&)> may_apply = nullptr;
   // Each of these paths may be empty.
   std::string tls_certificate = {};
@@ -57,46 +65,51 @@ struct ServerOptions {
   std::string state_folder = {};
   StoreLimits limits = {};
 
-  // Called on the server's thread when it should be destroyed: with an error if its disk has
-  // failed, and with OK if it is `over_when_done` and its jobs are. Needed with either.
+  // Called when the owner should destroy the server: with an error if its disk has failed, and with
+  // OK if `over_when_done` is set and its jobs have ended. It is required if `state_folder` or
+  // `over_when_done` is set.
   std::function<void(const absl::Status&)> on_over = nullptr;
   bool over_when_done = false;
 };
 
-// For the PyTorch store that a launcher gives its workers.
+// Describes the workers for which a launcher runs this store as their TCPStore.
 struct WorkerOptions {
   std::string job;
-  // The other hosts that may speak PyTorch's protocol.
+  // The other hosts that may use the TCPStore protocol.
   std::vector<Ip> hosts = {};
-  // Told on the server's thread who is missing or claimed twice, and with an empty problem when
-  // that is over.
+  // Called with a problem that names the ranks that are missing or claimed twice, and with an empty
+  // problem once that no longer holds.
   std::function<void(const v1::Problem&)> on_finding;
-  // The other users of this host who may speak PyTorch's protocol.
+  // The other users of this host who may use the TCPStore protocol.
   std::vector<uid_t> users = {};
 };
 
 class Server {
  public:
-  // Also raises the process's limit on open files. A port in use fails as kAlreadyExists.
+  // Starts a store, and raises the process's limit on open files. Fails with kAlreadyExists if the
+  // port is in use.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const ServerOptions& options);
   virtual ~Server() = default;
 
   virtual uint16_t port() const = 0;
   virtual uint64_t connections_max() const = 0;
-  // What Identify() gets from this store, and from no other.
+  // Returns the description that Identify() gets from this store, and from no other.
   virtual const std::string& identity() const = 0;
 
-  // Of `hosts`, the first that its certificate is for. If there is none, another that it is for.
-  // Without TLS it is the first.
+  // Returns the host name that clients should use for this store. That is the first of `hosts` that
+  // the TLS certificate covers, or failing that another name from the certificate. Without TLS it
+  // is the first of `hosts`.
   virtual std::string ChooseHost(const std::vector<std::string>& hosts) const = 0;
 
-  // Who would notice if the store stopped.
+  // These count the clients that would notice if the store stopped.
   virtual size_t CountMembers() = 0;
   virtual size_t CountTorchConnections() = 0;
 
-  // Hangs up on PyTorch's clients, and from now on gives them an empty store.
+  // Prepares for a new set of workers: disconnects all TCPStore clients, and gives later ones an
+  // empty store.
   virtual void RenewWorkers(WorkerOptions options) = 0;
-  // Those workers, by rank, so that one that never connects can be named on any backend.
+  // Tells the store which processes were started, in rank order, so that it can name a worker that
+  // never connects, whichever backend the job uses.
   virtual void ExpectWorkers(std::vector<v1::Process> workers) = 0;
 };
 

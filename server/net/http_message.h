@@ -1,4 +1,7 @@
-// As much of HTTP/1 as a read-only page needs: a request's head in, a whole response out.
+// Parses the head of an HTTP/1 request and encodes a response, which is all the HTTP that read-only
+// pages need.
+//
+// These are plain values with pure functions, so any thread may use them.
 #pragma once
 
 #include <optional>
@@ -13,12 +16,12 @@ namespace muster::net {
 inline constexpr size_t kHttpHeadBytesMax = 8192;
 
 struct HttpRequest {
-  // Whether `bytes` hold the empty line that ends a head.
+  // Returns whether `bytes` contain the empty line that ends a request's head.
   static bool IsComplete(absl::string_view bytes);
-  // Nothing if it is not HTTP/1.
+  // Returns nullopt if `head` is not an HTTP/1 request.
   static std::optional<HttpRequest> Parse(absl::string_view head);
 
-  // The decoded value of a query parameter.
+  // Returns the percent-decoded value of a query parameter, or nullopt if it is absent.
   std::optional<std::string> Parameter(absl::string_view name) const;
 
   std::string method;
@@ -26,7 +29,8 @@ struct HttpRequest {
   std::string query;
   std::string authorization = {};
   std::string host = {};
-  // Of its connection. The certificate is one that the store trusts.
+  // Whether the request came over TLS, and with a client certificate that the store trusts.
+  // HttpServer sets these.
   bool encrypted = false;
   bool has_certificate = false;
 };
@@ -37,7 +41,7 @@ struct HttpResponse {
   std::string status = "200 OK";
   std::string body = {};
   std::string content_type = "text/plain; charset=utf-8";
-  // Each value must be printable.
+  // Extra headers, as names and values. They are not escaped, so each value must be printable.
   std::vector<std::pair<std::string, std::string>> headers = {};
 };
 

@@ -8,13 +8,13 @@
 
 namespace muster::net {
 
-JobPorts::JobPorts(EventLoop& loop, Strangers& strangers, const Ip& bind, Range range,
-                   absl::Duration first_bytes, Hooks hooks)
+JobPorts::JobPorts(EventLoop& loop, UnauthenticatedConnections& unauthenticated, const Ip& bind,
+                   Range range, absl::Duration first_bytes_timeout, Hooks hooks)
     : loop_(loop),
-      strangers_(strangers),
+      unauthenticated_(unauthenticated),
       bind_(bind),
       range_(range),
-      first_bytes_(first_bytes),
+      first_bytes_timeout_(first_bytes_timeout),
       hooks_(std::move(hooks)) {}
 
 void JobPorts::Reopen(const std::string& job, uint16_t number) {
@@ -33,7 +33,7 @@ absl::StatusOr<uint16_t> JobPorts::Open(const std::string& job) {
     return it->second.number;
   }
   Fd socket = BindFree(job);
-  for (std::optional<std::string> unused; !socket.valid() && (unused = LongestUnused(false));) {
+  for (std::optional<std::string> unused; !socket.valid() && (unused = LeastRecentlyUsed(false));) {
     ports_.erase(*unused);
     socket = BindFree(job);
   }
@@ -41,8 +41,9 @@ absl::StatusOr<uint16_t> JobPorts::Open(const std::string& job) {
   if (!socket.valid()) {
     Error error(absl::StatusCode::kResourceExhausted,
                 "the store has no port for job " + Quoted(job));
-    // Their names are not for a caller whose token opens one job.
-    if (const std::optional<std::string> oldest = LongestUnused(true)) {
+    // The other job is named only in the log, because the caller's token may cover just its own
+    // job.
+    if (const std::optional<std::string> oldest = LeastRecentlyUsed(true)) {
       hooks_.warn(absl::StrCat("the job ports have run out; job ", Quoted(*oldest),
                                " has left its own unused for longest"));
     }
@@ -63,15 +64,16 @@ uint16_t JobPorts::Serve(const std::string& job, Fd socket) {
     hooks_.route(job, protocol, std::move(accepted), peer);
   };
   ports_[job] = {number, Now(),
-                 std::make_unique<Listener>(loop_, strangers_, std::move(socket), first_bytes_,
-                                            route, hooks_.warn)};
+                 std::make_unique<Listener>(loop_, unauthenticated_, std::move(socket),
+                                            first_bytes_timeout_, route, hooks_.warn)};
   return number;
 }
 
 Fd JobPorts::BindFree(const std::string& job) const {
   if (range_.first == 0 || range_.first > range_.last) return {};
-  // A store that has restarted without its state gives a job the same port again, where that is
-  // free, so that a shell which still has the old one seldom reaches another job.
+  // The search starts at a port derived from the job's name. So a store that restarts without its
+  // state usually gives a job the same port again, and a shell that still has the old port in its
+  // environment seldom reaches another job.
   const uint32_t count = static_cast<uint32_t>(range_.last - range_.first) + 1;
   const uint32_t start = HashOfName(job, count);
   for (uint32_t i = 0; i < count; ++i) {
@@ -81,7 +83,7 @@ Fd JobPorts::BindFree(const std::string& job) const {
   return {};
 }
 
-std::optional<std::string> JobPorts::LongestUnused(bool in_use) const {
+std::optional<std::string> JobPorts::LeastRecentlyUsed(bool in_use) const {
   auto oldest = ports_.end();
   for (auto it = ports_.begin(); it != ports_.end(); ++it) {
     if (hooks_.in_use(it->first) != in_use) continue;

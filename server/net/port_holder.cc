@@ -39,7 +39,8 @@ std::vector<absl::string_view> Words(absl::string_view line) {
   return absl::StrSplit(line, ' ', absl::SkipWhitespace());
 }
 
-// Calls `visit` for each entry with a number for its name. Processes come and go meanwhile.
+// Calls `visit` for each entry of `folder` whose name is a number. Errors are ignored, because
+// processes come and go during the scan.
 void ForEachNumbered(const fs::path& folder,
                      const std::function<void(int, const fs::path&)>& visit) {
   std::error_code error;
@@ -93,13 +94,14 @@ std::optional<ProcessInfo> ReadProcess(pid_t pid) {
 
 bool Overlap(const Ip& a, const Ip& b) { return a.is_wildcard() || b.is_wildcard() || a == b; }
 
-bool InThisNetwork(pid_t pid) {
+bool InThisNetworkNamespace(pid_t pid) {
   std::error_code error;
   return fs::equivalent(absl::StrCat("/proc/", pid, "/ns/net"), "/proc/self/ns/net", error);
 }
 
-// A socket that is bound but neither listening nor connected is in no table, so look at each TCP
-// socket that is in none, through a copy of its descriptor.
+// Finds a socket that is bound to the port but neither listens nor is connected. /proc/net/tcp does
+// not list those, so this copies the descriptor of each unlisted TCP socket and asks for its
+// address.
 std::optional<SocketRow> FindBoundSocket(const std::vector<OpenSocket>& sockets,
                                          const std::vector<SocketRow>& rows, const Ip& ip,
                                          uint16_t port) {
@@ -110,7 +112,7 @@ std::optional<SocketRow> FindBoundSocket(const std::vector<OpenSocket>& sockets,
     if (listed.contains(socket.inode) ||
         getxattr(socket.link.c_str(), "system.sockprotoname", protocol.data(),
                  protocol.size() - 1) < 0 ||
-        !absl::StartsWith(protocol.data(), "TCP") || !InThisNetwork(socket.pid)) {
+        !absl::StartsWith(protocol.data(), "TCP") || !InThisNetworkNamespace(socket.pid)) {
       continue;
     }
     const Fd process(static_cast<int>(syscall(SYS_pidfd_open, socket.pid, 0)));

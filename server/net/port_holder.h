@@ -1,4 +1,7 @@
-// Finds out from /proc what holds a TCP port on this host.
+// Finds out from /proc which processes hold a TCP port on this host, for the error that says that a
+// port is in use.
+//
+// The function keeps no state and returns plain values, so any thread may call it.
 #pragma once
 
 #include <sys/types.h>
@@ -18,7 +21,7 @@ struct ProcessInfo {
   std::string user;
   std::string command;
   absl::Duration age;
-  // The letter that `ps` shows.
+  // The process's state, as the letter that `ps` shows.
   char state = '?';
 };
 
@@ -27,13 +30,15 @@ struct PortHolder {
 
   Use use = Use::kListening;
   Ip ip;
-  // Who opened the socket. The kernel tells anyone that.
+  // The user who opened the socket. The kernel shows this even if it hides the processes.
   std::string user;
-  // Oldest first. Empty if they are another user's, or in another container.
+  // The processes that have the socket open, oldest first. It is empty if they belong to another
+  // user or are in another container.
   std::vector<ProcessInfo> processes;
 };
 
-// The socket that keeps `ip` and `port` from being bound, if it can be found.
+// Describes the socket that keeps `ip` and `port` from being bound. Returns nullopt if it cannot be
+// found.
 std::optional<PortHolder> FindPortHolder(const Ip& ip, uint16_t port);
 
 }  // namespace muster::net

@@ -46,13 +46,14 @@ absl::StatusOr<std::optional<ServerTls>> ServerTls::Load(const std::string& cert
     if (client_ca.empty()) return std::nullopt;
     return UsageError("--tls-client-ca needs --tls-cert and --tls-key");
   }
-  // gRPC would take faulty files, and then fail each handshake.
+  // OpenSSL checks the files here, because gRPC would accept faulty ones and then fail each
+  // handshake.
   ServerTls tls;
   MUSTER_ASSIGN_OR_RETURN(tls.context, LoadTls(client_ca, certificate, key));
   MUSTER_ASSIGN_OR_RETURN(tls.certificate, ReadFile(certificate));
   MUSTER_ASSIGN_OR_RETURN(tls.key, ReadFile(key));
   SSL_CTX* const context = tls.context.get();
-  // A page's connection carries one request, so there is nothing to resume.
+  // An HTTP connection carries one request, so TLS session resumption is turned off.
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
   SSL_CTX_set_options(context, SSL_OP_NO_TICKET);
   SSL_CTX_set_num_tickets(context, 0);
@@ -63,7 +64,8 @@ absl::StatusOr<std::optional<ServerTls>> ServerTls::Load(const std::string& cert
         .Hint("add the root's certificate to that file");
   }
   MUSTER_ASSIGN_OR_RETURN(tls.client_ca, ReadFile(client_ca));
-  // A browser may give the token instead.
+  // HTTP asks for a client certificate but does not require one, since a browser may give the token
+  // instead.
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
   return tls;
 }
@@ -88,7 +90,8 @@ std::vector<std::string> ServerTls::Hosts() const {
   std::array<char, kNameBytesMax> common_name{};
   X509_NAME_get_text_by_NID(X509_get_subject_name(own), NID_commonName, common_name.data(),
                             common_name.size());
-  // It counts only if there are no others, and is often no host's name then either.
+  // The common name counts only if there are no alternative names. Even then it is often not a
+  // host's name, so the list is filtered.
   if (hosts.empty()) hosts.emplace_back(common_name.data());
   std::erase_if(hosts, [this](const std::string& host) {
     return !Endpoint::Parse(host).ok() || !Covers(host);

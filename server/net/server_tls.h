@@ -1,4 +1,8 @@
-// A store's certificate and key, in the forms that gRPC and the pages need.
+// Loads and checks a store's TLS certificate and key, and holds them in the forms that the gRPC and
+// HTTP servers need.
+//
+// A ServerTls is a value whose copies share one OpenSSL context. It does not change after Load(),
+// so any thread may read it.
 #pragma once
 
 #include <optional>
@@ -11,18 +15,19 @@
 namespace muster::net {
 
 struct ServerTls {
-  // The arguments are paths. Returns nullopt if all are empty.
+  // Loads the files at these paths. Returns nullopt if all three are empty, which means no TLS.
   static absl::StatusOr<std::optional<ServerTls>> Load(const std::string& certificate,
                                                        const std::string& key,
                                                        const std::string& client_ca);
 
-  // Whether the certificate is for that name or IP address.
+  // Returns whether the certificate is valid for that name or IP address.
   bool Covers(const std::string& host) const;
-  // The names and IP addresses that the certificate is for, less those with a wildcard.
+  // Returns the names and IP addresses for which the certificate is valid, except wildcard names.
   std::vector<std::string> Hosts() const;
 
+  // For the HTTP server.
   TlsContext context;
-  // The files' text. `client_ca` is empty unless clients must show certificates.
+  // The files' contents, for gRPC. `client_ca` is empty unless clients must show certificates.
   std::string certificate = {};
   std::string key = {};
   std::string client_ca = {};

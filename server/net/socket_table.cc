@@ -70,9 +70,10 @@ std::vector<SocketRow> ReadSocketTables() {
 
 SocketOwners::SocketOwners()
     : netlink_(socket(AF_NETLINK, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_SOCK_DIAG)) {
-  // Asked for a connection that does not exist, the kernel gives the socket that listens there.
-  const SocketResult trial = Listen(Ip::Loopback(), 0);
-  has_diag_ = AskKernel(LocalAddress(trial.fd.get()), {Ip::Loopback(), 1}).has_value();
+  // This tests whether netlink works. Asked for a connection that does not exist, the kernel
+  // returns the socket that listens at that address.
+  const SocketResult listener = Listen(Ip::Loopback(), 0);
+  has_diag_ = AskKernel(LocalAddress(listener.fd.get()), {Ip::Loopback(), 1}).has_value();
 }
 
 std::optional<SocketRow> SocketOwners::AskKernel(const SocketAddress& caller,

@@ -1,4 +1,8 @@
-// What the kernel tells any user of this host's TCP sockets.
+// Reads the kernel's table of this host's TCP sockets, which any user may see. It shows who holds a
+// port, and which user is behind a local connection.
+//
+// Any thread may call ReadSocketTables(). AccessControl owns the SocketOwners, which is not
+// thread-safe.
 #pragma once
 
 #include <sys/types.h>
@@ -22,9 +26,10 @@ struct SocketRow {
   ino_t inode = 0;
 };
 
+// Returns the rows of /proc/net/tcp and /proc/net/tcp6.
 std::vector<SocketRow> ReadSocketTables();
 
-// Finds the user behind a connection that comes from this host. Not thread-safe.
+// Finds the user behind a connection that comes from this host.
 class SocketOwners {
  public:
   SocketOwners();
@@ -37,8 +42,8 @@ class SocketOwners {
   std::optional<SocketRow> AskKernel(const SocketAddress& caller, const SocketAddress& callee);
 
   Fd netlink_;
-  // Whether the kernel answers for one socket. gVisor does not, nor Linux without tcp_diag, and
-  // there the whole table must be read.
+  // Whether the kernel can be asked about a single socket through netlink. gVisor cannot, nor can
+  // Linux without tcp_diag, so there the whole table is read.
   bool has_diag_ = false;
 };
 

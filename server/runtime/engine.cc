@@ -4,14 +4,15 @@
 #include "base/error.h"
 #include "base/time.h"
 
-namespace muster::net {
+namespace muster::runtime {
 namespace {
 
-// Long enough for the clients whose writes failed to reconnect and be told.
-constexpr absl::Duration kProbeInterval = absl::Seconds(2);
-// Callers retry, and strangers scan. Each complaint is logged once in this time, up to that many.
-constexpr absl::Duration kComplaintMemory = absl::Minutes(1);
-constexpr size_t kComplaintsMax = 20;
+// This is long enough for the clients whose writes failed to reconnect and be told why.
+constexpr absl::Duration kDiskSpaceCheckInterval = absl::Seconds(2);
+// Clients that retry and port scanners would flood the log. So each distinct problem of a caller is
+// logged once in a window, and a window takes only so many.
+constexpr absl::Duration kCallerProblemWindow = absl::Minutes(1);
+constexpr size_t kCallerProblemsPerWindowMax = 20;
 
 }  // namespace
 
@@ -26,15 +27,15 @@ Engine::Engine(EventLoop& loop, core::Store store, std::unique_ptr<Storage> stor
     : store_(std::move(store)),
       storage_(std::move(storage)),
       hooks_(std::move(hooks)),
-      alarm_(loop,
-             [this] {
-               alarm_time_ = absl::InfiniteFuture();
-               Submit(core::Tick{});
-             }),
-      disk_(storage_ != nullptr ? Disk::kWritable : Disk::kNone),
-      commit_(loop, [this] { Commit(); }),
-      probe_(loop, [this] { Probe(); }) {
-  alarm_.Set(absl::ZeroDuration());
+      tick_alarm_(loop,
+                  [this] {
+                    tick_time_ = absl::InfiniteFuture();
+                    Submit(core::Tick{});
+                  }),
+      disk_(storage_ != nullptr ? DiskState::kWritable : DiskState::kNone),
+      commit_alarm_(loop, [this] { Commit(); }),
+      disk_space_alarm_(loop, [this] { CheckDiskSpace(); }) {
+  tick_alarm_.Set(absl::ZeroDuration());
 }
 
 core::LinkId Engine::Register(Link& link) {
@@ -47,30 +48,31 @@ void Engine::Close(core::LinkId link) {
 }
 
 void Engine::Submit(core::Command command) {
-  if (disk_ == Disk::kBroken) return;
+  if (disk_ == DiskState::kFailed) return;
   commands_.push_back(std::move(command));
-  if (!busy_) Drain();
+  if (!busy_) ApplyQueuedCommands();
 }
 
-void Engine::Drain() {
+void Engine::ApplyQueuedCommands() {
   busy_ = true;
   for (; !commands_.empty(); commands_.pop_front()) {
     core::Effects effects = store_.Apply(std::move(commands_.front()), Now());
-    const bool commits = disk_ == Disk::kWritable || disk_ == Disk::kOnReserve;
+    const bool commits = disk_ == DiskState::kWritable || disk_ == DiskState::kOnReserve;
     if (commits && store_.has_changes() && !std::exchange(commit_is_due_, true)) {
-      commit_.Set(absl::ZeroDuration());
+      commit_alarm_.Set(absl::ZeroDuration());
     }
     if (commit_is_due_) {
-      std::move(effects.begin(), effects.end(), std::back_inserter(held_));
+      std::move(effects.begin(), effects.end(), std::back_inserter(held_effects_));
     } else {
       PerformAll(std::move(effects));
     }
   }
   busy_ = false;
-  // An alarm that has become too early is left to ring, which costs less than moving it each time.
-  if (const absl::Time next = store_.next_tick(); next < alarm_time_) {
-    alarm_time_ = next;
-    alarm_.Set(Until(next) + absl::Milliseconds(1));
+  // The alarm is only ever moved earlier. A needless Tick costs less than resetting the alarm after
+  // each command.
+  if (const absl::Time next = store_.next_tick(); next < tick_time_) {
+    tick_time_ = next;
+    tick_alarm_.Set(Until(next) + absl::Milliseconds(1));
   }
 }
 
@@ -82,11 +84,13 @@ void Engine::PerformAll(core::Effects effects) {
 
 void Engine::Perform(const core::Event& event) {
   if (event.type == core::Event::Type::kCallerProblem) {
-    if (Now() - complaints_since_ > kComplaintMemory) {
-      complaints_.clear();
-      complaints_since_ = Now();
+    if (Now() - window_start_ > kCallerProblemWindow) {
+      logged_caller_problems_.clear();
+      window_start_ = Now();
     }
-    if (complaints_.size() == kComplaintsMax || !complaints_.insert(event.text).second) return;
+    if (logged_caller_problems_.size() == kCallerProblemsPerWindowMax ||
+        !logged_caller_problems_.insert(event.text).second)
+      return;
   }
   hooks_.log(event);
 }
@@ -94,55 +98,57 @@ void Engine::Perform(const core::Event& event) {
 void Engine::Shutdown() {
   Submit(core::Shutdown{});
   Commit();
-  if (disk_ == Disk::kFull) storage_->Commit(store_.TakeChanges()).IgnoreError();
+  if (disk_ == DiskState::kFull) storage_->Commit(store_.TakeChanges()).IgnoreError();
 }
 
 void Engine::Commit() {
   if (!std::exchange(commit_is_due_, false)) return;
-  core::Effects held = std::exchange(held_, {});
+  core::Effects held = std::exchange(held_effects_, {});
   const absl::Status status = storage_->Commit(store_.TakeChanges());
   busy_ = true;
   if (status.ok()) {
     ++commits_;
     PerformAll(std::move(held));
   } else if (absl::IsResourceExhausted(status)) {
-    Retreat(status);
+    RollBack(status);
   } else {
-    Break(status);
+    FailStop(status);
   }
-  Drain();
+  ApplyQueuedCommands();
 }
 
-void Engine::Retreat(const absl::Status& error) {
-  absl::StatusOr<core::Store> earlier = LoadStore(*storage_, store_.options());
-  if (!earlier.ok()) return Break(earlier.status());
-  disk_ = disk_ == Disk::kWritable ? Disk::kOnReserve : Disk::kFull;
+void Engine::RollBack(const absl::Status& error) {
+  absl::StatusOr<core::Store> committed = LoadStore(*storage_, store_.options());
+  if (!committed.ok()) return FailStop(committed.status());
+  disk_ = disk_ == DiskState::kWritable ? DiskState::kOnReserve : DiskState::kFull;
   storage_->ReleaseReserve();
   const Error refusal =
       Error(error)
           .Note("nothing that it acknowledged is lost, and it can still be read")
-          .Hint(absl::StrCat("free some space there",
-                             disk_ == Disk::kFull ? "" : ", or delete keys or `muster reset` a job",
-                             "; the store then takes writes again"));
+          .Hint(absl::StrCat(
+              "free some space there",
+              disk_ == DiskState::kFull ? "" : ", or delete keys or `muster reset` a job",
+              "; the store then takes writes again"));
   Log(core::Event::Type::kStoreProblem, refusal.OneLine());
-  store_ = *std::move(earlier);
-  store_.RefuseWrites(refusal, /*even_if_freeing_space=*/disk_ == Disk::kFull);
-  probe_.Set(kProbeInterval);
-  for (const auto& [id, link] : std::exchange(links_, {})) link->Abandon(refusal);
+  store_ = *std::move(committed);
+  store_.RefuseWrites(refusal, /*even_if_freeing_space=*/disk_ == DiskState::kFull);
+  disk_space_alarm_.Set(kDiskSpaceCheckInterval);
+  for (const auto& [id, link] : std::exchange(links_, {})) link->Abort(refusal);
 }
 
-void Engine::Probe() {
-  if (disk_ == Disk::kBroken) return;
-  if (!storage_->RegainReserve()) return probe_.Set(kProbeInterval);
+void Engine::CheckDiskSpace() {
+  if (disk_ == DiskState::kFailed) return;
+  if (!storage_->RegainReserve()) return disk_space_alarm_.Set(kDiskSpaceCheckInterval);
   Log(core::Event::Type::kStore, "the disk has room, so the store takes writes again");
-  disk_ = Disk::kWritable;
+  disk_ = DiskState::kWritable;
   store_.RefuseWrites(absl::OkStatus());
   Submit(core::Tick{});
 }
 
-void Engine::Break(const absl::Status& error) {
-  disk_ = Disk::kBroken;
-  hooks_.broken(Error(error).Note("it stops, since it could no longer keep what it acknowledges"));
+void Engine::FailStop(const absl::Status& error) {
+  disk_ = DiskState::kFailed;
+  hooks_.on_disk_failure(
+      Error(error).Note("it stops, since it could no longer keep what it acknowledges"));
 }
 
-}  // namespace muster::net
+}  // namespace muster::runtime

@@ -1,8 +1,11 @@
-// Runs the core on an event loop: supplies its clock and its disk, and carries its effects to the
-// front ends. Belongs to the loop's thread.
+// Runs the core, which is a pure state machine, on an event loop. The engine gives the core the
+// time, commits its changes to storage, and delivers its effects to the connections.
 //
-// With a journal, effects wait for the next commit, which is made once per turn of the loop. So the
-// requests that come in during one sync share the next.
+// With storage, no effect is delivered until the changes before it are committed. There is at most
+// one commit in each turn of the loop, so the requests that arrive during one fsync share the next.
+//
+// The Server owns the Engine, which owns the core and the storage. Only the event loop's callbacks
+// may call it.
 #pragma once
 
 #include <deque>
@@ -15,66 +18,74 @@
 #include "server/core/store.h"
 #include "server/storage/storage.h"
 
-namespace muster::net {
+namespace muster::runtime {
 
-// A front end's side of a link.
+// Receives the core's effects for one gRPC call or one TCPStore connection.
 class Link {
  public:
   virtual ~Link() = default;
-  // A link gets one of these two, according to its protocol.
+  // A gRPC link gets Send, and a TCPStore link gets TorchOutput.
   virtual void Perform(const core::Send& /*send*/) {}
   virtual void Perform(core::TorchOutput& /*output*/) {}
   virtual void Perform(const core::HangUp& hang_up) = 0;
-  // The core has forgotten the link, and all that came on it and was not answered.
-  virtual void Abandon(const absl::Status& /*reason*/) { Perform(core::HangUp{0}); }
+  // Called after a rollback. The core has then forgotten this link and its unanswered requests.
+  virtual void Abort(const absl::Status& /*reason*/) { Perform(core::HangUp{0}); }
 };
 
-// The store that `storage` holds, or a new one if it is empty.
+// Returns the store that `storage` holds, or a new one if it is empty.
 absl::StatusOr<core::Store> LoadStore(Storage& storage, const core::Options& options);
 
 class Engine {
  public:
   struct Hooks {
     std::function<void(const core::Event&)> log;
+    // Receives what the traffic of TCPStore clients shows. See core::TorchFinding.
     std::function<void(const v1::Problem&)> torch_finding;
+    // Opens a TCPStore port for `job`, and returns its number.
     std::function<absl::StatusOr<uint16_t>(const std::string& job)> open_port;
-    // The disk has failed. Nothing is answered from then on.
-    std::function<void(const absl::Status&)> broken;
+    // Called when the disk has failed. The engine answers no request after that.
+    std::function<void(const absl::Status&)> on_disk_failure;
   };
 
-  // `storage` may be null.
+  // `storage` is null for a store that keeps its state only in memory.
   Engine(EventLoop& loop, core::Store store, std::unique_ptr<Storage> storage, Hooks hooks);
 
-  // `link` gets its effects until Close().
+  // Returns a new id, whose effects go to `link`. The link must stay alive until Close() or
+  // Abort().
   core::LinkId Register(Link& link);
   void Close(core::LinkId link);
-  // May be called while an effect is being performed; the command then runs afterwards.
+  // Applies `command` to the core. If this is called while an effect is being delivered, the
+  // command is queued and applied afterwards.
   void Submit(core::Command command);
-  // Tells the core that the store stops, and commits whatever the disk will take.
+  // Tells the core that the store is stopping, and commits what remains if the disk allows.
   void Shutdown();
 
   void Log(core::Event::Type type, std::string text) { Perform({type, std::move(text)}); }
   const core::Store& store() const { return store_; }
   uint64_t commits() const { return commits_; }
-  bool disk_is_full() const { return disk_ == Disk::kOnReserve || disk_ == Disk::kFull; }
+  bool disk_is_full() const { return disk_ == DiskState::kOnReserve || disk_ == DiskState::kFull; }
 
  private:
-  enum class Disk {
-    kNone,
+  enum class DiskState {
+    kNone,  // The store has no storage.
     kWritable,
-    kOnReserve,  // It takes only what tidies up.
-    kFull,       // Nothing is committed.
-    kBroken,
+    kOnReserve,  // The disk has filled. Only requests that free space are accepted.
+    kFull,       // The reserve is used up too, so nothing is committed.
+    kFailed,
   };
 
-  void Drain();
-  // Also performs the effects that waited for it.
+  void ApplyQueuedCommands();
+  // Commits the core's changes, and then delivers the effects that were held back for them.
   void Commit();
   void PerformAll(core::Effects effects);
-  // Goes back to the last commit, and refuses writes until there is room.
-  void Retreat(const absl::Status& error);
-  void Probe();
-  void Break(const absl::Status& error);
+  // Handles a full disk: reloads the core from the last commit, aborts every link, and refuses
+  // writes until there is space.
+  void RollBack(const absl::Status& error);
+  // Accepts writes again if the disk has space, and otherwise schedules another check.
+  void CheckDiskSpace();
+  // Handles any other disk error. What the disk holds is then unknown, so the engine stops
+  // answering.
+  void FailStop(const absl::Status& error);
 
   void Perform(const core::Event& event);
   void Perform(core::TorchFinding& finding) const { hooks_.torch_finding(finding.problem); }
@@ -91,23 +102,24 @@ class Engine {
   core::Store store_;
   const std::unique_ptr<Storage> storage_;
   const Hooks hooks_;
-  Alarm alarm_;
-  absl::Time alarm_time_ = absl::InfiniteFuture();
+  Alarm tick_alarm_;
+  absl::Time tick_time_ = absl::InfiniteFuture();
   absl::flat_hash_map<core::LinkId, Link*> links_;
   core::LinkId last_link_ = 0;
   std::deque<core::Command> commands_;
+  // Set while commands are applied or effects delivered, so that Submit() only queues.
   bool busy_ = false;
 
-  Disk disk_;
-  Alarm commit_;
-  Alarm probe_;
+  DiskState disk_;
+  Alarm commit_alarm_;
+  Alarm disk_space_alarm_;
   bool commit_is_due_ = false;
-  core::Effects held_;
+  core::Effects held_effects_;
   uint64_t commits_ = 0;
 
-  // Those logged since `complaints_since_`.
-  std::set<std::string> complaints_;
-  absl::Time complaints_since_;
+  // The problems of callers that have been logged since `window_start_`.
+  std::set<std::string> logged_caller_problems_;
+  absl::Time window_start_;
 };
 
-}  // namespace muster::net
+}  // namespace muster::runtime

@@ -71,16 +71,16 @@ absl::StatusOr<int64_t> Database::Number(const char* sql) {
   return number;
 }
 
-void Database::SetTidyOnClose(bool tidy) {
-  sqlite3_db_config(handle_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, tidy ? 0 : 1, nullptr);
+void Database::SetCheckpointOnClose(bool checkpoint) {
+  sqlite3_db_config(handle_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, checkpoint ? 0 : 1, nullptr);
 }
 
 int Database::ErrnoOf(int code) const {
   if (code != SQLITE_IOERR_WRITE && code != SQLITE_IOERR_FSYNC) {
     return sqlite3_system_errno(handle_.get());
   }
-  // After a failed COMMIT, sqlite3_system_errno() is zero or stale. Each file remembers its own
-  // last error. The log is asked first, since a commit writes only there.
+  // After a failed COMMIT, sqlite3_system_errno() is zero or stale, but each file remembers its own
+  // last error. The write-ahead log is asked first, since a commit writes only there.
   for (const int which : {SQLITE_FCNTL_JOURNAL_POINTER, SQLITE_FCNTL_FILE_POINTER}) {
     sqlite3_file* file = nullptr;
     sqlite3_file_control(handle_.get(), "main", which, static_cast<void*>(&file));
@@ -97,7 +97,8 @@ absl::Status Database::StatusOf(int code) const {
   const int error = ErrnoOf(code);
   if (code == SQLITE_FULL) return absl::ResourceExhaustedError("the disk is full");
   if (code == SQLITE_TOOBIG) return absl::ResourceExhaustedError("a record would pass 1 GB");
-  // A quota or a limit on file size. NFS reports these, and a full disk, only at fsync.
+  // A disk quota or a limit on file size counts as a full disk. NFS reports all three only at
+  // fsync.
   if ((code == SQLITE_IOERR_WRITE || code == SQLITE_IOERR_FSYNC) &&
       (error == EDQUOT || error == EFBIG || error == ENOSPC)) {
     return absl::ResourceExhaustedError(ErrnoText(error));

@@ -1,4 +1,7 @@
-// The little of SQLite that the journal needs, with statuses for errors.
+// A small wrapper around the part of SQLite that Storage needs, which turns its errors into
+// statuses.
+//
+// Storage owns the Database. Not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -17,13 +20,16 @@ struct sqlite3_stmt;
 
 namespace muster {
 
-// A full disk, a quota or a limit on file size is kResourceExhausted, damage is kDataLoss, a
-// database that another process has locked is kUnavailable, and anything else is kInternal.
+// An open database. Its methods fail with these codes:
+// - kResourceExhausted for a full disk, a disk quota or a limit on file size;
+// - kDataLoss for a damaged database;
+// - kUnavailable if another process has locked it;
+// - kInternal for anything else.
 class Database {
  public:
   using Value = std::variant<int64_t, absl::string_view>;
 
-  // One row of a result. Its bytes last until the next row.
+  // One row of a query's result. What Bytes() returns is valid until the next row.
   class Result {
    public:
     explicit Result(sqlite3_stmt* statement) : statement_(statement) {}
@@ -36,14 +42,16 @@ class Database {
 
   static absl::StatusOr<Database> Open(const std::string& path);
 
-  // `sql` is one statement, and a literal: it is compiled once.
+  // Runs one statement, and calls `on_row` for each row of its result. `sql` must be a string
+  // literal, because the compiled statement is cached by its address.
   absl::Status Run(const char* sql, std::initializer_list<Value> parameters = {},
                    const std::function<void(const Result&)>& on_row = nullptr);
-  // The first column of the last row.
+  // Runs a query, and returns the first column of its last row, or zero if it has no rows.
   absl::StatusOr<int64_t> Number(const char* sql);
-  // Whether closing it folds its log into the main file, which it does unless told.
-  void SetTidyOnClose(bool tidy);
-  // Whether the last statement failed in fsync, after all its writes had been accepted.
+  // Sets whether closing the database copies its write-ahead log into the main file. By default it
+  // does.
+  void SetCheckpointOnClose(bool checkpoint);
+  // Returns whether the last statement failed in fsync, after all its writes had been accepted.
   bool sync_failed() const { return sync_failed_; }
 
  private:

@@ -1,9 +1,11 @@
-// The core's records on disk, in a folder of their own. docs/state.md describes the files.
+// Keeps the core's records on disk, in an SQLite database in the state folder, so that a store
+// survives a restart. docs/state.md describes the files.
 //
-//   MUSTER_ASSIGN_OR_RETURN(auto journal, Storage::Open(folder));
-//   MUSTER_RETURN_IF_ERROR(journal->Commit(store.TakeChanges()));
+//   MUSTER_ASSIGN_OR_RETURN(auto storage, Storage::Open(folder));
+//   MUSTER_RETURN_IF_ERROR(storage->Commit(store.TakeChanges()));
 //
-// A journal that is closed before its first Commit() leaves the folder as it was. Not thread-safe.
+// A Storage that is destroyed before its first Commit() leaves the folder as it was. The Engine
+// owns it. Not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -16,52 +18,54 @@
 #include "base/fd.h"
 #include "server/core/common/change_tracker.h"
 #include "server/storage/sqlite.h"
+#include "server/storage/state_folder.h"
 
 namespace muster {
 
-// A folder with a higher one is refused.
+// The version of the stored format. A folder with a higher version is refused.
 inline constexpr int kStateFormat = 2;
 
 class Storage {
  public:
-  // Makes the folder if need be. Refuses one that is in use, newer or damaged.
+  // Creates the folder if need be, and locks it. Fails if another store is using it, if a newer
+  // muster has written it, or if it is damaged.
   static absl::StatusOr<std::unique_ptr<Storage>> Open(const std::string& folder);
   ~Storage();
 
+  // Returns every record. Fails if one does not match its checksum.
   absl::StatusOr<std::vector<core::Record>> ReadAll();
-  // All or nothing, and proof against power loss once it returns. kResourceExhausted means that the
-  // disk is full and nothing was written; after any other error, what the disk holds is unknown.
+  // Writes all of `records` or none, and deletes those that have no value. Once it returns OK, they
+  // survive a power loss. kResourceExhausted means that the disk is full and nothing was written.
+  // After any other error, what the disk holds is unknown.
   absl::Status Commit(const std::vector<core::Record>& records);
-  // Some space is set aside from the first commit on, so that a store whose disk has filled can
-  // still be emptied. Regaining it first returns what deletions have freed, and needs room to
-  // spare.
+  // The reserve is disk space that is set aside at the first commit, so that a store whose disk has
+  // filled can still commit deletions. This makes that space available to the database.
   void ReleaseReserve() const;
+  // Gives the space that deletions have freed back to the file system, and then sets the reserve
+  // aside again. Returns false unless there is space for it and somewhat more.
   bool RegainReserve();
 
-  // The refusal of this folder, for a `cause` that was found in it.
-  absl::Status Damaged(absl::string_view cause) const;
+  // Returns the error that refuses this folder as damaged, with `cause` as its note.
+  absl::Status Damaged(absl::string_view cause) const { return folder_.Damaged(cause); }
 
  private:
   explicit Storage(std::string folder) : folder_(std::move(folder)) {}
 
-  std::string PathOf(absl::string_view file) const;
-  absl::Status MakeFolder() const;
-  absl::Status Lock();
-  absl::Status InUse(absl::string_view owner) const;
-  absl::Status Inspect();
-  absl::Status Create();
+  // Opens the database if there is one, and checks that it is muster's, of a known format, intact
+  // and not missing commits.
+  absl::Status OpenAndVerify();
+  // Creates the files that are missing, and configures SQLite. The first commit calls it.
+  absl::Status PrepareForWriting();
   absl::Status Write(const std::vector<core::Record>& records);
-  // A commit whose fsync failed is whole in the log, and would come back after a crash although it
-  // was refused. This writes an empty commit in its place, and returns whether that worked.
+  // A commit whose fsync failed is complete in the write-ahead log, so it would reappear after a
+  // crash although it was refused. This writes an empty commit over it, and returns whether that
+  // worked.
   bool OverwriteFailedCommit();
-  void WriteMark();
+  void WriteCommitMarker();
 
-  const std::string folder_;
-  Fd lock_;
-  // What the lock file held before, which is nothing if it was new.
-  std::string previous_owner_;
-  Fd mark_;
-  // It has no name, so it goes with the process.
+  StateFolder folder_;
+  Fd commit_marker_;
+  // This file is unlinked, so its space is freed when the process ends.
   Fd reserve_;
   std::optional<Database> database_;
   bool has_tables_ = false;

@@ -13,17 +13,19 @@
 namespace muster::web {
 namespace {
 
-class Exposition {
+class MetricsWriter {
  public:
-  // A name that ends in "_total" is a counter's.
+  // Starts a metric. It is a counter if its name ends in "_total", and otherwise a gauge.
   void Begin(std::string name, absl::string_view help) {
     name_ = std::move(name);
     absl::StrAppend(&text_, "# HELP ", name_, " ", help, "\n# TYPE ", name_,
                     name_.ends_with("_total") ? " counter\n" : " gauge\n");
   }
+  // Adds a sample with one label to the metric that was started last.
   void Sample(absl::string_view label, std::string_view value, uint64_t number) {
     absl::StrAppend(&text_, name_, "{", label, "=\"", std::string(value), "\"} ", number, "\n");
   }
+  // Writes a whole metric that has one sample and no labels.
   void Single(std::string name, absl::string_view help, const absl::AlphaNum& number) {
     Begin(std::move(name), help);
     absl::StrAppend(&text_, name_, " ", number, "\n");
@@ -35,7 +37,7 @@ class Exposition {
   std::string text_;
 };
 
-void AddJobs(const core::Store& store, Exposition& out) {
+void AddJobs(const core::Store& store, MetricsWriter& out) {
   constexpr auto& kPhases = core::JobSummary::kPhaseNames;
   std::array<uint64_t, kPhases.size()> jobs{};
   uint64_t ranks = 0;
@@ -54,7 +56,7 @@ void AddJobs(const core::Store& store, Exposition& out) {
   out.Single("muster_keys", "Keys in all jobs.", keys);
 }
 
-void AddProcess(Exposition& out) {
+void AddProcess(MetricsWriter& out) {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   const absl::Duration cpu =
@@ -72,9 +74,9 @@ void AddProcess(Exposition& out) {
 
 }  // namespace
 
-std::string RenderMetrics(const net::Engine& engine, const Chronicle& chronicle) {
+std::string RenderMetrics(const runtime::Engine& engine, const EventLog& event_log) {
   const core::Store::Stats stats = engine.store().stats();
-  Exposition out;
+  MetricsWriter out;
   out.Begin("muster_build_info", "Always 1, with the store's version.");
   out.Sample("version", std::string(Version()), 1);
   AddJobs(engine.store(), out);
@@ -89,8 +91,8 @@ std::string RenderMetrics(const net::Engine& engine, const Chronicle& chronicle)
   out.Single("muster_disk_full", "1 while writes are refused for want of disk space.",
              engine.disk_is_full() ? 1 : 0);
   out.Begin("muster_events_total", "Lines logged, by event.");
-  for (size_t i = 0; i < chronicle.counts().size(); ++i) {
-    out.Sample("event", core::Event::kNames.at(i), chronicle.counts().at(i));
+  for (size_t i = 0; i < event_log.counts().size(); ++i) {
+    out.Sample("event", core::Event::kNames.at(i), event_log.counts().at(i));
   }
   AddProcess(out);
   return out.text();

@@ -1,5 +1,6 @@
-// libFuzzer's targets, one for each parser of outside input. MUSTER_FUZZ_TARGET picks one, and
-// scripts/fuzz runs them. Each checks a property, besides not crashing.
+// The libFuzzer targets, one for each parser of outside input. MUSTER_FUZZ_TARGET selects one, and
+// scripts/fuzz runs them all. Besides not crashing, each must keep the properties that it passes to
+// Expect().
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -18,8 +19,8 @@
 #include "server/core/store.h"
 #include "server/core/torch/codec.h"
 #include "server/net/http_message.h"
-#include "server/net/sniff.h"
-#include "server/net/tls_sniff.h"
+#include "server/net/protocol_detection.h"
+#include "server/net/tls_protocol_detection.h"
 
 namespace muster {
 namespace {
@@ -34,7 +35,8 @@ void ExpectPrintable(const std::string& text) {
   Expect(Printable(text) == text, "what is shown to people is printable");
 }
 
-// What a store sends back, and "!" where it hangs up.
+// Feeds `input` to a store's TCPStore protocol in pieces of `piece_bytes`. Returns what the store
+// sends back, with a "!" where it closes the connection.
 std::string TorchReplies(absl::string_view input, size_t piece_bytes) {
   const absl::Time now = absl::UnixEpoch();
   core::Store store({.store_id = "", .limits = {.job_bytes = 1 << 20}}, now);
@@ -63,12 +65,12 @@ std::string TorchReplies(absl::string_view input, size_t piece_bytes) {
   return replies;
 }
 
-void TorchWire(absl::string_view input) {
+void TcpStoreProtocol(absl::string_view input) {
   Expect(TorchReplies(input, input.size() + 1) == TorchReplies(input, 1 + input.size() % 13),
          "replies do not depend on how requests are cut into packets");
 }
 
-// Requests with "||" between them, which two sessions take turns to send.
+// Splits `input` at "||" into encoded requests, which two sessions take turns to send.
 void Requests(absl::string_view input) {
   absl::Time now = absl::UnixEpoch();
   const core::Options options = {.store_id = "s", .file_limit = 100, .durable = true};
@@ -95,18 +97,18 @@ void Requests(absl::string_view input) {
   store.Apply(core::Tick{}, now + absl::Hours(1));
 }
 
-void Sniffing(absl::string_view input) {
+void ProtocolDetection(absl::string_view input) {
   net::Protocol decided = net::Protocol::kUndecided;
-  for (size_t size = 0; size <= std::min(input.size(), 2 * net::kSniffBytes); ++size) {
-    const net::Protocol now = net::Sniff(input.substr(0, size));
+  for (size_t size = 0; size <= std::min(input.size(), 2 * net::kDetectionBytes); ++size) {
+    const net::Protocol now = net::DetectProtocol(input.substr(0, size));
     Expect(decided == net::Protocol::kUndecided || now == decided, "a decision stands");
-    Expect(size < net::kSniffBytes || now != net::Protocol::kUndecided, "enough bytes decide");
+    Expect(size < net::kDetectionBytes || now != net::Protocol::kUndecided, "enough bytes decide");
     decided = now;
   }
   if (decided != net::Protocol::kTls) return;
-  Expect(
-      net::SniffTls(input) != net::Protocol::kUndecided || input.size() < net::kTlsRecordBytesMax,
-      "a whole TLS record decides");
+  Expect(net::DetectTlsProtocol(input) != net::Protocol::kUndecided ||
+             input.size() < net::kTlsRecordBytesMax,
+         "a whole TLS record decides");
 }
 
 void Http(absl::string_view input) {
@@ -118,7 +120,7 @@ void Http(absl::string_view input) {
   }
 }
 
-// And the other short things that people type.
+// Covers addresses and the other short values that people type: ranks, durations and sizes.
 void Addresses(absl::string_view input) {
   if (const auto endpoint = Endpoint::Parse(input); endpoint.ok()) {
     const auto again = Endpoint::Parse(endpoint->ToString());
@@ -147,12 +149,13 @@ bool HasLongRange(absl::string_view list) {
         1.0, std::strtod(std::string(end.substr(0, end.find_first_not_of("0123456789"))).c_str(),
                          nullptr));
   }
-  // Those beyond any limit are refused quickly.
+  // A range beyond every limit is refused quickly, so it need not be skipped.
   return hosts > 500 && hosts < 1e18;
 }
 
 void HostLists(absl::string_view input) {
-  // Ranges of thousands take all the time, and show nothing that short ones do not.
+  // Ranges of thousands of hosts would take all the fuzzer's time, and show nothing that short ones
+  // do not.
   if (HasLongRange(input)) return;
   if (const auto listed = ParseHostFile(input); listed.ok()) {
     Expect(ParseHostFile(absl::StrJoin(*listed, "\n")) == listed,
@@ -170,8 +173,9 @@ using Target = void (*)(absl::string_view);
 
 Target ChooseTarget() {
   const std::map<std::string, Target> targets = {
-      {"torch_wire", TorchWire}, {"requests", Requests},   {"sniffing", Sniffing}, {"http", Http},
-      {"addresses", Addresses},  {"host_lists", HostLists}};
+      {"torch_wire", TcpStoreProtocol}, {"requests", Requests},
+      {"sniffing", ProtocolDetection},  {"http", Http},
+      {"addresses", Addresses},         {"host_lists", HostLists}};
   return targets.at(Env("MUSTER_FUZZ_TARGET").value_or(""));
 }
 

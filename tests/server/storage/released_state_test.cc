@@ -1,5 +1,6 @@
-// The parts of the committed sample that only its own clients could see. tests/system/test_state.py
-// covers the rest.
+// Opens tests/samples/state-1, a state folder in format 1, and checks the parts that only its
+// original clients could see: their sessions and remembered replies. test_state_folder.py checks
+// the rest.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <unistd.h>
@@ -16,7 +17,7 @@ TEST(SampleOfFormat1, ItsClientsResumeAndGetTheRepliesThatTheyMissed) {
   const std::string folder = testing::TempDir() + "sample-test-" + std::to_string(getpid());
   std::filesystem::copy(SAMPLE_DIR "/state-1", folder);
   const auto storage = Storage::Open(folder).value();
-  core::Store store = net::LoadStore(*storage, {.store_id = "", .durable = true}).value();
+  core::Store store = runtime::LoadStore(*storage, {.store_id = "", .durable = true}).value();
   const std::vector<core::Record> records = storage->ReadAll().value();
   std::filesystem::remove_all(folder);
 

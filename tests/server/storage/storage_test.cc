@@ -1,3 +1,5 @@
+// Tests that Storage keeps every commit through a power loss, recognises a full disk, and refuses a
+// folder that is damaged or is not its own without changing it.
 #include "server/storage/storage.h"
 
 #include <gmock/gmock.h>
@@ -17,10 +19,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// While this is set, it is a test double for the disk's platters: it holds each file of the journal
-// as it was when last synced.
-fs::path platters;
-// While this is set, every sync fails with it, as on NFS, which accepts writes that it cannot keep.
+// While this is set, each file that is synced is copied into this folder. The folder therefore
+// holds what would survive a power loss.
+fs::path synced_folder;
+// While this is set, every sync fails with this errno, as on NFS, which accepts writes that it
+// cannot keep.
 int sync_error = 0;
 
 int Sync(int fd) {
@@ -29,11 +32,11 @@ int Sync(int fd) {
     return -1;
   }
   const fs::path file = fs::read_symlink("/proc/self/fd/" + std::to_string(fd));
-  if (!platters.empty() && fs::is_regular_file(file)) {
-    fs::copy_file(file, platters / file.filename(), fs::copy_options::overwrite_existing);
-  } else if (!platters.empty() && fs::is_directory(file)) {
-    // Syncing the folder makes deletions last.
-    for (const auto& copy : fs::directory_iterator(platters)) {
+  if (!synced_folder.empty() && fs::is_regular_file(file)) {
+    fs::copy_file(file, synced_folder / file.filename(), fs::copy_options::overwrite_existing);
+  } else if (!synced_folder.empty() && fs::is_directory(file)) {
+    // Syncing a folder makes the deletions in it durable.
+    for (const auto& copy : fs::directory_iterator(synced_folder)) {
       if (!fs::exists(file / copy.path().filename())) fs::remove(copy);
     }
   }
@@ -42,7 +45,7 @@ int Sync(int fd) {
 
 }  // namespace
 
-// These take the place of the C library's, for SQLite too.
+// These replace the C library's functions, for SQLite too.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" int fsync(int fd) { return Sync(fd); }
 extern "C" int fdatasync(int fd) { return Sync(fd); }
@@ -54,11 +57,11 @@ namespace {
 using testing::HasSubstr;
 using Contents = std::map<std::string, std::string>;
 
-class JournalTest : public testing::Test {
+class StorageTest : public testing::Test {
  protected:
-  JournalTest() { fs::create_directories(root_); }
-  ~JournalTest() override {
-    platters.clear();
+  StorageTest() { fs::create_directories(root_); }
+  ~StorageTest() override {
+    synced_folder.clear();
     sync_error = 0;
     fs::remove_all(root_);
   }
@@ -66,7 +69,7 @@ class JournalTest : public testing::Test {
   fs::path Folder(const std::string& name) const { return root_ / name; }
 
   // Commits a few random changes, and applies them to `contents` too.
-  void Change(Storage& storage, Contents& contents) {
+  void CommitRandomChanges(Storage& storage, Contents& contents) {
     std::vector<core::Record> records;
     for (uint64_t i = 0; i <= random_() % 4; ++i) {
       const std::string key = absl::StrCat(std::string(1, '\0'), "key", random_() % 20);
@@ -99,10 +102,11 @@ class JournalTest : public testing::Test {
     return files;
   }
 
-  // A copy of a journal's folder while it is open, which is what kill -9 leaves.
-  fs::path Crashed(const std::string& name, Contents& contents) {
+  // Makes 30 commits, and returns a copy of the folder taken while it is still open, which is what
+  // kill -9 leaves. The original is then closed cleanly, and stays as NAME-live.
+  fs::path CopyAsIfCrashed(const std::string& name, Contents& contents) {
     const auto storage = Storage::Open(Folder(name + "-live")).value();
-    for (int i = 0; i < 30; ++i) Change(*storage, contents);
+    for (int i = 0; i < 30; ++i) CommitRandomChanges(*storage, contents);
     fs::copy(Folder(name + "-live"), Folder(name));
     return Folder(name);
   }
@@ -113,43 +117,43 @@ class JournalTest : public testing::Test {
     EXPECT_TRUE(Files(folder) == before);
   }
 
-  static void Flip(const fs::path& file, size_t offset) {
+  static void FlipBit(const fs::path& file, size_t offset) {
     std::string bytes = ReadFile(file).value();
     bytes.at(offset) ^= 0x10;
     std::ofstream(file, std::ios::binary) << bytes;
   }
 
-  uint64_t Below(uint64_t bound) { return random_() % bound; }
+  uint64_t RandomBelow(uint64_t bound) { return random_() % bound; }
 
  private:
-  const fs::path root_ = fs::path(testing::TempDir()) / absl::StrCat("journal-test-", getpid());
+  const fs::path root_ = fs::path(testing::TempDir()) / absl::StrCat("storage-test-", getpid());
   std::mt19937_64 random_{1};
 };
 
-TEST_F(JournalTest, EveryCommitSurvivesTheLossOfAllThatWasNotSynced) {
-  fs::create_directory(platters = Folder("platters"));
+TEST_F(StorageTest, EveryCommitSurvivesTheLossOfAllThatWasNotSynced) {
+  fs::create_directory(synced_folder = Folder("platters"));
   const auto storage = Storage::Open(Folder("live")).value();
   Contents contents;
   for (int i = 0; i < 200; ++i) {
-    Change(*storage, contents);
-    // This folds the log into the main file.
+    CommitRandomChanges(*storage, contents);
+    // RegainReserve() copies the write-ahead log into the main file.
     if (i == 100) {
       ASSERT_TRUE(storage->RegainReserve());
     }
     if (i % 10 != 1) continue;
-    const fs::path synced = std::exchange(platters, {});
+    const fs::path synced = std::exchange(synced_folder, {});
     fs::remove_all(Folder("after"));
     fs::copy(synced, Folder("after"));
     ASSERT_TRUE(Read(Folder("after")).value() == contents) << "commit " << i;
-    platters = synced;
+    synced_folder = synced;
   }
 }
 
-TEST_F(JournalTest, AQuotaThatSyncReportsIsAFullDiskAndTheCommitNeverComesBack) {
+TEST_F(StorageTest, AQuotaThatSyncReportsIsAFullDiskAndTheCommitNeverComesBack) {
   const auto storage = Storage::Open(Folder("live")).value();
   Contents contents;
   for (const int error : {EDQUOT, ENOSPC}) {
-    for (int i = 0; i < 3; ++i) Change(*storage, contents);
+    for (int i = 0; i < 3; ++i) CommitRandomChanges(*storage, contents);
     sync_error = error;
     EXPECT_EQ(storage->Commit({{{core::RecordKind::kKey, "job", "refused"}, "v"}}).code(),
               absl::StatusCode::kResourceExhausted);
@@ -165,7 +169,7 @@ TEST_F(JournalTest, AQuotaThatSyncReportsIsAFullDiskAndTheCommitNeverComesBack) 
   }
 }
 
-TEST_F(JournalTest, AnotherErrorFromSyncIsNotTakenForAFullDisk) {
+TEST_F(StorageTest, AnotherErrorFromSyncIsNotTakenForAFullDisk) {
   const auto storage = Storage::Open(Folder("live")).value();
   ASSERT_EQ(storage->Commit({}), absl::OkStatus());
   sync_error = EDQUOT;
@@ -174,12 +178,12 @@ TEST_F(JournalTest, AnotherErrorFromSyncIsNotTakenForAFullDisk) {
   EXPECT_EQ(storage->Commit({}).code(), absl::StatusCode::kInternal);
 }
 
-TEST_F(JournalTest, ADatabaseAtTheLimitOnFileSizeIsNotSaidToHaveRoom) {
+TEST_F(StorageTest, ADatabaseAtTheLimitOnFileSizeIsNotSaidToHaveRoom) {
   const auto storage = Storage::Open(Folder("live")).value();
   signal(SIGXFSZ, SIG_IGN);
   rlimit original{};
   getrlimit(RLIMIT_FSIZE, &original);
-  // More than the reserve needs.
+  // The limit is larger than the reserve, so only the database runs into it.
   const rlimit limit = {rlim_t{6} << 20, original.rlim_max};
   setrlimit(RLIMIT_FSIZE, &limit);
   absl::Status status;
@@ -194,39 +198,39 @@ TEST_F(JournalTest, ADatabaseAtTheLimitOnFileSizeIsNotSaidToHaveRoom) {
   EXPECT_TRUE(storage->RegainReserve());
 }
 
-TEST_F(JournalTest, ASecondUserOfTheFolderIsRefused) {
+TEST_F(StorageTest, ASecondUserOfTheFolderIsRefused) {
   const auto storage = Storage::Open(Folder("live")).value();
   ASSERT_EQ(storage->Commit({}), absl::OkStatus());
   ExpectRefusedUntouched(Folder("live"), absl::StrCat("that store is pid ", getpid()));
 }
 
-TEST_F(JournalTest, ANewerFormatIsRefused) {
+TEST_F(StorageTest, ANewerFormatIsRefused) {
   ASSERT_EQ(Storage::Open(Folder("newer")).value()->Commit({}), absl::OkStatus());
   ASSERT_EQ(Database::Open(Folder("newer") / "muster.db")->Run("PRAGMA user_version = 3"),
             absl::OkStatus());
   ExpectRefusedUntouched(Folder("newer"), "it has format 3, and this muster knows 2");
 }
 
-TEST_F(JournalTest, AnotherProgramsDatabaseIsRefused) {
+TEST_F(StorageTest, AnotherProgramsDatabaseIsRefused) {
   fs::create_directory(Folder("other"));
   ASSERT_EQ(Database::Open(Folder("other") / "muster.db")->Run("CREATE TABLE cats (name)"),
             absl::OkStatus());
   ExpectRefusedUntouched(Folder("other"), "another program's database");
 }
 
-TEST_F(JournalTest, ALogThatIsMissingOrCutShortIsNoticed) {
+TEST_F(StorageTest, ALogThatIsMissingOrCutShortIsNoticed) {
   Contents contents;
-  fs::remove(Crashed("missing", contents) / "muster.db-wal");
+  fs::remove(CopyAsIfCrashed("missing", contents) / "muster.db-wal");
   ExpectRefusedUntouched(Folder("missing"), "it holds 1 of 30 commits");
-  fs::resize_file(Crashed("short", contents) / "muster.db-wal", 100'000);
+  fs::resize_file(CopyAsIfCrashed("short", contents) / "muster.db-wal", 100'000);
   ExpectRefusedUntouched(Folder("short"), "of 30 commits");
-  fs::resize_file(Crashed("empty", contents) / "muster.db", 0);
+  fs::resize_file(CopyAsIfCrashed("empty", contents) / "muster.db", 0);
   ExpectRefusedUntouched(Folder("empty"), "muster.db is missing or empty");
 }
 
-TEST_F(JournalTest, AFlippedBitIsRefusedOrHarmless) {
+TEST_F(StorageTest, AFlippedBitIsRefusedOrHarmless) {
   Contents contents;
-  const fs::path crashed = Crashed("sound", contents);
+  const fs::path crashed = CopyAsIfCrashed("sound", contents);
   int refusals = 0;
   for (int i = 0; i < 200; ++i) {
     const bool in_log = i % 2 == 0;
@@ -234,7 +238,7 @@ TEST_F(JournalTest, AFlippedBitIsRefusedOrHarmless) {
     fs::remove_all(folder);
     fs::copy(in_log ? crashed : Folder("sound-live"), folder);
     const fs::path file = folder / (in_log ? "muster.db-wal" : "muster.db");
-    Flip(file, Below(fs::file_size(file)));
+    FlipBit(file, RandomBelow(fs::file_size(file)));
     const Contents before = Files(folder);
     const absl::StatusOr<Contents> read = Read(folder);
     refusals += read.ok() ? 0 : 1;

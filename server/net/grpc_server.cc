@@ -1,0 +1,174 @@
+#include "server/net/grpc_server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/support/method_handler.h>
+
+#include <chrono>
+#include <future>
+#include <thread>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "server/net/grpc_call_dispatcher.h"
+#include "server/net/grpc_completion.h"
+#include "server/net/grpc_service.h"
+
+namespace muster::net {
+namespace {
+
+constexpr std::chrono::milliseconds kShutdownGrace(500);
+
+int Milliseconds(absl::Duration duration) {
+  return static_cast<int>(absl::ToInt64Milliseconds(duration));
+}
+
+void Configure(grpc::ServerBuilder& builder, const StoreLimits& limits) {
+  // The optional filters cost CPU on each message. Calls check sizes and deadlines themselves.
+  builder.AddChannelArgument(GRPC_ARG_MINIMAL_STACK, 1);
+  for (const auto algorithm : {GRPC_COMPRESS_DEFLATE, GRPC_COMPRESS_GZIP}) {
+    builder.SetCompressionAlgorithmSupportStatus(algorithm, false);
+  }
+  // gRPC receives a whole message, from any sender, before its size can be checked. Past this
+  // quota, it cancels calls to free their memory.
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().Resize(std::max<uint64_t>(limits.bytes / 4, 3 * kRequestBytesMax)));
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS,
+                             Milliseconds(limits.first_bytes));
+  // A silent peer is disconnected after the silence limit, plus at most one ping interval.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS,
+                             Milliseconds(limits.silence / kStorePingsPerSilence));
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, Milliseconds(limits.silence));
+  // During a long barrier a connection carries pings and no data. By default gRPC would close it
+  // for that.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  // Channelz and bandwidth probing cost CPU on every connection, and the store needs neither.
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  // Without bandwidth probing the flow-control window never grows, so it starts large.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
+  builder.SetMaxReceiveMessageSize(-1);
+  builder.AddChannelArgument("grpc.http2.ping_timeout_ms", Milliseconds(limits.silence));
+  // All of a job's ranks call at once when it starts, and newer versions of gRPC would reject part
+  // of such a burst.
+  builder.AddChannelArgument("grpc.server.max_pending_requests", static_cast<int>(kWorldSizeMax));
+  builder.AddChannelArgument("grpc.server.max_pending_requests_hard_limit",
+                             static_cast<int>(kWorldSizeMax));
+}
+
+std::shared_ptr<grpc::ServerCredentials> Credentials(const ServerTls& tls) {
+  grpc::SslServerCredentialsOptions options(
+      tls.client_ca.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                            : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls.client_ca;
+  options.pem_key_cert_pairs.push_back({tls.key, tls.certificate});
+  return grpc::SslServerCredentials(options);
+}
+
+// Implements Check of grpc.health.v1. gRPC's own health service starts two more threads that take
+// turns at polling the sockets, so most requests would be read on one thread and handed to another.
+class HealthService final : public grpc::Service {
+ public:
+  HealthService() {
+    using Handler =
+        grpc::internal::RpcMethodHandler<HealthService, grpc::ByteBuffer, grpc::ByteBuffer>;
+    AddMethod(new grpc::internal::RpcServiceMethod("/grpc.health.v1.Health/Check",
+                                                   grpc::internal::RpcMethod::NORMAL_RPC,
+                                                   new Handler(Check, this)));
+  }
+
+ private:
+  static grpc::Status Check(HealthService* /*service*/, grpc::ServerContext* /*context*/,
+                            const grpc::ByteBuffer* request, grpc::ByteBuffer* reply) {
+    // An empty request asks about the whole server.
+    if (request->Length() > 0) return {grpc::StatusCode::NOT_FOUND, "service name unknown"};
+    const grpc::Slice serving("\x08\x01", 2);  // Field 1, `status`, is SERVING.
+    *reply = grpc::ByteBuffer(&serving, 1);
+    return grpc::Status::OK;
+  }
+};
+
+class RunningGrpcServer final : public GrpcServer {
+ public:
+  RunningGrpcServer(EventLoop& loop, runtime::Engine& engine, GrpcCallerTracker callers,
+                    const std::optional<ServerTls>& tls)
+      : loop_(loop) {
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    Configure(builder, engine.store().options().limits);
+    builder.RegisterService(&service_);
+    builder.RegisterService(&health_);
+    queue_ = builder.AddCompletionQueue();
+    const auto accept = [&builder](std::shared_ptr<grpc::ServerCredentials> credentials) {
+      return builder.experimental().AddExternalConnectionAcceptor(
+          grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+          std::move(credentials));
+    };
+    acceptor_ = accept(grpc::InsecureServerCredentials());
+    if (tls) tls_acceptor_ = accept(Credentials(*tls));
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) return;
+    dispatcher_.emplace(loop, engine, std::move(callers), service_, *queue_);
+    dispatcher_->Start();
+    poller_ = std::thread([this] { Poll(); });
+  }
+
+  bool started() const { return server_ != nullptr; }
+
+  void Adopt(Fd socket, bool encrypted) override {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters parameters;
+    parameters.fd = socket.Release();
+    // Newer versions of gRPC drop a connection that names no listener, though they never use it.
+    parameters.listener_fd = parameters.fd;
+    (encrypted ? tls_acceptor_ : acceptor_)->HandleNewConnection(&parameters);
+  }
+
+  void Stop() override {
+    std::promise<void> refusing;
+    std::promise<void> drained;
+    loop_.Post([&] {
+      dispatcher_->Stop([&drained] { drained.set_value(); });
+      refusing.set_value();
+    });
+    refusing.get_future().wait();
+    server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+    drained.get_future().wait();
+    queue_->Shutdown();
+    poller_.join();
+  }
+
+ private:
+  void Poll() {
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_->Next(&tag, &ok)) {
+      const auto complete = [tag, ok] { Complete(*static_cast<Completion*>(tag), ok); };
+      if (!loop_.TryRun(complete)) loop_.Post(complete);
+    }
+  }
+
+  EventLoop& loop_;
+  RawService service_;
+  HealthService health_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_acceptor_;
+  std::unique_ptr<grpc::Server> server_;
+  std::optional<CallDispatcher> dispatcher_;
+  std::thread poller_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(EventLoop& loop,
+                                                              runtime::Engine& engine,
+                                                              GrpcCallerTracker callers,
+                                                              const std::optional<ServerTls>& tls) {
+  auto server = std::make_unique<RunningGrpcServer>(loop, engine, std::move(callers), tls);
+  if (!server->started()) return Failure("cannot start gRPC").Hint("GRPC_VERBOSITY=debug says why");
+  return std::unique_ptr<GrpcServer>(std::move(server));
+}
+
+}  // namespace muster::net
