@@ -4,7 +4,7 @@
 #include <bit>
 #include <vector>
 
-#include "absl/strings/match.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -17,7 +17,8 @@ namespace {
 constexpr int kComparisonTimings = 3;
 constexpr absl::Duration kThoroughTime = absl::Seconds(1);
 constexpr int kThoroughTimingsMax = 500;
-constexpr absl::string_view kWrongData = " gave wrong data in ";
+// A status that has a payload under this name reports wrong data. The payload itself is empty.
+constexpr absl::string_view kWrongDataPayload = "muster.gpu.WrongData";
 
 uint32_t Mix(uint64_t x) {
   x = (x ^ (x >> 31U)) * 0x9e3779b97f4a7c15U;
@@ -150,11 +151,14 @@ class SelfTest {
     for (size_t i = 0; i < output_.size(); ++i) {
       if (output_[i] != expected_[i] && wrong++ == 0) first = i;
     }
-    return Failure(absl::StrCat(NameOf(collective), kWrongData, wrong, " of ", output_.size(),
-                                " elements"))
-        .Note(absl::StrFormat("element %d is 0x%08x, and should be 0x%08x", first, output_[first],
-                              expected_[first]))
-        .Hint("do not train here: a GPU, its memory or a link corrupts data");
+    absl::Status failure =
+        Failure(absl::StrCat(NameOf(collective), " gave wrong data in ", wrong, " of ",
+                             output_.size(), " elements"))
+            .Note(absl::StrFormat("element %d is 0x%08x, and should be 0x%08x", first,
+                                  output_[first], expected_[first]))
+            .Hint("do not train here: a GPU, its memory or a link corrupts data");
+    failure.SetPayload(kWrongDataPayload, absl::Cord());
+    return failure;
   }
 
   // Lines the ranks up, and returns the shortest of `timings` timings of `runs` runs.
@@ -244,7 +248,7 @@ absl::string_view NameOf(Collective collective) {
 }
 
 bool IsWrongData(const absl::Status& failure) {
-  return absl::IsInternal(failure) && absl::StrContains(Error(failure).headline(), kWrongData);
+  return failure.GetPayload(kWrongDataPayload).has_value();
 }
 
 absl::Status RunSelfTest(Watchdog& watchdog, Backend& backend, const SelfTestOptions& options,

@@ -50,7 +50,9 @@ struct SelfTestObserver {
   std::function<void(const Measurement&)> measured;
 };
 
-// Whether `failure` is RunSelfTest()'s report of a collective that gave a wrong result.
+// Returns whether `failure` is RunSelfTest()'s report of a collective that gave a wrong result. The
+// answer travels as a payload, so pass the status that RunSelfTest() returned, and not one that was
+// rebuilt from its code and message.
 bool IsWrongData(const absl::Status& failure);
 
 // The caller then closes the backend, or aborts it if this failed.
