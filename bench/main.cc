@@ -1,5 +1,5 @@
-// The native half of the benchmark. main.py starts it; see programs.h.
-#include <cstdlib>
+// The C++ half of the benchmark, which bench/main.py starts. This file reads the command line, and
+// runs one of the subcommands in subcommands.h.
 #include <string>
 #include <vector>
 
@@ -7,16 +7,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/this_host.h"
-#include "bench/programs.h"
-
-namespace muster::bench {
-
-void Die(const std::string& why) {
-  PrintError(Failure(why));
-  std::_Exit(1);
-}
-
-}  // namespace muster::bench
+#include "bench/subcommands.h"
 
 int main(int argc, char** argv) {
   namespace bench = muster::bench;
@@ -27,15 +18,15 @@ int main(int argc, char** argv) {
   };
   muster::RaiseFileLimit();
   if (words.size() == 5 && words[0] == "node") {
-    bench::PlayNode(world());
+    bench::RunRendezvousNode(world());
     return 0;
   }
-  // Debian's Abseil searches for deadlocks at every lock, which would slow the floor and the
-  // driver.
+  // Debian's Abseil searches for deadlocks at every lock, which would slow the baseline servers and
+  // the load driver.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  if (words.size() == 2 && words[0] == "epoll") bench::ServeEpoll(port());
-  if (words.size() == 2 && words[0] == "echo") bench::ServeEcho(port());
-  if (words.size() == 6 && words[0] == "load") bench::Drive(words[5], world());
+  if (words.size() == 2 && words[0] == "epoll") bench::ServeMinimalTcpStore(port());
+  if (words.size() == 2 && words[0] == "echo") bench::ServeGrpcEcho(port());
+  if (words.size() == 6 && words[0] == "load") bench::RunLoadDriver(words[5], world());
   muster::PrintError(muster::UsageError("usage: bench epoll|echo PORT")
                          .Note("or: bench node PORT JOB NODES RANKS_EACH")
                          .Note("or: bench load PORT JOB CLIENTS RANKS_EACH SIDE")

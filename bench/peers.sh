@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Unpacks the distribution's Redis and etcd under build/, unless both are on PATH. Installing them
-# would start them as services.
+# Unpacks the distribution's Redis and etcd under build/, unless both are on PATH. They are not
+# installed, because that would start them as services.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

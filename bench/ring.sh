@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Compares the TCP ring's bus bandwidth with what iperf3 carries each way at once, between two
-# network namespaces: on a bare virtual cable, and on that cable limited to two speeds.
-# It needs root, and a build.
+# Compares the bus bandwidth of the check's TCP ring with what iperf3 carries in both directions at
+# once. It runs between two network namespaces, over a veth pair that is first unlimited and then
+# limited to 10 and to 1 Gbit/s. It needs root, and a build.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 muster=$PWD/build/bin/muster
@@ -17,19 +17,19 @@ ip netns add "$a"
 ip netns add "$b"
 ip -n "$a" link add eth0 type veth peer eth0 netns "$b"
 number=0
-for side in "$a" "$b"; do
-  ip -n "$side" address add "10.7.0.$((++number))/24" dev eth0
-  ip -n "$side" link set lo up
-  ip -n "$side" link set eth0 up
+for namespace in "$a" "$b"; do
+  ip -n "$namespace" address add "10.7.0.$((++number))/24" dev eth0
+  ip -n "$namespace" link set lo up
+  ip -n "$namespace" link set eth0 up
 done
 
 field() { python3 -c "import json, sys; r = json.load(sys.stdin); print($1)"; }
 check=("$muster" check --backend tcp --nnodes 2 --master-addr 10.7.0.1 --json)
 
 for rate in unlimited 10gbit 1gbit; do
-  for side in "$a" "$b"; do
+  for namespace in "$a" "$b"; do
     [[ $rate == unlimited ]] ||
-      ip netns exec "$side" tc qdisc replace dev eth0 root tbf rate "$rate" burst 512k latency 20ms
+      ip netns exec "$namespace" tc qdisc replace dev eth0 root tbf rate "$rate" burst 512k latency 20ms
   done
   exec {server}< <(exec ip netns exec "$a" timeout 60 iperf3 --server --one-off --forceflush)
   read -r -t 10 -u "$server" # Its first line comes once it listens.

@@ -12,7 +12,7 @@
 namespace muster::gpu {
 namespace {
 
-// Plain libcuda.so may be the toolkit's stub.
+// The name has its version, because plain libcuda.so may be the CUDA Toolkit's stub.
 constexpr const char* kDriverLibrary = "libcuda.so.1";
 
 Error ExplainCudaError(int code, const std::string& headline) {
@@ -120,7 +120,8 @@ absl::StatusOr<Gpu> CudaDriver::Current() const {
 absl::Status CudaDriver::Upload(DevicePointer to, std::span<const std::byte> from) const {
   MUSTER_RETURN_IF_ERROR(
       Check(cuMemcpyHtoD_v2(to, from.data(), from.size()), "copying to the GPU"));
-  // A copy from pageable memory may return before it lands, and other streams do not wait for it.
+  // A copy from pageable memory may return before the data has arrived, and non-blocking streams do
+  // not wait for it.
   return Check(cuCtxSynchronize(), "copying to the GPU");
 }
 
@@ -132,7 +133,8 @@ absl::StatusOr<absl::Duration> CudaDriver::TimeBetween(CUevent_st* start, CUeven
   float milliseconds = 0;
   MUSTER_RETURN_IF_ERROR(
       Check(cuEventElapsedTime(&milliseconds, start, stop), "cuEventElapsedTime"));
-  // Events resolve about half a microsecond, and callers divide by the result.
+  // Events have a resolution of about half a microsecond. Never return less, since callers divide
+  // by the result.
   return std::max(absl::Milliseconds(milliseconds), absl::Nanoseconds(500));
 }
 

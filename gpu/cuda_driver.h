@@ -1,4 +1,9 @@
-// The CUDA driver, loaded at run time. It is never unloaded, and is unusable in a forked child.
+// Loads the CUDA driver's library at run time, and turns its error codes into errors that say what
+// to do.
+//
+// A CudaDriver is a copyable table of function pointers, and the library is never unloaded. Any
+// thread may call it, but CUDA keeps a current GPU for each thread. CUDA cannot be used in a child
+// that was forked after Load().
 #pragma once
 
 #include <span>
@@ -8,39 +13,42 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
-#include "gpu/abi.h"
+#include "gpu/cuda_abi.h"
 
 namespace muster::gpu {
 
 struct Gpu {
   std::string name;
-  // As `nvidia-smi -L` shows it, but with "GPU-" in front even for a MIG instance.
+  // The UUID as `nvidia-smi -L` shows it, except that it starts with "GPU-" even for a MIG
+  // instance.
   std::string uuid;
-  // "0000:3b:00.0".
+  // The PCI address, such as "0000:3b:00.0".
   std::string bus_id;
 };
 
 class CudaDriver : public CudaFunctions {
  public:
-  // Whether its library can be loaded.
+  // Returns whether the driver's library can be loaded.
   static bool IsInstalled();
-  // Loads and initialises it. Fails as kNotFound if there is no driver or it sees no GPU, and
-  // otherwise with what is wrong.
+  // Loads and initialises the driver. Fails with kNotFound if there is no driver or it sees no GPU.
+  // Any other error says what is wrong with the driver.
   static absl::StatusOr<CudaDriver> Load();
 
-  // An error that names `call` and explains `code`, unless that is success. It is a
-  // SoftwareFault() where the driver's installation is to blame.
+  // Returns OK if `code` is success, and otherwise an error that names `call` and explains `code`.
+  // The error is a SoftwareFault() if the driver's installation is to blame.
   absl::Status Check(int code, absl::string_view call) const;
 
+  // Returns the visible GPUs, in CUDA's order.
   absl::StatusOr<std::vector<Gpu>> ListGpus() const;
-  // Makes the primary context of the `index`th visible GPU current, as NCCL's own threads will.
+  // Makes the `index`th visible GPU current on this thread. It uses the GPU's primary context, as
+  // NCCL's own threads do.
   absl::Status Select(int index) const;
-  // The GPU that is current on this thread.
+  // Returns the GPU that is current on this thread, or an error if there is none.
   absl::StatusOr<Gpu> Current() const;
   // These copy to and from the current GPU, and return once the data has arrived.
   absl::Status Upload(DevicePointer to, std::span<const std::byte> from) const;
   absl::Status Download(std::span<std::byte> to, DevicePointer from) const;
-  // The time between two events that have both completed.
+  // Returns the time between two events, which must both have completed. It is never zero.
   absl::StatusOr<absl::Duration> TimeBetween(CUevent_st* start, CUevent_st* stop) const;
 
  private:

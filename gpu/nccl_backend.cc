@@ -3,8 +3,10 @@
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "gpu/communicator.h"
-#include "gpu/id_swap.h"
+#include "gpu/nccl_id_exchange.h"
+#include "gpu/nccl_init.h"
+#include "gpu/nccl_wait.h"
+#include "gpu/rank_compatibility.h"
 #include "muster/nccl.h"
 
 namespace muster::gpu {
@@ -36,15 +38,16 @@ class NcclBackend final : public Backend {
 
   absl::Status SwapIds() override {
     MUSTER_ASSIGN_OR_RETURN(const Gpu gpu, cuda_.Current());
-    MUSTER_RETURN_IF_ERROR(CompareRanks(watchdog_, nccl_, gpu));
-    MUSTER_ASSIGN_OR_RETURN(ids_, gpu::SwapIds(watchdog_, nccl_, NcclOptions().ranks_per_id));
+    MUSTER_RETURN_IF_ERROR(CheckRanksAreCompatible(watchdog_, nccl_, gpu));
+    MUSTER_ASSIGN_OR_RETURN(ids_, ExchangeNcclIds(watchdog_, nccl_, NcclOptions().ranks_per_id));
     return absl::OkStatus();
   }
 
   absl::Status Init() override {
     world_size_ =
         static_cast<size_t>(watchdog_.client().membership().value_or(Membership()).world_size);
-    // A non-blocking communicator starts a thread for each collective, which would be timed too.
+    // Use a blocking communicator, because a non-blocking one starts a thread for each collective,
+    // and that would count in the timings.
     MUSTER_ASSIGN_OR_RETURN(comm_, InitBlocking(watchdog_, cuda_, nccl_, ids_));
     return absl::OkStatus();
   }
@@ -58,7 +61,7 @@ class NcclBackend final : public Backend {
     return RunBetweenEvents(collective, count, kNcclUint32, 1);
   }
 
-  // The GPU's own clock times it, so a busy host or a slow store does not change the figure.
+  // The time comes from the GPU's own clock, so a busy host or a slow store does not change it.
   absl::StatusOr<absl::Duration> Time(Collective collective, size_t count, int times) override {
     MUSTER_RETURN_IF_ERROR(RunBetweenEvents(collective, count, kNcclFloat32, times));
     return cuda_.TimeBetween(start_, stop_);
@@ -84,11 +87,13 @@ class NcclBackend final : public Backend {
   }
 
  private:
+  // Runs `collective` `times` times between the events `start_` and `stop_`, and waits for it.
   absl::Status RunBetweenEvents(Collective collective, size_t count, int type, int times) {
     const absl::string_view name = NameOf(collective);
-    // NCCL connects to its peers inside the first call, and any call blocks once the stream is
-    // full.
-    MUSTER_ASSIGN_OR_RETURN(call_, StartCall(cuda_, [this, collective, count, type, times] {
+    // Enqueue from a background thread, because these calls can block: NCCL connects to the other
+    // ranks inside the first one, and any call blocks once the stream is full.
+    MUSTER_ASSIGN_OR_RETURN(call_,
+                            StartBackgroundCall(cuda_, [this, collective, count, type, times] {
                               CallResult result;
                               result.cuda = cuda_.cuEventRecord(start_, stream_);
                               for (int i = 0; i < times && result.nccl == kNcclSuccess; ++i) {
@@ -98,10 +103,10 @@ class NcclBackend final : public Backend {
                                 result.cuda = cuda_.cuEventRecord(stop_, stream_);
                               return result;
                             }));
-    // Never block on the stream: if a peer has died, it never drains.
+    // Poll the stream instead of blocking on it, because it never drains if another rank has died.
     return AwaitNccl(watchdog_, nccl_, name, [this, name]() -> absl::StatusOr<bool> {
       if (call_.valid()) {
-        MUSTER_RETURN_IF_ERROR(FinishCall(watchdog_, cuda_, nccl_, call_, name).status());
+        MUSTER_RETURN_IF_ERROR(PollBackgroundCall(watchdog_, cuda_, nccl_, call_, name).status());
       }
       const int progress = call_.valid() ? kCudaNotReady : cuda_.cuStreamQuery(stream_);
       MUSTER_RETURN_IF_ERROR(PollCommunicator(watchdog_, nccl_, comm_, name).status());
@@ -135,7 +140,7 @@ class NcclBackend final : public Backend {
   std::vector<NcclId> ids_;
   size_t world_size_ = 1;
   ncclComm* comm_ = nullptr;
-  // Valid while another thread is inside NCCL.
+  // The background call. It is valid while another thread may be inside NCCL.
   std::future<CallResult> call_;
   CUstream_st* stream_ = nullptr;
   CUevent_st* start_ = nullptr;

@@ -74,7 +74,8 @@ absl::Status NcclLibrary::Check(int code, absl::string_view call) const {
   const std::string headline =
       absl::StrCat(call, " failed with NCCL error ", code, ": ", ncclGetErrorString(code));
   const std::string warning = DescribeLastWarning();
-  // These are the CUDA runtime's words for its errors 35, 209 and 500.
+  // NCCL gives the cause of an error only in the text of its warning. The next three phrases are
+  // the CUDA runtime's words for its errors 35, 209 and 500.
   if (absl::StrContains(warning, "driver version is insufficient")) {
     return SoftwareFault(
                absl::StrCat("the NVIDIA driver is too old for NCCL ", version_, " (", path_, ")"))
@@ -86,7 +87,8 @@ absl::Status NcclLibrary::Check(int code, absl::string_view call) const {
     return SoftwareFault(headline).Note(warning).Hint(
         "install a PyTorch or NCCL that was built for this model of GPU");
   }
-  // NCCL 2.14 turns every error of a blocking init into an internal one, so its words must tell.
+  // NCCL 2.14 reports every error of a blocking init as an internal one, so only the warning shows
+  // that a setting is wrong.
   if (code == kNcclInvalidUsage || absl::StrContains(warning, "Error: network ") ||
       absl::StrContains(warning, "Duplicate GPU") || absl::StrContains(warning, "XML ")) {
     return SoftwareFault(headline).Note(warning).Hint(
@@ -95,7 +97,7 @@ absl::Status NcclLibrary::Check(int code, absl::string_view call) const {
   return Failure(headline).Note(warning).Hint("NCCL_DEBUG=INFO shows more");
 }
 
-bool NcclLibrary::MayBeFromPeer(int code) const {
+bool NcclLibrary::MayBeCausedByAnotherRank(int code) const {
   return code == kNcclRemoteError ||
          (code != kNcclSuccess && absl::StrContains(DescribeLastWarning(), "Connection "));
 }
@@ -107,7 +109,8 @@ std::string NcclLibrary::DescribeLastWarning() const {
 }
 
 std::optional<BootstrapAddress> NcclLibrary::AddressIn(const NcclId& id) const {
-  // An IPv4 address is shorter, and has its family and port in the same places.
+  // A sockaddr_in6 can hold either kind: an IPv4 address is shorter, and has its family and port in
+  // the same places.
   sockaddr_in6 address{};
   std::memcpy(&address, &id.bytes[version_code_ >= kVersionWithMagicInId ? sizeof(uint64_t) : 0],
               sizeof address);

@@ -1,4 +1,8 @@
-// The part of NVML's interface that muster calls, loaded at run time like the rest of gpu/abi.h.
+// Declares the part of NVML's C interface that muster calls, so that muster builds without it. Nvml
+// loads the functions at run time, and tests/gpu/abi/abi_test.cc compares these declarations with
+// the real nvml.h.
+//
+// These are plain values and constants, which any thread may use.
 #pragma once
 
 #include <array>
@@ -30,7 +34,7 @@ struct NvmlField {
   int64_t latency;
   int type;
   int result;
-  // A union. Its narrower members are its low bytes.
+  // In nvml.h this is a union, whose narrower members are the low bytes of this number.
   uint64_t value;
 };
 
@@ -56,20 +60,23 @@ inline constexpr unsigned char kNvmlFabricNotSupported = 0;
 inline constexpr unsigned char kNvmlFabricCompleted = 3;
 inline constexpr unsigned kNvmlLinksMax = 36;
 inline constexpr int kNvmlLinkToSwitch = 2;
-// An NVLink's error counters, up to Hopper.
+// Counters for nvmlDeviceGetNvLinkErrorCounter, which GPUs up to Hopper have.
 inline constexpr int kNvmlLinkReplays = 0;
 inline constexpr int kNvmlLinkRecoveries = 1;
 inline constexpr int kNvmlLinkControlCrcErrors = 2;
 inline constexpr int kNvmlLinkDataCrcErrors = 3;
-// Fields. Those of links are Blackwell's counters, with the link as their scope.
+// Values of NvmlField::id. The two for links are Blackwell's NVLink error counters, and take the
+// link's number as their scope.
 inline constexpr unsigned kNvmlFieldLinkReceiveErrors = 208;
 inline constexpr unsigned kNvmlFieldLinkRecoveries = 215;
 inline constexpr unsigned kNvmlFieldRecoveryAction = 230;
 inline constexpr int kNvmlUnsignedInt = 1;
-// Slowdowns for heat or power faults. Idling and the power cap are normal.
+// The throttling reasons that mean overheating or a power fault. Throttling because the GPU is idle
+// or at its power cap is normal.
 inline constexpr NvmlCount kNvmlHarmfulThrottling = 0x8 | 0x20 | 0x40 | 0x80;
 
-// F(symbol, result, parameters...). Any may be missing from an older or a newer driver.
+// The functions that muster calls, as F(symbol, result, parameters...). An older or a newer driver
+// may lack any of them.
 // clang-format off
 #define MUSTER_NVML_FUNCTIONS(F)                                                                  \
   F(nvmlInit_v2, int, void)                                                                       \

@@ -26,15 +26,19 @@ uint32_t Mix(uint64_t x) {
   return static_cast<uint32_t>(x >> 32U);
 }
 
-// Element i of rank r's input is scale(i) * weight(r) + offset(i). That differs by rank and by
-// position, and its sum over ranks takes one step to predict however many there are.
+// Generates the inputs of a verified run, and predicts their sums.
+//
+// Element i of rank r's input is scale(i) * weight(r) + offset(i). It differs by rank and by
+// position, so misplaced data is noticed. Its sum over all ranks is scale(i) * total_weight +
+// offset(i) * world_size, which takes one step to compute however many ranks there are.
 class Pattern {
  public:
   Pattern(uint64_t seed, uint32_t world_size) : seed_(seed << 34U), world_size_(world_size) {
     for (uint32_t rank = 0; rank < world_size; ++rank) total_weight_ += Weight(rank);
   }
 
-  // These fill `numbers` with the elements from `first` on.
+  // These fill `numbers` with the elements from index `first` on: of `rank`'s input, and of the sum
+  // of all ranks' inputs.
   void FillInput(size_t rank, size_t first, std::span<uint32_t> numbers) const {
     Fill(Weight(rank), 1, first, numbers);
   }
@@ -74,7 +78,8 @@ class SelfTest {
     MUSTER_RETURN_IF_ERROR(Phase("prepare", [&] { return backend_.Prepare(CountFor(bytes)); }));
     MUSTER_RETURN_IF_ERROR(Phase("swap ids", [this] { return backend_.SwapIds(); }));
     MUSTER_RETURN_IF_ERROR(Phase("init", [this] { return backend_.Init(); }));
-    // NCCL connects peers only now, so a good init does not yet prove the data path.
+    // NCCL connects the ranks only in the first collective, so a successful init does not yet prove
+    // that data can move.
     MUSTER_RETURN_IF_ERROR(
         Phase("first collective", [&] { return Verify(Collective::kAllReduce, bytes); }));
     for (const Collective collective : {Collective::kAllReduce, Collective::kAllGather,
@@ -91,16 +96,18 @@ class SelfTest {
       MUSTER_RETURN_IF_ERROR(Verify(Collective::kAllReduce, plan.bytes));
       MUSTER_RETURN_IF_ERROR(Time(Collective::kAllReduce, "sweep", plan));
     }
-    // Nobody tears down while a peer may still be receiving from it.
+    // No rank may tear down while another may still be receiving from it.
     return watchdog_.client().Barrier("self-test/done", {watchdog_.remaining()});
   }
 
  private:
-  // The number of elements in all, which is the same number for each rank.
+  // Returns how many elements fit in `bytes`, rounded down so that every rank has an equal share of
+  // at least one.
   size_t CountFor(uint64_t bytes) const {
     return std::max<size_t>(bytes / sizeof(uint32_t) / world_size_, 1) * world_size_;
   }
 
+  // Runs `work`, and reports its start and its duration to the observer.
   absl::Status Phase(const std::string& name, const std::function<absl::Status()>& work) {
     observer_.began(name);
     const absl::Time start = Now();
@@ -127,6 +134,7 @@ class SelfTest {
     }
   }
 
+  // Runs `collective` once, and compares every element of the output with the prediction.
   absl::Status Verify(Collective collective, uint64_t bytes) {
     const size_t count = CountFor(std::min(bytes, kVerifiedBytesMax));
     const size_t share = count / world_size_;
@@ -135,14 +143,16 @@ class SelfTest {
     input_.resize(collective == Collective::kAllGather ? share : count);
     pattern.FillInput(rank_, 0, input_);
     Predict(collective, pattern, share);
-    // So that an element which is never written is always wrong.
+    // Start the output as the complement of the prediction, so that an element which is never
+    // written is always wrong.
     output_.resize(expected_.size());
     std::transform(expected_.begin(), expected_.end(), output_.begin(), std::bit_not<>());
 
     MUSTER_RETURN_IF_ERROR(backend_.Upload(input_, output_));
     MUSTER_RETURN_IF_ERROR(backend_.Run(collective, count));
     MUSTER_RETURN_IF_ERROR(backend_.Download(output_));
-    // A rank that reported now would stop the others before they had looked, and seem the only one.
+    // Wait until all ranks have their output. A rank that reported wrong data sooner would stop the
+    // others before they had checked theirs, and would seem to be the only one affected.
     MUSTER_RETURN_IF_ERROR(watchdog_.client().Barrier("self-test/ran", {watchdog_.remaining()}));
     if (output_ == expected_) return absl::OkStatus();
 
@@ -161,12 +171,13 @@ class SelfTest {
     return failure;
   }
 
-  // Lines the ranks up, and returns the shortest of `timings` timings of `runs` runs.
+  // Synchronises the ranks, times `runs` runs `timings` times, and returns the shortest time.
   absl::StatusOr<absl::Duration> BestOf(int timings, Collective collective, size_t count,
                                         int runs) {
     MUSTER_RETURN_IF_ERROR(
         watchdog_.client().Barrier("self-test/line-up", {watchdog_.remaining()}));
-    // The store releases ranks one after another; a run that does not count lines them up closely.
+    // The store releases ranks from a barrier one after another. One run whose time is discarded
+    // synchronises them more closely.
     MUSTER_RETURN_IF_ERROR(backend_.Time(collective, count, 1).status());
     absl::Duration best = absl::InfiniteDuration();
     for (int i = 0; i < timings; ++i) {
@@ -176,8 +187,8 @@ class SelfTest {
     return best;
   }
 
-  // Returns rank 0's `duration`, so that all ranks plan alike.
-  absl::StatusOr<absl::Duration> AgreeOn(absl::Duration duration) {
+  // Returns rank 0's `duration` on every rank, so that all ranks make the same plan from it.
+  absl::StatusOr<absl::Duration> BroadcastDuration(absl::Duration duration) {
     MUSTER_ASSIGN_OR_RETURN(const std::string agreed,
                             watchdog_.client().Broadcast(
                                 "self-test/time", absl::StrCat(absl::ToInt64Nanoseconds(duration)),
@@ -187,21 +198,23 @@ class SelfTest {
     return absl::Nanoseconds(std::max<int64_t>(nanoseconds, 1));
   }
 
+  // Times one small all-reduce, from which the sizes and numbers of later runs are chosen.
   absl::Status SampleSpeed() {
     sample_.bytes = std::min(options_.timing.bytes, kVerifiedBytesMax);
-    MUSTER_ASSIGN_OR_RETURN(const absl::Duration mine,
+    MUSTER_ASSIGN_OR_RETURN(const absl::Duration local_time,
                             BestOf(1, Collective::kAllReduce, CountFor(sample_.bytes), 1));
-    MUSTER_ASSIGN_OR_RETURN(sample_.time, AgreeOn(mine));
+    MUSTER_ASSIGN_OR_RETURN(sample_.time, BroadcastDuration(local_time));
     return absl::OkStatus();
   }
 
+  // Times `collective` as `plan` says, and reports the measurement as the phase `name`.
   absl::Status Time(Collective collective, const std::string& name, const TimingPlan& plan) {
     const size_t count = CountFor(plan.bytes);
     MUSTER_ASSIGN_OR_RETURN(
         absl::Duration best,
         BestOf(options_.all_reduce_only ? kComparisonTimings : 1, collective, count, plan.runs));
     if (options_.thorough) {
-      MUSTER_ASSIGN_OR_RETURN(const absl::Duration each, AgreeOn(best));
+      MUSTER_ASSIGN_OR_RETURN(const absl::Duration each, BroadcastDuration(best));
       const auto timings =
           static_cast<int>(std::min<int64_t>(kThoroughTime / each, kThoroughTimingsMax));
       MUSTER_ASSIGN_OR_RETURN(const absl::Duration later,
@@ -225,7 +238,7 @@ class SelfTest {
   const size_t rank_;
   const size_t world_size_;
   SpeedSample sample_;
-  // The host's side of a verified run. They are kept so that their memory is allocated once.
+  // The host's buffers for a verified run. They are members so that their memory is allocated once.
   std::vector<uint32_t> input_;
   std::vector<uint32_t> output_;
   std::vector<uint32_t> expected_;
@@ -233,19 +246,6 @@ class SelfTest {
 };
 
 }  // namespace
-
-absl::string_view NameOf(Collective collective) {
-  switch (collective) {
-    case Collective::kAllReduce:
-      return "all-reduce";
-    case Collective::kAllGather:
-      return "all-gather";
-    case Collective::kReduceScatter:
-      return "reduce-scatter";
-    default:
-      return "broadcast";
-  }
-}
 
 bool IsWrongData(const absl::Status& failure) {
   return failure.GetPayload(kWrongDataPayload).has_value();

@@ -1,7 +1,11 @@
-// Brings a backend up, then for each collective verifies every element of one run and times more.
+// The self-test of collectives that `muster check` runs on every rank. It initialises a backend,
+// and then, for each collective, verifies every element of one run and times further runs.
 //
-// Timing and bandwidth follow nccl-tests. The verified run is on seeded integers, whose sums are
-// exact in any order. They are filled in and checked on the host, so no GPU code is needed.
+// Timing and bandwidth are computed as in nccl-tests. The verified run uses seeded integers, whose
+// sums are exact in any order. The host generates and checks them, so no GPU code is needed.
+//
+// RunSelfTest() borrows its arguments until it returns. It blocks the calling thread, and calls the
+// observer on that thread.
 #pragma once
 
 #include <cstdint>
@@ -20,23 +24,27 @@ namespace muster::gpu {
 inline constexpr uint64_t kVerifiedBytesMax = uint64_t{16} << 20;
 
 struct SelfTestOptions {
-  // The size is that of the longer buffer, and is rounded to a whole number of elements per rank.
+  // `timing.bytes` is the size of the longer buffer. It is rounded to a whole number of elements
+  // per rank.
   TimingRequest timing;
-  // The same on every rank.
+  // Seeds the verified data. It must be the same on every rank.
   uint32_t seed = 0;
-  // For comparing links: all-reduce alone, and the best of several timings, since noise only slows.
+  // Tests all-reduce alone, and reports the best of several timings, since noise can only slow a
+  // run. This is for comparing links with each other.
   bool all_reduce_only = false;
-  // Goes on timing for up to a second, which a busy host's scheduler is unlikely to spoil whole.
+  // Repeats each timing for up to a second more, and reports the best. A busy host is unlikely to
+  // disturb every timing in that second.
   bool thorough = false;
-  // Sizes up to the main one at which all-reduce is also verified and timed, as the phase "sweep".
+  // Further sizes, up to `timing.bytes`, at which all-reduce is verified and timed. They are
+  // reported as the phase "sweep".
   std::vector<uint64_t> sweep = {};
 };
 
 struct Measurement {
   std::string phase;
-  // For a timed collective, of one run.
+  // How long the phase took, or for a timed collective, how long one run took.
   double seconds = 0;
-  // Zero unless the phase is a timed collective.
+  // The size of a timed collective. It is zero for any other phase.
   uint64_t bytes = 0;
   // Bus bandwidth is bytes / seconds times this.
   double bus_factor = 0;
@@ -45,8 +53,9 @@ struct Measurement {
 };
 
 struct SelfTestObserver {
-  // Called before each phase, so that a hang can be placed.
+  // Called before each phase, so that the caller can say in which phase a hang occurred.
   std::function<void(const std::string& phase)> began;
+  // Called with each result as soon as it is known.
   std::function<void(const Measurement&)> measured;
 };
 
@@ -55,7 +64,8 @@ struct SelfTestObserver {
 // rebuilt from its code and message.
 bool IsWrongData(const absl::Status& failure);
 
-// The caller then closes the backend, or aborts it if this failed.
+// Runs the self-test. Every member of the attempt must call this with the same options. Afterwards
+// the caller calls the backend's Close(), or its Abort() if this failed.
 absl::Status RunSelfTest(Watchdog& watchdog, Backend& backend, const SelfTestOptions& options,
                          const SelfTestObserver& observer);
 

@@ -1,4 +1,5 @@
-// Marks an error as a fault of what is installed or configured, and not of the hardware.
+// Marks an error as a fault of what is installed or configured, and not of the hardware. The mark
+// is the status code kUnimplemented. The functions are pure, so any thread may call them.
 #pragma once
 
 #include <string>

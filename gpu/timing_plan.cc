@@ -5,8 +5,9 @@
 namespace muster::gpu {
 namespace {
 
-// A test makes four timings and a sweep that counts as four more, each with one extra run. With
-// these shares of the time-out, all of that takes at most about two thirds of it.
+// One run may take 1/40 of the timeout, and one timing 1/24. A test makes four timings, and a sweep
+// that may take as long as another four, and each timing has one extra run to warm up. All of that
+// takes at most about two thirds of the timeout.
 constexpr int kRunsPerTimeout = 40;
 constexpr int kTimingsPerTimeout = 24;
 constexpr int kTimingsPerSweep = 4;
@@ -15,12 +16,14 @@ constexpr absl::Duration kDefaultTimingTimeMax = absl::Seconds(2);
 // What launching a collective may cost, however small it is.
 constexpr absl::Duration kRunTimeMin = absl::Microseconds(50);
 
-// A smaller run than the sample is assumed to be no quicker, since latency may be all of its time.
+// Estimates how long one run of `bytes` takes. A run that is smaller than the sample is assumed to
+// be no quicker, since the sample's time may be all latency.
 absl::Duration EstimateRun(uint64_t bytes, const SpeedSample& sample) {
   const double scale = static_cast<double>(bytes) / static_cast<double>(sample.bytes);
   return std::max(sample.time * std::max(scale, 1.0), kRunTimeMin);
 }
 
+// Returns how many runs of length `run` fit in a timing, if `timings` timings share one budget.
 int FitRuns(const TimingRequest& request, absl::Duration run, int64_t timings) {
   absl::Duration budget = request.timeout / kTimingsPerTimeout;
   if (!request.runs_chosen) budget = std::min(budget, kDefaultTimingTimeMax);

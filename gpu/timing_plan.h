@@ -1,5 +1,5 @@
-// Chooses the size and the number of runs of a timed collective, so that a slow network gets a
-// measurement instead of a time-out. Pure.
+// Chooses the size and the number of runs of a timed collective, so that a slow network yields a
+// measurement instead of a timeout. The functions are pure, so any thread may call them.
 #pragma once
 
 #include <cstdint>
@@ -12,11 +12,11 @@ namespace muster::gpu {
 struct TimingRequest {
   uint64_t bytes = 0;
   int runs = 0;
-  // Whether the user chose each. A default is reduced to keep the test short. The user's choice is
-  // reduced only to keep it within the time-out.
+  // Whether the user chose `bytes` and `runs`. A default is reduced to keep the test short. The
+  // user's choice is reduced only to keep the test within its timeout.
   bool bytes_chosen = false;
   bool runs_chosen = false;
-  // For the whole test.
+  // The time allowed for the whole test.
   absl::Duration timeout;
 };
 
@@ -33,10 +33,11 @@ struct TimingPlan {
   bool operator==(const TimingPlan&) const = default;
 };
 
-// Halves the size, though not to below the sample's, and lowers the runs, though not to below one.
+// Reduces `request` until it fits the time allowed at the sampled speed. The size is halved as
+// often as needed, but not to below the sample's size, and at least one run remains.
 TimingPlan FitTiming(const TimingRequest& request, const SpeedSample& sample);
 
-// A plan for each of `sizes`, without those above what FitTiming() allows.
+// Returns a plan for each of `sizes`, leaving out those above the size that FitTiming() allows.
 std::vector<TimingPlan> FitSweep(const TimingRequest& request, const std::vector<uint64_t>& sizes,
                                  const SpeedSample& sample);
 

@@ -12,15 +12,16 @@
 namespace muster::gpu {
 namespace {
 
-// With the store's 2 s of grace, this names a killed peer within 3 s.
-constexpr absl::Duration kQuestionInterval = absl::Milliseconds(400);
-// A large world asks less often, so that all its ranks together stay under this rate.
-constexpr int kQuestionsPerSecondMax = 2500;
-// A peer that fails says so at once.
-constexpr absl::Duration kPeerReportTime = absl::Seconds(1);
-// The store's grace, and a little more.
+// How often Check() polls the store. The store declares a member lost 2 s after its connection
+// closes, so a killed rank is reported within 3 s.
+constexpr absl::Duration kStorePollInterval = absl::Milliseconds(400);
+// In a large job each rank polls less often, so that all ranks together stay under this rate.
+constexpr int kStorePollsPerSecondMax = 2500;
+// How long to wait for another rank to report its own failure, which it does at once.
+constexpr absl::Duration kFailureReportTime = absl::Seconds(1);
+// How long the store may need to notice a death: its 2 s of grace, and a margin.
 constexpr absl::Duration kDeathNoticeTime = absl::Milliseconds(2500);
-constexpr absl::Duration kNap = absl::Microseconds(500);
+constexpr absl::Duration kAwaitSleep = absl::Microseconds(500);
 
 Error Abandoned(absl::string_view doing, const std::string& cause) {
   return {absl::StatusCode::kAborted, absl::StrCat(doing, " was abandoned: ", cause)};
@@ -32,14 +33,14 @@ Watchdog::Watchdog(Client& client, absl::Duration timeout)
     : client_(client),
       timeout_(timeout),
       deadline_(Now() + timeout),
-      next_question_(Now() + kQuestionInterval) {}
+      next_store_poll_(Now() + kStorePollInterval) {}
 
-absl::Duration Watchdog::QuestionInterval() const {
+absl::Duration Watchdog::StorePollInterval() const {
   const int world_size = client_.membership().value_or(Membership()).world_size;
-  return std::max(kQuestionInterval, absl::Seconds(world_size) / kQuestionsPerSecondMax);
+  return std::max(kStorePollInterval, absl::Seconds(world_size) / kStorePollsPerSecondMax);
 }
 
-void Watchdog::PostponeQuestion() { next_question_ = Now() + QuestionInterval(); }
+void Watchdog::PostponeQuestion() { next_store_poll_ = Now() + StorePollInterval(); }
 
 absl::Duration Watchdog::remaining() const { return Until(deadline_); }
 
@@ -49,7 +50,7 @@ absl::Status Watchdog::Check(absl::string_view doing) {
         absl::StatusCode::kDeadlineExceeded,
         absl::StrCat(doing, " did not finish within the ", DescribeDuration(timeout_), " allowed"));
   }
-  if (Now() < next_question_) return absl::OkStatus();
+  if (Now() < next_store_poll_) return absl::OkStatus();
   const absl::StatusOr<AttemptState> attempt = client_.WatchAttempt(0, absl::ZeroDuration());
   PostponeQuestion();
   // Losing the store is no reason to stop work that does not need it.
@@ -63,21 +64,22 @@ absl::Status Watchdog::Await(absl::string_view doing,
     MUSTER_ASSIGN_OR_RETURN(const bool finished, done());
     if (finished) return absl::OkStatus();
     MUSTER_RETURN_IF_ERROR(Check(doing));
-    absl::SleepFor(kNap);
+    absl::SleepFor(kAwaitSleep);
   }
 }
 
-absl::Status Watchdog::Attribute(const absl::Status& failure, absl::string_view doing) {
+absl::Status Watchdog::AttributeFailure(const absl::Status& failure, absl::string_view doing) {
   const absl::Time seen = Now();
-  MUSTER_RETURN_IF_ERROR(Await(doing, [seen] { return Now() >= seen + kPeerReportTime; }));
-  next_question_ = Now();
+  MUSTER_RETURN_IF_ERROR(Await(doing, [seen] { return Now() >= seen + kFailureReportTime; }));
+  next_store_poll_ = Now();
   MUSTER_RETURN_IF_ERROR(Check(doing));
-  // From here on only a death counts. A peer that reports later has waited as this rank does, so
-  // the two met the same fault, and each should say so.
+  // From here on, only a death counts as the cause. A rank that reports a failure later than this
+  // has waited just as this rank has, so both met the same fault, and each should report it.
   absl::SleepFor(std::min(Until(seen + kDeathNoticeTime), remaining()));
   const absl::StatusOr<AttemptState> attempt = client_.WatchAttempt(0, absl::ZeroDuration());
   if (attempt.ok() && !attempt->lost.empty()) return Abandoned(doing, attempt->lost.front().text);
-  // A peer that has run out of time closes its connections too.
+  // A rank that reaches the deadline closes its connections too, so after the deadline report the
+  // timeout.
   return Now() >= deadline_ ? Check(doing) : failure;
 }
 

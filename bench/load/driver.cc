@@ -1,5 +1,6 @@
-// Takes a phase from each line of stdin, and answers with a line of JSON: the phase's wall time,
-// the connections that are open to the server, and any figure of its own. It first says "ready".
+// `bench load`: the load driver. It prints "ready", and then runs one phase for each line of stdin.
+// It answers each with a line of JSON, which holds the phase's wall time, the number of connections
+// that are open to the server, and the latency if the phase measures one.
 #include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -15,24 +16,26 @@
 
 #include "base/socket.h"
 #include "base/time.h"
-#include "bench/load/crowd.h"
+#include "bench/fatal_error.h"
+#include "bench/load/client_group.h"
 
 namespace muster::bench {
 namespace {
 
 constexpr absl::Duration kProbeInterval = absl::Milliseconds(1);
 
-std::unique_ptr<Side> NewSide(const std::string& name) {
-  if (name == "muster") return NewMusterSide();
-  if (name == "echo") return NewEchoSide();
-  if (name == "torch") return NewTorchSide(TorchGather::kMultiGet);
-  if (name == "torch-append") return NewTorchSide(TorchGather::kAppend);
-  if (name == "redis") return NewRedisSide();
-  if (name == "etcd") return NewEtcdSide();
+std::unique_ptr<Target> NewTarget(const std::string& name) {
+  if (name == "muster") return NewMusterTarget();
+  if (name == "echo") return NewEchoTarget();
+  if (name == "torch") return NewTcpStoreTarget(TcpStoreGather::kMultiGet);
+  if (name == "torch-append") return NewTcpStoreTarget(TcpStoreGather::kAppend);
+  if (name == "redis") return NewRedisTarget();
+  if (name == "etcd") return NewEtcdTarget();
   Die("there is no side named " + name);
 }
 
-// Asks the kernel, so that clients which share a connection count once.
+// Counts this process's connections to `port`. It asks the kernel, so that clients which share a
+// connection count once.
 size_t CountConnections(uint16_t port) {
   std::set<SocketAddress> local_addresses;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
@@ -47,53 +50,53 @@ size_t CountConnections(uint16_t port) {
   return local_addresses.size();
 }
 
-// Makes small requests until another line comes, and returns the slowest one's latency.
-absl::Duration Probe(Crowd& crowd) {
-  const absl::Time deadline = Now() + kPatience;
+// Makes small requests until the next line of stdin arrives, and returns the slowest one's latency.
+absl::Duration Probe(ClientGroup& group) {
+  const absl::Time deadline = Now() + kHangTimeout;
   absl::Duration slowest;
   std::cout << "probing" << std::endl;
   pollfd input = {STDIN_FILENO, POLLIN, 0};
   do {
     const absl::Time started = Now();
     Require(started < deadline, "the probe was never stopped");
-    crowd.RoundTrip();
+    group.RoundTrip();
     slowest = std::max(slowest, Now() - started);
-    crowd.Idle(kProbeInterval);
+    group.Idle(kProbeInterval);
   } while (poll(&input, 1, 0) == 0);
   std::string stop;
   std::getline(std::cin, stop);
   return slowest;
 }
 
-void RunPhase(Crowd& crowd, const std::string& line, nlohmann::json& figures) {
+void RunPhase(ClientGroup& group, const std::string& line, nlohmann::json& figures) {
   std::string phase;
   int number = 0;
   std::istringstream(line) >> phase >> number;
-  if (phase == "connect") return crowd.Connect();
-  if (phase == "start") return crowd.Start();
-  if (phase == "barriers") return crowd.Barriers(number);
-  if (phase == "gather") return crowd.AllGather(static_cast<size_t>(number));
-  if (phase == "gloo") return crowd.SwapAddresses();
-  if (phase == "add") return crowd.Add(number);
-  if (phase == "write") return crowd.Write(number);
-  if (phase == "read") return crowd.ReadBack(number);
-  if (phase == "request") return crowd.RoundTrip();
-  if (phase == "idle") return crowd.Idle(absl::Seconds(number));
+  if (phase == "connect") return group.Connect();
+  if (phase == "start") return group.Start();
+  if (phase == "barriers") return group.Barriers(number);
+  if (phase == "gather") return group.AllGather(static_cast<size_t>(number));
+  if (phase == "gloo") return group.ExchangeAddresses();
+  if (phase == "add") return group.Add(number);
+  if (phase == "write") return group.Write(number);
+  if (phase == "read") return group.ReadBack(number);
+  if (phase == "request") return group.RoundTrip();
+  if (phase == "idle") return group.Idle(absl::Seconds(number));
   Require(phase == "probe" || phase == "time-out", "there is no phase named " + phase);
   figures["latency_ms"] = absl::ToDoubleMilliseconds(
-      phase == "probe" ? Probe(crowd) : crowd.TimeOut(absl::Seconds(number)));
+      phase == "probe" ? Probe(group) : group.TimeOut(absl::Seconds(number)));
 }
 
 }  // namespace
 
-void Drive(const std::string& side_name, const World& world) {
-  const std::unique_ptr<Side> side = NewSide(side_name);
-  Crowd crowd(*side, world);
+void RunLoadDriver(const std::string& target_name, const World& world) {
+  const std::unique_ptr<Target> target = NewTarget(target_name);
+  ClientGroup group(*target, world);
   std::cout << "ready" << std::endl;
   for (std::string line; std::getline(std::cin, line);) {
     nlohmann::json figures;
     const absl::Time started = Now();
-    RunPhase(crowd, line, figures);
+    RunPhase(group, line, figures);
     figures["wall_ms"] = absl::ToDoubleMilliseconds(Now() - started);
     figures["sockets"] = CountConnections(world.port);
     std::cout << figures << std::endl;

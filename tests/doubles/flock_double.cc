@@ -15,7 +15,8 @@ extern "C" int flock(int fd, int operation) noexcept {
   struct stat status {};
   if (fstat(fd, &status) != 0) return -1;
   if (S_ISDIR(status.st_mode)) return 0;
-  // Each domain locks one byte of its own. Like flock's, these locks belong to the open file.
+  // Each domain locks a different byte of the file, so domains do not exclude each other. These are
+  // open-file-description locks, which belong to the open file as flock()'s do.
   const char* const domain = std::getenv("DOUBLE_LOCK_DOMAIN");
   struct flock range {};
   range.l_type = F_WRLCK;

@@ -1,7 +1,5 @@
-// Holds gpu/abi.h and gpu/nvml_abi.h against the real headers. A mismatch in a signature fails to
-// compile.
-#include "gpu/abi.h"
-
+// Compares gpu/cuda_abi.h, gpu/nccl_abi.h and gpu/nvml_abi.h with NVIDIA's real headers. A mismatch
+// in a function's signature fails to compile.
 #include <cuda.h>
 #include <gtest/gtest.h>
 #include <nccl.h>
@@ -10,9 +8,12 @@
 #include <cstddef>
 #include <type_traits>
 
+#include "gpu/cuda_abi.h"
+#include "gpu/nccl_abi.h"
 #include "gpu/nvml_abi.h"
 
-// cuda.h gives this name to a successor that older drivers lack. The two have one signature.
+// cuda.h redefines this name as that of a successor, which older drivers lack. The two functions
+// have the same signature.
 #undef cuEventElapsedTime
 #if CUDA_VERSION >= 13000
 decltype(cuEventElapsedTime_v2) cuEventElapsedTime;
@@ -21,7 +22,7 @@ decltype(cuEventElapsedTime_v2) cuEventElapsedTime;
 namespace muster::gpu {
 namespace {
 
-// What gpu/abi.h uses in place of each real type.
+// Maps each real type to the one that muster's declarations use in its place.
 template <typename T>
 struct Ours {
   using Type = std::conditional_t<std::is_enum_v<T> && sizeof(T) == sizeof(int), int, T>;
@@ -64,7 +65,7 @@ MUSTER_NCCL_FUNCTIONS(MUSTER_CHECK_SIGNATURE)
 MUSTER_NCCL_OPTIONAL_FUNCTIONS(MUSTER_CHECK_SIGNATURE)
 #endif
 MUSTER_CUDA_FUNCTIONS(MUSTER_CHECK_SIGNATURE)
-// Deprecated functions are the ones that older drivers have.
+// muster calls some deprecated functions, because older drivers have no others.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 MUSTER_NVML_FUNCTIONS(MUSTER_CHECK_SIGNATURE)
 

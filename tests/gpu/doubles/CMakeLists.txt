@@ -6,10 +6,10 @@ function(muster_double target name version)
     OUTPUT_NAME ${name} SOVERSION ${version} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/doubles)
 endfunction()
 
-muster_double(cuda_double cuda 1 cuda_double.cc ptx.cc)
+muster_double(cuda_double cuda 1 cuda_double.cc ptx_interpreter.cc)
 muster_double(cudart_double cudart 11.0 cudart_double.cc)
 muster_double(nccl_double nccl 2
-  nccl_double.cc nccl_environment.cc nccl_root.cc)
+  nccl_double.cc nccl_environment.cc nccl_bootstrap_root.cc)
 muster_double(nvml_double nvidia-ml 1 nvml_double.cc)
 target_link_libraries(cudart_double PRIVATE cuda_double)
 target_link_options(cudart_double PRIVATE

@@ -1,4 +1,5 @@
-// A test double of libcuda, after cuda.h. See doubles.h. It runs kernels by interpreting their PTX.
+// A test double of libcuda, modelled on cuda.h. It runs kernels by interpreting their PTX.
+// simulated_machine.h says how tests control it.
 //
 // Faults:
 //   dropped        the GPU has fallen off the bus, so CUDA does not list it
@@ -26,10 +27,10 @@
 #include <sstream>
 #include <vector>
 
-#include "tests/gpu/doubles/doubles.h"
-#include "tests/gpu/doubles/ptx.h"
+#include "tests/gpu/doubles/ptx_interpreter.h"
+#include "tests/gpu/doubles/simulated_machine.h"
 
-using doubles::Has;
+using doubles::HasFault;
 using doubles::Require;
 using muster::gpu::DevicePointer;
 
@@ -65,10 +66,12 @@ constexpr int kSymbolNotFound = 500;
 constexpr int kIllegalAddress = 700;
 // Pages are only mapped when they are touched, so large buffers cost nothing until they are used.
 constexpr size_t kAllocationBytesMax = size_t{64} << 30;
-// What cuMemGetInfo calls free, which is as much as the interpreter can test quickly.
+// The free memory that cuMemGetInfo reports. It is small, so that the interpreter can test all of
+// it quickly.
 constexpr size_t kFreeBytes = size_t{128} << 10;
 constexpr double kSecondsPerInstruction = 0.02;
-// No host may use these addresses, so one that is dereferenced crashes.
+// Device pointers start here. These addresses are invalid on the host, so dereferencing one
+// crashes.
 constexpr DevicePointer kFirstAddress = DevicePointer{0xdead} << 48U;
 
 struct Allocation {
@@ -78,7 +81,8 @@ struct Allocation {
 
 std::recursive_mutex mutex;
 bool initialized = false;
-// A copy to the device has returned, but need not have landed.
+// Whether a copy to the device has returned without a synchronisation since, so that on a real GPU
+// its data might not have arrived.
 bool copy_in_flight = false;
 int launches = 0;
 thread_local CUctx_st* current = nullptr;
@@ -87,11 +91,11 @@ std::list<CUstream_st> streams;
 std::map<DevicePointer, Allocation> allocations;
 DevicePointer next_address = kFirstAddress;
 
-// By CUDA's index.
+// Returns the cards that CUDA can see, in the order of CUDA's device indices.
 std::vector<int> VisibleCards() {
   std::vector<int> working;
   for (int card = 0; card < doubles::CardCount(); ++card) {
-    if (!Has("dropped", card)) working.push_back(card);
+    if (!HasFault("dropped", card)) working.push_back(card);
   }
   const char* choice = std::getenv("CUDA_VISIBLE_DEVICES");
   if (choice == nullptr) return working;
@@ -122,7 +126,7 @@ int QueueCopy(void* to, const void* from, size_t bytes, double gigabytes_per_sec
   return 0;
 }
 
-double PcieSpeed() { return Has("slow-pcie", current->card) ? 25 : 50; }
+double PcieSpeed() { return HasFault("slow-pcie", current->card) ? 25 : 50; }
 
 void StickOneBit() {
   const auto largest = std::max_element(
@@ -169,12 +173,13 @@ extern "C" {
 
 int cuInit(unsigned /*flags*/) {
   const int code =
-      doubles::Number("DOUBLE_CUINIT", VisibleCards().empty() ? muster::gpu::kCudaNoDevice : 0);
+      doubles::EnvInt("DOUBLE_CUINIT", VisibleCards().empty() ? muster::gpu::kCudaNoDevice : 0);
   initialized = code == 0;
   return code;
 }
 
-// CUDA 11.2, which the real NCCL 2.14.3 was built for, and which is too old for any current NCCL.
+// Reports CUDA 11.2, which the real NCCL 2.14.3 was built for, and which is too old for any current
+// NCCL.
 int cuDriverGetVersion(int* version) {
   *version = 11020;
   return 0;
@@ -198,8 +203,8 @@ int cuDeviceGet(int* device, int index) {
 
 int cuDeviceGetName(char* name, int size, int /*device*/) {
   std::snprintf(name, static_cast<size_t>(size), "%s%s",
-                doubles::Setting("DOUBLE_MODEL", "Test Double").c_str(),
-                doubles::Number("DOUBLE_MIG", 0) != 0 ? " MIG 1g.10gb" : "");
+                doubles::EnvString("DOUBLE_MODEL", "Test Double").c_str(),
+                doubles::EnvInt("DOUBLE_MIG", 0) != 0 ? " MIG 1g.10gb" : "");
   return 0;
 }
 
@@ -217,7 +222,8 @@ int cuDeviceGetPCIBusId(char* text, int size, int device) {
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
   *value = 0;
   if (attribute == muster::gpu::kCudaMultiprocessorCount) *value = 1;
-  if (attribute == muster::gpu::kCudaCapabilityMajor) *value = Has("volta", CardOf(device)) ? 7 : 8;
+  if (attribute == muster::gpu::kCudaCapabilityMajor)
+    *value = HasFault("volta", CardOf(device)) ? 7 : 8;
   return 0;
 }
 
@@ -267,7 +273,7 @@ int cuMemGetInfo_v2(size_t* free, size_t* total) {
 int cuMemAlloc_v2(DevicePointer* pointer, size_t bytes) {
   if (current == nullptr) return kInvalidContext;
   if (bytes == 0) return kInvalidValue;
-  while (Has("driver-hang", current->card)) pause();
+  while (HasFault("driver-hang", current->card)) pause();
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (bytes > kAllocationBytesMax || memory == MAP_FAILED) return muster::gpu::kCudaOutOfMemory;
@@ -319,17 +325,19 @@ int cuMemcpyDtoHAsync_v2(void* to, DevicePointer from, size_t bytes, CUstream_st
 int cuMemcpyPeerAsync(DevicePointer to, CUctx_st* to_context, DevicePointer from,
                       CUctx_st* from_context, size_t bytes, CUstream_st* stream) {
   Require(from_context->peers.contains(to_context), "without peer access, the host relays a copy");
-  const bool slow = Has("slow-peer", from_context->card) || Has("slow-peer", to_context->card);
-  return QueueCopy(View(Has("lost-peer", to_context->card) ? from : to, bytes), View(from, bytes),
-                   bytes, slow ? 10 : 40, stream);
+  const bool slow =
+      HasFault("slow-peer", from_context->card) || HasFault("slow-peer", to_context->card);
+  return QueueCopy(View(HasFault("lost-peer", to_context->card) ? from : to, bytes),
+                   View(from, bytes), bytes, slow ? 10 : 40, stream);
 }
 
 int cuModuleLoadData(CUmod_st** module, const void* image) {
   if (current == nullptr) return kInvalidContext;
-  if (Has("no-compiler", current->card)) return muster::gpu::kCudaNoPtxCompiler;
+  if (HasFault("no-compiler", current->card)) return muster::gpu::kCudaNoPtxCompiler;
   static std::list<CUmod_st> modules;
   *module = &modules.emplace_back(CUmod_st{doubles::PtxKernel(static_cast<const char*>(image))});
-  return (*module)->kernel.target() > (Has("volta", current->card) ? 70 : 80) ? kInvalidPtx : 0;
+  return (*module)->kernel.target() > (HasFault("volta", current->card) ? 70 : 80) ? kInvalidPtx
+                                                                                   : 0;
 }
 
 int cuModuleGetFunction(CUfunc_st** function, CUmod_st* module, const char* name) {
@@ -343,14 +351,14 @@ int cuLaunchKernel(CUfunc_st* function, unsigned blocks, unsigned blocks_y, unsi
                    CUstream_st* stream, void** arguments, void** /*extra*/) {
   Require(blocks_y * blocks_z * threads_y * threads_z == 1, "only one dimension is doubled");
   const int card = current->card;
-  if (Has("kernel-fault", card)) return kIllegalAddress;
+  if (HasFault("kernel-fault", card)) return kIllegalAddress;
   doubles::PtxLaunch launch = {blocks, threads, function->kernel->ReadArguments(arguments), View};
-  launch.skews_multiply_adds = Has("miscalculates", card);
-  launch.flips_a_stored_bit = ++launches == 8 && Has("glitch", card);
+  launch.skews_multiply_adds = HasFault("miscalculates", card);
+  launch.flips_a_stored_bit = ++launches == 8 && HasFault("glitch", card);
   doubles::Enqueue(stream, 0, [=] {
     const auto instructions = static_cast<double>(function->kernel->Run(launch));
-    stream->clock += instructions * kSecondsPerInstruction * (Has("weak", card) ? 2 : 1);
-    if (Has("stuck-bit", card) && function->kernel->name() == "memory") StickOneBit();
+    stream->clock += instructions * kSecondsPerInstruction * (HasFault("weak", card) ? 2 : 1);
+    if (HasFault("stuck-bit", card) && function->kernel->name() == "memory") StickOneBit();
     return true;
   });
   return 0;
@@ -385,7 +393,7 @@ int cuStreamCreate(CUstream_st** stream, unsigned /*flags*/) {
 
 int cuStreamQuery(CUstream_st* stream) {
   const std::lock_guard lock(mutex);
-  // New work is never finished at the first look.
+  // The first query after new work always says "not ready", so that callers must poll.
   if (!std::exchange(stream->queried, true)) return muster::gpu::kCudaNotReady;
   while (!stream->steps.empty() && stream->steps.front()()) stream->steps.pop_front();
   return stream->steps.empty() ? 0 : muster::gpu::kCudaNotReady;

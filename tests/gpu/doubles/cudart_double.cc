@@ -1,15 +1,17 @@
-// A test double of libcudart.so.11.0, over which the real NCCL 2.14.3 runs without a GPU. See
-// doubles.h. It has the documented calls that this NCCL makes, on top of the double of libcuda.
+// A test double of libcudart.so.11.0, on which the real NCCL 2.14.3 runs without a GPU. It
+// implements the documented calls that this NCCL makes, on top of the double of libcuda.
+// simulated_machine.h says how tests control it.
 //
-// Everything takes effect at once, and NCCL's kernels do not run. So bootstrap, init, finalize and
-// abort are real for any number of ranks, while data moves only within one rank, where NCCL copies.
+// Every call takes effect at once, and NCCL's kernels do not run. So NCCL's bootstrap, init,
+// finalize and abort are real for any number of ranks, but data moves only in a job of one rank,
+// where NCCL uses a plain copy.
 //
 // Faults:
 //   die-in-init  the process is killed after NCCL's bootstrap, while it connects its rings
 #include <csignal>
 #include <cstring>
 
-#include "tests/gpu/doubles/doubles.h"
+#include "tests/gpu/doubles/simulated_machine.h"
 
 using muster::gpu::DevicePointer;
 using muster::gpu::GpuUuid;
@@ -27,7 +29,7 @@ constexpr int kNotSupported = 801;
 constexpr size_t kDevicePropertiesBytes = 728;
 constexpr double kCopyBytesPerSecond = 1e12;
 
-// Every stream, event and module that NCCL makes for itself is this.
+// The handle of every stream, event and module that NCCL creates for itself points here.
 void* any_handle = nullptr;
 
 int MakeHandle(void** handle) {
@@ -71,7 +73,7 @@ MUSTER_SUCCEED(cudaStreamSynchronize)
 MUSTER_SUCCEED(cudaStreamWaitEvent)
 MUSTER_SUCCEED(cudaThreadExchangeStreamCaptureMode)
 
-// One process cannot reach another's pretended GPU, so NCCL uses shared memory or sockets.
+// One process cannot reach another's simulated GPU, so NCCL must use shared memory or sockets.
 int cudaDeviceCanAccessPeer(int* can, int /*device*/, int /*peer*/) {
   *can = 0;
   return 0;
@@ -120,7 +122,8 @@ int cudaGetDeviceProperties(void* properties, int /*device*/) {
   return 0;
 }
 
-// The sizes of a kernel's shared, constant and local memory come first.
+// Zeroes the first three attributes, which are the sizes of a kernel's shared, constant and local
+// memory.
 int cudaFuncGetAttributes(size_t* attributes, const void* /*kernel*/) {
   std::fill_n(attributes, 3, 0);
   return 0;
@@ -133,7 +136,7 @@ int cudaStreamCreateWithFlags(void** stream, unsigned /*flags*/) { return MakeHa
 int cudaMalloc(void** pointer, size_t bytes) { return Allocate(pointer, bytes); }
 
 int cudaHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
-  if (doubles::Listed("die-in-init@*")) raise(SIGKILL);
+  if (doubles::IsFaultListed("die-in-init@*")) raise(SIGKILL);
   return Allocate(pointer, bytes);
 }
 
@@ -155,7 +158,8 @@ int cudaMemcpy(void* to, const void* from, size_t bytes, int /*kind*/) {
 }
 
 int cudaMemcpyAsync(void* to, const void* from, size_t bytes, int kind, CUstream_st* stream) {
-  // The caller's own buffers are copied on the caller's own stream, which it times.
+  // Only the buffers of NCCL's caller are device memory. They are copied on the caller's stream,
+  // which the caller times, so the copy must advance that stream's clock.
   if (doubles::IsDeviceMemory(to))
     doubles::Enqueue(stream, static_cast<double>(bytes) / kCopyBytesPerSecond);
   return cudaMemcpy(to, from, bytes, kind);

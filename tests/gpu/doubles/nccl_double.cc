@@ -1,14 +1,14 @@
-// A test double of libnccl, after the source of NCCL 2.28.9. See doubles.h, and nccl_environment.h
-// for its choice of network.
+// A test double of libnccl, modelled on the source of NCCL 2.28.9, whose files the comments name.
+// simulated_machine.h says how tests control it, and nccl_environment.h how it chooses a network.
 //
 // Collectives on integers move real data. Those on floats only advance the GPU's clock, by as much
-// as the slowest rank's links need. Collectives are doubled for blocking communicators alone.
+// as the slowest rank's links need. Only blocking communicators support collectives.
 //
 // Faults:
 //   no-id          ncclGetUniqueId finds no interface
 //   init-error     init fails after bootstrap, with a system error
 //   flaky          the same, but only the first time on this host
-//   init-hang      the rank never calls the root
+//   init-hang      the rank never connects to the bootstrap root
 //   die-in-init    the process is killed after bootstrap
 //   link-error     an InfiniBand completion fails in the first collective
 //   stall          the first collective never finishes, after a warning
@@ -30,15 +30,15 @@
 #include <random>
 #include <thread>
 
-#include "tests/gpu/doubles/doubles.h"
+#include "tests/gpu/doubles/nccl_bootstrap_root.h"
 #include "tests/gpu/doubles/nccl_environment.h"
-#include "tests/gpu/doubles/nccl_root.h"
+#include "tests/gpu/doubles/simulated_machine.h"
 
+using doubles::EnvString;
 using doubles::Info;
 using doubles::Operation;
 using doubles::RankInfo;
 using doubles::Require;
-using doubles::Setting;
 using muster::gpu::kNcclInProgress;
 using muster::gpu::kNcclInvalidUsage;
 using muster::gpu::kNcclRemoteError;
@@ -49,7 +49,7 @@ struct ncclComm {
   int rank = 0;
   int size = 0;
   bool blocking = false;
-  // What ncclCommGetAsyncError gives.
+  // The state that ncclCommGetAsyncError reports.
   std::atomic<int> state = kNcclInProgress;
   doubles::RootConnection root;
   doubles::Network network;
@@ -73,12 +73,13 @@ constexpr double kPcieSpeed = 12;
 std::vector<NcclId> ids_made;
 
 void LogCall(const std::string& line) {
-  std::ofstream(Setting("DOUBLE_DIR", "/nonexistent") + "/calls.log", std::ios::app) << line + "\n";
+  std::ofstream(EnvString("DOUBLE_DIR", "/nonexistent") + "/calls.log", std::ios::app)
+      << line + "\n";
 }
 
-bool Planted(const std::string& fault, const ncclComm& comm) {
-  return doubles::Has(fault, comm.rank) ||
-         (comm.uses_network && doubles::Listed(fault + "@remote"));
+bool RankHasFault(const std::string& fault, const ncclComm& comm) {
+  return doubles::HasFault(fault, comm.rank) ||
+         (comm.uses_network && doubles::IsFaultListed(fault + "@remote"));
 }
 
 int Fail(int code, const std::string& warning) {
@@ -90,29 +91,32 @@ int Fail(int code, const std::string& warning) {
   while (true) pause();
 }
 
-// The address follows a random number since NCCL 2.16 (include/bootstrap.h).
-size_t AddressOffset() { return doubles::Number("DOUBLE_NCCL_VERSION", 22809) >= 21600 ? 8 : 0; }
+// Returns the offset of the address within an id. Since NCCL 2.16, a random number comes first
+// (include/bootstrap.h).
+size_t AddressOffset() { return doubles::EnvInt("DOUBLE_NCCL_VERSION", 22809) >= 21600 ? 8 : 0; }
 
-double PlannedWithin() {
+// Returns the speed that NCCL's search would plan between the GPUs of one host.
+double PlannedIntraHostSpeed() {
   return doubles::NvlinkCount() > 0 ? doubles::NvlinkCount() * kNvlinkSpeed : kPcieSpeed;
 }
 
 RankInfo DescribeRank(const ncclComm& comm, const std::vector<NcclId>& ids, int card) {
   const std::hash<std::string_view> hash;
-  const double within = PlannedWithin() * (doubles::NvlinkCount() > 0 ? 0.95 : 0.2);
-  const double across = comm.network.PlannedSpeed(doubles::CardCount()) *
-                        doubles::Number("DOUBLE_NETWORK_SHARE", 90) / 100;
+  const double intra_host_speed =
+      PlannedIntraHostSpeed() * (doubles::NvlinkCount() > 0 ? 0.95 : 0.2);
+  const double network_speed = comm.network.PlannedSpeed(doubles::CardCount()) *
+                               doubles::EnvInt("DOUBLE_NETWORK_SHARE", 90) / 100;
   return {comm.rank,
           comm.size,
           hash({ids[0].bytes.data(), ids.size() * sizeof(NcclId)}),
-          hash(Setting("NCCL_HOSTID", Setting("DOUBLE_HOST", "").c_str())),
+          hash(EnvString("NCCL_HOSTID", EnvString("DOUBLE_HOST", "").c_str())),
           card,
-          doubles::Number("DOUBLE_CLIQUE", 0),
-          within / (Planted("slow", comm) ? 20 : 1),
-          across / (doubles::Listed("slow@remote") ? 20 : 1)};
+          doubles::EnvInt("DOUBLE_CLIQUE", 0),
+          intra_host_speed / (RankHasFault("slow", comm) ? 20 : 1),
+          network_speed / (doubles::IsFaultListed("slow@remote") ? 20 : 1)};
 }
 
-// The lines of graph/topo.cc and graph/search.cc.
+// Logs the lines about topology that NCCL's graph/topo.cc and graph/search.cc log.
 void LogTopology(const ncclComm& comm, int local_ranks) {
   const doubles::Network& network = comm.network;
   for (size_t i = 0; i < network.adapters.size(); ++i) {
@@ -123,7 +127,7 @@ void LogTopology(const ncclComm& comm, int local_ranks) {
     Info("GRAPH", "              + NET[" + std::to_string(network.adapters[i].rate) + "] - NET/0-" +
                       std::to_string(i) + " (0/1/1/50.000000)");
   }
-  double planned = local_ranks > 1 || !comm.uses_network ? PlannedWithin() : 5000;
+  double planned = local_ranks > 1 || !comm.uses_network ? PlannedIntraHostSpeed() : 5000;
   if (comm.uses_network) planned = std::min(planned, network.PlannedSpeed(local_ranks));
   const int channels = planned < 1 ? 1 : 2;
   const std::string each = std::to_string(planned / channels);
@@ -134,35 +138,36 @@ void LogTopology(const ncclComm& comm, int local_ranks) {
        "Pattern 1, crossNic 0, nChannels 1, bw 0.500000/0.500000, type SYS/SYS, sameChannels 1");
 }
 
-// All of init that can block (init.cc, ncclCommInitRankFunc).
+// Runs the part of init that can block (ncclCommInitRankFunc in init.cc).
 int Bootstrap(ncclComm& comm, const std::vector<NcclId>& ids, int card) {
   const std::optional<doubles::Network> network = doubles::ChooseNetwork();
   if (!network) return kNcclInvalidUsage;
   comm.network = *network;
-  if (Planted("init-hang", comm)) Hang();
+  if (RankHasFault("init-hang", comm)) Hang();
   sockaddr_in6 root{};
   std::memcpy(&root, &ids[0].bytes[AddressOffset()], sizeof root);
-  const RankInfo mine = DescribeRank(comm, ids, card);
-  const auto ranks = comm.root.Meet(root, mine);
+  const RankInfo own = DescribeRank(comm, ids, card);
+  const auto ranks = comm.root.Rendezvous(root, own);
   if (!ranks) return kNcclRemoteError;
 
   int local_ranks = 0;
-  double within = mine.within;
-  double across = mine.across;
+  double intra_host_speed = own.intra_host_speed;
+  double network_speed = own.network_speed;
   for (const RankInfo& other : *ranks) {
-    Require(other.ids_hash == mine.ids_hash, "ranks whose ids differ in any byte never meet");
-    const bool local = other.host_hash == mine.host_hash;
+    Require(other.ids_hash == own.ids_hash, "ranks whose ids differ in any byte never meet");
+    const bool local = other.host_hash == own.host_hash;
     if (local && other.card == card && other.rank != comm.rank)
       return Fail(kNcclInvalidUsage,
                   "Duplicate GPU detected : rank 0 and rank 1 both on CUDA device");
     local_ranks += local ? 1 : 0;
-    if (!local && (mine.clique == 0 || other.clique != mine.clique)) comm.uses_network = true;
-    within = std::min(within, other.within);
-    across = std::min(across, other.across);
+    if (!local && (own.clique == 0 || other.clique != own.clique)) comm.uses_network = true;
+    intra_host_speed = std::min(intra_host_speed, other.intra_host_speed);
+    network_speed = std::min(network_speed, other.network_speed);
   }
-  comm.speed = comm.uses_network ? std::min(within, across) : within;
-  if (Planted("die-in-init", comm)) raise(SIGKILL);
-  if (Planted("init-error", comm) || (Planted("flaky", comm) && doubles::CountCall("flaky") == 0))
+  comm.speed = comm.uses_network ? std::min(intra_host_speed, network_speed) : intra_host_speed;
+  if (RankHasFault("die-in-init", comm)) raise(SIGKILL);
+  if (RankHasFault("init-error", comm) ||
+      (RankHasFault("flaky", comm) && doubles::CountCall("flaky") == 0))
     return Fail(kSystemError, "Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory");
   LogTopology(comm, comm.uses_network ? local_ranks : comm.size);
   return 0;
@@ -182,19 +187,19 @@ int Init(ncclComm** handle, int size, int rank, const std::vector<NcclId>& ids,
   const int count = static_cast<int>(ids.size());
   for (int i = 0; i < count; ++i) {
     const NcclId& id = ids[static_cast<size_t>(i)];
-    const bool mine = std::any_of(ids_made.begin(), ids_made.end(),
-                                  [&id](const NcclId& made) { return made.bytes == id.bytes; });
-    Require(mine == (rank == i * (size / count) + std::min(i, size % count)),
+    const bool own = std::any_of(ids_made.begin(), ids_made.end(),
+                                 [&id](const NcclId& made) { return made.bytes == id.bytes; });
+    Require(own == (rank == i * (size / count) + std::min(i, size % count)),
             "each id must come, intact, from the first rank of its block");
   }
   static std::list<ncclComm> comms;
   ncclComm& comm = *(*handle = &comms.emplace_back());
   comm.rank = rank;
   comm.size = size;
-  comm.blocking = doubles::Number("NCCL_COMM_BLOCKING", config->blocking) != 0;
+  comm.blocking = doubles::EnvInt("NCCL_COMM_BLOCKING", config->blocking) != 0;
   LogCall("init rank=" + std::to_string(rank) + " ids=" + std::to_string(count) +
           (comm.blocking ? " blocking" : " non-blocking") +
-          " algorithm=" + Setting("NCCL_ALGO", ""));
+          " algorithm=" + EnvString("NCCL_ALGO", ""));
   if (comm.blocking) return comm.state = Bootstrap(comm, ids, card);
   std::thread([&comm, ids, card] { comm.state = Bootstrap(comm, ids, card); }).detach();
   return kNcclInProgress;
@@ -211,35 +216,35 @@ int CheckReady(const ncclComm* comm) {
 // (transport/net.cc).
 void Connect(ncclComm& comm) {
   if (std::exchange(comm.connected, true) || comm.size == 1) return;
-  if (Planted("freeze", comm)) Hang();
-  if (Planted("crash", comm)) raise(SIGKILL);
+  if (RankHasFault("freeze", comm)) Hang();
+  if (RankHasFault("crash", comm)) raise(SIGKILL);
   const std::string via = !comm.uses_network ? "via P2P/CUMEM"
                                              : "[send] via NET/" + comm.network.name + "/0" +
                                                    (comm.network.gpudirect ? "/GDRDMA" : "");
   Info("INIT", "Channel 00/0 : 0[0] -> 1[1] " + via);
 }
 
-// The step of a stream that moves a collective's data. After an error it never finishes, as a
-// kernel does not, and only ncclCommGetAsyncError tells.
+// Returns the stream step that moves a collective's data. After an error the step never finishes,
+// just as a real kernel would not, and only ncclCommGetAsyncError reports the error.
 std::function<bool()> MoveData(ncclComm& comm, const std::string& name, Operation operation,
                                std::span<const uint32_t> input, std::span<uint32_t> output) {
   const auto exchange = [&comm, name, operation, input, output] {
-    if (Planted("link-error", comm)) {
+    if (RankHasFault("link-error", comm)) {
       comm.state = Fail(kNcclRemoteError,
                         "NET/IB: Got completion from peer 10.7.0.9<41235> with status=12 opcode=0 "
                         "len=0 vendor err 129 (Recv) hca mlx5_1");
       return false;
     }
-    if (Planted("stall", comm)) {
+    if (RankHasFault("stall", comm)) {
       doubles::Warn("NET/IB : mlx5_1:1 Got non-fatal async event: port error(10)");
       return false;
     }
-    std::vector<uint32_t> unused(Planted("silent-" + name, comm) ? output.size() : 0);
+    std::vector<uint32_t> unused(RankHasFault("silent-" + name, comm) ? output.size() : 0);
     if (!comm.root.Exchange(operation, input, unused.empty() ? output : unused)) {
       comm.state = kNcclRemoteError;
       return false;
     }
-    if (Planted("wrong-" + name, comm)) output.back() ^= 1U;
+    if (RankHasFault("wrong-" + name, comm)) output.back() ^= 1U;
     return true;
   };
   return [exchange, done = std::shared_future<bool>()]() mutable {
@@ -276,7 +281,7 @@ int Collective(const std::string& name, Operation operation, const void* in, siz
 extern "C" {
 
 int ncclGetVersion(int* version) {
-  *version = doubles::Number("DOUBLE_NCCL_VERSION", 22809);
+  *version = doubles::EnvInt("DOUBLE_NCCL_VERSION", 22809);
   return 0;
 }
 
@@ -291,7 +296,7 @@ int ncclGetUniqueId(NcclId* id) {
   doubles::LoadNcclFiles();
   Require(std::getenv("NCCL_COMM_ID") == nullptr, "NCCL_COMM_ID makes every id the same");
   const std::vector<doubles::SocketInterface> interfaces = doubles::FindInterfaces();
-  if (interfaces.empty() || doubles::Has("no-id", 0))
+  if (interfaces.empty() || doubles::HasFault("no-id", 0))
     return Fail(kNcclInvalidUsage, "Bootstrap : no socket interface found");
   sockaddr_in6 address{};
   std::memcpy(&address, &interfaces[0].address, sizeof address);
@@ -354,7 +359,7 @@ int ncclCommFinalize(ncclComm* comm) {
 
 int ncclCommDestroy(ncclComm* comm) {
   Require(!comm->dead && comm->finalized, "destroying before finalize has finished");
-  if (Planted("destroy-hang", *comm)) Hang();
+  if (RankHasFault("destroy-hang", *comm)) Hang();
   comm->dead = true;
   Info("INIT", "comm rank " + std::to_string(comm->rank) + " - Destroy COMPLETE");
   return 0;
@@ -363,7 +368,7 @@ int ncclCommDestroy(ncclComm* comm) {
 int ncclCommAbort(ncclComm* comm) {
   if (comm == nullptr) return 0;
   Require(!comm->dead, "aborting a dead handle");
-  if (Planted("abort-hang", *comm)) Hang();
+  if (RankHasFault("abort-hang", *comm)) Hang();
   comm->root.Shut();
   comm->dead = true;
   Info("INIT", "comm rank " + std::to_string(comm->rank) + " - Abort COMPLETE");

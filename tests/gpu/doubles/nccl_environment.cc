@@ -12,7 +12,7 @@
 #include <set>
 #include <sstream>
 
-#include "tests/gpu/doubles/doubles.h"
+#include "tests/gpu/doubles/simulated_machine.h"
 
 namespace doubles {
 namespace {
@@ -24,7 +24,7 @@ std::array<char, 1024> last_warning;
 void Write(const std::string& before, const std::string& text) {
   std::array<char, 64> host{};
   gethostname(host.data(), host.size() - 1);
-  const std::string path = Setting("NCCL_DEBUG_FILE", "");
+  const std::string path = EnvString("NCCL_DEBUG_FILE", "");
   static FILE* const file = path.empty() ? stdout : std::fopen(path.c_str(), "w");
   std::fprintf(file, "%s%s:%d:%d [%d] %s\n", before.c_str(), host.data(), getpid(), gettid(),
                std::max(CurrentCard(), 0), text.c_str());
@@ -47,9 +47,10 @@ bool MatchesList(std::string list, const std::string& name) {
   return negated;
 }
 
-// Link-local addresses count, and an interface without a carrier does not.
+// Returns the interfaces that match `list`. One with only a link-local address counts, and one
+// without a carrier does not.
 std::vector<SocketInterface> InterfacesMatching(const std::string& list) {
-  const std::string family = Setting("NCCL_SOCKET_FAMILY", "");
+  const std::string family = EnvString("NCCL_SOCKET_FAMILY", "");
   std::vector<SocketInterface> found;
   ifaddrs* all = nullptr;
   getifaddrs(&all);
@@ -70,7 +71,8 @@ std::vector<SocketInterface> InterfacesMatching(const std::string& list) {
   return found;
 }
 
-// The active ports of Amazon's adapters, or of the others (transport/net_ib.cc).
+// Returns the RDMA adapters whose port is active: Amazon's EFA adapters if `efa`, and otherwise all
+// the others (transport/net_ib.cc).
 std::vector<Network::Adapter> FindRdmaAdapters(bool efa) {
   std::error_code ignored;
   const fs::directory_iterator entries("/sys/class/infiniband", ignored);
@@ -79,7 +81,7 @@ std::vector<Network::Adapter> FindRdmaAdapters(bool efa) {
     const std::string name = device.filename();
     if ((FirstWord(device / "device/vendor") == "0x1d0f") != efa ||
         FirstWord(device / "ports/1/state") != "4:" ||
-        !MatchesList(Setting("NCCL_IB_HCA", "^"), name)) {
+        !MatchesList(EnvString("NCCL_IB_HCA", "^"), name)) {
       continue;
     }
     adapters.push_back({name, std::stod(FirstWord(device / "ports/1/rate")) / 8});
@@ -99,19 +101,19 @@ std::vector<Network::Adapter> FindSocketAdapters() {
 }
 
 Network TryPlugin() {
-  if (Setting("DOUBLE_PLUGIN", "") != "ofi" || Setting("NCCL_NET_PLUGIN", "") == "none") {
+  if (EnvString("DOUBLE_PLUGIN", "") != "ofi" || EnvString("NCCL_NET_PLUGIN", "") == "none") {
     Info("INIT", "NET/Plugin: Could not find: libnccl-net.so");
     return {};
   }
-  const bool efa = !Listed("no-efa@*");
+  const bool efa = !IsFaultListed("no-efa@*");
   Info("INIT", std::string("NET/OFI Selected provider is ") + (efa ? "efa" : "tcp") +
                    ", fabric is " + (efa ? "efa" : "10.7.0.0/24") + " (found 1 nics)");
   return {"Libfabric", efa ? FindRdmaAdapters(true) : FindSocketAdapters(), efa};
 }
 
 Network TryInfiniBand() {
-  if (Number("NCCL_IB_DISABLE", 0) != 0) return {};
-  if (Listed("no-verbs@*")) {
+  if (EnvInt("NCCL_IB_DISABLE", 0) != 0) return {};
+  if (IsFaultListed("no-verbs@*")) {
     Info("INIT", "Failed to open libibverbs.so[.1]");
     return {};
   }
@@ -128,7 +130,7 @@ void LoadNcclFiles() {
   static std::once_flag once;
   std::call_once(once, [] {
     const std::string home = getpwuid(getuid())->pw_dir;
-    for (const std::string& path : {Setting("NCCL_CONF_FILE", (home + "/.nccl.conf").c_str()),
+    for (const std::string& path : {EnvString("NCCL_CONF_FILE", (home + "/.nccl.conf").c_str()),
                                     std::string("/etc/nccl.conf")}) {
       std::ifstream file(path);
       for (std::string line; std::getline(file, line);) {
@@ -141,23 +143,23 @@ void LoadNcclFiles() {
 }
 
 void Info(const std::string& subsystem, const std::string& text) {
-  if (Setting("NCCL_DEBUG", "") == "INFO" &&
-      MatchesList(Setting("NCCL_DEBUG_SUBSYS", "INIT,BOOTSTRAP,ENV"), subsystem)) {
+  if (EnvString("NCCL_DEBUG", "") == "INFO" &&
+      MatchesList(EnvString("NCCL_DEBUG_SUBSYS", "INIT,BOOTSTRAP,ENV"), subsystem)) {
     Write("", "NCCL INFO " + text);
   }
 }
 
 void Warn(const std::string& text) {
   std::snprintf(last_warning.data(), last_warning.size(), "%s", text.c_str());
-  const std::string level = Setting("NCCL_DEBUG", "");
+  const std::string level = EnvString("NCCL_DEBUG", "");
   if (level == "INFO" || level == "WARN") Write("\n", "double.cc:1 NCCL WARN " + text);
 }
 
 const char* LastWarning() { return last_warning.data(); }
 
 std::vector<SocketInterface> FindInterfaces() {
-  const std::string wish = Setting("NCCL_SOCKET_IFNAME", "");
-  if (wish.size() > 1) return InterfacesMatching(wish);
+  const std::string requested = EnvString("NCCL_SOCKET_IFNAME", "");
+  if (requested.size() > 1) return InterfacesMatching(requested);
   for (const char* list : {"ib", "^docker,lo,virbr", "docker", "lo", "virbr"}) {
     if (auto found = InterfacesMatching(list); !found.empty()) return found;
   }
@@ -173,13 +175,13 @@ double Network::PlannedSpeed(int gpus) const {
 }
 
 std::optional<Network> ChooseNetwork() {
-  const std::string wish = Setting("NCCL_NET", "");
+  const std::string requested = EnvString("NCCL_NET", "");
   for (const auto attempt : {TryPlugin, TryInfiniBand, TrySockets}) {
     Network network = attempt();
     if (network.adapters.empty() ||
-        (!wish.empty() && strcasecmp(wish.c_str(), network.name.c_str()) != 0))
+        (!requested.empty() && strcasecmp(requested.c_str(), network.name.c_str()) != 0))
       continue;
-    network.gpudirect = network.gpudirect && !Listed("no-gpudirect@*");
+    network.gpudirect = network.gpudirect && !IsFaultListed("no-gpudirect@*");
     Info("INIT", "Using network " + network.name);
     return network;
   }

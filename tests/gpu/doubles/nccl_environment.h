@@ -1,7 +1,10 @@
 // How the test double of libnccl reads its settings, logs, and chooses its interface and network.
 // Each follows NCCL 2.28.9; the comments name its files.
 //
-// It reads RDMA ports and interface speeds from sysfs, over which tests mount their own. Also:
+// The last warning belongs to the process. As in NCCL, any thread may write it, without a lock.
+//
+// RDMA ports and interface speeds are read from sysfs, over which tests mount their own folders.
+// Tests also set these variables:
 //   DOUBLE_PLUGIN         `ofi` loads aws-ofi-nccl
 //   DOUBLE_NETWORK_SHARE  the percentage of its rating that the network delivers (default 90)
 // Faults:
@@ -18,10 +21,11 @@
 
 namespace doubles {
 
-// Copies the configuration files into the environment, which takes precedence (misc/param.cc).
+// Copies the settings of NCCL's configuration files into the environment, except those that it
+// already has (misc/param.cc).
 void LoadNcclFiles();
 
-// These write where NCCL_DEBUG, NCCL_DEBUG_SUBSYS and NCCL_DEBUG_FILE say (debug.cc).
+// Info() and Warn() log as NCCL_DEBUG, NCCL_DEBUG_SUBSYS and NCCL_DEBUG_FILE say (debug.cc).
 void Info(const std::string& subsystem, const std::string& text);
 void Warn(const std::string& text);
 const char* LastWarning();
@@ -31,25 +35,26 @@ struct SocketInterface {
   sockaddr_storage address;
 };
 
-// Bootstrap uses the first, and the socket network all (misc/socket.cc).
+// Returns the interfaces that NCCL would choose. Its bootstrap uses the first, and its socket
+// network uses them all (misc/socket.cc).
 std::vector<SocketInterface> FindInterfaces();
 
 struct Network {
   struct Adapter {
     std::string name;
-    // In 10^9 bytes a second, as all speeds here.
+    // The rated speed, in 10^9 bytes a second like every speed here.
     double rate;
   };
   std::string name;
   std::vector<Adapter> adapters = {};
   bool gpudirect = false;
 
-  // What NCCL's search would plan for `gpus` GPUs on this host.
+  // Returns the speed that NCCL's search would plan for `gpus` GPUs on this host.
   double PlannedSpeed(int gpus) const;
 };
 
-// Tries the plugin, InfiniBand and sockets, in that order (plugin/net.cc). There is none if
-// NCCL_NET names one that does not work.
+// Returns the first that works of the plugin, InfiniBand and sockets (plugin/net.cc). Returns
+// nullopt if NCCL_NET names one that does not work.
 std::optional<Network> ChooseNetwork();
 
 }  // namespace doubles

@@ -1,5 +1,6 @@
-// `crowd FIRST COUNT WORLD_SIZE` plays COUNT members, each with a client and a connection of its
-// own. They join, check in under a counter, pass a barrier, and verify that it held everyone back.
+// `many_clients FIRST COUNT WORLD_SIZE` runs COUNT members of one job, with the ranks from FIRST
+// on. Each has its own thread, client and connection. They join, increment a counter, pass a
+// barrier, and then read the counter to verify that the barrier released nobody early.
 #include <atomic>
 #include <string>
 #include <thread>
@@ -13,7 +14,7 @@
 namespace muster {
 namespace {
 
-absl::Status Play(int rank, int world_size) {
+absl::Status RunMember(int rank, int world_size) {
   MUSTER_ASSIGN_OR_RETURN(Client client,
                           Client::Create({.on_progress = [](const std::string&) {}}));
   MUSTER_ASSIGN_OR_RETURN(const Membership me,
@@ -38,7 +39,7 @@ int main(int argc, char** argv) {
   std::vector<std::thread> members;
   for (int rank = first; rank < first + count; ++rank) {
     members.emplace_back([rank, world_size, &failures] {
-      const absl::Status status = muster::Play(rank, world_size);
+      const absl::Status status = muster::RunMember(rank, world_size);
       if (!status.ok() && failures++ == 0) muster::PrintError(status);
     });
   }

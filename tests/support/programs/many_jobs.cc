@@ -1,4 +1,5 @@
-// `procession FIRST COUNT` runs that many jobs, one after another, in the store at MUSTER_ADDR.
+// `many_jobs FIRST COUNT` runs COUNT jobs of one rank, one after another, in the store at
+// MUSTER_ADDR. The jobs are numbered from FIRST on.
 #include <string>
 
 #include "base/console.h"

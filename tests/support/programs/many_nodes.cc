@@ -1,6 +1,6 @@
-// `throng NODES LATE` joins that many nodes of eight ranks to the store at MUSTER_ADDR, and puts
-// all but node LATE at a barrier. They stay until its input ends. To be cheap, they share
-// connections.
+// `many_nodes NODES LATE` joins NODES nodes of eight ranks each to the store at MUSTER_ADDR, and
+// makes all but node number LATE wait at a barrier. It then prints "at the barrier", and keeps the
+// sessions open until its input ends. To be cheap, the nodes share connections.
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/grpcpp.h>
 
@@ -17,7 +17,7 @@ namespace {
 
 constexpr int kNodesPerConnection = 1000;
 
-class Throng {
+class NodeSessions {
  public:
   void AddNode() {
     if (nodes_.size() % kNodesPerConnection == 0) {
@@ -31,14 +31,14 @@ class Throng {
     node.context.AddMetadata("authorization", "Bearer " + token_);
     node.call = stubs_.back().PrepareCall(&node.context, "/muster.v1.Store/Session", &queue_);
     node.call->StartCall(this);
-    Finish();
+    AwaitOperation();
   }
 
   void Send(int node, v1::Request request) {
     request.set_id(++last_id_);
     const grpc::Slice bytes(request.SerializeAsString());
     nodes_.at(static_cast<size_t>(node)).call->Write(grpc::ByteBuffer(&bytes, 1), this);
-    Finish();
+    AwaitOperation();
   }
 
   // Reads until the node has its ranks.
@@ -46,7 +46,7 @@ class Throng {
     for (v1::Reply reply; !reply.has_membership();) {
       grpc::ByteBuffer buffer;
       nodes_.at(static_cast<size_t>(node)).call->Read(&buffer, this);
-      Finish();
+      AwaitOperation();
       grpc::Slice bytes;
       if (!buffer.DumpToSingleSlice(&bytes).ok() ||
           !reply.ParseFromArray(bytes.begin(), static_cast<int>(bytes.size())) ||
@@ -62,7 +62,8 @@ class Throng {
     std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call;
   };
 
-  void Finish() {
+  // Waits for the one operation that is under way, and aborts if it failed.
+  void AwaitOperation() {
     void* tag = nullptr;
     bool ok = false;
     if (!queue_.Next(&tag, &ok) || !ok) std::abort();
@@ -75,24 +76,24 @@ class Throng {
   uint64_t last_id_ = 0;
 };
 
-void Gather(Throng& throng, int nodes, int late) {
+void JoinAndEnterBarrier(NodeSessions& sessions, int nodes, int late) {
   for (int node = 0; node < nodes; ++node) {
     v1::Request request;
     request.mutable_hello()->set_client_id(absl::StrFormat("%016d", node));
     request.mutable_hello()->set_job("llama");
     request.mutable_hello()->mutable_process()->set_host(absl::StrFormat("gpu-%05d", node));
-    throng.AddNode();
-    throng.Send(node, request);
+    sessions.AddNode();
+    sessions.Send(node, request);
     request.mutable_join()->mutable_world()->set_unit(v1::World::NODES);
     request.mutable_join()->mutable_world()->set_min(static_cast<uint32_t>(nodes));
     request.mutable_join()->set_rank_count(8);
-    throng.Send(node, request);
+    sessions.Send(node, request);
   }
   v1::Request barrier;
   barrier.mutable_barrier()->set_name("init");
   for (int node = 0; node < nodes; ++node) {
-    throng.AwaitRanks(node);
-    if (node != late) throng.Send(node, barrier);
+    sessions.AwaitRanks(node);
+    if (node != late) sessions.Send(node, barrier);
   }
 }
 
@@ -101,8 +102,8 @@ void Gather(Throng& throng, int nodes, int late) {
 
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
-  muster::Throng throng;
-  muster::Gather(throng, std::stoi(argv[1]), std::stoi(argv[2]));
+  muster::NodeSessions sessions;
+  muster::JoinAndEnterBarrier(sessions, std::stoi(argv[1]), std::stoi(argv[2]));
   std::cout << "at the barrier" << std::endl;
   std::cin.get();
   std::_Exit(0);

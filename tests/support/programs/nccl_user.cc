@@ -1,16 +1,16 @@
-// A user's program, for the tests of muster::nccl. It joins as the environment says, then:
+// Uses muster::nccl as a training program would. It joins the job that the environment names, then:
 //   nccl_user ids
-//     swaps an id, and prints it as made and as received
+//     exchanges NCCL ids, and prints those that it made and those that it received
 //   nccl_user comm blocking|non-blocking RANKS_PER_ID SECONDS
 //     calls CreateNcclComm(), prints the communicator's state, and destroys a blocking one
-// It loads the NCCL that NCCL_USER_LIBRARY names, or else the loader's.
+// It loads the NCCL that NCCL_USER_LIBRARY names, or else the one that the dynamic loader finds.
 #include <iostream>
 
 #include "absl/strings/escaping.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "base/this_host.h"
-#include "gpu/id_swap.h"
+#include "gpu/nccl_id_exchange.h"
 #include "muster/nccl.h"
 
 namespace muster {
@@ -47,7 +47,8 @@ absl::Status Run(const std::vector<std::string>& words) {
     return code;
   });
   gpu::Watchdog watchdog(client, absl::Minutes(1));
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<gpu::NcclId> ids, gpu::SwapIds(watchdog, nccl, 128));
+  MUSTER_ASSIGN_OR_RETURN(const std::vector<gpu::NcclId> ids,
+                          gpu::ExchangeNcclIds(watchdog, nccl, 128));
   for (const gpu::NcclId& id : ids) PrintId("received", id);
   std::cout << "library " << nccl.path() << "\n";
   return absl::OkStatus();

@@ -1,7 +1,9 @@
-// A C++ client that tests drive over a pipe. Each line in is a call, such as
+// `scripted_client` is a C++ client that tests drive over a pipe. Each line of input is a call:
 //   {"call": "barrier", "name": "init", "timeout": 5}
-// and each line out its {"result": ...} or {"error": KIND, "text": ..., "missing": [RANK...]}.
-// Progress goes to stderr. The end of the input is a clean exit.
+// Each line of output is the answer to one call, in one of two forms:
+//   {"result": ...}
+//   {"error": KIND, "text": ..., "missing": [RANK...]}
+// Progress goes to stderr. At the end of its input, the client exits cleanly.
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -80,7 +82,7 @@ absl::StatusOr<json> PerformOnKeys(Client& client, const std::string& name, cons
   if (name == "wait") return Result(client.Wait(keys, TimeoutOf(call)));
   if (name == "list") return Result(client.List(call.value("prefix", "")));
   if (name == "reset") return Result(client.Reset(call.value("force", false)));
-  return Failure("the puppet knows no call " + name);
+  return Failure("scripted_client knows no call " + name);
 }
 
 absl::StatusOr<json> Perform(Client& client, const json& call) {
