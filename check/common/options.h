@@ -1,3 +1,5 @@
+// The settings of a check, which come from the flags of `muster check` or `muster run --check`.
+// Options is a plain value that its creator owns, and any thread may read it.
 #pragma once
 
 #include <cstdint>
@@ -12,37 +14,42 @@ namespace muster::check {
 struct Options {
   enum class Backend { kAuto, kNccl, kTcp };
 
-  // Unset means one per GPU, or one without GPUs.
+  // The number of worker processes on this node. If unset, there is one for each GPU, or a single
+  // one on a node without GPUs.
   std::optional<int> workers;
-  // kAuto is NCCL, unless no node has a GPU.
+  // kAuto uses NCCL, unless no node has a GPU.
   Backend backend = Backend::kAuto;
+  // A node with fewer usable GPUs than this fails.
   int required_gpus = 0;
-  // Lets workers outnumber GPUs, by making NCCL take each for a host of its own.
+  // Allows more workers than GPUs, by making NCCL treat each worker as a separate host.
   bool share_gpus = false;
-  // Empty means the library that training would use.
+  // The NCCL library to test. If empty, it is the one that training would load.
   std::string nccl_path;
 
-  // Unset means the backend's default.
+  // The size of the timed collectives, how often each runs, and how long one test may take. The
+  // functions below give the defaults.
   std::optional<uint64_t> bytes;
   std::optional<int> iterations;
   std::optional<absl::Duration> test_timeout;
-  // Further sizes at which the whole group times all-reduce. Those above the main size are left
-  // out.
+  // Further sizes at which the whole group times all-reduce. Sizes above the main one are skipped.
   std::vector<uint64_t> sweep;
+  // Whether to test every pair of nodes.
   bool all_pairs = false;
-  // In 10^9 bytes a second.
+  // A test whose bus bandwidth is below this is slow. In 10^9 bytes a second.
   std::optional<double> busbw_min;
 
-  // Also load each GPU, test its memory and copies, and watch the error counters.
+  // Whether also to put each GPU under load, test its memory and copies, and watch the error
+  // counters.
   bool deep = false;
-  // Accept nodes with fewer GPUs, ports or NVLinks than others of their model.
+  // Whether to accept nodes with fewer GPUs, ports or NVLinks than others of their model.
   bool allow_uneven = false;
-  // Whether each of the expected hosts must come, even if enough nodes have.
+  // Whether every expected host must join, even if enough nodes have joined without it.
   bool hosts_required = false;
   // Whether the job that follows is known to stay on one node, so that the network cannot matter.
   bool single_node_job = false;
 
-  // Between GPUs it takes about 512 MiB for bandwidth to outweigh latency. Sockets need far less.
+  // Returns the size of the timed collectives. Between GPUs, bandwidth outweighs latency only from
+  // about 512 MiB. Sockets need far less.
   uint64_t BytesOn(bool nccl) const {
     const uint64_t mebibytes = nccl && !share_gpus ? 512 : nccl || !sweep.empty() ? 32 : 4;
     return bytes.value_or(mebibytes << 20);

@@ -1,3 +1,4 @@
+// Renders the check's report as one HTML page, with a heat map of the bandwidth between nodes.
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
@@ -5,7 +6,8 @@
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "check/findings.h"
+#include "check/common/formatting.h"
+#include "check/report/report_sections.h"
 #include "check/report/text_report.h"
 
 namespace muster::check {
@@ -29,7 +31,7 @@ constexpr const char* kFailedColour = "#b3261e";
 constexpr const char* kSlowColour = "#e08a00";
 constexpr const char* kUntestedColour = "#f1f2f4";
 
-// `text` may hold line breaks.
+// Escapes `text` for HTML, and keeps any line breaks.
 std::string Html(absl::string_view text) {
   return absl::StrReplaceAll(text,
                              {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}});
@@ -46,7 +48,7 @@ std::string HtmlTable(const Rows& rows) {
   return html + "</table>\n";
 }
 
-// From pale for nothing to dark for the best.
+// Returns a colour that runs from pale, for a `share` of 0, to dark, for 1.
 std::string Shade(double share) { return absl::StrFormat("hsl(212,70%%,%.0f%%)", 88 - 58 * share); }
 
 class HeatMap {

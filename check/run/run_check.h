@@ -1,5 +1,9 @@
-// One node's part in `muster check`: compare inventories, dial the other nodes, and run its workers
-// in each round that the planner asks for. It uses the store through the public client alone.
+// Runs one node's part in `muster check`. The nodes compare their inventories, test their
+// connectivity, and then run workers in each round that the planner asks for. They communicate
+// through the store's public client alone.
+//
+// The caller owns the client. RunCheck() blocks the calling thread, which the rest of this folder
+// calls "the thread that runs the check". The other functions are pure.
 #pragma once
 
 #include <string>
@@ -12,14 +16,15 @@
 
 namespace muster::check {
 
-// The job in which the nodes of `job` meet for a check.
+// Returns the name of the job that the nodes of `job` join for a check.
 inline std::string JobOfCheck(const std::string& job) { return job + kCheckSuffix; }
 
-// `join`, with the options that all nodes must share.
+// Returns `join`, extended so that joining fails unless all nodes pass the same test options.
 JoinOptions WithAgreement(JoinOptions join, const Options& options);
 
-// `client` has joined with `join`. Every node that stays to the end gets the same report, which is
-// also filed under `job`. An error means that this node could not stay.
+// Runs the check, and returns its report. `client` must have joined with `join`. Every node that
+// stays to the end gets the same report, and a summary of it is stored under `job`. An unhealthy
+// cluster is not an error; an error means that this node could not finish the check.
 absl::StatusOr<Report> RunCheck(Client& client, const std::string& job, const JoinOptions& join,
                                 const Options& options);
 

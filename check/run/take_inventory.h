@@ -1,4 +1,6 @@
-// Finds out what this node has, and whether it can take part in the check at all.
+// Finds out what hardware and software this node has, and whether it can take part in the check at
+// all. The GPUs are examined in a worker process, which these functions own. They keep no state,
+// and block the calling thread until that process has ended.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -7,11 +9,12 @@
 
 namespace muster::check {
 
-// Zero on a host without a driver or GPUs, and an error on one whose driver is broken.
+// Returns the number of GPUs that CUDA can use. That is zero on a host without a driver or without
+// GPUs. A broken driver is an error.
 absl::StatusOr<int> CountUsableGpus();
 
-// All but the node's names. A node that cannot take part gets a `fault`, so that it can still tell
-// the others why.
+// Returns this node's inventory, without its names, which IdentifyThisNode() gives. If the node
+// cannot take part, the inventory has a `fault`, so that the node can still tell the others why.
 absl::StatusOr<Inventory> TakeInventory(const Options& options);
 
 }  // namespace muster::check

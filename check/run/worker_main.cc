@@ -10,11 +10,11 @@
 #include "base/fd.h"
 #include "base/time.h"
 #include "check/common/check.pb.h"
-#include "check/deep/copies.h"
-#include "check/deep/counters.h"
-#include "check/deep/load.h"
-#include "check/gpu_inventory.h"
-#include "check/tcp_ring.h"
+#include "check/deep/compute_load.h"
+#include "check/deep/error_counters.h"
+#include "check/deep/gpu_copies.h"
+#include "check/probes/gpu_inventory.h"
+#include "check/run/tcp_ring_backend.h"
 #include "gpu/nccl_backend.h"
 #include "gpu/self_test.h"
 #include "gpu/software_fault.h"
@@ -23,12 +23,14 @@
 namespace muster::check {
 namespace {
 
-void Send(const Progress& progress) { WriteAll(kProgressFd, ToJson(progress) + "\n"); }
+void SendProgress(const WorkerProgress& progress) {
+  WriteAll(kProgressFd, ToJson(progress) + "\n");
+}
 
-gpu::SelfTestObserver Observe(Progress& progress) {
+gpu::SelfTestObserver MakeObserver(WorkerProgress& progress) {
   return {[&progress](const std::string& name) {
             progress.set_current_phase(name);
-            Send(progress);
+            SendProgress(progress);
           },
           [&progress](const gpu::Measurement& measurement) {
             Phase& phase = *progress.add_phases();
@@ -41,26 +43,29 @@ gpu::SelfTestObserver Observe(Progress& progress) {
           }};
 }
 
-void Finish(const absl::Status& status, Progress& progress) {
+void Finish(const absl::Status& status, WorkerProgress& progress) {
   if (!status.ok()) *progress.mutable_failure() = ToProblem(status);
   progress.set_software_fault(gpu::IsSoftwareFault(status));
   progress.set_wrong_data(gpu::IsWrongData(status));
   progress.set_concluded(true);
-  Send(progress);
+  SendProgress(progress);
 }
 
-// Threads of NCCL's, or ours inside NCCL, may still run, so nothing is destroyed.
-[[noreturn]] void Exit(const Progress& progress) {
+// Exits without running destructors, because NCCL's threads, or ours inside NCCL, may still be
+// running.
+[[noreturn]] void Exit(const WorkerProgress& progress) {
   std::fflush(nullptr);
   std::_Exit(progress.has_failure() ? 1 : 0);
 }
 
-void Test(const Task& task, Progress& progress) {
-  const gpu::SelfTestObserver observer = Observe(progress);
+// Joins the test's job, and runs the self-test's collectives with the other workers.
+void RunCollectives(const WorkerTask& task, WorkerProgress& progress) {
+  const gpu::SelfTestObserver observer = MakeObserver(progress);
   const absl::Duration timeout = absl::Seconds(task.timeout_seconds());
   const absl::Time start = Now();
   observer.began("meet");
-  // The parent speaks for the node; a line from each worker would say the same many times.
+  // The worker prints nothing while it waits. The parent reports for the whole node, and a line
+  // from each worker would only repeat that.
   absl::StatusOr<Client> client =
       Client::Create({task.store(), task.job(), timeout, [](const std::string&) {}});
   if (!client.ok()) return Finish(client.status(), progress);
@@ -94,34 +99,34 @@ void Test(const Task& task, Progress& progress) {
   }
   if (const absl::Status closed = backend->Close(); !closed.ok()) {
     progress.set_teardown_trouble(Error(closed).headline());
-    Send(progress);
+    SendProgress(progress);
   }
 }
 
 // Runs any task that needs no other worker.
-absl::Status WorkAlone(const Task& task, Progress& progress) {
+absl::Status RunIndependentTask(const WorkerTask& task, WorkerProgress& progress) {
   const auto add_result = [&progress](DeepResult result) {
     *progress.add_deep_results() = std::move(result);
-    Send(progress);
+    SendProgress(progress);
   };
   progress.set_current_phase("looking at the GPUs");
-  Send(progress);
+  SendProgress(progress);
   switch (task.kind()) {
-    case Task::LOAD:
-      return LoadGpu(task.device(), add_result);
-    case Task::COPIES:
+    case WorkerTask::LOAD:
+      return RunLoadTests(task.device(), add_result);
+    case WorkerTask::COPIES:
       return TestCopies(add_result);
-    case Task::COUNTERS:
+    case WorkerTask::COUNTERS:
       return ReadGpuCounters(*progress.mutable_counters());
     default:
-      return LookAtGpus(task, *progress.mutable_inventory());
+      return TakeGpuInventory(task, *progress.mutable_inventory());
   }
 }
 
 }  // namespace
 
 int RunWorker(const std::string& task_json) {
-  Task task;
+  WorkerTask task;
   if (!FromJson(task_json, task) || fcntl(kProgressFd, F_SETFD, FD_CLOEXEC) != 0) {
     const absl::Status error = UsageError("only `muster check` can start its workers");
     PrintError(error);
@@ -129,11 +134,11 @@ int RunWorker(const std::string& task_json) {
   }
   // NCCL logs to stdout, and its last lines matter most when this process is killed.
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  Progress progress;
-  if (task.kind() == Task::COLLECTIVES) {
-    Test(task, progress);
+  WorkerProgress progress;
+  if (task.kind() == WorkerTask::COLLECTIVES) {
+    RunCollectives(task, progress);
   } else {
-    Finish(WorkAlone(task, progress), progress);
+    Finish(RunIndependentTask(task, progress), progress);
   }
   Exit(progress);
 }

@@ -1,1 +1,1 @@
-muster_test(check_test USES muster_check)
+muster_test(check_test USES muster_check_run)

@@ -1,0 +1,58 @@
+#include "check/plan/missing_hosts.h"
+
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "base/host_list.h"
+#include "check/common/findings.h"
+#include "check/common/formatting.h"
+
+namespace muster::check {
+
+void FindMissingHosts(const std::vector<Inventory>& inventories,
+                      const std::vector<std::string>& hosts, bool hosts_required, int needed,
+                      Report& report) {
+  const int joined = report.nodes_size();
+  if (joined >= needed && !hosts_required) return;
+  std::set<std::string> claimed;
+  // These nodes were lost before they could say which entry of `hosts` is theirs.
+  std::set<std::string> vanished;
+  std::vector<int> unexpected;
+  for (int node = 0; node < joined; ++node) {
+    const Inventory& inventory = inventories[static_cast<size_t>(node)];
+    if (!inventory.has_node()) {
+      vanished.insert(absl::AsciiStrToLower(ShortHostName(report.nodes(node).host())));
+    } else if (!inventory.listed_as().empty()) {
+      for (const std::string& entry : inventory.listed_as())
+        claimed.insert(absl::AsciiStrToLower(entry));
+    } else if (!hosts.empty()) {
+      unexpected.push_back(node);
+    }
+  }
+  std::vector<std::string> absent;
+  for (const std::string& host : hosts) {
+    const std::string name = absl::AsciiStrToLower(host);
+    if (!claimed.contains(name) && !vanished.contains(std::string(ShortHostName(name))))
+      absent.push_back(host);
+  }
+  if (absent.empty() && joined >= needed) {
+    if (!unexpected.empty()) AddWarning(report, unexpected, Failure("not among --hosts"));
+    return;
+  }
+  const std::string who =
+      absent.empty() ? absl::StrCat(needed - joined, " of ", needed, " nodes") : FoldHosts(absent);
+  Error error = Failure(who + ": never came");
+  error.Hint(absl::StrCat("check that the command was started there, with this store and job",
+                          hosts.empty() ? "; with --hosts, absent nodes are named" : ""));
+  if (absent.empty() && !hosts.empty())
+    error.Note("every listed host came, so the list names one twice or is shorter than --nnodes");
+  if (!unexpected.empty()) {
+    error.Note(absl::StrCat(NameNodes(report, unexpected), " came, but ",
+                            unexpected.size() == 1 ? "was" : "were", " not expected"));
+    error.Hint(error.hint() + "; list each node by its host name or by one of its addresses");
+  }
+  AddFinding(report, MISSING, {}, error).mutable_hosts()->Assign(absent.begin(), absent.end());
+}
+
+}  // namespace muster::check
