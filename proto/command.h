@@ -1,4 +1,5 @@
-// Tells the processes of one unnamed job from those of another, by what they run.
+// Tells the processes of one unnamed job from those of another, by the command that they run. Any
+// thread may call these functions.
 #pragma once
 
 #include <string>
@@ -9,14 +10,17 @@
 
 namespace muster {
 
-// Two experiments often have a train.py each, so only the full path tells their programs apart.
+// Returns the full path of `program` if it is a file, and otherwise `program` itself. Two
+// experiments often have a train.py each, so only the full path tells them apart.
 std::string FullPathIfFile(const std::string& program);
 
-// `words` are a program and its arguments. The result has no ranks.
+// Returns the digest of a command. `words` are a program and its arguments. The caller fills in the
+// ranks.
 absl::StatusOr<v1::Command> DescribeCommand(const std::string& user,
                                             const std::vector<std::string>& words);
 
-// Whether the two are the same but for each one's own rank. One without a digest matches any.
+// Returns whether the two commands are the same, apart from arguments that are each one's own rank.
+// A command without a digest matches any other.
 bool CommandsMatch(const v1::Command& a, const v1::Command& b);
 
 }  // namespace muster

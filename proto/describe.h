@@ -1,5 +1,6 @@
-// Puts into words who a process is and what is known of a rank. Diagnoses, the log and
-// `muster status` all use these, so that they say the same thing in the same way.
+// Puts into words who a process is and what is known of a rank. Diagnoses, the log and `muster
+// status` all use these functions, so that they say the same thing in the same way. The functions
+// are pure.
 #pragma once
 
 #include <string>
@@ -9,20 +10,21 @@
 
 namespace muster {
 
-// "gpu-03, pid 4121".
+// Returns text such as "gpu-03, pid 4121".
 std::string Describe(const v1::Process& process);
 
-// "gpu-03, pid 4121" or "gpu-[03-05]".
+// Returns text such as "gpu-03, pid 4121" or "gpu-[03-05]".
 std::string DescribePlace(const v1::MemberState& state);
 
-// "rank 17 (gpu-03, pid 4121) is alive but waiting at barrier `load`". `noun` is what the numbers
-// in `state.ranks` count.
+// Returns text such as "rank 17 (gpu-03, pid 4121) is alive but waiting at barrier `load`". `noun`
+// is what the numbers in `state.ranks` count.
 std::string Describe(const v1::MemberState& state, absl::string_view noun = "rank");
 
-// "attempt 2 of job `llama` failed: ...", with the cause's details as notes.
+// Returns a problem such as "attempt 2 of job `llama` failed: ...", with the cause's details as
+// notes.
 v1::Problem DescribeEnding(absl::string_view job, const v1::AttemptState& attempt);
 
-// "`muster status --job llama` lists every rank".
+// Returns text such as "`muster status --job llama` lists every rank".
 std::string StatusHint(absl::string_view job);
 
 }  // namespace muster

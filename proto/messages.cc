@@ -7,7 +7,6 @@
 
 #include "absl/strings/cord.h"
 #include "base/error.h"
-#include "base/limits.h"
 
 namespace muster {
 namespace {
@@ -26,32 +25,6 @@ constexpr std::array<std::pair<v1::Problem::Code, absl::StatusCode>, 10> kCodes 
     {v1::Problem::CANCELLED, absl::StatusCode::kCancelled},
     {v1::Problem::RUN_OVER, absl::StatusCode::kOutOfRange},
 }};
-
-template <typename Op>
-absl::Duration TimeoutOrDefault(const Op& op) {
-  return op.has_timeout() ? FromProto(op.timeout()) : kDefaultTimeout;
-}
-
-google::protobuf::Duration* MutableTimeout(v1::Request& request) {
-  switch (request.op_case()) {
-    case v1::Request::kGet:
-      return request.mutable_get()->mutable_timeout();
-    case v1::Request::kWait:
-      return request.mutable_wait()->mutable_timeout();
-    case v1::Request::kBarrier:
-      return request.mutable_barrier()->mutable_timeout();
-    case v1::Request::kBroadcast:
-      return request.mutable_broadcast()->mutable_timeout();
-    case v1::Request::kAllGather:
-      return request.mutable_all_gather()->mutable_timeout();
-    case v1::Request::kJoin:
-      return request.mutable_join()->mutable_timeout();
-    case v1::Request::kWatch:
-      return request.mutable_watch()->mutable_timeout();
-    default:
-      return nullptr;
-  }
-}
 
 }  // namespace
 
@@ -77,79 +50,6 @@ absl::Duration FromProto(const google::protobuf::Duration& duration) {
 
 absl::Time FromProto(const google::protobuf::Timestamp& time) {
   return absl::FromUnixSeconds(time.seconds()) + absl::Nanoseconds(time.nanos());
-}
-
-const std::string& JobOf(const v1::Request& request) {
-  switch (request.op_case()) {
-    case v1::Request::kHello:
-      return request.hello().job();
-    case v1::Request::kSet:
-      return request.set().job();
-    case v1::Request::kGet:
-      return request.get().job();
-    case v1::Request::kWait:
-      return request.wait().job();
-    case v1::Request::kAdd:
-      return request.add().job();
-    case v1::Request::kCompareSet:
-      return request.compare_set().job();
-    case v1::Request::kAppend:
-      return request.append().job();
-    case v1::Request::kDelete:
-      return request.delete_().job();
-    case v1::Request::kList:
-      return request.list().job();
-    case v1::Request::kBarrier:
-      return request.barrier().job();
-    case v1::Request::kBroadcast:
-      return request.broadcast().job();
-    case v1::Request::kAllGather:
-      return request.all_gather().job();
-    case v1::Request::kStatus:
-      return request.status().job();
-    case v1::Request::kReset:
-      return request.reset().job();
-    case v1::Request::kTorchPort:
-      return request.torch_port().job();
-    default:
-      return v1::ResetRequest::default_instance().job();
-  }
-}
-
-v1::CollectiveRequest* MutableCollectiveOf(v1::Request& request) {
-  if (request.has_barrier()) return request.mutable_barrier();
-  if (request.has_broadcast()) return request.mutable_broadcast();
-  return request.has_all_gather() ? request.mutable_all_gather() : nullptr;
-}
-
-absl::Duration TimeoutOf(const v1::Request& request) {
-  switch (request.op_case()) {
-    case v1::Request::kGet:
-      return TimeoutOrDefault(request.get());
-    case v1::Request::kWait:
-      return TimeoutOrDefault(request.wait());
-    case v1::Request::kBarrier:
-      return TimeoutOrDefault(request.barrier());
-    case v1::Request::kBroadcast:
-      return TimeoutOrDefault(request.broadcast());
-    case v1::Request::kAllGather:
-      return TimeoutOrDefault(request.all_gather());
-    case v1::Request::kJoin:
-      return TimeoutOrDefault(request.join());
-    case v1::Request::kWatch:
-      return TimeoutOrDefault(request.watch());
-    default:
-      return absl::ZeroDuration();
-  }
-}
-
-void SetTimeout(v1::Request& request, absl::Duration timeout) {
-  if (google::protobuf::Duration* field = MutableTimeout(request)) *field = ToProto(timeout);
-}
-
-bool IsReadOnly(const v1::Request& request) {
-  return request.has_get() || request.has_wait() || request.has_list() || request.has_status() ||
-         request.has_watch();
 }
 
 Error ToError(const v1::Problem& problem) {

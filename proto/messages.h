@@ -1,4 +1,5 @@
-// Conversions between the messages of store.proto and the values that the rest of muster uses.
+// Converts between the messages of store.proto and the values that the rest of muster uses. The
+// functions are pure.
 #pragma once
 
 #include <string>
@@ -8,6 +9,7 @@
 #include "absl/time/time.h"
 #include "base/error.h"
 #include "muster/v1/store.pb.h"
+#include "proto/operations.h"
 
 namespace muster {
 
@@ -16,22 +18,7 @@ google::protobuf::Timestamp ToProto(absl::Time time);
 absl::Duration FromProto(const google::protobuf::Duration& duration);
 absl::Time FromProto(const google::protobuf::Timestamp& time);
 
-// The job that `request` names, or the empty string.
-const std::string& JobOf(const v1::Request& request);
-
-// Null unless `request` is a barrier, a broadcast or an all-gather.
-v1::CollectiveRequest* MutableCollectiveOf(v1::Request& request);
-
-// The timeout of a request that can wait (kDefaultTimeout if it states none), else zero.
-absl::Duration TimeoutOf(const v1::Request& request);
-
-// Does nothing to a request that cannot wait.
-void SetTimeout(v1::Request& request, absl::Duration timeout);
-
-// Whether applying `request` a second time is harmless.
-bool IsReadOnly(const v1::Request& request);
-
-// `problem`'s text, whatever its code.
+// Returns an error with `problem`'s code, message, notes and hint.
 Error ToError(const v1::Problem& problem);
 // Returns `problem` as an error whose message is the text to show, and that carries `problem`.
 absl::Status ToStatus(const v1::Problem& problem);

@@ -1,4 +1,5 @@
-// Builds the Problem message. Text from users must have been through Quoted() or Printable().
+// Builds a Problem message. Text from users must have been through Quoted() or Printable() first.
+// The function is pure.
 #pragma once
 
 #include <string>

@@ -1,10 +1,12 @@
 // Signs and verifies the messages of one session stream. `Login` in store.proto gives the steps.
 //
-// A signature covers the message's direction and its place in the stream, so a listener that lacks
-// the token can neither replay a stream nor add to one that it relays.
+// A signature covers the message's direction and its place in the stream. So someone who listens
+// in, but lacks the token, can neither replay a stream nor add to one that they relay.
 //
 // An encoded message is a head, a body and a trailer. A reply's head is its `id` field, and a
-// request has none. The trailer is the `signature` field. Not thread-safe.
+// request has no head. The trailer is the `signature` field.
+//
+// Each end of a stream owns one Signer, which is not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -25,8 +27,8 @@ inline constexpr const char* kLoginMetadata = "muster-login";
 inline constexpr const char* kChallengeMetadata = "muster-challenge";
 inline constexpr size_t kNonceDigits = 32;
 
-// Stands for a body in its signature. That of a large body is a digest, so a reply that goes to
-// thousands of clients is read only once.
+// Returns what stands for `body` in its signature. For a large body that is a digest, so that a
+// reply which goes to thousands of clients is read only once.
 absl::StatusOr<std::string> Fingerprint(Pieces body);
 
 std::string ReplyHead(uint64_t id);
@@ -40,7 +42,7 @@ class Signer {
   // Returns the trailer of this side's next message.
   absl::StatusOr<std::string> Sign(absl::string_view head, absl::string_view fingerprint);
   absl::StatusOr<std::string> SignBody(absl::string_view head, absl::string_view body);
-  // Whether `message`, whose head has that many bytes, is the other side's next one.
+  // Returns whether `message` is the other side's next message. Its head has `head_bytes` bytes.
   bool Verify(const grpc::ByteBuffer& message, size_t head_bytes);
 
  private:

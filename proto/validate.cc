@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "proto/messages.h"
+#include "proto/operations.h"
 
 namespace muster {
 namespace {
@@ -53,7 +54,7 @@ absl::Status CheckDuration(absl::string_view what, absl::Duration duration) {
                                  ", not ", absl::FormatDuration(duration)));
 }
 
-absl::Status CheckHello(const v1::HelloRequest& hello) {
+absl::Status CheckMessage(const v1::HelloRequest& hello) {
   const size_t id_bytes = hello.client_id().size();
   if (id_bytes < kClientIdBytesMin || id_bytes > kClientIdBytesMax) {
     return UsageError(absl::StrCat("client_id must have ", kClientIdBytesMin, " to ",
@@ -69,7 +70,7 @@ absl::Status CheckHello(const v1::HelloRequest& hello) {
   return ValidateName("host name", hello.process().host());
 }
 
-absl::Status CheckSet(const v1::SetRequest& set) {
+absl::Status CheckMessage(const v1::SetRequest& set) {
   for (const v1::Entry& entry : set.entries()) {
     MUSTER_RETURN_IF_ERROR(CheckKey(entry.key()));
     MUSTER_RETURN_IF_ERROR(CheckValue(entry.value()));
@@ -83,7 +84,7 @@ absl::Status CheckCommand(const v1::Command& command) {
                     kCommandNumbersMax);
 }
 
-absl::Status CheckCollective(const v1::CollectiveRequest& collective) {
+absl::Status CheckMessage(const v1::CollectiveRequest& collective) {
   MUSTER_RETURN_IF_ERROR(CheckCommand(collective.command()));
   if (collective.name().empty()) return UsageError("the collective's name is empty");
   MUSTER_RETURN_IF_ERROR(ValidateName("collective's name", collective.name()));
@@ -110,7 +111,7 @@ absl::Status CheckRestore(const v1::JoinRequest& join) {
   return CheckCount("the number of ranks", ranks, kWorldSizeMax);
 }
 
-absl::Status CheckJoin(const v1::JoinRequest& join) {
+absl::Status CheckMessage(const v1::JoinRequest& join) {
   const v1::World& world = join.world();
   if (!v1::World::Unit_IsValid(world.unit())) return UsageError("the world's unit is unknown");
   if (world.max() != 0 && (world.min() == 0 || world.min() > world.max())) {
@@ -137,12 +138,42 @@ absl::Status CheckJoin(const v1::JoinRequest& join) {
   return CheckSize("the list of agreed settings", agreed_bytes, kTextBytesMax);
 }
 
-absl::Status CheckEnd(const v1::Ending& ending) {
+absl::Status CheckMessage(const v1::EndRequest& end) {
+  const v1::Ending& ending = end.ending();
   if (ending.outcome() == v1::Ending::OUTCOME_UNSPECIFIED ||
       !v1::Ending::Outcome_IsValid(ending.outcome())) {
     return UsageError("the attempt's outcome is missing or unknown");
   }
   return CheckSize("the cause", ending.ByteSizeLong(), kTextBytesMax);
+}
+
+absl::Status CheckMessage(const v1::CompareSetRequest& compare_set) {
+  return CheckValue(compare_set.desired());
+}
+
+absl::Status CheckMessage(const v1::TorchPortRequest& torch_port) {
+  if (torch_port.rank_zero().addresses_size() > 0) {
+    return UsageError("`rank_zero` takes no addresses");
+  }
+  return ValidateName("host name", torch_port.rank_zero().host());
+}
+
+absl::Status CheckMessage(const v1::AttachRequest& attach) {
+  return ValidateName("run id", attach.run_id());
+}
+
+absl::Status CheckMessage(const v1::Problem& notice) {
+  return CheckSize("the notice", notice.ByteSizeLong(), kTextBytesMax);
+}
+
+// Checks the fields that mean the same in every message that has them. A message that needs more
+// than this also has an overload of CheckMessage() above.
+template <typename Message>
+absl::Status CheckUsualFields(const Message& message) {
+  if constexpr (requires { message.key(); }) MUSTER_RETURN_IF_ERROR(CheckKey(message.key()));
+  if constexpr (requires { message.keys(); }) MUSTER_RETURN_IF_ERROR(CheckKeys(message.keys()));
+  if constexpr (requires { message.value(); }) MUSTER_RETURN_IF_ERROR(CheckValue(message.value()));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -164,49 +195,15 @@ absl::Status Validate(const v1::Request& request) {
   MUSTER_RETURN_IF_ERROR(CheckDuration("the timeout", TimeoutOf(request)));
   MUSTER_RETURN_IF_ERROR(CheckDuration("the time waited", FromProto(request.waited())));
   MUSTER_RETURN_IF_ERROR(ValidateRequestSize(request.ByteSizeLong()));
-  switch (request.op_case()) {
-    case v1::Request::OP_NOT_SET:
-      return UsageError("the request holds no operation that this store knows")
-          .Hint("if the client is newer than the store, upgrade the store");
-    case v1::Request::kHello:
-      return CheckHello(request.hello());
-    case v1::Request::kSet:
-      return CheckSet(request.set());
-    case v1::Request::kGet:
-      return CheckKeys(request.get().keys());
-    case v1::Request::kWait:
-      return CheckKeys(request.wait().keys());
-    case v1::Request::kDelete:
-      return CheckKeys(request.delete_().keys());
-    case v1::Request::kAdd:
-      return CheckKey(request.add().key());
-    case v1::Request::kCompareSet:
-      MUSTER_RETURN_IF_ERROR(CheckKey(request.compare_set().key()));
-      return CheckValue(request.compare_set().desired());
-    case v1::Request::kAppend:
-      MUSTER_RETURN_IF_ERROR(CheckKey(request.append().key()));
-      return CheckValue(request.append().value());
-    case v1::Request::kBarrier:
-      return CheckCollective(request.barrier());
-    case v1::Request::kBroadcast:
-      return CheckCollective(request.broadcast());
-    case v1::Request::kAllGather:
-      return CheckCollective(request.all_gather());
-    case v1::Request::kJoin:
-      return CheckJoin(request.join());
-    case v1::Request::kTorchPort:
-      if (request.torch_port().rank_zero().addresses_size() > 0)
-        return UsageError("`rank_zero` takes no addresses");
-      return ValidateName("host name", request.torch_port().rank_zero().host());
-    case v1::Request::kAttach:
-      return ValidateName("run id", request.attach().run_id());
-    case v1::Request::kNotice:
-      return CheckSize("the notice", request.notice().ByteSizeLong(), kTextBytesMax);
-    case v1::Request::kEnd:
-      return CheckEnd(request.end().ending());
-    default:
-      return absl::OkStatus();
+  if (request.op_case() == v1::Request::OP_NOT_SET) {
+    return UsageError("the request holds no operation that this store knows")
+        .Hint("if the client is newer than the store, upgrade the store");
   }
+  return VisitOperation(request, [](const auto& message) {
+    MUSTER_RETURN_IF_ERROR(CheckUsualFields(message));
+    if constexpr (requires { CheckMessage(message); }) return CheckMessage(message);
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace muster

@@ -1,5 +1,6 @@
-// The checks that a request must pass whatever the store holds. The store applies them to every
-// request, and the C++ client applies them first, since gRPC would not even carry some.
+// Checks a request against the rules that hold whatever the store contains, such as the limits on
+// sizes. The store checks every request. The C++ client checks them before sending, because gRPC
+// would refuse to carry some. The functions are pure.
 #pragma once
 
 #include "absl/status/status.h"

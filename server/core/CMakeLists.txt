@@ -1,2 +1,6 @@
-muster_private_proto(common/state generated)
-muster_library(core GENERATED ${generated} USES muster_proto)
+# Each folder may use only those that come before it in this list.
+foreach(folder common sessions kv collectives rendezvous torch jobs persist operations)
+  add_subdirectory(${folder})
+endforeach()
+
+muster_library(core USES muster_core_operations muster_core_persist)

@@ -9,17 +9,18 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/time.h"
-#include "base/version.h"
-#include "proto/describe.h"
 #include "proto/messages.h"
+#include "proto/operations.h"
 #include "proto/problem.h"
 #include "proto/validate.h"
 #include "server/core/common/sorted_keys.h"
 #include "server/core/jobs/job_table.h"
 #include "server/core/jobs/session_table.h"
-#include "server/core/permissions.h"
+#include "server/core/operations/handlers.h"
 #include "server/core/persist/load_records.h"
+#include "server/core/persist/store_id.h"
 #include "server/core/sessions/conflict_resolver.h"
+#include "server/core/sessions/permissions.h"
 #include "server/core/torch/connections.h"
 
 namespace muster::core {
@@ -30,7 +31,7 @@ std::string JobOrDefault(const std::string& job, const Rights& rights) {
   return rights.job.empty() || rights.applicant ? kDefaultJob : rights.job;
 }
 
-// `process`, with the address that the store sees among its own.
+// Returns `process` with the address from which it called added to its addresses.
 v1::Process WithPeer(v1::Process process, const Ip& peer) {
   const std::string address = peer.ToString();
   if (process.host().empty()) process.set_host(address);
@@ -46,21 +47,23 @@ void ClearCommand(v1::Request& request) {
   if (v1::CollectiveRequest* collective = MutableCollectiveOf(request)) collective->clear_command();
 }
 
-bool FreesSpace(const v1::Request& request) {
-  return request.has_delete_() || request.has_reset() || request.has_leave() ||
-         request.has_report_exit() || request.has_end();
-}
-
 }  // namespace
 
-// Ties links to clients, and routes their requests.
-class Store::Machine {
+// Keeps track of which session uses which link, and routes each request to its handler.
+class Store::Impl {
  public:
-  Machine(Options options, absl::Time now)
+  Impl(Options options, absl::Time now)
       : context_(std::move(options), now),
-        started_(now),
+
         jobs_(context_),
-        torch_(context_, jobs_),
+        torch_(context_,
+               {[this](const std::string& job) -> torch::TcpStore& {
+                  return jobs_.Get(job).torch().shared();
+                },
+                [this](absl::string_view prefix) { return jobs_.FindAttemptTcpStore(prefix); },
+                [this](const std::string& name) {
+                  if (Job* job = jobs_.Find(name)) job->MarkUsed();
+                }}),
         conflicts_(context_, {[this](const Call& call, v1::Request& request, const Session* alive) {
                                 Dispatch(call, request, alive);
                               },
@@ -70,7 +73,7 @@ class Store::Machine {
   }
 
   Effects Apply(Command command, absl::Time now) {
-    NoticeStall(now);
+    DetectPause(now);
     FireTimers(now);
     context_.now = now;
     std::visit([this](auto& specific) { On(specific); }, command);
@@ -80,10 +83,30 @@ class Store::Machine {
   }
 
   absl::Time next_tick() const {
-    // Only a store that expects to be woken can tell that it was not.
+    // While it has sessions the store asks for regular ticks, so that a late one shows a pause.
     const absl::Time heartbeat =
         sessions_.size() > 0 ? context_.now + kStall : absl::InfiniteFuture();
     return std::min(context_.timers.next(), heartbeat);
+  }
+
+  absl::Status CheckInvariants() const {
+    Invariants invariants;
+    invariants.AddQuota(context_.quota);
+    for (const auto& [id, link] : links_) {
+      if (link.session == nullptr) {
+        invariants.Require(link.unary || link.hello_deadline.pending(),
+                           "a link that has not said hello has no timer");
+        continue;
+      }
+      invariants.Require(link.session->link() == id, "a link's session uses another link");
+      // The session table holds all the others.
+      if (!link.session->resumable()) link.session->CheckInvariants(invariants);
+    }
+    sessions_.CheckInvariants(invariants, [this](LinkId link) { return links_.contains(link); });
+    conflicts_.CheckInvariants(invariants);
+    jobs_.CheckInvariants(invariants);
+    torch_.CheckInvariants(invariants);
+    return invariants.Finish();
   }
 
  private:
@@ -99,7 +122,9 @@ class Store::Machine {
     Timer hello_deadline = {};
   };
 
-  void NoticeStall(absl::Time now) {
+  // If this process has not run for a while, its clients' silence was not their fault. This gives
+  // them a grace period in which none is counted as lost.
+  void DetectPause(absl::Time now) {
     const absl::Duration late = now - next_tick();
     if (late <= kStall || sessions_.size() == 0) return;
     // The longer the pause, the more clients gave up on their connections and have to redial.
@@ -146,7 +171,9 @@ class Store::Machine {
     jobs_.Get(expect.job).torch().shared().observer().ExpectWorkers(std::move(expect.workers));
   }
 
-  // PyTorch prefers IPv6 where a name has both kinds of address, and muster's client IPv4.
+  // Returns the origins from which this caller's PyTorch clients may connect. These include its
+  // IPv6 addresses, because PyTorch prefers IPv6 where a name has both kinds and muster's client
+  // prefers IPv4.
   static std::set<std::string> OriginsOf(const Link& link) {
     if (link.origin.empty()) return {};
     std::set<std::string> origins = {link.origin};
@@ -227,7 +254,7 @@ class Store::Machine {
     if (!request.has_hello()) valid = UsageError("a session must begin with `hello`");
     if (valid.ok() && !hello.store_id().empty() && hello.store_id() != context_.options.store_id) {
       valid = Error(absl::StatusCode::kDataLoss, "the store restarted, and its state is gone")
-                  .Note("the one that answers now started at " + FormatClock(started_))
+                  .Note("the one that answers now started at " + FormatClock(context_.started))
                   .Hint("start the job again; `muster serve --state DIR` would have kept it");
     }
     const std::string job = JobOrDefault(hello.job(), link.rights);
@@ -242,13 +269,17 @@ class Store::Machine {
     if (link.session == nullptr) HangUpLink(link_id);
   }
 
-  absl::Status Admit(const std::string& job, const v1::Request& request) const {
-    if (!IsReadOnly(request) && (refuses_all_writes_ || !FreesSpace(request)))
+  absl::Status CheckAdmitted(const std::string& job, const v1::Request& request) const {
+    if (AccessOf(request) == OperationAccess::kInspectsStore) return absl::OkStatus();
+    if (!IsReadOnly(request) &&
+        (refuses_all_writes_ || AccessOf(request) != OperationAccess::kFreesSpace))
       MUSTER_RETURN_IF_ERROR(write_refusal_);
     MUSTER_RETURN_IF_ERROR(context_.options.CheckServes(job, /*applicant=*/false));
     return jobs_.CheckRoomFor(job);
   }
 
+  // Checks that the request is allowed, and calls its handler. `alive` is a session that has just
+  // answered a ping, so that a conflict with it is final. It may be null.
   void Dispatch(const Call& call, v1::Request& request, const Session* alive) {
     const std::string& job = JobOf(request).empty() ? call.session()->job() : JobOf(request);
     const Rights& rights = call.session()->rights();
@@ -256,28 +287,15 @@ class Store::Machine {
         !permitted.ok()) {
       return call.Fail(permitted);
     }
-    if (request.has_status()) {
-      v1::Reply reply;
-      *reply.mutable_status() = Status(request.status().all_jobs() ? nullptr : &job, rights);
-      return call.Answer(std::move(reply));
-    }
     // A store that a node hosts has one job, whose nodes may run different commands.
     if (!context_.options.owner_job.empty()) ClearCommand(request);
-    if (const absl::Status admitted = Admit(job, request); !admitted.ok()) {
+    if (const absl::Status admitted = CheckAdmitted(job, request); !admitted.ok()) {
       return call.Fail(admitted);
     }
     if (request.has_join() && !IsCheck(job)) has_served_ = true;
-    if (request.has_torch_port()) {
-      if (auto refusal = torch_.rank_zero_detector().Announce(job, request.torch_port())) {
-        return call.Fail(*std::move(refusal));
-      }
-      context_.effects.emplace_back(PortWanted{*call.session()->link(), call.id(), job});
-      return;
-    }
-    if (request.has_reset() && request.reset().force()) {
-      for (const LinkId link : jobs_.Get(job).torch().links()) torch_.HangUp(link);
-    }
-    const std::optional<Conflict> conflict = jobs_.Get(job).Handle(call, request);
+    Operation operation = {call, request, job, context_, jobs_, torch_};
+    CallHandler(operation);
+    const std::optional<Conflict>& conflict = operation.conflict;
     if (!conflict) return;
     const SessionPtr& holder = conflict->holder;
     if (holder.get() != alive && holder != call.session() && holder->resumable()) {
@@ -286,16 +304,6 @@ class Store::Machine {
     context_.Log(Event::Type::kRefusal, job, conflict->refusal);
     call.Fail(conflict->refusal);
     if (conflict->on_refused) conflict->on_refused(conflict->refusal);
-  }
-
-  v1::StoreStatus Status(const std::string* job, const Rights& rights) const {
-    v1::StoreStatus status;
-    status.set_store_id(context_.options.store_id);
-    status.set_version(Version());
-    *status.mutable_started() = ToProto(started_);
-    jobs_.AddStatus(job, rights, status);
-    if (rights.applicant) RedactForApplicant(status);
-    return status;
   }
 
   void OnPong(const SessionPtr& session, bool stopping) {
@@ -312,8 +320,8 @@ class Store::Machine {
   }
 
   Context context_;
-  const absl::Time started_;
-  const PersistentRecord identity_ = StoreIdRecord(context_);
+
+  const PersistentRecord store_id_record_ = StoreIdRecord(context_);
   JobTable jobs_;
   torch::Connections torch_;
   ConflictResolver conflicts_;
@@ -327,18 +335,18 @@ class Store::Machine {
 };
 
 Store::Store(Options options, absl::Time now)
-    : machine_(std::make_unique<Machine>(std::move(options), now)) {}
+    : impl_(std::make_unique<Impl>(std::move(options), now)) {}
 
 absl::StatusOr<Store> Store::Load(Options options, std::vector<Record> records, absl::Time now) {
   if (records.empty()) return Store(std::move(options), now);
   MUSTER_ASSIGN_OR_RETURN(options.store_id, SavedStoreId(records));
   Store store(std::move(options), now);
-  Machine& machine = *store.machine_;
-  MUSTER_RETURN_IF_ERROR(LoadRecords(std::move(records), machine.context_, machine.jobs_,
-                                     machine.sessions_, machine.ports_));
-  machine.context_.changes.Discard();
-  machine.context_.grace_until = now + machine.context_.options.limits.silence;
-  machine.has_served_ = machine.jobs_.IsAnyActive(/*checks_count=*/false);
+  Impl& impl = *store.impl_;
+  MUSTER_RETURN_IF_ERROR(
+      LoadRecords(std::move(records), impl.context_, impl.jobs_, impl.sessions_, impl.ports_));
+  impl.context_.changes.Discard();
+  impl.context_.grace_until = now + impl.context_.options.limits.silence;
+  impl.has_served_ = impl.jobs_.IsAnyActive(/*checks_count=*/false);
   return store;
 }
 
@@ -347,36 +355,36 @@ Store& Store::operator=(Store&&) noexcept = default;
 Store::~Store() = default;
 
 Effects Store::Apply(Command command, absl::Time now) {
-  return machine_->Apply(std::move(command), now);
+  return impl_->Apply(std::move(command), now);
 }
 
-absl::Time Store::next_tick() const { return machine_->next_tick(); }
+absl::Time Store::next_tick() const { return impl_->next_tick(); }
 
-bool Store::has_changes() const { return !machine_->context_.changes.empty(); }
+bool Store::has_changes() const { return !impl_->context_.changes.empty(); }
 
-std::vector<Record> Store::TakeChanges() { return machine_->context_.changes.Take(); }
+std::vector<Record> Store::TakeChanges() { return impl_->context_.changes.Take(); }
 
 void Store::RefuseWrites(absl::Status reason, bool even_if_freeing_space) {
-  machine_->write_refusal_ = std::move(reason);
-  machine_->refuses_all_writes_ = even_if_freeing_space;
+  impl_->write_refusal_ = std::move(reason);
+  impl_->refuses_all_writes_ = even_if_freeing_space;
 }
 
 Store::Stats Store::stats() const {
-  const Machine& machine = *machine_;
-  return {.members = machine.jobs_.CountConnectedMembers(),
-          .torch_connections = machine.torch_.size(),
-          .links = machine.links_.size(),
-          .jobs = machine.jobs_.size(),
-          .bytes = machine.context_.quota.bytes(),
-          .requests = machine.requests_,
-          .done = (machine.has_served_ || machine.torch_.has_served()) &&
-                  machine.torch_.size() == 0 && !machine.jobs_.IsAnyActive(/*checks_count=*/true)};
+  const Impl& impl = *impl_;
+  return {.members = impl.jobs_.CountConnectedMembers(),
+          .torch_connections = impl.torch_.size(),
+          .links = impl.links_.size(),
+          .jobs = impl.jobs_.size(),
+          .bytes = impl.context_.quota.bytes(),
+          .requests = impl.requests_,
+          .done = (impl.has_served_ || impl.torch_.has_served()) && impl.torch_.size() == 0 &&
+                  !impl.jobs_.IsAnyActive(/*checks_count=*/true)};
 }
 
-std::vector<JobSummary> Store::Summarise() const { return machine_->jobs_.Summarise(); }
+std::vector<JobSummary> Store::Summarise() const { return impl_->jobs_.Summarise(); }
 
 std::optional<Store::JobView> Store::ViewJob(const std::string& job) const {
-  Job* found = machine_->jobs_.Find(job);
+  Job* found = impl_->jobs_.Find(job);
   if (found == nullptr) return std::nullopt;
   const std::string* verdict = found->keys().Find(kVerdictKey);
   return JobView{found->Summarise(), found->Status(/*list_members=*/false), found->RankCells(),
@@ -384,17 +392,19 @@ std::optional<Store::JobView> Store::ViewJob(const std::string& job) const {
 }
 
 std::string Store::RunIdOf(const std::string& job) const {
-  const Job* found = machine_->jobs_.Find(job);
+  const Job* found = impl_->jobs_.Find(job);
   return found == nullptr ? "" : found->Summarise().run_id;
 }
 
 bool Store::HasTorchClients(const std::string& job) const {
-  Job* found = machine_->jobs_.Find(job);
+  Job* found = impl_->jobs_.Find(job);
   return found != nullptr && found->torch().shared().in_use();
 }
 
-const PortTable& Store::ports() const { return machine_->ports_; }
+const PortTable& Store::ports() const { return impl_->ports_; }
 
-const Options& Store::options() const { return machine_->context_.options; }
+const Options& Store::options() const { return impl_->context_.options; }
+
+absl::Status Store::CheckInvariants() const { return impl_->CheckInvariants(); }
 
 }  // namespace muster::core

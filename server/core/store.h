@@ -1,13 +1,15 @@
-// The store as a state machine: commands in, effects out.
+// The store as a state machine, which takes commands and returns effects.
 //
 //   core::Store store(options, now);
 //   for (const Effect& effect : store.Apply(Received{link, request}, now)) Perform(effect);
 //   WakeAt(store.next_tick());
 //
 // It has no sockets, threads, clock or disk, so the same commands at the same times always give the
-// same effects. Not thread-safe. Bad input gets an error reply and never an assertion.
+// same effects. Bad input gets an error reply, and never an assertion. If the store is durable, its
+// caller must not perform an effect until the changes made up to then are on disk.
 //
-// If it is durable, no effect may be performed until the changes made up to then are on disk.
+// The Engine in server/runtime/ owns it and calls it from the event loop's thread. It is not
+// thread-safe, and nor is anything that it owns.
 #pragma once
 
 #include <memory>
@@ -26,26 +28,29 @@ namespace muster::core {
 class Store {
  public:
   Store(Options options, absl::Time now);
-  // The store that left `records`, with its id. Its clients have the silence limit to come back.
+  // Rebuilds the store that saved `records`, with the same id. Its clients get the silence limit in
+  // which to reconnect.
   static absl::StatusOr<Store> Load(Options options, std::vector<Record> records, absl::Time now);
   Store(Store&&) noexcept;
   Store& operator=(Store&&) noexcept;
   ~Store();
 
-  // `now` must never go back.
+  // Fires the timers that are due, handles `command`, and returns what the caller must do. `now`
+  // must never go back.
   Effects Apply(Command command, absl::Time now);
-  // When a Tick next has work to do; absl::InfiniteFuture() for an idle store. A store that gets
-  // its Tick much later than that concludes that it was paused.
+  // Returns when the store next needs a Tick, or absl::InfiniteFuture() if it is idle. A store that
+  // gets its Tick much later than that concludes that its process was paused.
   absl::Time next_tick() const;
 
   bool has_changes() const;
+  // Returns the records that have changed since the last call, for the caller to save.
   std::vector<Record> TakeChanges();
-  // Requests that could change something fail with `reason`, until it is OK again. Deleting,
-  // resetting and leaving go on, unless `even_if_freeing_space`.
+  // Makes requests that could change something fail with `reason`, until this is called with OK.
+  // Those that free space, such as delete, still work unless `even_if_freeing_space` is set.
   void RefuseWrites(absl::Status reason, bool even_if_freeing_space = false);
 
   struct Stats {
-    // Who would notice if the store stopped.
+    // The connected members of running attempts, who would notice if the store stopped.
     size_t members = 0;
     size_t torch_connections = 0;
     size_t links = 0;
@@ -57,7 +62,7 @@ class Store {
   };
   Stats stats() const;
   std::vector<JobSummary> Summarise() const;
-  // One job, closely. Its `status` lists no members.
+  // What the status page shows of one job. `status` lists no members, since `cells` does.
   struct JobView {
     JobSummary summary;
     v1::JobStatus status;
@@ -66,16 +71,21 @@ class Store {
     std::string verdict;
   };
   std::optional<JobView> ViewJob(const std::string& job) const;
-  // Empty if the job has had no attempt.
+  // Returns the id of the job's latest run, or the empty string if the job has had no attempt.
   std::string RunIdOf(const std::string& job) const;
   bool HasTorchClients(const std::string& job) const;
-  // Those that PortGranted has given out.
+  // Returns the ports that PortGranted commands have given to jobs.
   const PortTable& ports() const;
   const Options& options() const;
 
+  // Fails if the state contradicts itself, which would be a bug in the core: for example, if a
+  // quota differs from the sum of its parts, or a waiter has no timer. It walks the whole state, so
+  // it is for tests, which call it after each command.
+  absl::Status CheckInvariants() const;
+
  private:
-  class Machine;
-  std::unique_ptr<Machine> machine_;
+  class Impl;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace muster::core

@@ -5,6 +5,7 @@
 #include "base/time.h"
 #include "proto/command.h"
 #include "proto/messages.h"
+#include "server/core/common/world_spec.h"
 #include "server/core/sessions/conflicts.h"
 
 namespace muster::core {
@@ -24,7 +25,8 @@ std::optional<Conflict> GuestCollectives::Enter(const Call& call, v1::Request& r
   stated.set_source(collective.world_size_source());
   const absl::StatusOr<v1::World> world = CompleteWorld(stated, context_.options);
   if (!world.ok()) return refuse(world.status());
-  if (auto in_range = CheckInRange(job_, *call.session(), rank, 1, *world); !in_range.ok()) {
+  if (auto in_range = CheckInRange(job_, call.session()->process(), rank, 1, *world);
+      !in_range.ok()) {
     return refuse(in_range);
   }
   v1::Request spare = request;
@@ -117,6 +119,14 @@ std::vector<v1::Problem> GuestCollectives::DescribeWaits() const {
   std::vector<v1::Problem> descriptions;
   for (const auto& [series, open] : table_) descriptions.push_back(open.round->DescribeProgress());
   return descriptions;
+}
+
+void GuestCollectives::CheckInvariants(Invariants& invariants) const {
+  for (const auto& [series, open] : table_) {
+    open.round->CheckInvariants(invariants);
+    invariants.Require(open.round->open() && !open.round->arrived().empty(),
+                       "a round of guests is kept although nobody waits in it");
+  }
 }
 
 }  // namespace muster::core

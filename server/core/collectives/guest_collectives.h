@@ -1,5 +1,8 @@
-// The collectives of a job's guests: callers, such as shell scripts, that state a rank and a world
-// size without joining. A name has one round at most, which is forgotten as soon as it is over.
+// The collectives of a job's guests. A guest is a caller, such as a shell script, that states a
+// rank and a world size without joining. Each name has at most one round, which is forgotten as
+// soon as it is over.
+//
+// Each Job owns one. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <map>
@@ -16,23 +19,26 @@ class GuestCollectives {
  public:
   GuestCollectives(Context& context, Quota& quota, std::string job);
 
-  // If this returns a rivalry, the call is unanswered and `request` unchanged.
+  // Enters the call in its round. If this returns a conflict, the call has not been answered and
+  // `request` is unchanged.
   std::optional<Conflict> Enter(const Call& call, v1::Request& request);
   void FailAll(const v1::Problem& problem);
 
   std::vector<v1::Problem> DescribeWaits() const;
   bool any_open() const { return !table_.empty(); }
-  // Every rank of the first open round's world. There must be one.
+  // Adds the state of every rank in the world of the first open round. There must be an open round.
   void ExplainAll(RankSummary& rank_summary) const {
     Explain(RankSet::Span(0, table_.begin()->second.world.max()), rank_summary);
   }
   bool idle() const { return table_.empty() && !last_timeout_; }
 
+  void CheckInvariants(Invariants& invariants) const;
+
  private:
   struct Open {
     v1::World world;
     std::unique_ptr<Round> round;
-    // That of the first guest to state one.
+    // The command of the first guest that stated one.
     v1::Command command = {};
   };
   struct Timeout {
@@ -51,7 +57,7 @@ class GuestCollectives {
   Quota& quota_;
   const std::string job_;
   std::map<Arrival::Series, Open> table_;
-  // The latest round to time out, so that whoever just missed it can be told.
+  // The latest round that timed out, so that a guest that just missed it can be told.
   std::optional<Timeout> last_timeout_;
 };
 

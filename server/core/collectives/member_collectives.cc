@@ -97,4 +97,15 @@ std::vector<v1::Problem> MemberCollectives::DescribeWaits() const {
   return descriptions;
 }
 
+void MemberCollectives::CheckInvariants(Invariants& invariants) const {
+  for (const auto& [series, rounds] : table_) {
+    invariants.Require(!rounds.list.empty(), "a collective is kept although it has no round");
+    for (const Round& round : rounds.list) {
+      round.CheckInvariants(invariants);
+      invariants.Require(!round.open() || !round.group().Intersects(gone_),
+                         "a round still waits although one of its ranks is gone");
+    }
+  }
+}
+
 }  // namespace muster::core

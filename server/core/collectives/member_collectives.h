@@ -1,5 +1,7 @@
-// The collectives of one attempt. A rank's nth call of a name is round n, so a failed round stays
-// until every rank that might still call has been given its diagnosis.
+// The collectives of one attempt's members. A rank's nth call of a name enters round n. So a round
+// that has failed is kept until every rank that might still call has been given its diagnosis.
+//
+// Each Attempt owns one. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <functional>
@@ -18,17 +20,20 @@ namespace muster::core {
 
 class MemberCollectives {
  public:
+  // `explain` adds what is known of the given ranks to a diagnosis.
   MemberCollectives(Context& context, Quota& quota, std::string job, uint64_t attempt_serial,
                     std::function<void(const RankSet&, RankSummary&)> explain);
 
   void Enter(Arrival arrival);
-  // Fails the rounds, now and to come, that contain any of `ranks`.
+  // Fails every round, now or later, whose group has any of `ranks`.
   void MarkGone(const RankSet& ranks);
   void FailAll(const v1::Problem& problem);
   absl::Status Load(state::Series& saved);
 
   const RankSet& gone() const { return gone_; }
   std::vector<v1::Problem> DescribeWaits() const;
+
+  void CheckInvariants(Invariants& invariants) const;
 
  private:
   struct Rounds {
@@ -39,7 +44,8 @@ class MemberCollectives {
   using Table = std::map<Arrival::Series, Rounds>;
 
   Round& AddRound(Table::iterator series, Round::Shape shape);
-  // Call after any change. Drops the rounds that nobody else can enter. Returns the next series.
+  // Drops the rounds that no other rank can enter, and returns the next series. Call it after any
+  // change.
   Table::iterator Prune(Table::iterator series);
   void UpdateRecord(Table::iterator series);
 

@@ -161,11 +161,11 @@ void Round::Withdraw(uint32_t first_rank) {
     }
     withdrawals_[first_rank] = {waiter.mapped().call.session()->process(), context_.now};
   } else {
-    // A member's call counts as its nth whether or not it stays to hear.
+    // A member's call counts as its nth call of this name, even if it does not wait for the result.
     has_detached_arrivals_ = true;
   }
-  const auto alive_during_call = hooks_.withdrawn;
-  alive_during_call();
+  const auto callback_copy = hooks_.withdrawn;
+  callback_copy();
 }
 
 void Round::TimeOut(absl::Duration timeout) {
@@ -176,8 +176,8 @@ void Round::TimeOut(absl::Duration timeout) {
                               : StatusHint(job_));
   context_.Log(Event::Type::kTimeout, job_, problem);
   Fail(std::move(problem));
-  const auto alive_during_call = hooks_.timed_out;
-  alive_during_call();
+  const auto callback_copy = hooks_.timed_out;
+  callback_copy();
 }
 
 void Round::FailBecauseOf(const RankSet& gone) {
@@ -249,6 +249,27 @@ v1::Problem Round::Describe(const std::string& verb, const RankSet& culprits) co
   rank_summary.AppendTo(problem);
   for (const std::string& note : notes_) problem.add_notes(note);
   return problem;
+}
+
+void Round::CheckInvariants(Invariants& invariants) const {
+  invariants.Require(arrived_.Minus(group()).empty(),
+                     "a rank outside a round's group has entered it");
+  invariants.Require(open() ? arrived_.size() < group().size() : waiters_.empty(),
+                     "a round is complete or has failed, but has not released its callers");
+  RankSet waiting;
+  for (const auto& [rank, waiter] : waiters_) {
+    invariants.AddWaiter(waiter.call.key(), waiter.deadline);
+    waiting.Add(waiter.ranks);
+  }
+  invariants.Require(waiting.Minus(arrived_).empty(),
+                     "a rank waits in a round that it has not entered");
+  invariants.Require(!of_guests_ || waiting == arrived_,
+                     "a guest that has gone still counts as arrived");
+  uint64_t bytes = 0;
+  for (const auto& [rank, value] : values_) bytes += value.size();
+  invariants.Require(bytes == value_bytes_.bytes(),
+                     "a round's reservation differs from its values");
+  invariants.AddReservation(value_bytes_);
 }
 
 }  // namespace muster::core

@@ -1,5 +1,8 @@
-// One round of a barrier, broadcast or all-gather. It releases everyone or fails for everyone,
-// with one reply that is built once. Which round a caller belongs in is for its table to say.
+// One round of a barrier, a broadcast or an all-gather. A round either releases all its callers or
+// fails for all of them, with one reply that is built once.
+//
+// MemberCollectives or GuestCollectives owns it, and decides which round a call belongs to. Only
+// the thread that calls the Store may use it.
 #pragma once
 
 #include <functional>
@@ -21,12 +24,13 @@ class Series_Round;
 
 namespace muster::core {
 
-// One call of a collective, checked against its world.
+// One call of a collective, after it has been checked against its world.
 struct Arrival {
-  // Collectives with the same name but different groups are unrelated.
+  // A collective's name, and its group unless that is the whole world. Collectives with the same
+  // name but different groups are unrelated.
   using Series = std::pair<std::string, std::string>;
 
-  // `held` is the ranks that the caller acts for. Moves the values out of `request`.
+  // Checks the request, and moves its values out. `held` is the ranks that the caller acts for.
   static absl::StatusOr<Arrival> From(const Call& call, v1::Request& request, const RankSet& held,
                                       uint32_t world_size);
 
@@ -43,34 +47,36 @@ struct Arrival {
 
 class Round {
  public:
-  // What its first arrival fixed.
+  // What the first call fixed, and every later call must agree with.
   struct Shape {
     static Shape Of(const Arrival& first);
 
     v1::Request::OpCase kind;
     RankSet group;
     uint32_t root;
-    // "barrier `init`".
+    // Such as "barrier `init`".
     std::string title;
+    // Describes the first caller, as in "rank 0 (gpu-01, pid 412)".
     std::string opener;
   };
   struct Hooks {
-    // Says what is known of ranks that have not arrived.
+    // Adds what is known of the ranks that have not arrived.
     std::function<void(const RankSet& missing, RankSummary& rank_summary)> explain;
-    // Called as the round's last act when its deadline has failed it. May destroy the round.
+    // Is called after a timeout has failed the round. It may destroy the round.
     std::function<void()> timed_out;
-    // Called last when a call has stopped waiting. For guests it may destroy the round.
+    // Is called after a call has stopped waiting. It may destroy a round of guests.
     std::function<void()> withdrawn;
   };
 
-  // A guest's arrival is withdrawn with its call. A member's stays.
+  // When a guest's call is withdrawn, the guest no longer counts as arrived. A member still does.
   Round(Context& context, Quota& quota, std::string job, Shape shape, Hooks hooks, bool of_guests);
   Round(const Round&) = delete;
   Round& operator=(const Round&) = delete;
 
   // Fails if `arrival` is of another kind, or has another root.
   absl::Status CheckShape(const Arrival& arrival) const;
-  // None of the arrival's ranks may have arrived yet.
+  // Makes the call wait, and ends the round if it was the last. None of its ranks may have arrived
+  // before.
   void Enter(Arrival arrival);
 
   // Fails the round, if it is still open, because of the `gone` ranks.
@@ -78,11 +84,12 @@ class Round {
   void Fail(v1::Problem problem);
   // Adds a note to every later diagnosis.
   void AddNote(std::string note);
-  // AddNote(), and sends a diagnosis now.
+  // Does as AddNote(), and sends a progress report now.
   void AddNoteAndNotify(std::string note);
 
   bool open() const { return outcome_ == nullptr; }
-  // Whether it holds anything that clients would not resend to a store that had restarted.
+  // Returns whether the round holds anything that clients would not resend to a store that had
+  // restarted.
   bool worth_saving() const { return !open() || has_detached_arrivals_; }
   void Save(state::Series_Round& saved) const;
   absl::Status Load(state::Series_Round& saved);
@@ -90,11 +97,14 @@ class Round {
   const RankSet& group() const { return shape_.group; }
   const RankSet& arrived() const { return arrived_; }
   const std::string& title() const { return shape_.title; }
-  // Whose call waits for `rank`, or for any rank if none is given. Null if nobody's.
+  // Returns the session whose call waits for `rank`, or any waiting session if no rank is given.
+  // Returns null if there is none.
   SessionPtr Waiter(std::optional<uint32_t> rank = std::nullopt) const;
-  // Adds those of `ranks` that wait here, and returns them.
+  // Adds to the summary those of `ranks` that wait in this round, and returns them.
   RankSet AddWaiters(const RankSet& ranks, RankSummary& rank_summary) const;
   v1::Problem DescribeProgress() const;
+
+  void CheckInvariants(Invariants& invariants) const;
 
  private:
   struct Waiting {
@@ -126,6 +136,7 @@ class Round {
   std::map<uint32_t, Withdrawal> withdrawals_;
   std::map<uint32_t, std::string> values_;
   Reservation value_bytes_;
+  // Whether a member counts as arrived although its call no longer waits.
   bool has_detached_arrivals_ = false;
   std::vector<std::string> notes_;
   std::optional<ProgressNotifier> notifier_;

@@ -1,7 +1,9 @@
-// Which parts of the state have changed since the journal last took them.
+// Tracks which parts of the state have changed since storage last took them.
 //
-// The state is a set of records. Each is written out when it is taken rather than when it changes,
-// so one that changes a thousand times between commits costs one write.
+// The saved state is a set of records. A record is serialised when it is taken and not when it
+// changes, so one that changes a thousand times between two commits costs one write.
+//
+// The Context owns the ChangeTracker. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <functional>
@@ -13,7 +15,8 @@
 
 namespace muster::core {
 
-// The numbers are stored. A record refers only to those of lower kinds.
+// These numbers are stored on disk. Records are loaded in this order, so a record may refer only to
+// records of a lower kind.
 enum class RecordKind {
   kStore = 1,
   kKey = 2,
@@ -24,7 +27,7 @@ enum class RecordKind {
   kSeries = 7,
   kAssignment = 8,
   kPort = 9,
-  // Has the name of a key, and holds the attempt whose worker wrote it.
+  // It has the name of a key, and holds the name of the attempt whose worker wrote that key.
   kKeyWriter = 10,
 };
 
@@ -38,7 +41,8 @@ struct RecordId {
 
 struct Record {
   RecordId id;
-  // A key's value or writer, or a message of state.proto. Unset for a record that is to be deleted.
+  // A key's value or writer, or a message of state.proto. It is unset if the record is to be
+  // deleted.
   std::optional<std::string> value;
 };
 
@@ -46,13 +50,15 @@ class ChangeTracker {
  public:
   using Save = std::function<std::string()>;
 
-  // Unless `enabled`, everything here does nothing.
+  // If `enabled` is false, as it is without `--state`, nothing is tracked.
   explicit ChangeTracker(bool enabled) : enabled_(enabled) {}
 
   bool enabled() const { return enabled_; }
   bool empty() const { return pending_.empty(); }
-  // `save` must stay callable until Take(), or until the record is noted again. Null deletes.
+  // Marks a record as changed. `save` must stay callable until Take(), or until the record is noted
+  // again. A null `save` deletes the record.
   void Note(const RecordId& id, Save save);
+  // Serialises and returns the changed records, which then no longer count as changed.
   std::vector<Record> Take();
   void Discard() { pending_.clear(); }
 
@@ -61,13 +67,14 @@ class ChangeTracker {
   std::map<RecordId, Save> pending_;
 };
 
-// A record that exists for as long as this object does, so `save` may refer to the object's owner.
+// Keeps a record on disk for as long as this object exists. An object that is saved holds one as a
+// member, so that `save` can safely refer to that object.
 class PersistentRecord {
  public:
   PersistentRecord() = default;
   PersistentRecord(ChangeTracker& changes, RecordId id, ChangeTracker::Save save);
 
-  // Call when what `save` returns has changed.
+  // Call this whenever what `save` would return has changed.
   void MarkChanged() const;
   explicit operator bool() const { return entry_ != nullptr; }
 

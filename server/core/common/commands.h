@@ -1,4 +1,7 @@
-// What goes into the core, and what comes out.
+// The commands that go into the core, and the effects that come out. All are plain values.
+//
+// A link is one gRPC session stream, one unary call, or one TCP connection of a PyTorch client. A
+// session can use several links, one after another.
 #pragma once
 
 #include <cstdint>
@@ -15,22 +18,24 @@
 
 namespace muster::core {
 
-// One session stream or one unary call. The caller picks the numbers, and never reuses one.
+// The core's caller picks these numbers, and never uses one twice.
 using LinkId = uint64_t;
 
 // A reply without its `id`, so that one copy can serve every member of a round.
 using SharedReply = std::shared_ptr<const v1::Reply>;
 
+// A gRPC call has begun.
 struct Opened {
   LinkId link;
   Ip peer;
   // A unary link carries one request and gets one Send.
   bool unary;
   Rights rights = {};
-  // As in PortTable. Empty if it is not known.
+  // The caller's IP address or local user, as PortTable defines it. It is empty if it is not known.
   std::string origin = {};
 };
-// Replaces what Opened said of a link that has yet to send a request.
+// The caller has proved that it has a token. This replaces what Opened said, and must come before
+// the link's first request.
 struct LoggedIn {
   LinkId link;
   Rights rights;
@@ -40,11 +45,11 @@ struct Received {
   LinkId link;
   v1::Request request;
 };
-// Harmless for a link that the core has already hung up.
+// A link has ended. This is harmless for a link that the core has already hung up.
 struct Closed {
   LinkId link;
 };
-// A connection that speaks PyTorch's wire, on a port that belongs to `job`. It ends with Closed.
+// A client of PyTorch's TCPStore protocol has connected to the port of `job`.
 struct TorchOpened {
   LinkId link;
   Ip peer;
@@ -53,18 +58,21 @@ struct TorchOpened {
   bool admitted_to_job = true;
 };
 
-// Whatever bytes have come, or none after a TorchOutput with `more`.
+// Bytes have come from a PyTorch client. They are empty when this follows a TorchOutput with
+// `more`.
 struct TorchInput {
   LinkId link;
   std::string bytes;
 };
 
-// A launcher is about to start workers: hang up on all PyTorch's clients, and empty `job`.
+// A launcher is about to start workers. The core hangs up on all PyTorch clients, and empties
+// `job`.
 struct RenewWorkers {
   std::string job;
 };
 
-// The processes that it started, by rank.
+// Lists by rank the processes that the launchers have started, so that the core can name those that
+// do not connect.
 struct ExpectWorkers {
   std::string job;
   std::vector<v1::Process> workers;
@@ -80,12 +88,14 @@ struct PortGranted {
 
 // Time has passed.
 struct Tick {};
-// The store is about to stop: tell everyone who waits, unless they can resume when it is back.
+// The store is about to stop. The core fails every waiting call, unless the store is durable and
+// the caller can resume when it is back.
 struct Shutdown {};
 
 using Command = std::variant<Opened, LoggedIn, Received, Closed, TorchOpened, TorchInput,
                              RenewWorkers, ExpectWorkers, PortGranted, Tick, Shutdown>;
 
+// Send a reply on a link.
 struct Send {
   LinkId link;
   uint64_t request_id;
@@ -95,19 +105,22 @@ struct Send {
 struct HangUp {
   LinkId link;
 };
+// Send bytes to a PyTorch client.
 struct TorchOutput {
   LinkId link;
   std::string bytes;
-  // Requests are waiting: once the bytes have gone out, send an empty TorchInput.
+  // If this is set, the client has more requests waiting. Send an empty TorchInput once the bytes
+  // have gone out.
   bool more;
 };
 
-// What the traffic of PyTorch's clients shows. It is empty once the last finding no longer holds.
+// A diagnosis from the traffic of PyTorch's clients, such as a missing rank. `problem` is empty
+// when the last diagnosis no longer holds.
 struct TorchFinding {
   v1::Problem problem;
 };
 
-// Open a port for the job's PyTorch clients.
+// Open a port for the job's PyTorch clients, and answer with PortGranted.
 struct PortWanted {
   LinkId link;
   uint64_t request_id;

@@ -1,5 +1,5 @@
-// The things that happen in a store and matter. Each is one line of its log, and counts in
-// /metrics.
+// An event is something that happened in a store and matters to its operator. Each becomes one line
+// of the log, and is counted in /metrics. Events are plain values.
 #pragma once
 
 #include <array>
@@ -26,7 +26,7 @@ struct Event {
     kCallerProblem,
     kStoreProblem,
   };
-  // By type. Users' log filters and dashboards depend on these.
+  // The names of the types, in the same order. Users' log filters and dashboards depend on them.
   static constexpr auto kNames = std::to_array<std::string_view>(
       {"store", "attempt_started", "attempt_restored", "attempt_ended", "member_back", "job_reset",
        "job_expired", "attempt_failed", "member_lost", "timeout", "refusal", "torch_problem",
@@ -38,7 +38,7 @@ struct Event {
   Type type;
   // One printable line.
   std::string text;
-  // Empty for what concerns no job.
+  // Empty if the event concerns no job.
   std::string job = {};
 };
 

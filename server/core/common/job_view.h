@@ -1,4 +1,5 @@
-// What the status page and the metrics show of a job, beyond what `muster status` does.
+// What the status page and the metrics show of a job, beyond what `muster status` shows. These are
+// plain values.
 #pragma once
 
 #include <array>
@@ -13,14 +14,14 @@
 namespace muster::core {
 
 struct JobSummary {
-  // Likeliest to be looked for first.
+  // The page lists jobs in this order, which puts first those that a user is likeliest to look for.
   enum class Phase { kForming, kRunning, kFailed, kFinished, kIdle };
   static constexpr auto kPhaseNames =
       std::to_array<std::string_view>({"forming", "running", "failed", "finished", "idle"});
 
   std::string name;
   Phase phase = Phase::kIdle;
-  // Of the latest attempt. The counts are zero unless it is running.
+  // These three describe the latest attempt. The counts are zero unless it is running.
   std::string run_id = {};
   uint32_t ranks = 0;
   uint32_t lost_ranks = 0;
@@ -28,12 +29,12 @@ struct JobSummary {
   absl::Time last_used = {};
 };
 
-// One process, or the place of some that have not come.
+// One cell of the page's grid of ranks. It stands for one process, or for some that have not come.
 struct RankCell {
-  // Each is empty if it is not known.
+  // The host and the ranks are empty if they are not known.
   std::string host;
   RankSet ranks;
-  // How many places it fills.
+  // How many ranks the cell stands for, or nodes while a world that is sized in nodes is forming.
   uint32_t width = 0;
   v1::Presence presence = v1::NOT_SEEN;
   std::string waiting = {};

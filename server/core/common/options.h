@@ -1,3 +1,4 @@
+// The settings of a store's core. They are plain values, which are fixed when the Store is made.
 #pragma once
 
 #include <algorithm>
@@ -12,38 +13,42 @@
 namespace muster::core {
 
 struct Options {
-  // Tells this store from any other, and from itself before a restart.
+  // Tells this store from any other, and from itself before a restart that lost its state.
   std::string store_id;
   // Seeds the random part of run ids.
   uint64_t seed = 0;
-  // For callers that give no size. Zero means that they must.
+  // The world size for callers that give none. If it is zero, they must give one.
   uint32_t default_world_size = 0;
-  // If set, the store serves only this job, and those whose names are its name, a slash and more.
+  // If this is set, as in a store that a node hosts, the store serves only this job and those under
+  // it, such as "JOB/check".
   std::string owner_job = {};
   // How many files the process may open.
   uint64_t file_limit = std::numeric_limits<uint64_t>::max();
   StoreLimits limits = {};
-  // Whether a journal takes the changes.
+  // Whether the caller saves the changes to disk.
   bool durable = false;
-  // For Membership.token.
+  // The token that members are given in Membership.token.
   std::string member_token = {};
-  // Stands for the owner's token, and does not show it.
+  // A digest of the owner's token. A saved record uses it to tell whether the token has changed.
   std::string token_id = {};
-  // Returns random hexadecimal digits that callers cannot guess. If it is empty, the seed gives
-  // them, so that a simulation can be repeated.
+  // Returns random hexadecimal digits that callers cannot guess. If it is null, they come from the
+  // seed, so that a simulation can be repeated.
   std::function<std::string(size_t digits)> make_secret = nullptr;
 
-  // A reply may repeat one value many times, so the limit on what is held does not bound it.
+  // Returns the size limit of one reply. A reply may repeat one value many times, so the quotas
+  // alone do not bound it.
   uint64_t reply_bytes_max() const {
     return std::min<uint64_t>(
         {durable ? kRecordBytesMax : kReplyBytesMax, limits.job_bytes, limits.bytes});
   }
-  // An applicant is not told whose store this is.
+  // Fails if `job` is outside `owner_job`. The error does not tell an applicant whose store this
+  // is.
   absl::Status CheckServes(const std::string& job, bool applicant) const;
-  // Refuses a world of `members` connections if the limits could never hold it.
+  // Fails if the limits on connections and open files could never hold that many members.
   absl::Status CheckRoomFor(uint64_t members) const;
 };
 
+// Returns the refusal for a client that has `limit` requests under way already.
 absl::Status TooManyWaits(uint64_t limit);
 
 }  // namespace muster::core

@@ -1,4 +1,10 @@
-// Counts the bytes that a job, or the whole store, holds for its clients.
+// Counts the bytes that a job, or the whole store, holds for its clients, against a limit.
+//
+//   MUSTER_RETURN_IF_ERROR(quota.CheckFits(value.size()));
+//   Reservation reservation(quota, value.size());
+//
+// The Context owns the store's quota, and each Job owns its own. A quota must outlive its
+// reservations. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <cstdint>
@@ -10,17 +16,19 @@ namespace muster::core {
 
 class Quota {
  public:
-  // The store's.
+  // Makes the store's quota.
   explicit Quota(uint64_t limit) : limit_(limit) {}
-  // A job's, which counts towards `store` too.
+  // Makes a job's quota. What counts against it counts against `store` too.
   Quota(Quota& store, std::string job, uint64_t limit)
       : store_(&store), job_(std::move(job)), limit_(limit) {}
   Quota(const Quota&) = delete;
   Quota& operator=(const Quota&) = delete;
 
-  // Fails if `more` bytes would pass a limit. Zero always fits.
+  // Fails if `more` bytes would pass this limit or the store's. Zero bytes always fit.
   absl::Status CheckFits(uint64_t more) const;
   uint64_t bytes() const { return bytes_; }
+  // Returns the store's quota if this is a job's, and otherwise null.
+  const Quota* parent() const { return store_; }
 
  private:
   friend class Reservation;
@@ -31,7 +39,8 @@ class Quota {
   uint64_t bytes_ = 0;
 };
 
-// Bytes that count against an account for as long as this exists. It is never refused.
+// Bytes that count against a quota for as long as this object exists. Making or growing one never
+// fails, so call Quota::CheckFits() first.
 class Reservation {
  public:
   explicit Reservation(Quota& quota, uint64_t bytes = 0) : quota_(quota) { Set(bytes); }

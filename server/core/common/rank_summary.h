@@ -1,5 +1,8 @@
-// Gathers what is known of ranks, one process at a time, and merges those of which the same is
-// known, so that a diagnosis of ten thousand ranks is still a few lines.
+// Gathers what is known of ranks, one process at a time, and merges the ranks that are in the same
+// state. A diagnosis of ten thousand ranks then takes a few lines, such as "ranks 40-47 never
+// connected".
+//
+// Code that builds a diagnosis makes one and uses it at once. It is not thread-safe.
 #pragma once
 
 #include <map>
@@ -15,11 +18,12 @@
 
 namespace muster::core {
 
+// What is known of one process, or of ranks that no process has claimed.
 struct RankState {
   // Empty if only the host is known.
   RankSet ranks;
   v1::Presence presence = v1::NOT_SEEN;
-  // Null if unknown. Must outlive the RankSummary.
+  // Null if the process is unknown. It must outlive the RankSummary.
   const v1::Process* process = nullptr;
   std::string waiting = {};
   std::optional<absl::Time> since = std::nullopt;
@@ -32,14 +36,14 @@ class RankSummary {
 
   void Add(RankState rank_state);
 
-  // In no useful order.
+  // Calls `visit` with each RankState that was added, in no particular order.
   template <typename Visit>
   void ForEach(Visit visit) const {
     for (const auto& [state, group] : groups_) {
       for (const RankState& rank_state : group) visit(rank_state);
     }
   }
-  // Ordered by first rank.
+  // Returns the merged states, ordered by first rank.
   std::vector<v1::MemberState> States() const;
   // Adds the states to `problem`, as data and as notes.
   void AppendTo(v1::Problem& problem, absl::string_view noun = "rank") const;
@@ -49,7 +53,7 @@ class RankSummary {
   std::map<std::pair<v1::Presence, std::string>, std::vector<RankState>> groups_;
 };
 
-// "61 of 64 ranks arrived".
+// Returns text such as "61 of 64 ranks arrived".
 std::string DescribeArrivals(uint32_t arrived, uint32_t expected, absl::string_view noun);
 
 }  // namespace muster::core

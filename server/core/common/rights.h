@@ -1,4 +1,5 @@
-// What a caller of the store may do. server/net/access.h decides it, and the core enforces it.
+// What a caller of the store may do. The server's access rules decide it, and the core enforces it.
+// It is a plain value.
 #pragma once
 
 #include <string>
@@ -12,7 +13,8 @@ struct Rights {
 
   // The job that it may use, with those under that name. Empty means every job.
   std::string job = {};
-  // It has no token. It may only ask to join as a node, until it has been given a place.
+  // An applicant is a caller without a token, at a store that a node hosts. It may only ask to join
+  // as a node, until it has been given a place.
   bool applicant = false;
 };
 

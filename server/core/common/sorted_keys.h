@@ -1,3 +1,5 @@
+// Returns the keys of a hash table in sorted order. A hash table's own order differs between runs,
+// and the order of the core's effects must not. The function is pure.
 #pragma once
 
 #include <algorithm>

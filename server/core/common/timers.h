@@ -1,4 +1,7 @@
-// Things to do at a later time, on a clock that the caller supplies.
+// Runs callbacks at a later time, on a clock that the caller supplies.
+//
+// The Context owns the Timers queue, which must outlive every Timer. Each Timer is owned by the
+// object that its callback refers to. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <cstdint>
@@ -31,14 +34,14 @@ class Timer {
   Key key_;
 };
 
-// Must outlive its timers. Timers set for the same time fire in the order in which they were set.
+// Timers that are set for the same time fire in the order in which they were set.
 class Timers {
  public:
   [[nodiscard]] Timer At(absl::Time time, std::function<void()> callback);
 
-  // absl::InfiniteFuture() if nothing is set.
+  // Returns when the earliest timer is due, or absl::InfiniteFuture() if none is set.
   absl::Time next() const;
-  // Fires the earliest timer. Its callback may destroy it.
+  // Fires the earliest timer. Its callback may destroy that Timer.
   void FireNext();
 
  private:

@@ -1,4 +1,7 @@
-// One job: its keys, its lobby, its latest attempt, and which client belongs to which attempt.
+// One job: its keys, its rendezvous, its latest attempt, and which session has which ranks.
+//
+// Its methods are defined in job.cc and in the files named job_*.cc, by topic. The JobTable owns
+// it. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <memory>
@@ -7,9 +10,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
+#include "absl/types/span.h"
 #include "server/core/collectives/guest_collectives.h"
-#include "server/core/kv/key_reads.h"
 #include "server/core/kv/key_space.h"
+#include "server/core/kv/key_waits.h"
 #include "server/core/rendezvous/attempt.h"
 #include "server/core/rendezvous/rendezvous.h"
 #include "server/core/torch/job_tcp_stores.h"
@@ -22,74 +26,93 @@ namespace muster::core {
 
 class Job {
  public:
+  // The ranks that one session acts for in one attempt.
+  struct Assignment {
+    std::shared_ptr<Attempt> attempt;
+    RankSet ranks;
+    // Whether the session is a worker that has attached to its launcher's rank, and so is not a
+    // member itself.
+    bool attached = false;
+  };
+
   Job(Context& context, std::string name);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
-  // Handles a valid request for this job, and may move its values out. If this returns a rivalry,
-  // the call is unanswered and `request` unchanged.
-  std::optional<Conflict> Handle(const Call& call, v1::Request& request);
-  // `session` has EXITED or is LOST. A lost one keeps its seat, to be told so if it returns.
+  Quota& quota() { return quota_; }
+  KeySpace& keys() { return keys_; }
+  KeyWaits& key_waits() { return key_waits_; }
+  GuestCollectives& guest_collectives() { return guest_collectives_; }
+  torch::JobTcpStores& torch() { return torch_; }
+  const Rendezvous& rendezvous() const { return rendezvous_; }
+
+  // Makes the caller wait for a place in the next attempt. If this returns a conflict, the call has
+  // not been answered.
+  std::optional<Conflict> Join(const Call& call, const v1::Request& request);
+  // Lets the caller act for one rank of a member of the latest attempt, and answers the call.
+  void Attach(const Call& call, const v1::AttachRequest& request);
+  // Returns the caller's assignment. If it has none, fails the call and returns null.
+  const Assignment* RequireAssignment(const Call& call) const;
+  // Records that `session` has EXITED or is LOST. A lost session keeps its assignment, so that it
+  // can be told what happened if it returns.
   void Remove(const Session& session, v1::Presence how);
+  // Drops the session's assignment, if it has one.
   void Forget(const Session& session);
-  // `session`'s link has closed, or it has a new one. This matters only if it supervises.
+  // Record that the session's link has closed, or that it has a new one. This matters only for a
+  // member that supervises workers, which the others are told of at once.
   void MarkDisconnected(const Session& session);
   void MarkReconnected(const Session& session);
-  void ClearKeys();
 
-  // For loading. The attempt made last is the job's latest.
+  // Returns which of this job's keys `session` sees.
+  KeyView ViewOf(const Session& session) const;
+  // Returns a refusal if `session` belongs to an attempt that has been replaced, and so may no
+  // longer write `keys`. `view` is its ViewOf().
+  std::optional<v1::Problem> RefuseLateWrite(const Session& session, const KeyView& view,
+                                             absl::Span<const absl::string_view> keys) const;
+  void ClearKeys();
+  // Deletes the keys, ends the attempt, fails everything that waits, and answers the call. Without
+  // `force`, a running job is refused.
+  void Reset(const Call& call, bool force);
+
+  // Makes an attempt, which becomes the job's latest.
   std::shared_ptr<Attempt> MakeAttempt(Attempt::Spec spec, const std::vector<Member>& members);
   absl::Status LoadAssignment(const state::Assignment& saved, const SessionPtr& session,
                               const std::shared_ptr<Attempt>& attempt);
 
-  KeySpace& keys() { return keys_; }
-  torch::JobTcpStores& torch() { return torch_; }
-  const Rendezvous& rendezvous() const { return rendezvous_; }
   size_t CountConnectedMembers() const;
-
   v1::JobStatus Status(bool list_members) const;
   JobSummary Summarise() const;
-  // Of the roster that runs or forms, else of PyTorch's clients, the guests or the last roster.
+  // Returns the processes that the status page shows. They are those of the attempt that is running
+  // or forming, or else PyTorch's clients, the guests, or the members of the last attempt.
   std::vector<RankCell> RankCells() const;
-  // Whether an attempt runs or forms, its members have yet to go, or anyone waits.
+  // Whether an attempt is running or forming, its members are still connected, or anyone waits.
   bool active() const;
-  // Whether nobody is in it or waits on it.
+  // Whether no client belongs to the job or waits for anything in it.
   bool unused() const;
-  // Whether dropping the job would lose nothing but history.
+  // Whether dropping the job would lose nothing but its history.
   bool idle() const;
   // Whether it has, or has had, anything that `muster status` could show.
   bool has_history() const { return attempt_ != nullptr || keys_.size() > 0; }
   absl::Time last_used() const { return last_used_; }
   void MarkUsed() { last_used_ = context_.now; }
 
+  void CheckInvariants(Invariants& invariants) const;
+
  private:
-  struct Assignment {
-    std::shared_ptr<Attempt> attempt;
-    RankSet ranks;
-    // Acts for a member's rank, and is no member itself.
-    bool attached = false;
-  };
-
-  void Write(const Call& call, v1::Request& request);
-  std::optional<Conflict> Join(const Call& call, const v1::Request& request);
+  // Gives a launcher its place back in an attempt that the store may have forgotten.
   void Restore(const Joiner& joiner);
-  void Attach(const Call& call, const v1::AttachRequest& request);
-  void ActAsMember(const Call& call, v1::Request& request);
-  void Reset(const Call& call, bool force);
-
   // Starts the next attempt if its roster is complete.
   void MaybeStart();
-  // MaybeStart(), once whatever is changing now has finished.
+  // Calls MaybeStart() from a timer, so that whatever is changing now has finished by then.
   void MaybeStartSoon();
+  // Adds notes on the members that are gone, since one of them may have been meant to write a key.
   void AddFailedMembers(v1::Problem& problem) const;
   const Assignment* FindAssignment(const Session& session) const;
-  // Nothing takes the client's seat away.
+  // Passing nullopt removes the session's assignment.
   void SetAssignment(const Session& session, std::optional<Assignment> assignment);
+  // Adds the session's process to members_by_process_, or removes it.
   void NoteMemberProcess(const Session& session, bool present);
-  KeyView ViewOf(const Session& session) const;
-  // Why a client that has `view` may no longer make this write, if it may not.
-  std::optional<v1::Problem> RefuseLateWrite(const Session& session, const KeyView& view,
-                                             const v1::Request& request) const;
+  // Tells the ChangeTracker that a key's value or writer has changed.
   void NoteKey(absl::string_view key, KeySpace::Change change);
 
   Context& context_;
@@ -97,14 +120,14 @@ class Job {
   absl::Time last_used_;
   Quota quota_;
   KeySpace keys_;
-  KeyReads key_reads_;
+  KeyWaits key_waits_;
   torch::JobTcpStores torch_;
   GuestCollectives guest_collectives_;
   Rendezvous rendezvous_;
   std::shared_ptr<Attempt> attempt_;
-  // By the client's serial.
+  // By the session's serial.
   absl::node_hash_map<uint64_t, Assignment> assignments_;
-  // The serials of the seated clients that have not gone, by their host and pid.
+  // The serials of the sessions that have an assignment and have not gone, by their host and pid.
   absl::flat_hash_map<std::pair<std::string, uint32_t>, uint64_t> members_by_process_;
   Timer start_soon_;
 };

@@ -1,11 +1,10 @@
-// The part of Job that decides which keys a client sees and may write.
+// The part of Job that decides which keys a session sees and may write.
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "base/token.h"
 #include "proto/describe.h"
 #include "proto/problem.h"
 #include "server/core/jobs/job.h"
-#include "server/core/kv/key_writes.h"
 
 namespace muster::core {
 
@@ -28,7 +27,7 @@ void Job::NoteMemberProcess(const Session& session, bool present) {
 }
 
 KeyView Job::ViewOf(const Session& session) const {
-  KeyView view = session.view();
+  KeyView view = {session.scope()};
   if (!IsPartOfJob(name_, session.job())) view.attempt.clear();
   const Assignment* assignment = FindAssignment(session);
   if (assignment == nullptr && view.attempt.empty() && !members_by_process_.empty()) {
@@ -45,7 +44,7 @@ KeyView Job::ViewOf(const Session& session) const {
 }
 
 std::optional<v1::Problem> Job::RefuseLateWrite(const Session& session, const KeyView& view,
-                                                const v1::Request& request) const {
+                                                absl::Span<const absl::string_view> keys) const {
   if (attempt_ == nullptr || view.attempt.empty()) return std::nullopt;
   const Attempt::Spec& latest = attempt_->spec();
   // Members of an attempt that has ended may write, say to note a checkpoint, until the next
@@ -61,7 +60,7 @@ std::optional<v1::Problem> Job::RefuseLateWrite(const Session& session, const Ke
   // A process that an earlier attempt left behind must not take a key from the latest one.
   const std::string latest_name = AttemptName(latest.run_id, latest.number);
   if (view.attempt == latest_name) return std::nullopt;
-  for (const absl::string_view key : KeysWrittenBy(request)) {
+  for (const absl::string_view key : keys) {
     if (keys_.WriterOf(key) != latest_name) continue;
     return MakeProblem(
         v1::Problem::PEER_FAILED,
@@ -70,16 +69,6 @@ std::optional<v1::Problem> Job::RefuseLateWrite(const Session& session, const Ke
         {}, "this process is left from an earlier launch, or inherited MUSTER_ATTEMPT by mistake");
   }
   return std::nullopt;
-}
-
-void Job::Write(const Call& call, v1::Request& request) {
-  const KeyView view = ViewOf(*call.session());
-  if (auto refusal = RefuseLateWrite(*call.session(), view, request)) {
-    return call.Fail(*std::move(refusal));
-  }
-  absl::StatusOr<v1::Reply> reply = ApplyWrite(keys_, view, request);
-  if (!reply.ok()) return call.Fail(reply.status());
-  call.Answer(*std::move(reply));
 }
 
 }  // namespace muster::core

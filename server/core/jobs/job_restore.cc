@@ -1,4 +1,5 @@
-// The part of Job that lets a supervisor leave the store's sight and come back.
+// The part of Job that lets a launcher lose contact with the store and take its place back, even at
+// a store that has restarted without its state.
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "proto/describe.h"
@@ -9,7 +10,7 @@
 namespace muster::core {
 namespace {
 
-// Members for `joiner`'s roster, of whom none has been seen yet.
+// Returns the members of the roster that `joiner` wants to restore, all marked as not seen yet.
 std::vector<Member> PlaceholderMembers(Context& context, const std::string& job,
                                        const Joiner& joiner) {
   std::vector<Member> members;

@@ -1,4 +1,4 @@
-// The part of Job that describes it for the status page.
+// The part of Job that describes it for `muster status` and for the status page.
 #include <algorithm>
 
 #include "base/host_list.h"
@@ -6,6 +6,9 @@
 
 namespace muster::core {
 namespace {
+
+// If more members than this are in one state, `muster status` gets them as ranges.
+constexpr size_t kListedSinglyMax = 4096;
 
 void AddRankCells(const v1::MemberState& state, std::vector<RankCell>& cells) {
   const RankSet ranks = RankSet::Parse(state.ranks()).value_or(RankSet());
@@ -75,13 +78,32 @@ std::vector<RankCell> Job::RankCells() const {
   return cells;
 }
 
-std::vector<RankCell> Rendezvous::RankCells() const {
-  std::vector<RankCell> cells;
-  for (const auto& [id, joiner] : joiners_) {
-    cells.push_back({joiner.call.session()->process().host(), joiner.positions(), joiner.width(),
-                     v1::ALIVE, "to join"});
+v1::JobStatus Job::Status(bool list_members) const {
+  v1::JobStatus status;
+  status.set_name(name_);
+  status.set_keys(keys_.size());
+  status.set_bytes(keys_.bytes());
+  const auto add_waits = [&status](std::vector<v1::Problem> waits) {
+    for (v1::Problem& wait : waits) *status.add_waits() = std::move(wait);
+  };
+  status.set_joining(static_cast<uint32_t>(rendezvous_.size()));
+  if (rendezvous_.size() > 0) add_waits({rendezvous_.DescribeProgress()});
+  if (attempt_ != nullptr) {
+    status.set_run_id(attempt_->spec().run_id);
+    status.set_restart_count(attempt_->spec().restart_count);
+    *status.mutable_attempt() = attempt_->State();
+    add_waits(attempt_->DescribeWaits());
+    if (list_members) {
+      RankSummary rank_summary(kListedSinglyMax);
+      attempt_->Explain(RankSet::Span(0, attempt_->world_size()), rank_summary);
+      for (v1::MemberState& state : rank_summary.States()) *status.add_members() = std::move(state);
+    }
   }
-  return cells;
+  if (status.attempt().has_notice()) add_waits({status.attempt().notice()});
+  torch_.AddStatus(status, list_members);
+  add_waits(guest_collectives_.DescribeWaits());
+  add_waits(key_waits_.DescribeWaits());
+  return status;
 }
 
 }  // namespace muster::core

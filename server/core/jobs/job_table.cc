@@ -145,4 +145,8 @@ void JobTable::AddStatus(const std::string* name, const Rights& rights,
   for (const Job* job : shown) *status.add_jobs() = job->Status(shown.size() == 1);
 }
 
+void JobTable::CheckInvariants(Invariants& invariants) const {
+  for (const auto& [name, job] : jobs_) job.CheckInvariants(invariants);
+}
+
 }  // namespace muster::core

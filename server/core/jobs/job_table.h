@@ -1,5 +1,7 @@
-// All of a store's jobs. A job comes into being when it is first named, and is dropped when it
-// holds nothing or has expired; the latest finished ones stay for `muster status`.
+// Holds all of a store's jobs. A job is created when a request first names it, and is dropped when
+// it holds nothing or has expired. The latest finished jobs are kept for `muster status`.
+//
+// The Store owns it. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <map>
@@ -16,23 +18,25 @@ class JobTable {
  public:
   explicit JobTable(Context& context);
 
-  // The reference is good until the next timer fires.
+  // Returns the job, and creates it if need be. The reference is valid until the next timer fires.
   Job& Get(const std::string& name);
   Job* Find(const std::string& name);
-  // Fails if `name` would be one job too many.
+  // Fails if creating the job `name` would pass the limit on jobs.
   absl::Status CheckRoomFor(const std::string& name) const;
   size_t size() const { return jobs_.size(); }
   bool IsAnyActive(bool checks_count) const;
   torch::TcpStore* FindAttemptTcpStore(absl::string_view prefix);
   size_t CountConnectedMembers() const;
-  // Call after anything that may have left a job idle.
+  // Schedules the dropping of idle jobs. Call it after anything that may have left a job idle.
   void SweepSoon();
 
-  // Of all that have something to show.
+  // Returns a summary of each job that has something to show.
   std::vector<JobSummary> Summarise() const;
-  // Of the job called `name`, or of all that have something to show if it is null. Jobs that
-  // `rights` do not cover are left out.
+  // Adds the status of the job called `name`, or of every job if `name` is null. Jobs that have
+  // nothing to show, or that `rights` do not cover, are left out.
   void AddStatus(const std::string* name, const Rights& rights, v1::StoreStatus& status) const;
+
+  void CheckInvariants(Invariants& invariants) const;
 
  private:
   void Sweep();

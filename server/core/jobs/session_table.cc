@@ -47,7 +47,8 @@ SessionTable::SessionTable(Context& context, JobTable& jobs, ConflictResolver& c
 
 SessionPtr SessionTable::OnHello(LinkId link, const v1::Request& request, v1::Process process,
                                  std::string job, const Rights& rights, bool is_recorded) {
-  // It gets no new session: if it missed this reply, its next hello would seem to resume the old.
+  // This client wants to resume a session that was forgotten. It gets no new one, because if it
+  // missed this reply, its next hello would seem to have resumed the old session.
   if (!request.hello().store_id().empty() && !sessions_.contains(request.hello().client_id())) {
     context_.effects.emplace_back(Send{link, request.id(), HelloReply(context_.options, false)});
     return nullptr;
@@ -123,7 +124,8 @@ void SessionTable::MarkLost(Table::iterator entry) {
     Forget(lost_.begin()->second);
   }
   lost_[session->serial()] = entry;
-  // Otherwise a job that keeps crashing after a large collective would fill the store.
+  // A session with large cached replies is forgotten sooner. Otherwise a job that keeps crashing
+  // after a large collective would fill the store.
   const absl::Duration memory =
       session->cached_reply_bytes() > kSmallBytes ? context_.options.limits.silence : kClientMemory;
   context_.AfterGrace(entry->second.timer, memory, [this, entry] { Forget(entry); });
@@ -137,6 +139,21 @@ void SessionTable::Forget(Table::iterator entry) {
   jobs_.SweepSoon();
   lost_.erase(session.serial());
   sessions_.erase(entry);
+}
+
+void SessionTable::CheckInvariants(Invariants& invariants,
+                                   const std::function<bool(LinkId)>& is_open) const {
+  size_t lost = 0;
+  for (const auto& [id, entry] : sessions_) {
+    const Session& session = *entry.session;
+    session.CheckInvariants(invariants);
+    invariants.Require(session.link().has_value() != entry.timer.pending(),
+                       "a session must have either a link or a timer that gives up on it");
+    invariants.Require(!session.link() || is_open(*session.link()), "a session's link is closed");
+    if (lost_.contains(session.serial()) && !session.link()) ++lost;
+  }
+  invariants.Require(lost == lost_.size(),
+                     "a session is listed as lost but is connected or forgotten");
 }
 
 }  // namespace muster::core

@@ -1,4 +1,8 @@
-// The life of each client that has a session: hello, breaks and returns, goodbye or loss.
+// Holds the resumable sessions, and takes each through its life. A session starts with a hello, may
+// disconnect and resume any number of times, and ends with a goodbye or by being lost. A lost
+// session is remembered for a while in case its client returns, and is then forgotten.
+//
+// The Store owns it. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <functional>
@@ -12,28 +16,33 @@ namespace muster::core {
 
 class SessionTable {
  public:
-  // `hang_up` closes a link without a Closed command following.
+  // `hang_up` closes a link. No Closed command follows for that link.
   SessionTable(Context& context, JobTable& jobs, ConflictResolver& conflict_resolver,
                std::function<void(LinkId)> hang_up);
 
-  // Binds `link` to the hello's client, new or known. Null if the link should be closed: the
-  // client is forgotten, or a later hello has overtaken this one. `process` is the hello's,
-  // completed. `is_recorded` is false while the disk takes no changes.
+  // Starts or resumes the hello's session on `link`, and answers the hello. Returns null if the
+  // link should be closed, because the session was forgotten, the caller may not resume it, or a
+  // later hello has overtaken this one.
+  //
+  // `process` is the hello's, with its address added. `is_recorded` is false while the disk takes
+  // no changes.
   SessionPtr OnHello(LinkId link, const v1::Request& request, v1::Process process, std::string job,
                      const Rights& rights, bool is_recorded);
-  // Adds a client from before a restart, which has yet to come back.
+  // Adds a session that was loaded from disk, and whose client has yet to reconnect.
   void AddLoaded(const SessionPtr& session);
   void OnDisconnect(const SessionPtr& session);
   void OnGoodbye(const Call& call);
-  // Gives up on a client at once.
+  // Counts a session as lost at once, without waiting for it to reconnect.
   void Drop(const SessionPtr& session);
 
   size_t size() const { return sessions_.size(); }
 
+  void CheckInvariants(Invariants& invariants, const std::function<bool(LinkId)>& is_open) const;
+
  private:
   struct Entry {
     SessionPtr session;
-    // While it has no link: when it will be lost, and then forgotten.
+    // Runs while the session has no link. It first marks the session as lost, and later forgets it.
     Timer timer;
   };
   using Table = std::map<std::string, Entry>;
@@ -49,7 +58,7 @@ class SessionTable {
   const std::function<void(LinkId)> hang_up_;
   // By the id that the client chose.
   Table sessions_;
-  // By serial.
+  // The lost sessions, by serial, so that the oldest comes first.
   std::map<uint64_t, Table::iterator> lost_;
 };
 

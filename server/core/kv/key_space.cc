@@ -130,9 +130,23 @@ void KeySpace::Announce(absl::string_view key) {
     const auto next = listeners->second.upper_bound(done);
     if (next == listeners->second.end() || next->first > newest) return;
     done = next->first;
-    const std::function<void()> alive_during_call = next->second->callback_;
-    alive_during_call();
+    const std::function<void()> callback_copy = next->second->callback_;
+    callback_copy();
   }
+}
+
+void KeySpace::CheckInvariants(Invariants& invariants) const {
+  uint64_t bytes = 0;
+  for (const auto& [key, value] : values_) bytes += key.size() + value.size();
+  invariants.Require(bytes == bytes_, "a key space has miscounted its bytes");
+  bytes += values_.size() * kKeyOverheadBytes;
+  for (const auto& [key, writer] : writers_) {
+    invariants.Require(values_.contains(key), "a key that is gone still has a writer");
+    bytes += kKeyOverheadBytes + key.size() + writer.size();
+  }
+  invariants.Require(bytes == reservation_.bytes(),
+                     "a key space's reservation differs from its keys");
+  invariants.AddReservation(reservation_);
 }
 
 }  // namespace muster::core

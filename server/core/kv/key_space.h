@@ -1,4 +1,7 @@
-// Keys and values, and listeners for their writes. It knows nothing of requests.
+// A table of keys and values, with listeners that are called when a key is written. It knows
+// nothing of requests or clients.
+//
+// A Job or a TcpStore owns it. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <cstdint>
@@ -11,13 +14,14 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/strings/string_view.h"
+#include "server/core/common/invariants.h"
 #include "server/core/common/quota.h"
 
 namespace muster::core {
 
 class KeySpace {
  public:
-  // Listens for as long as it exists. It must not outlive its KeySpace.
+  // Listens for writes to one key for as long as it exists. It must not outlive its KeySpace.
   class Listener {
    public:
     // `callback` may destroy this or any other listener.
@@ -38,27 +42,31 @@ class KeySpace {
   enum class Change { kValue, kWriter };
   using OnChange = std::function<void(absl::string_view key, Change change)>;
 
-  // `on_change` hears of each key that is written or erased. It may be empty.
+  // `on_change` is called for each key that is written or erased, so that it can be saved. It may
+  // be null.
   explicit KeySpace(Quota& quota, OnChange on_change = nullptr)
       : reservation_(quota), on_change_(std::move(on_change)) {}
 
-  // Null if absent. Valid until the next write.
+  // Returns the key's value, or null if the key is absent. The pointer is valid until the next
+  // write.
   const std::string* Find(absl::string_view key) const;
-  // The attempt whose worker wrote the key. Empty if it was written from outside, or is absent.
+  // Returns the name of the attempt whose worker wrote the key. That is empty if the key is absent,
+  // or was written from outside any attempt.
   absl::string_view WriterOf(absl::string_view key) const;
-  // Sorted.
+  // Returns the keys that start with `prefix`, sorted.
   std::vector<std::string> List(absl::string_view prefix) const;
   size_t size() const { return values_.size(); }
-  // Of keys and values together.
+  // Returns the total size of the keys and the values.
   uint64_t bytes() const { return bytes_; }
   // Rises with every change.
   uint64_t version() const { return version_; }
   Quota& quota() const { return reservation_.quota(); }
-  // What it would add to the account to give `key` a value of that size; zero if it would shrink.
+  // Returns how many bytes it would add to the quota to give `key` a value of that size. That is
+  // zero if the value would shrink.
   uint64_t Growth(absl::string_view key, size_t value_bytes) const;
 
-  // Writes do not call listeners; Announce() does, so that several writes can appear as one.
-  // One that is `ephemeral` is kept from `on_change`.
+  // Sets a key. No write calls the listeners: Announce() does, so that several writes can appear as
+  // one. An `ephemeral` write is not passed to `on_change`, and so is not saved.
   void Put(absl::string_view key, std::string value, bool ephemeral = false);
   // Returns false if the key is absent. A key keeps its writer until this is called or it is
   // erased.
@@ -70,6 +78,8 @@ class KeySpace {
   // Calls the listeners of `key`, oldest first.
   void Announce(absl::string_view key);
 
+  void CheckInvariants(Invariants& invariants) const;
+
  private:
   std::string& Slot(absl::string_view key);
   void UpdateReservation();
@@ -78,8 +88,8 @@ class KeySpace {
   Reservation reservation_;
   const OnChange on_change_;
   absl::btree_map<std::string, std::string> values_;
-  // The entry last used, since one request looks its key up several times. Entries move when
-  // another comes or goes.
+  // The entry that was used last, because one request looks its key up several times. Entries move
+  // in memory when another is added or erased, so both of those update this.
   mutable const std::pair<const std::string, std::string>* recent_ = nullptr;
   absl::flat_hash_map<std::string, std::string> writers_;
   absl::node_hash_map<std::string, std::map<uint64_t, Listener*>> listeners_;

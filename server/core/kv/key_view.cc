@@ -6,10 +6,6 @@
 
 namespace muster::core {
 
-std::string AttemptName(absl::string_view run_id, uint64_t number) {
-  return absl::StrCat(run_id, "/", number);
-}
-
 bool KeyView::Hides(const KeySpace& keys, absl::string_view key) const {
   if (attempt.empty() || all_attempts) return false;
   const absl::string_view writer = keys.WriterOf(key);

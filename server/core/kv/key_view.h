@@ -1,9 +1,11 @@
-// Which of a job's keys one client sees.
+// Decides which of a job's keys one client sees.
 //
-// A restarted worker must not take the port, the leader or the count that the last attempt's
-// workers left. So a key remembers the attempt whose worker wrote it, and is hidden from the
-// workers of other attempts. Keys set from outside are seen by all, and clients outside see every
-// key.
+// A restarted worker must not read the port, the leader or the counter that the last attempt's
+// workers left behind. So each key records the attempt whose worker wrote it, and is hidden from
+// the workers of other attempts. Keys that were set from outside any attempt are seen by everyone,
+// and a client outside any attempt sees every key.
+//
+// A KeyView is a plain value.
 #pragma once
 
 #include <cstdint>
@@ -11,23 +13,17 @@
 
 #include "absl/strings/string_view.h"
 #include "muster/v1/store.pb.h"
+#include "server/core/common/attempt_scope.h"
 #include "server/core/kv/key_space.h"
 
 namespace muster::core {
 
-// "RUN_ID/NUMBER".
-std::string AttemptName(absl::string_view run_id, uint64_t number);
-
-struct KeyView {
+struct KeyView : AttemptScope {
   bool Hides(const KeySpace& keys, absl::string_view key) const;
-  // Null if the key is absent or hidden.
+  // Returns the key's value, or null if the key is absent or hidden.
   const std::string* Find(const KeySpace& keys, absl::string_view key) const {
     return Hides(keys, key) ? nullptr : keys.Find(key);
   }
-
-  // The AttemptName() of the attempt that the client works for. Empty if it is outside.
-  std::string attempt = {};
-  bool all_attempts = false;
 };
 
 // Says why a worker does not see `key`, and how it could.

@@ -1,3 +1,5 @@
+#include "server/core/persist/load_records.h"
+
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
@@ -5,7 +7,6 @@
 #include "base/text.h"
 #include "proto/messages.h"
 #include "server/core/common/state.pb.h"
-#include "server/core/persist/load_records.h"
 
 namespace muster::core {
 namespace {
@@ -13,8 +14,6 @@ namespace {
 absl::Status Require(bool holds, absl::string_view otherwise) {
   return holds ? absl::OkStatus() : absl::DataLossError(otherwise);
 }
-
-SharedReply Share(v1::Reply& reply) { return std::make_shared<const v1::Reply>(std::move(reply)); }
 
 class Loader {
  public:
@@ -60,6 +59,7 @@ class Loader {
     return Add(record.id.job, saved);
   }
 
+  // Makes sure that `serial` is not given out again, and returns it.
   uint64_t Reserve(uint64_t serial) {
     context_.last_serial = std::max(context_.last_serial, serial);
     return serial;
@@ -67,14 +67,16 @@ class Loader {
 
   absl::Status Add(const std::string& /*job*/, state::Reply& saved) {
     replies_[saved.serial()] = std::make_shared<const CachedReply>(
-        context_, Share(*saved.mutable_reply()), Reserve(saved.serial()));
+        context_, std::make_shared<const v1::Reply>(std::move(*saved.mutable_reply())),
+        Reserve(saved.serial()));
     return absl::OkStatus();
   }
 
   absl::Status Add(const std::string& job, state::Session& saved) {
     const SessionPtr& session = sessions_by_serial_[saved.serial()] = std::make_shared<Session>(
         context_, Reserve(saved.serial()), saved.client_id(), saved.process(), job);
-    // Also those whose record has gone, or a new reply could be taken for the old.
+    // Reserve the serials of replies whose record has gone too, or a new reply could be taken for
+    // the old.
     for (const auto& remembered : saved.remembered()) Reserve(remembered.serial());
     session->Load(saved, replies_);
     sessions_.AddLoaded(session);
@@ -132,7 +134,7 @@ class Loader {
   absl::Status Add(const std::string& /*job*/, state::Series& saved) {
     MUSTER_RETURN_IF_ERROR(
         Require(attempts_.contains(saved.attempt_serial()), "its attempt is missing"));
-    return attempts_[saved.attempt_serial()]->rounds().Load(saved);
+    return attempts_[saved.attempt_serial()]->collectives().Load(saved);
   }
 
   absl::Status Add(const std::string& job, const state::Assignment& saved) {
@@ -145,7 +147,7 @@ class Loader {
 
   absl::Status Add(const std::string& job, const state::Port& saved) {
     std::set<std::string> origins(saved.origins().begin(), saved.origins().end());
-    // A token is replaced to shut out those who had it.
+    // The token has been replaced, which is done to shut out those who had the old one.
     if (saved.token_id() != context_.options.token_id) origins.clear();
     ports_.Assign(job, static_cast<uint16_t>(saved.number()), origins);
     return absl::OkStatus();
@@ -165,19 +167,10 @@ class Loader {
 
 }  // namespace
 
-absl::StatusOr<std::string> SavedStoreId(const std::vector<Record>& records) {
-  for (const Record& record : records) {
-    if (state::Store saved; record.id.kind == RecordKind::kStore && record.value &&
-                            saved.ParseFromString(*record.value)) {
-      return saved.id();
-    }
-  }
-  return absl::DataLossError("the record of the store's id is missing");
-}
-
 absl::Status LoadRecords(std::vector<Record> records, Context& context, JobTable& jobs,
                          SessionTable& sessions, PortTable& ports) {
-  // An attempt's name is its serial, so the shorter of two is the older.
+  // An attempt's record is named by its serial in decimal, so sorting by length and then by text
+  // puts the oldest first.
   std::sort(records.begin(), records.end(), [](const Record& a, const Record& b) {
     return std::forward_as_tuple(a.id.kind, a.id.name.size(), a.id.name, a.id.job) <
            std::forward_as_tuple(b.id.kind, b.id.name.size(), b.id.name, b.id.job);
@@ -191,72 +184,6 @@ absl::Status LoadRecords(std::vector<Record> records, Context& context, JobTable
     }
   }
   jobs.SweepSoon();
-  return absl::OkStatus();
-}
-
-void Session::Load(state::Session& saved, const CachedReplies& by_serial) {
-  generation_ = saved.generation();
-  for (state::Session::Remembered& remembered : *saved.mutable_remembered()) {
-    if (remembered.has_reply()) {
-      cached_replies_[remembered.request_id()] =
-          std::make_shared<const CachedReply>(context_, Share(*remembered.mutable_reply()));
-    } else if (const auto cached = by_serial.find(remembered.serial()); cached != by_serial.end()) {
-      cached_replies_[remembered.request_id()] = cached->second;
-    }
-  }
-}
-
-absl::Status Job::LoadAssignment(const state::Assignment& saved, const SessionPtr& session,
-                                 const std::shared_ptr<Attempt>& attempt) {
-  MUSTER_ASSIGN_OR_RETURN(const RankSet ranks, RankSet::Parse(saved.ranks()));
-  MUSTER_RETURN_IF_ERROR(Require(!ranks.empty() && ranks.last() < attempt->world_size(),
-                                 "its ranks are not its attempt's"));
-  SetAssignment(*session, Assignment{attempt, ranks, saved.attached()});
-  if (saved.attached()) attempt->Attach(ranks.first(), session);
-  return absl::OkStatus();
-}
-
-absl::Status Attempt::Load(const state::Attempt& saved, const std::vector<state::Member>& members) {
-  started_ = FromProto(saved.started());
-  // Those who were queued have to come again, which is a change.
-  version_ = saved.version() + 1;
-  first_loss_ = saved.first_loss();
-  notice_ = saved.notice();
-  for (const state::Member& member : members) {
-    const RankSet ranks = RankSet::Span(member.rank(), member.rank_count());
-    if (member.presence() == v1::LOST) lost_.Add(ranks);
-    if (member.absent()) absent_.Add(ranks);
-    MUSTER_ASSIGN_OR_RETURN(const RankSet gone_ranks, RankSet::Parse(member.gone_ranks()));
-    collectives_.MarkGone(gone_ranks);
-    for (const auto& [rank, time] : member.reported_exits()) {
-      reported_exits_.emplace(rank, FromProto(time));
-    }
-  }
-  if (saved.has_ending()) ending_ = saved.ending();
-  if (saved.holds_places()) HoldPlaces();
-  return absl::OkStatus();
-}
-
-absl::Status MemberCollectives::Load(state::Series& saved) {
-  const auto series = table_.try_emplace({saved.name(), saved.subset()}).first;
-  for (state::Series::Round& round : *saved.mutable_rounds()) {
-    MUSTER_ASSIGN_OR_RETURN(RankSet group, RankSet::Parse(round.group()));
-    Round::Shape shape = {static_cast<v1::Request::OpCase>(round.kind()), std::move(group),
-                          round.root(), round.title(), round.opener()};
-    MUSTER_RETURN_IF_ERROR(AddRound(series, std::move(shape)).Load(round));
-  }
-  UpdateRecord(series);
-  return absl::OkStatus();
-}
-
-absl::Status Round::Load(state::Series::Round& saved) {
-  MUSTER_ASSIGN_OR_RETURN(arrived_, RankSet::Parse(saved.arrived()));
-  has_detached_arrivals_ = !arrived_.empty();
-  for (auto& [rank, value] : *saved.mutable_values()) {
-    value_bytes_.Set(value_bytes_.bytes() + value.size());
-    values_[rank] = std::move(value);
-  }
-  if (saved.has_outcome()) Finish(Share(*saved.mutable_outcome()));
   return absl::OkStatus();
 }
 

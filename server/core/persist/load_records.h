@@ -1,20 +1,19 @@
-// Between the core's state and the records of state.proto. saving.cc goes one way and loading.cc
-// the other, for every class, so that a change of format is made in one place.
+// Rebuilds the core's state from the records that it saved. Each class saves and loads its own
+// fields in a file named *_records.cc, and this puts the objects back together. Only the thread
+// that calls the Store may use it.
 #pragma once
 
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "server/core/jobs/session_table.h"
 #include "server/core/torch/port_table.h"
 
 namespace muster::core {
 
-PersistentRecord StoreIdRecord(Context& context);
-absl::StatusOr<std::string> SavedStoreId(const std::vector<Record>& records);
-
-// Fails if the records contradict each other.
+// Fills the empty tables from `records`. Fails if a record cannot be decoded, or contradicts
+// another.
 absl::Status LoadRecords(std::vector<Record> records, Context& context, JobTable& jobs,
                          SessionTable& sessions, PortTable& ports);
 

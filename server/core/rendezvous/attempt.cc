@@ -278,7 +278,7 @@ void Attempt::ExplainMember(const Member& member, RankSet ranks, RankSummary& ra
       rank_summary.Add({std::move(rank), v1::EXITED, &process, "", it->second});
     }
   }
-  // Of a rank's workers, one that waits has the most to tell.
+  // Several workers may be attached to one rank. Prefer one that waits, since that tells the most.
   for (const bool must_wait : {true, false}) {
     for (auto it = attached_.lower_bound(first);
          member.presence == v1::ALIVE && it != attached_.end() && it->first <= last; ++it) {
@@ -294,7 +294,7 @@ void Attempt::ExplainMember(const Member& member, RankSet ranks, RankSummary& ra
   rank_summary.Add({std::move(ranks), member.presence, &process, waiting, member.gone_since});
 }
 
-std::string Attempt::DescribeHold() const {
+std::string Attempt::DescribeWhyNextMustWait() const {
   RankSet ranks;
   std::vector<std::string> hosts;
   for (const auto& [rank, member] : members_) {
@@ -313,6 +313,27 @@ std::string Attempt::DescribeHold() const {
   }
   return absl::StrCat("queued behind attempt ", spec_.number, ", which has run since ",
                       FormatClock(started_), " and is held by ", who);
+}
+
+void Attempt::CheckInvariants(Invariants& invariants) const {
+  uint32_t next_rank = 0;
+  RankSet lost;
+  for (const auto& [rank, member] : members_) {
+    invariants.Require(rank == next_rank && rank == member.placement.rank,
+                       "the ranks of an attempt's members overlap or leave a gap");
+    next_rank += member.placement.rank_count;
+    if (member.presence == v1::LOST) lost.Add(member.ranks());
+  }
+  invariants.Require(next_rank == world_size_, "an attempt's world size differs from its ranks");
+  invariants.Require(lost == lost_, "an attempt's lost ranks differ from its lost members");
+  invariants.Require(!running() || gone().size() < world_size_,
+                     "an attempt still runs although all its ranks are gone");
+  invariants.Require(running() || watchers_.empty(), "a call watches an attempt that has ended");
+  invariants.Require(held_places_.empty() || (!running() && release_places_.pending()),
+                     "places in the next attempt are held without a timer");
+  for (const auto& [id, watcher] : watchers_)
+    invariants.AddWaiter(watcher.call.key(), watcher.deadline);
+  collectives_.CheckInvariants(invariants);
 }
 
 }  // namespace muster::core

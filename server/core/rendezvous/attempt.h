@@ -1,7 +1,12 @@
-// One closed roster: who holds which ranks, what has become of them, and their collectives.
+// One attempt of a job: which member holds which ranks, what has become of each, and their
+// collectives.
 //
-// An attempt runs until its ranks are all gone or a member ends it. It is kept after that for as
-// long as any client that belonged to it, so that a straggler can be told why it is refused.
+// An attempt runs until all its ranks are gone or a member ends it. It is kept after that for as
+// long as any session that belonged to it, so that a process that is left over can be told why it
+// is refused.
+//
+// The Job owns its latest attempt, and shares each attempt with the assignments in it. Only the
+// thread that calls the Store may use it.
 #pragma once
 
 #include <cstdint>
@@ -29,13 +34,15 @@ struct Member {
   Placement placement;
   absl::Duration hold_place;
   bool supervises = false;
-  // ALIVE, EXITED or LOST; or NOT_SEEN, in a restored attempt.
+  // This is ALIVE, EXITED or LOST. In an attempt that a launcher has restored, it is NOT_SEEN until
+  // this member reconnects too.
   v1::Presence presence = v1::ALIVE;
   std::optional<absl::Time> gone_since = std::nullopt;
 };
 
 class Attempt {
  public:
+  // What is fixed when the attempt starts.
   struct Spec {
     std::string job;
     uint64_t number = 0;
@@ -44,14 +51,15 @@ class Attempt {
     v1::World world;
     std::map<std::string, std::string> agreed;
     std::string torch_prefix;
-    // Unlike the number, it is never used again.
+    // Identifies the attempt on disk. Unlike `number`, it is never used again.
     uint64_t serial = 0;
-    // What its members run, if any of them said.
+    // What the members run, if any of them said.
     v1::Command command = {};
     // The different values of its members' JoinRequest.work, up to a limit.
     std::set<std::string> works = {};
-    // If members are the workers of another job's launcher, the AttemptName() that they have there.
-    // All members see and write keys under it, so that joining hides nothing from those workers.
+    // If the members are themselves workers of a launcher, this is the AttemptName() of that
+    // launcher's attempt. They see and write keys under that name, so that joining hides nothing
+    // from them.
     std::string launcher_attempt = {};
   };
 
@@ -61,14 +69,14 @@ class Attempt {
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
 
-  // Completes an attempt that was made with the saved charter and members.
+  // Restores the rest of an attempt that was constructed from its saved spec and members.
   absl::Status Load(const state::Attempt& saved, const std::vector<state::Member>& members);
-  MemberCollectives& rounds() { return collectives_; }
+  MemberCollectives& collectives() { return collectives_; }
 
   const Spec& spec() const { return spec_; }
   uint32_t world_size() const { return world_size_; }
   uint32_t node_count() const { return node_count_; }
-  // By first rank.
+  // Returns the members by their first rank.
   const std::map<uint32_t, Member>& members() const { return members_; }
   // `rank` must be below world_size().
   const Member& MemberAt(uint32_t rank) const;
@@ -76,39 +84,46 @@ class Attempt {
 
   bool running() const { return !ending_; }
   bool failed() const { return ending_ && ending_->outcome() == v1::Ending::FAILED; }
+  // Whether it runs and has lost no member.
   bool intact() const { return running() && lost_.empty(); }
   bool abandoned() const { return ending_ && ending_->abandoned(); }
   bool ends_run() const { return ending_ && ending_->last(); }
-  // Whether the next roster must wait: for this attempt's end, or for members to rejoin.
+  // Whether the next attempt must wait, either for this one to end or for its members to join
+  // again.
   bool blocks_next() const { return running() || !held_places_.empty(); }
-  // Whether `member` still has a claim on this job that a newcomer could contradict.
+  // Whether `member` still has a place in the job, which a newcomer could conflict with.
   bool HoldsPlace(const Member& member) const;
-  // Why the holder of `rank` can no longer act in this attempt, if it cannot.
+  // Returns why the holder of `rank` can no longer act in this attempt, or nullopt if it can.
   std::optional<v1::Problem> Refusal(uint32_t rank) const;
 
+  // Answers `call` with State() once the version is above `seen_version`, or at the timeout.
   void Watch(const Call& call, uint64_t seen_version, absl::Duration timeout);
   void Attach(uint32_t rank, const SessionPtr& session);
   void Detach(uint32_t rank, const Session& session);
   void ReportExit(uint32_t rank);
-  // The member that holds `rank` has EXITED or is LOST.
+  // Records that the member that holds `rank` has EXITED or is LOST.
   void Remove(uint32_t rank, v1::Presence how);
-  // These two are for members that supervise. `session` may be another than the member had.
+  // These two apply only to a member that supervises workers. It is shown as lost while it is
+  // disconnected, but no collective fails. It may come back with a different session.
   void MarkDisconnected(uint32_t rank);
   void MarkReconnected(uint32_t rank, const SessionPtr& session);
-  // Does nothing if it has ended already.
+  // Fails the collectives and tells the watchers. It does nothing if the attempt has ended already.
   void End(const v1::Ending& ending);
-  // Stops waiting for members to rejoin.
+  // Lets the next attempt start without waiting for this one's members to join again.
   void ReleasePlaces();
   void SetQueued(uint32_t queued);
   void SetNotice(const v1::Problem& notice);
 
   v1::AttemptState State() const;
+  // Adds what is known of `ranks` to the summary.
   void Explain(const RankSet& ranks, RankSummary& rank_summary) const;
   const RankSet& gone() const { return collectives_.gone(); }
   const RankSet& lost() const { return lost_; }
-  // Why the next roster must wait.
-  std::string DescribeHold() const;
+  // Returns a note for those who wait for the next attempt, while blocks_next() is true.
+  std::string DescribeWhyNextMustWait() const;
   std::vector<v1::Problem> DescribeWaits() const { return collectives_.DescribeWaits(); }
+
+  void CheckInvariants(Invariants& invariants) const;
 
  private:
   struct Watcher {
@@ -120,6 +135,7 @@ class Attempt {
   Member& MutableMemberAt(uint32_t rank) { return std::prev(members_.upper_bound(rank))->second; }
   void RecordLoss(const Member& member);
   void MarkGone(const RankSet& ranks);
+  // Raises the version, and answers the watchers.
   void Changed();
   SharedReply StateReply();
   void HoldPlaces();
@@ -141,7 +157,8 @@ class Attempt {
   // Ranks whose exit their member reported, and when.
   std::map<uint32_t, absl::Time> reported_exits_;
   RankSet lost_;
-  // Of supervisors that the store has given up on. Their workers may live, so they are not gone.
+  // The ranks of supervising members that the store has given up on. Their workers may still be
+  // running, so these ranks do not count as gone.
   RankSet absent_;
   std::string first_loss_;
   v1::Problem notice_;
@@ -154,7 +171,7 @@ class Attempt {
 
   uint64_t version_ = 1;
   uint32_t queued_ = 0;
-  // State() for `version_`, once someone has asked.
+  // Caches the reply that holds State(), until the version changes.
   SharedReply state_reply_;
   std::map<uint64_t, Watcher> watchers_;
   uint64_t watcher_serial_ = 0;

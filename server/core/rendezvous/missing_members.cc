@@ -8,12 +8,12 @@
 #include "base/host_list.h"
 #include "base/text.h"
 #include "proto/describe.h"
-#include "server/core/sessions/conflicts.h"
+#include "server/core/common/world_spec.h"
 
 namespace muster::core {
 namespace {
 
-struct Turnout {
+struct Arrivals {
   uint32_t width = 0;
   RankSet claimed;
   bool all_claim = true;
@@ -27,43 +27,43 @@ struct Turnout {
     names.insert(absl::AsciiStrToLower(ShortHostName(process.host())));
     names.insert(process.addresses().begin(), process.addresses().end());
   }
-  bool Came(const v1::Process& process) const {
+  bool HasArrived(const v1::Process& process) const {
     return names.contains(absl::AsciiStrToLower(ShortHostName(process.host())));
   }
 };
 
-// A host at which positions are expected, if it is known which.
+// A host that is expected to join, and its positions if those are known.
 struct Expectation {
   v1::Process process;
   RankSet positions;
 };
 
-Turnout CountTurnout(const std::map<uint64_t, Joiner>& joiners) {
-  Turnout turnout;
+Arrivals CountArrivals(const std::map<uint64_t, Joiner>& joiners) {
+  Arrivals arrivals;
   for (const auto& [id, joiner] : joiners) {
     const v1::Process& process = joiner.call.session()->process();
-    turnout.width += joiner.width();
-    turnout.claimed.Add(joiner.positions());
-    turnout.all_claim = turnout.all_claim && joiner.request.has_position();
-    turnout.hosts.push_back(process.host());
-    turnout.AddNames(process);
-    if (turnout.listed == nullptr && !joiner.request.hosts().empty()) {
-      turnout.listed = &joiner.request.hosts();
+    arrivals.width += joiner.width();
+    arrivals.claimed.Add(joiner.positions());
+    arrivals.all_claim = arrivals.all_claim && joiner.request.has_position();
+    arrivals.hosts.push_back(process.host());
+    arrivals.AddNames(process);
+    if (arrivals.listed == nullptr && !joiner.request.hosts().empty()) {
+      arrivals.listed = &joiner.request.hosts();
     }
   }
-  return turnout;
+  return arrivals;
 }
 
-std::deque<Expectation> Expect(const v1::World& world, const Turnout& turnout,
+std::deque<Expectation> Expect(const v1::World& world, const Arrivals& arrivals,
                                const Attempt* previous) {
   std::deque<Expectation> expected;
   const auto expect = [&expected](const std::string& host, RankSet positions) {
     expected.push_back({{}, std::move(positions)});
     expected.back().process.set_host(host);
   };
-  if (turnout.listed != nullptr) {
-    const bool one_each = static_cast<uint32_t>(turnout.listed->size()) == world.max();
-    for (uint32_t position = 0; const std::string& host : *turnout.listed) {
+  if (arrivals.listed != nullptr) {
+    const bool one_each = static_cast<uint32_t>(arrivals.listed->size()) == world.max();
+    for (uint32_t position = 0; const std::string& host : *arrivals.listed) {
       expect(host, one_each ? RankSet::Of(position++) : RankSet());
     }
   } else if (previous != nullptr && SameSize(previous->spec().world, world)) {
@@ -76,33 +76,33 @@ std::deque<Expectation> Expect(const v1::World& world, const Turnout& turnout,
   return expected;
 }
 
-void AddMissing(v1::Problem& problem, const v1::World& world, Turnout& turnout,
+void AddMissing(v1::Problem& problem, const v1::World& world, Arrivals& arrivals,
                 const std::map<uint64_t, Departure>& departures, const Attempt* previous) {
   RankSet unseen;
-  if (turnout.all_claim) unseen = RankSet::Span(0, world.max()).Minus(turnout.claimed);
+  if (arrivals.all_claim) unseen = RankSet::Span(0, world.max()).Minus(arrivals.claimed);
   RankSummary rank_summary;
   // Newest first, so that a place that was given up twice is named once.
   for (auto it = departures.rbegin(); it != departures.rend(); ++it) {
     const Departure& departure = it->second;
     const RankSet vacant = departure.positions.Intersection(unseen);
-    if (vacant.empty() && turnout.Came(departure.process) &&
-        (turnout.all_claim || world.unit() == v1::World::NODES)) {
+    if (vacant.empty() && arrivals.HasArrived(departure.process) &&
+        (arrivals.all_claim || world.unit() == v1::World::NODES)) {
       continue;  // Its place has been taken since.
     }
     rank_summary.Add({vacant, v1::WITHDRAWN, &departure.process, "", departure.time});
     unseen.Remove(vacant);
-    turnout.AddNames(departure.process);
+    arrivals.AddNames(departure.process);
   }
 
-  const std::deque<Expectation> expected = Expect(world, turnout, previous);
+  const std::deque<Expectation> expected = Expect(world, arrivals, previous);
   RankSummary hosts_alone;
   for (const Expectation& expectation : expected) {
-    if (turnout.all_claim && !expectation.positions.empty()) {
+    if (arrivals.all_claim && !expectation.positions.empty()) {
       if (expectation.positions.Intersects(unseen)) {
         rank_summary.Add(
             {expectation.positions.Intersection(unseen), v1::NOT_SEEN, &expectation.process});
       }
-    } else if (!turnout.Came(expectation.process)) {
+    } else if (!arrivals.HasArrived(expectation.process)) {
       hosts_alone.Add({{}, v1::NOT_SEEN, &expectation.process});
     }
   }
@@ -110,7 +110,7 @@ void AddMissing(v1::Problem& problem, const v1::World& world, Turnout& turnout,
   rank_summary.AppendTo(problem, PositionNoun(world));
   const int notes_before = problem.notes_size();
   hosts_alone.AppendTo(problem);
-  if (problem.notes_size() > notes_before && turnout.listed == nullptr) {
+  if (problem.notes_size() > notes_before && arrivals.listed == nullptr) {
     *problem.mutable_notes(notes_before) += " (going by the job's last attempt)";
   }
 }
@@ -122,29 +122,29 @@ v1::Problem DescribeMissingMembers(const std::string& job, const std::string& ve
                                    const std::map<uint64_t, Departure>& departures,
                                    const Attempt* previous) {
   const v1::World& world = joiners.begin()->second.request.world();
-  Turnout turnout = CountTurnout(joiners);
+  Arrivals arrivals = CountArrivals(joiners);
   v1::Problem problem;
-  const uint32_t expected = std::clamp(turnout.width, StatedMax(world), world.max());
+  const uint32_t expected = std::clamp(arrivals.width, StatedMax(world), world.max());
   problem.set_expected(expected);
-  problem.set_arrived(turnout.width);
+  problem.set_arrived(arrivals.width);
   problem.set_message(absl::StrCat("the roll call of job ", Quoted(job), verb, ": "));
   if (previous != nullptr && previous->blocks_next()) {
     *problem.mutable_message() +=
         previous->running() ? "the job is already running" : "the last attempt is still stopping";
     problem.set_queued(previous->running());
-    problem.add_notes(previous->DescribeHold());
+    problem.add_notes(previous->DescribeWhyNextMustWait());
     problem.set_hint("stop that attempt, or give this job a name of its own (--job, MUSTER_JOB)");
     return problem;
   }
 
   absl::StrAppend(problem.mutable_message(),
-                  DescribeArrivals(turnout.width, expected, UnitOf(world)),
+                  DescribeArrivals(arrivals.width, expected, UnitOf(world)),
                   world.min() < expected ? absl::StrCat("; the minimum is ", world.min()) : "");
-  AddMissing(problem, world, turnout, departures, previous);
+  AddMissing(problem, world, arrivals, departures, previous);
   problem.add_notes(absl::StrCat(
-      "here: ", turnout.all_claim ? turnout.claimed.Describe(PositionNoun(world)) + " on " : "",
-      Printable(FoldHosts(turnout.hosts))));
-  if (turnout.width > world.max()) {
+      "here: ", arrivals.all_claim ? arrivals.claimed.Describe(PositionNoun(world)) + " on " : "",
+      Printable(FoldHosts(arrivals.hosts))));
+  if (arrivals.width > world.max()) {
     problem.add_notes("no choice of these members adds up to a size that the world allows");
   }
   problem.set_hint(absl::StrCat("check that every ", UnitOf(world),

@@ -12,23 +12,25 @@ namespace {
 
 constexpr uint32_t kNewcomer = UINT32_MAX;
 
-// Indices of the applicants that asked for no position, in the order in which they choose.
+// Returns the indices of the candidates that asked for no position, in the order in which they get
+// one.
 std::vector<size_t> ChoosingOrder(const std::vector<Candidate>& candidates) {
-  std::map<std::string, uint32_t> host_seniority;
+  std::map<std::string, uint32_t> host_previous_rank;
   for (const Candidate& candidate : candidates) {
-    uint32_t& seniority = host_seniority.try_emplace(candidate.host, kNewcomer).first->second;
-    seniority = std::min(seniority, candidate.previous_rank.value_or(kNewcomer));
+    uint32_t& earlier_rank =
+        host_previous_rank.try_emplace(candidate.host, kNewcomer).first->second;
+    earlier_rank = std::min(earlier_rank, candidate.previous_rank.value_or(kNewcomer));
   }
-  std::vector<uint32_t> seniority;
+  std::vector<uint32_t> earlier_rank;
   std::vector<size_t> order;
   for (const Candidate& candidate : candidates) {
-    if (!candidate.position) order.push_back(seniority.size());
-    seniority.push_back(host_seniority[candidate.host]);
+    if (!candidate.position) order.push_back(earlier_rank.size());
+    earlier_rank.push_back(host_previous_rank[candidate.host]);
   }
   std::stable_sort(order.begin(), order.end(), [&](size_t i, size_t j) {
     const Candidate& a = candidates[i];
     const Candidate& b = candidates[j];
-    if (seniority[i] != seniority[j]) return seniority[i] < seniority[j];
+    if (earlier_rank[i] != earlier_rank[j]) return earlier_rank[i] < earlier_rank[j];
     if (a.host != b.host) return NaturalLess(a.host, b.host);
     return std::tuple(a.previous_rank.value_or(kNewcomer), a.pid) <
            std::tuple(b.previous_rank.value_or(kNewcomer), b.pid);
@@ -36,9 +38,9 @@ std::vector<size_t> ChoosingOrder(const std::vector<Candidate>& candidates) {
   return order;
 }
 
-// From each position to the index of the applicant that starts there.
-std::optional<std::map<uint32_t, size_t>> Assignment(const std::vector<Candidate>& candidates,
-                                                     bool each_is_a_node) {
+// Returns a map from a position to the index of the candidate that starts there.
+std::optional<std::map<uint32_t, size_t>> AssignPositions(const std::vector<Candidate>& candidates,
+                                                          bool each_is_a_node) {
   const auto width = [each_is_a_node](const Candidate& candidate) {
     return each_is_a_node ? 1 : candidate.rank_count;
   };
@@ -50,10 +52,10 @@ std::optional<std::map<uint32_t, size_t>> Assignment(const std::vector<Candidate
     if (each_is_a_node && candidate.position) total = std::max(total, *candidate.position + 1);
   }
   RankSet free = RankSet::Span(0, total);
-  std::map<uint32_t, size_t> seats;
+  std::map<uint32_t, size_t> by_position;
   const auto take = [&](uint32_t position, size_t index) {
     free.Remove(RankSet::Span(position, width(candidates[index])));
-    seats[position] = index;
+    by_position[position] = index;
   };
   for (size_t i = 0; i < candidates.size(); ++i) {
     const std::optional<uint32_t> position = candidates[i].position;
@@ -68,21 +70,21 @@ std::optional<std::map<uint32_t, size_t>> Assignment(const std::vector<Candidate
     if (gap == free.ranges().end()) return std::nullopt;
     take(gap->first, i);
   }
-  return seats;
+  return by_position;
 }
 
 }  // namespace
 
 std::optional<std::vector<Placement>> AssignRanks(const std::vector<Candidate>& candidates,
                                                   bool each_is_a_node) {
-  const auto seats = Assignment(candidates, each_is_a_node);
-  if (!seats) return std::nullopt;
+  const auto by_position = AssignPositions(candidates, each_is_a_node);
+  if (!by_position) return std::nullopt;
 
   std::vector<Placement> placements(candidates.size());
   std::map<std::string, uint32_t> node_of_host;
   std::vector<uint32_t> node_sizes;
   uint32_t next_rank = 0;
-  for (const auto& [position, i] : *seats) {
+  for (const auto& [position, i] : *by_position) {
     auto node = static_cast<uint32_t>(node_sizes.size());
     if (!each_is_a_node) node = node_of_host.try_emplace(candidates[i].host, node).first->second;
     if (node == node_sizes.size()) node_sizes.push_back(0);

@@ -1,4 +1,4 @@
-// Gives each member of a roster its ranks. A pure function.
+// Gives each member of a new attempt its ranks. The function is pure.
 #pragma once
 
 #include <cstdint>
@@ -8,11 +8,13 @@
 
 namespace muster::core {
 
+// What matters about a joiner for its ranks.
 struct Candidate {
   std::string host;
   uint32_t pid = 0;
   uint32_t rank_count = 1;
-  // The first rank, or the node rank, that it asked for. Those of two applicants never overlap.
+  // The first rank, or the node rank, that it asked for. The positions of two candidates never
+  // overlap.
   std::optional<uint32_t> position;
   // Its first rank in an earlier attempt of this run.
   std::optional<uint32_t> previous_rank;
@@ -26,12 +28,13 @@ struct Placement {
   uint32_t node_rank = 0;
 };
 
-// Returns each applicant's place, in the order given, or nothing if the positions asked for leave
-// gaps that the others cannot fill.
+// Returns each candidate's placement, in the order given. Returns nullopt if the positions that
+// some asked for leave gaps that the others cannot fill.
 //
-// The others fill the free positions host by host: hosts from the previous attempt first, in their
-// old order, then the rest in natural order. If `each_is_a_node`, positions count applicants;
-// otherwise they count ranks, and the applicants of one host make a node.
+// The others fill the free positions host by host. Hosts from the previous attempt come first, in
+// their old order, and then the rest in natural order, in which node2 comes before node10. If
+// `each_is_a_node`, a position is a node rank. Otherwise it is a rank, and the candidates on one
+// host make up a node.
 std::optional<std::vector<Placement>> AssignRanks(const std::vector<Candidate>& candidates,
                                                   bool each_is_a_node);
 

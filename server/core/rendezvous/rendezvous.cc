@@ -10,6 +10,7 @@
 #include "proto/describe.h"
 #include "proto/messages.h"
 #include "proto/problem.h"
+#include "server/core/common/world_spec.h"
 #include "server/core/rendezvous/missing_members.h"
 #include "server/core/sessions/conflicts.h"
 
@@ -19,10 +20,11 @@ namespace {
 constexpr size_t kRefusalsMax = 8;
 constexpr absl::Duration kRefusalMemory = absl::Minutes(1);
 constexpr size_t kDeparturesMax = 4096;
-// A diagnosis needs one list of expected hosts, and every node of thousands may bring the same.
+// A diagnosis needs only one list of expected hosts, and each of thousands of nodes may send the
+// same.
 constexpr size_t kHostListsMax = 32;
-// Joiners that started together time out together. They share a diagnosis, which is cheaper, and
-// keeps the first of them out of the list of missing in the second's.
+// Joiners that started together time out together, and those within this time share one diagnosis.
+// That is cheaper, and the second is not told that the first is missing.
 constexpr absl::Duration kTimeoutSharing = absl::Seconds(1);
 
 const std::string& WaitingToJoin() {
@@ -30,7 +32,7 @@ const std::string& WaitingToJoin() {
   return text;
 }
 
-// The first setting, by name, that `request` states differently from `agreed`.
+// Returns the name of the first setting that `request` states differently from `agreed`.
 std::optional<std::string> FirstDifference(const std::map<std::string, std::string>& agreed,
                                            const v1::JoinRequest& request) {
   for (const auto& [name, value] : agreed) {
@@ -139,7 +141,7 @@ void Rendezvous::NoteRefusal(const v1::Problem& refusal) {
 void Rendezvous::Add(Joiner joiner) {
   const Id id = ++joiner_serial_;
   const Session& session = *joiner.call.session();
-  sessions_by_serial_.insert(session.serial());
+  session_serials_.insert(session.serial());
   forget_refusals_ = {};
   departures_.erase(session.serial());
   if (joiner.request.has_position()) by_position_[joiner.request.position()] = id;
@@ -173,7 +175,7 @@ void Rendezvous::Add(Joiner joiner) {
 
 Joiner Rendezvous::Take(Id id) {
   Joiner joiner = std::move(joiners_.extract(id).mapped());
-  sessions_by_serial_.erase(joiner.call.session()->serial());
+  session_serials_.erase(joiner.call.session()->serial());
   if (joiner.request.has_position()) by_position_.erase(joiner.request.position());
   for (const auto& [name, value] : joiner.request.agree()) {
     by_setting_[name].erase(id);
@@ -218,7 +220,7 @@ void Rendezvous::TimeOut(Id id) {
     joiner.request.set_best_effort(false);
     best_effort_due_ = true;
     hooks_.changed();
-    // After the roster has had its chance to close.
+    // Time out again shortly, in case the roster cannot close even now.
     joiner.deadline = context_.After(absl::Milliseconds(1), [this, id] { TimeOut(id); });
     return;
   }
@@ -259,12 +261,14 @@ std::vector<Rendezvous::Id> Rendezvous::Choose() const {
 std::optional<Rendezvous::Roster> Rendezvous::Close() {
   const Attempt* previous = hooks_.previous();
   const bool making_best_effort = std::exchange(best_effort_due_, false);
-  // Applicants alone make no roster, or a stranger could become a member unseen.
+  // Applicants cannot start an attempt by themselves, or someone without a token could become a
+  // member with no real node noticing.
   if (joiners_.size() == applicants_ || (width_ < world().min() && !making_best_effort) ||
       (previous != nullptr && previous->blocks_next())) {
     return std::nullopt;
   }
-  // Survivors who can carry on by themselves are not kept idle for newcomers.
+  // Wait for more joiners during the last call, unless the previous attempt's members are enough to
+  // go on by themselves.
   if (width_ < world().max() && survivor_width_ < world().min() && !last_call_over_ &&
       !making_best_effort) {
     if (!last_call_.pending()) {
@@ -382,6 +386,41 @@ v1::Problem Rendezvous::WithSimilarJobs(v1::Problem problem) const {
       problem.add_notes(std::move(note));
   }
   return problem;
+}
+
+std::vector<RankCell> Rendezvous::RankCells() const {
+  std::vector<RankCell> cells;
+  for (const auto& [id, joiner] : joiners_) {
+    cells.push_back({joiner.call.session()->process().host(), joiner.positions(), joiner.width(),
+                     v1::ALIVE, "to join"});
+  }
+  return cells;
+}
+
+void Rendezvous::CheckInvariants(Invariants& invariants) const {
+  uint64_t width = 0;
+  uint64_t survivor_width = 0;
+  size_t applicants = 0;
+  size_t with_position = 0;
+  RankSet positions;
+  for (const auto& [id, joiner] : joiners_) {
+    invariants.AddWaiter(joiner.call.key(), joiner.deadline);
+    invariants.Require(Contains(*joiner.call.session()), "a joiner's session is not listed");
+    invariants.Require(SameSize(world(), joiner.request.world()),
+                       "joiners disagree on the world size");
+    invariants.Require(!positions.Intersects(joiner.positions()), "two joiners hold one position");
+    positions.Add(joiner.positions());
+    width += joiner.width();
+    if (joiner.previous_rank) survivor_width += joiner.width();
+    if (joiner.rights.applicant) ++applicants;
+    if (joiner.request.has_position()) ++with_position;
+  }
+  invariants.Require(width == width_ && survivor_width == survivor_width_ &&
+                         applicants == applicants_ && with_position == by_position_.size() &&
+                         joiners_.size() == session_serials_.size(),
+                     "a rendezvous's counts differ from its joiners");
+  invariants.Require(notifier_.has_value() == !joiners_.empty(),
+                     "joiners wait without progress reports");
 }
 
 }  // namespace muster::core

@@ -1,4 +1,7 @@
-// The processes that wait for a job's next attempt, and the rule that closes their roster.
+// Holds the processes that wait to join a job's next attempt, and decides when that attempt's
+// roster, which is its list of members, is complete.
+//
+// Each Job owns one. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <functional>
@@ -14,22 +17,23 @@
 
 namespace muster::core {
 
+// A process that waits to join.
 struct Joiner {
-  // How much of the world it fills, in the world's unit.
+  // Returns how much of the world it fills: its ranks, or 1 where the world is sized in nodes.
   uint32_t width() const;
-  // Empty if it asked for none.
+  // Returns the ranks or the node rank that it asked for, if it asked.
   RankSet positions() const;
 
   Call call;
-  // With its world completed and its rank_count at least one.
+  // Its world has been through CompleteWorld(), and its rank_count is at least one.
   v1::JoinRequest request;
   absl::Duration timeout;
   // Its first rank in an earlier attempt of the current run.
   std::optional<uint32_t> previous_rank;
-  // It waits on an attempt that ran without it.
+  // Whether it has been waiting while an attempt ran without it.
   bool spare = false;
   Timer deadline = {};
-  // Its client's, when it came.
+  // The rights that its session had when it began to wait.
   Rights rights = {};
 };
 
@@ -43,36 +47,41 @@ struct Departure {
 class Rendezvous {
  public:
   struct Hooks {
-    // The job's latest attempt, or null.
+    // Returns the job's latest attempt, or null.
     std::function<const Attempt*()> previous;
-    // Someone has gone, or the last call is over: the result of Close() may have changed.
+    // Is called when Close() may give a new result, as when a joiner has gone or the last call is
+    // over.
     std::function<void()> changed;
   };
   using Roster = std::vector<std::pair<Joiner, Placement>>;
 
   Rendezvous(Context& context, std::string job, Hooks hooks);
 
-  // Who, here or in the previous attempt, contradicts `joiner`.
+  // Returns a conflict if `joiner` contradicts another joiner, or a member of the previous attempt.
   std::optional<Conflict> FindConflict(const Joiner& joiner);
   void Add(Joiner joiner);
-  // Removes and returns the next roster if it is complete. Spares stay.
+  // If the next roster is complete, removes its joiners and returns it. Spares go on waiting.
   std::optional<Roster> Close();
   void FailAll(const v1::Problem& problem);
-  // Fails the spares that supervise.
+  // Fails the calls of the spares that supervise workers.
   void DismissSpares(const v1::Problem& problem);
-  // Fails those of them whose work is none of `done`, unless that is empty.
+  // Fails the calls of those among them whose JoinRequest.work is not in `done`, so that a node
+  // whose command never ran does not report success. It does nothing if `done` is empty.
   void DismissSparesOfOtherWork(const std::set<std::string>& done);
 
   bool Contains(const Session& session) const {
-    return sessions_by_serial_.contains(session.serial());
+    return session_serials_.contains(session.serial());
   }
   size_t size() const { return joiners_.size(); }
   bool idle() const { return joiners_.empty() && refusals_.empty(); }
-  // The lobby must not be empty.
+  // Says who is missing. There must be at least one joiner.
   v1::Problem DescribeProgress() const;
   std::vector<RankCell> RankCells() const;
-  // A note for another job's waiters if this roster is of their size and incomplete; else empty.
+  // Returns a note for another job's joiners if this rendezvous waits for a world of their size and
+  // is short of members. Otherwise returns the empty string.
   std::string DescribeIfShortOf(const v1::World& other) const;
+
+  void CheckInvariants(Invariants& invariants) const;
 
  private:
   using Id = uint64_t;
@@ -85,42 +94,48 @@ class Rendezvous {
   const v1::World& world() const { return joiners_.begin()->second.request.world(); }
   std::optional<Conflict> FindConflictWithJoiners(const Joiner& joiner) const;
   void NoteRefusal(const v1::Problem& refusal);
+  // Returns the joiners that fit into the world. Those that asked for a position come first, and
+  // then those that were in the previous attempt.
   std::vector<Id> Choose() const;
+  // Removes a joiner, without answering its call.
   Joiner Take(Id id);
   void Depart(Id id);
   void TimeOut(Id id);
   v1::Problem Describe(const std::string& verb) const;
-  // Names other jobs, so it is only for joiners whose rights cover every job.
+  // Adds notes that name other jobs, unless some joiner's rights cover only its own.
   v1::Problem WithSimilarJobs(v1::Problem problem) const;
 
   Context& context_;
   const std::string job_;
   const Hooks hooks_;
 
-  // In order of arrival. All agree on the world's size.
+  // In order of arrival. All of them agree on the world's size.
   std::map<Id, Joiner> joiners_;
   Id joiner_serial_ = 0;
-  std::set<uint64_t> sessions_by_serial_;
+  std::set<uint64_t> session_serials_;
   std::map<uint32_t, Id> by_position_;
   std::map<std::string, std::set<Id>> by_setting_;
-  // Those that stated a command.
+  // The joiners that stated a command.
   std::set<Id> with_command_;
   size_t host_lists_ = 0;
   size_t applicants_ = 0;
-  // Those whose rights cover only some jobs.
+  // How many joiners have rights that cover only some jobs.
   size_t restricted_ = 0;
   uint64_t width_ = 0;
+  // The part of `width_` that comes from members of an earlier attempt of this run.
   uint64_t survivor_width_ = 0;
 
   Timer last_call_;
   bool last_call_over_ = false;
-  // A joiner that will take whoever has come has run out of time.
+  // Whether a joiner with `best_effort` has timed out, so that the roster should close with whoever
+  // has come.
   bool best_effort_due_ = false;
 
-  // Evidence for diagnoses, dropped when the lobby empties or a roster closes.
+  // These two serve diagnoses, and are dropped when the last joiner goes.
   std::map<uint64_t, Departure> departures_;
   std::optional<ProgressNotifier> notifier_;
-  // These outlast an empty lobby for a while, since a refusal may have emptied it.
+  // Recent refusals are kept for a while after the last joiner goes, since a refusal may be why it
+  // went.
   std::vector<std::string> refusals_;
   Timer forget_refusals_;
   std::optional<CachedTimeout> cached_timeout_;

@@ -37,4 +37,13 @@ void ConflictResolver::Resolve(const Session& holder, bool alive) {
   }
 }
 
+void ConflictResolver::CheckInvariants(Invariants& invariants) const {
+  for (const auto& [holder, conflict] : conflicts_) {
+    invariants.Require(!conflict.claims.empty(),
+                       "a holder is pinged although nobody claims its place");
+    for (const auto& [id, claim] : conflict.claims)
+      invariants.AddWaiter(claim.call.key(), conflict.deadline);
+  }
+}
+
 }  // namespace muster::core

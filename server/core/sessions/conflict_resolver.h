@@ -1,7 +1,10 @@
-// Settles whether the holder of a contested place is still there, by pinging it.
+// Decides a conflict by pinging the process that came first. If that process answers, the newcomer
+// is refused. If it stays silent, it is dropped and the newcomer takes its place.
 //
-// Refusing outright would lock out a rerun after Ctrl-C, or a replaced pod, until the silence
-// limit.
+// Refusing at once would lock out a rerun after Ctrl-C, or a replaced pod, until the silence limit
+// had passed.
+//
+// The Store owns it. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <functional>
@@ -14,7 +17,7 @@ namespace muster::core {
 class ConflictResolver {
  public:
   struct Hooks {
-    // Handles a claim afresh. `alive` is a holder that has just answered, or null.
+    // Handles a request again. `alive` is the holder if it has just answered, and otherwise null.
     std::function<void(const Call&, v1::Request&, const Session* alive)> retry;
     // Treats a holder as lost.
     std::function<void(const SessionPtr&)> drop;
@@ -22,10 +25,13 @@ class ConflictResolver {
 
   ConflictResolver(Context& context, Hooks hooks) : context_(context), hooks_(std::move(hooks)) {}
 
-  // Parks `call` until `holder` answers, goes or stays silent for kPingTimeout.
+  // Pings `holder`, and makes `call` wait until it answers, disconnects, or stays silent for
+  // kPingTimeout.
   void Open(const SessionPtr& holder, const Call& call, v1::Request request);
-  // Retries the claims against `holder`, if any.
+  // Retries the requests that conflict with `holder`, if there are any.
   void Resolve(const Session& holder, bool alive);
+
+  void CheckInvariants(Invariants& invariants) const;
 
  private:
   struct Claim {
@@ -39,7 +45,7 @@ class ConflictResolver {
 
   Context& context_;
   const Hooks hooks_;
-  // By the holder's serial.
+  // By the serial of the holder's session.
   std::map<uint64_t, PendingConflict> conflicts_;
   uint64_t claim_serial_ = 0;
 };

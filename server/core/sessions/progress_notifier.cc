@@ -10,7 +10,7 @@ namespace muster::core {
 namespace {
 
 constexpr absl::Duration kReminderMin = absl::Seconds(6);
-// Ten times what it costs to tell one.
+// This is ten times what it costs to send a report to one caller.
 constexpr absl::Duration kPausePerWaiter = absl::Microseconds(400);
 
 }  // namespace
@@ -24,7 +24,7 @@ ProgressNotifier::ProgressNotifier(Context& context, std::function<v1::Problem()
       timer_(context.After(kProgressInterval, [this] { Check(); })) {}
 
 void ProgressNotifier::NotifyNow() {
-  // Through a timer, so that many losses in one instant cost one description.
+  // This goes through a timer, so that many losses at the same instant are described only once.
   timer_ = context_.After(absl::ZeroDuration(), [this] { Check(); });
 }
 

@@ -79,8 +79,8 @@ void Session::End() {
 bool Session::Accept(const v1::HelloRequest& hello) {
   if (hello.generation() < generation_) return false;
   generation_ = hello.generation();
-  view_ = {hello.attempt() == 0 ? "" : AttemptName(hello.run_id(), hello.attempt()),
-           hello.all_attempts()};
+  scope_ = {hello.attempt() == 0 ? "" : AttemptName(hello.run_id(), hello.attempt()),
+            hello.all_attempts()};
   const std::set<uint64_t> keep(hello.unanswered().begin(), hello.unanswered().end());
   std::erase_if(cached_replies_,
                 [&keep](const auto& entry) { return !keep.contains(entry.first); });
@@ -144,14 +144,23 @@ void Call::Fail(v1::Problem problem) const { Answer(ErrorReply(std::move(problem
 void Call::Fail(const absl::Status& error) const { Fail(ToProblem(error)); }
 
 void Call::StartWaiting(PendingWait wait) const {
-  const auto it = client_->pending_.find(id_);
-  if (it != client_->pending_.end()) it->second.wait = std::move(wait);
+  const auto it = session_->pending_.find(id_);
+  if (it != session_->pending_.end()) it->second.wait = std::move(wait);
 }
 
 SharedReply ErrorReply(v1::Problem problem) {
   auto reply = std::make_shared<v1::Reply>();
   *reply->mutable_error() = std::move(problem);
   return reply;
+}
+
+void Session::CheckInvariants(Invariants& invariants) const {
+  for (const auto& [id, pending] : pending_) {
+    if (!pending.wait.awaits_command) invariants.AddUnansweredRequest({serial_, id});
+    invariants.Require(link_ || pending.wait.outlives_link, "a wait has outlived its link");
+    invariants.Require(!cached_replies_.contains(id), "a request is both answered and unanswered");
+  }
+  for (const auto& [id, cached] : cached_replies_) invariants.AddReservation(cached->reservation);
 }
 
 }  // namespace muster::core

@@ -1,8 +1,12 @@
 // The store's record of one client, and of the requests that it has yet to answer.
 //
-// A client outlives its links. A reply that changed something is remembered until the client
-// acknowledges it, so a request that is resent after a reconnect gets the old reply and applies
-// once. A request that merely waits is withdrawn with its link, and resending it starts it again.
+// A session outlives its links. The reply to a request that changed something is cached until the
+// client acknowledges it. If the client reconnects and resends that request, it gets the cached
+// reply, so the request applies once. A request that merely waits is withdrawn when its link
+// closes, and resending it starts it again.
+//
+// The SessionTable and the calls that wait share ownership of a Session. A unary call gets a
+// Session too, which lasts only for that call. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <cstdint>
@@ -12,8 +16,8 @@
 #include <optional>
 #include <string>
 
+#include "server/core/common/attempt_scope.h"
 #include "server/core/common/context.h"
-#include "server/core/kv/key_view.h"
 
 namespace muster::state {
 class Session;
@@ -23,78 +27,87 @@ namespace muster::core {
 
 // A reply that clients have yet to acknowledge. All the members of a round share one.
 struct CachedReply {
-  // A large one gets a record of its own, under `saved_serial` if that is given.
+  // A large reply gets a record of its own on disk. `saved_serial` is that record's, when loading.
   CachedReply(Context& context, SharedReply cached, uint64_t saved_serial = 0);
 
   const SharedReply reply;
   const Reservation reservation;
-  // Zero unless it has a record.
+  // Zero unless the reply has a record of its own.
   uint64_t serial = 0;
   PersistentRecord record;
 };
 using CachedReplies = std::map<uint64_t, std::shared_ptr<const CachedReply>>;
 
-// How a request waits.
+// Describes how a request waits, and how it can be stopped.
 struct PendingWait {
-  // Such as "at barrier `load`", for other waiters' diagnoses. It must outlive the wait. Null for a
-  // wait that tells nothing about what the process is doing.
+  // What the process waits for, such as "at barrier `load`", for the diagnoses that other processes
+  // get. The text must outlive the wait. It is null if the wait says nothing of what the process is
+  // doing.
   const std::string* waiting = nullptr;
-  // Makes the owner of the wait forget the call, without answering it.
-  std::function<void()> withdraw;
+  // Makes whatever holds the call forget it, without answering it.
+  std::function<void()> withdraw = nullptr;
   // Whether the wait goes on while the client has no link.
   bool outlives_link = false;
+  // Whether the answer comes with a later command, so that nothing in the core holds the call.
+  bool awaits_command = false;
 };
 
 class Session {
  public:
-  // `id` is the one that its session chose, or empty for a unary caller.
+  // `id` is the one that the client chose, or is empty for a unary call.
   Session(Context& context, uint64_t serial, std::string id, v1::Process process, std::string job,
           Rights rights = {});
 
   uint64_t serial() const { return serial_; }
-  // That of the last hello that was accepted.
+  // Returns the generation of the last hello that was accepted.
   uint64_t generation() const { return generation_; }
   const std::string& id() const { return id_; }
   const v1::Process& process() const { return process_; }
   const std::string& job() const { return job_; }
-  // A unary caller has none: it cannot be pinged, and gets no progress.
+  // Returns false for a unary call, which cannot reconnect, be pinged or get progress reports.
   bool resumable() const { return !id_.empty(); }
   std::optional<LinkId> link() const { return link_; }
-  // What its oldest telling wait is for, or the empty string.
+  // Returns the PendingWait::waiting of its oldest request that has one, or the empty string.
   std::string waiting() const;
 
   uint64_t cached_reply_bytes() const;
   bool stopping() const { return stopping_; }
   void MarkStopping() { stopping_ = true; }
-  // Those of its latest link, except that an applicant stops being one once it has had a place.
+  // Returns the rights of its latest link. An applicant stops being one once it has had a place.
   const Rights& rights() const { return rights_; }
   void MarkPlaced() { rights_.applicant = false; }
-  // Returns false if a link with `rights` may not take this client over.
+  // Takes the rights of a link that resumes this session. Returns false if that link may not do so.
   bool TakeRights(const Rights& rights);
-  // What its latest hello said.
-  const KeyView& view() const { return view_; }
+  // Returns the attempt that its latest hello named.
+  const AttemptScope& scope() const { return scope_; }
 
-  // Gives it a record, until End().
+  // Keeps a record of the session on disk, until End().
   void StartRecording();
+  // Fails its waiting requests, and drops its cached replies and its record.
   void End();
   void Load(state::Session& saved, const CachedReplies& by_serial);
-  // Takes a hello into account, unless a later one has come already.
+  // Applies a hello. Returns false, and does nothing, if a later hello has come already.
   bool Accept(const v1::HelloRequest& hello);
 
   void Connect(LinkId link) { link_ = link; }
+  // Withdraws the requests that do not outlive their link.
   void Disconnect();
 
-  // Returns whether `id` is new and should be handled. An answered one is answered again, and one
-  // too many is refused.
+  // Returns whether request `id` is new and should be handled. If it was answered before, this
+  // sends the cached reply. If the session has too many requests under way, this refuses it.
   bool Begin(uint64_t id, bool cache_reply);
   void Acknowledge(uint64_t id) { cached_replies_.erase(id); }
   // Withdraws a waiting request and fails it with `problem`.
   void Abort(uint64_t id, const v1::Problem& problem);
   void AbortAll(const v1::Problem& problem);
-  // Aborts the requests that a disconnect would withdraw, and that others can see.
+  // Aborts the requests that hold a place which another process could want, and that a disconnect
+  // would withdraw. A join is one.
   void AbortVisibleWaits(const v1::Problem& problem);
-  // Sends something that is not a request's answer. Does nothing without a session and a link.
+  // Sends a message that is not a request's final answer, such as a ping. It does nothing unless
+  // the session is resumable and connected.
   void Notify(uint64_t id, SharedReply reply);
+
+  void CheckInvariants(Invariants& invariants) const;
 
  private:
   friend class Call;
@@ -117,50 +130,54 @@ class Session {
   Rights rights_;
   // Whether every link that it has had was an applicant's.
   bool only_applied_;
-  KeyView view_;
+  AttemptScope scope_;
   std::optional<LinkId> link_;
   std::map<uint64_t, Pending> pending_;
   uint64_t generation_ = 0;
-  // By request id.
+  // The replies that the client has yet to acknowledge, by request id.
   CachedReplies cached_replies_;
   PersistentRecord record_;
 };
 
 using SessionPtr = std::shared_ptr<Session>;
 
-// One request of one client. Whoever is handed a Call must answer it or park it.
+// One request of one session. Whoever is handed a Call must answer it, or keep it and call
+// StartWaiting().
 class Call {
  public:
   Call(SessionPtr session, uint64_t id, absl::Time started)
-      : client_(std::move(session)), id_(id), started_(started) {}
+      : session_(std::move(session)), id_(id), started_(started) {}
 
-  const SessionPtr& session() const { return client_; }
+  const SessionPtr& session() const { return session_; }
   uint64_t id() const { return id_; }
-  // When its caller began to wait, from which its timeout counts.
+  Invariants::RequestKey key() const { return {session_->serial(), id_}; }
+  // Returns when the caller began to wait. Its timeout counts from then.
   absl::Time started() const { return started_; }
 
-  void Answer(SharedReply reply) const { client_->Answer(id_, std::move(reply)); }
+  void Answer(SharedReply reply) const { session_->Answer(id_, std::move(reply)); }
   void Answer(v1::Reply reply) const;
   // Answers with an empty reply.
   void Succeed() const;
   void Fail(v1::Problem problem) const;
   void Fail(const absl::Status& error) const;
   void StartWaiting(PendingWait wait) const;
-  void Report(SharedReply progress) const { client_->Notify(id_, std::move(progress)); }
+  void Report(SharedReply progress) const { session_->Notify(id_, std::move(progress)); }
 
  private:
-  SessionPtr client_;
+  SessionPtr session_;
   uint64_t id_;
   absl::Time started_;
 };
 
 SharedReply ErrorReply(v1::Problem problem);
 
-// A request contradicts what `holder` said first. It is refused if the holder proves to be alive.
+// Says that a request contradicts what `holder` said first, as when both claim rank 0. The request
+// is refused if the holder proves to be alive.
 struct Conflict {
   SessionPtr holder;
   v1::Problem refusal;
-  // Tells those who wait that the request was refused. May be empty. Call it at once or never.
+  // Tells the processes that wait that the request was refused. It may be null. It refers to state
+  // that may change, so call it at once or never.
   std::function<void(const v1::Problem& refusal)> on_refused = nullptr;
 };
 

@@ -38,7 +38,7 @@ std::optional<absl::string_view> ConsumeField(absl::string_view& bytes) {
 
 }  // namespace
 
-std::optional<std::string> FamilyOf(absl::string_view key) {
+std::optional<std::string> KeyGroupOf(absl::string_view key) {
   if (key.size() < sizeof "/0//cpu/") return std::nullopt;
   if (absl::string_view rest = key; absl::ConsumePrefix(&rest, "/torch.rendezvous.")) {
     // "ID", or "ID.ROUND/...".
@@ -62,8 +62,8 @@ bool IsAgentKey(absl::string_view key) {
   return ConsumeRank(key, rank) && absl::EndsWith(key, "/torchelastic/role_info/");
 }
 
-std::optional<Claim> ClaimOf(absl::string_view key, absl::string_view value) {
-  Claim claim;
+std::optional<RankClaim> RankClaimOf(absl::string_view key, absl::string_view value) {
+  RankClaim claim;
   claim.is_node = IsAgentKey(key);
   if (!ConsumeRank(key, claim.rank)) return std::nullopt;
   if (claim.is_node) return claim;

@@ -1,4 +1,7 @@
-// One connection of a PyTorch client, as the key space that it uses sees it.
+// The state of one PyTorch client that its TcpStore needs: its pending output, and what it waits
+// for.
+//
+// Connections owns it. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <list>
@@ -11,7 +14,7 @@
 
 namespace muster::core::torch {
 
-// A wait or a barrier that has yet to be answered. The wire allows one per connection.
+// A wait or a barrier that has yet to be answered. The protocol allows one on each connection.
 struct Wait {
   struct Key {
     std::string name;
@@ -23,12 +26,12 @@ struct Wait {
   bool at_barrier = false;
   std::list<Key> keys = {};
   size_t unwritten = 0;
-  // Of a large one.
+  // Null unless the wait is large enough to count against the quota.
   std::unique_ptr<Reservation> reservation = nullptr;
 };
 
 struct Client {
-  // Sends `output`, unless the peer's own requests are being handled and more may follow.
+  // Sends `output`, unless this client's own requests are being handled and more output may follow.
   void Flush() {
     if (busy || output.empty()) return;
     context.effects.emplace_back(TorchOutput{link, std::exchange(output, {}), false});
@@ -36,7 +39,7 @@ struct Client {
 
   Context& context;
   const LinkId link;
-  // Its address stands for its host until gloo names that. The pid is zero before torch 2.5.
+  // Its host is its IP address until gloo's key gives a name. Its pid is zero before torch 2.5.
   v1::Process process;
   std::string output = {};
   bool busy = false;

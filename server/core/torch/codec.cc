@@ -14,15 +14,15 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 struct Layout {
-  // A key comes first, and any further fields are values.
+  // How many fields there are. The first is a key, and any others are values.
   uint8_t fields;
   // Whether a count comes first, and the fields repeat that many times.
   bool counted;
-  // Of the number at the end.
+  // The size of the number at the end of the request.
   uint8_t number_bytes;
 };
 
-// By Op.
+// The layout of each operation, in the order of Op.
 constexpr auto kLayouts = std::to_array<Layout>({
     {0, false, 4}, {2, false, 0}, {3, false, 0}, {1, false, 0}, {1, false, 8},
     {1, true, 0},  {1, true, 0},  {0, false, 0}, {1, false, 0}, {2, false, 0},

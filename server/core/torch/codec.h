@@ -1,7 +1,9 @@
-// The requests of PyTorch's TCPStore, from torch 2.3 on, and a parser that takes them in pieces.
+// Parses requests and encodes replies in the protocol of PyTorch's TCPStore, from torch 2.3 on.
 //
-// A request is an operation's byte and its fields, with no frame around it. Integers are
-// little-endian, and a key or value is a 64-bit length and its bytes.
+// A request is one byte for the operation and then its fields, with no frame around it. Integers
+// are little-endian, and a key or a value is a 64-bit length and then its bytes.
+//
+// Each connection owns a Parser, which is not thread-safe. The other functions are pure.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +15,7 @@
 
 namespace muster::core::torch {
 
-// In the order of their bytes.
+// Each value is the operation's byte in the protocol.
 enum class Op : uint8_t {
   kValidate,
   kSet,
@@ -36,12 +38,13 @@ enum class Op : uint8_t {
   kBarrier,
 };
 
-// Whether it may add to what is stored.
+// Returns whether the operation may add to what is stored.
 constexpr bool Writes(Op op) {
   return op == Op::kSet || op == Op::kMultiSet || op == Op::kCompareSet || op == Op::kAdd ||
          op == Op::kAppend || op == Op::kBarrier || op == Op::kQueuePush;
 }
 
+// A client's first request is kValidate with this number.
 inline constexpr int64_t kMagic = 0x3C85F7CE;
 
 struct Request {
@@ -57,14 +60,14 @@ class Parser {
  public:
   enum class Result { kComplete, kIncomplete, kMalformed };
 
-  // `input` starts at a request's first byte. After kIncomplete, call again with the same bytes and
-  // more; none is read twice, and nothing is allocated for bytes that have not come.
+  // `input` starts at a request's first byte. After kIncomplete, call this again with the same
+  // bytes and more. No byte is parsed twice, and nothing is allocated for bytes that have not come.
   Result Parse(absl::string_view input);
 
-  // After kComplete: the request, and how many bytes it took.
+  // After kComplete, these return the request and how many bytes it took.
   const Request& request() const { return request_; }
   size_t size() const { return size_; }
-  // After kMalformed: what the client sent, as in "an unknown operation, 99".
+  // After kMalformed, returns what the client sent, as in "an unknown operation, 99".
   const std::string& fault() const { return fault_; }
 
  private:
@@ -81,7 +84,7 @@ class Parser {
 
 void AppendNumber(std::string& output, int64_t number, size_t bytes = sizeof(int64_t));
 void AppendField(std::string& output, absl::string_view bytes);
-// The unsigned number that `bytes`, at most eight of them, hold.
+// Returns the unsigned little-endian number in `bytes`, of which there are at most eight.
 uint64_t ReadNumber(absl::string_view bytes);
 
 }  // namespace muster::core::torch

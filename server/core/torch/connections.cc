@@ -10,8 +10,8 @@
 namespace muster::core::torch {
 namespace {
 
-// Requests are put aside once this much is to be sent, until it has gone out. So a client that
-// stops reading costs this and one reply.
+// Once this much output is pending, further requests wait until it has been sent. So a client that
+// stops reading costs this much memory and one more reply.
 constexpr size_t kOutputBytesMax = size_t{256} << 10;
 
 std::pair<std::string, uint32_t> Origin(const Client& client) {
@@ -39,15 +39,17 @@ struct Connections::Connection {
   Timer magic_deadline;
   bool admitted_to_job = true;
   bool has_sent_magic = false;
-  // Null until it has sent the magic, or, if it is not admitted to the job, an attempt's key.
+  // Null until the client has sent the magic number. For a client that is not admitted to the job,
+  // it stays null until the client uses an attempt's prefix.
   TcpStore* tcp_store = nullptr;
   bool in_attempt = false;
   Parser parser = {};
-  // From the start of the first request that has not been handled.
+  // The bytes received, from the start of the first request that has not been handled.
   std::string input = {};
 };
 
-Connections::Connections(Context& context, JobTable& jobs) : context_(context), jobs_(jobs) {}
+Connections::Connections(Context& context, Hooks hooks)
+    : context_(context), hooks_(std::move(hooks)) {}
 
 Connections::~Connections() {
   for (const LinkId link : SortedKeys(connections_)) Close(link);
@@ -115,7 +117,7 @@ absl::Status Connections::Handle(Connection& connection, const Request& request)
     if (!connection.admitted_to_job) return absl::OkStatus();
     MUSTER_RETURN_IF_ERROR(rank_zero_detector_.Connect(connection.job));
     has_served_ = true;
-    connection.tcp_store = &jobs_.Get(connection.job).torch().shared();
+    connection.tcp_store = &hooks_.job_store(connection.job);
     connection.tcp_store->Connect(connection.client);
     return absl::OkStatus();
   }
@@ -136,11 +138,12 @@ absl::Status Connections::SelectAttemptStore(Connection& connection, absl::strin
   TcpStore* tcp_store = nullptr;
   if (const absl::string_view name = absl::StripPrefix(key, "/");
       absl::StartsWith(name, kAttemptPrefix)) {
-    tcp_store = jobs_.FindAttemptTcpStore(name.substr(0, name.find('/')));
+    tcp_store = hooks_.attempt_store(name.substr(0, name.find('/')));
     if (tcp_store == nullptr) return UsageError("it is left from an attempt that is over");
     in_attempt_by_process_[Origin(connection.client)] = connection.client.link;
   } else if (key == kDumpKey && connection.client.process.pid() != 0) {
-    // PyTorch polls that key on a cloned connection, which only its origin ties to an attempt.
+    // PyTorch polls this key on a second connection, without a prefix. Only the address and the pid
+    // show which attempt that connection belongs to.
     const auto sibling = in_attempt_by_process_.find(Origin(connection.client));
     if (sibling != in_attempt_by_process_.end())
       tcp_store = connections_.at(sibling->second)->tcp_store;
@@ -163,7 +166,7 @@ void Connections::Close(LinkId link) {
                               ") hung up in the middle of a request"));
   }
   if (connection.tcp_store != nullptr) connection.tcp_store->Disconnect(connection.client);
-  if (Job* job = jobs_.Find(connection.job)) job->MarkUsed();
+  hooks_.closed(connection.job);
   if (const auto it = in_attempt_by_process_.find(Origin(connection.client));
       it != in_attempt_by_process_.end() && it->second == link) {
     in_attempt_by_process_.erase(it);
@@ -178,6 +181,21 @@ void Connections::HangUp(LinkId link) {
 
 void Connections::HangUpAll() {
   for (const LinkId link : SortedKeys(connections_)) HangUp(link);
+}
+
+void Connections::CheckInvariants(Invariants& invariants) const {
+  for (const auto& [link, connection] : connections_) {
+    invariants.AddReservation(connection->input_bytes);
+    if (const auto& wait = connection->client.wait;
+        wait != nullptr && wait->reservation != nullptr) {
+      invariants.AddReservation(*wait->reservation);
+    }
+    invariants.Require(connection->has_sent_magic || connection->magic_deadline.pending(),
+                       "a PyTorch client that has sent nothing has no timer");
+    invariants.Require(connection->tcp_store == nullptr ||
+                           connection->tcp_store->observer().clients().contains(link),
+                       "a PyTorch client is missing from its TcpStore");
+  }
 }
 
 }  // namespace muster::core::torch

@@ -1,7 +1,10 @@
-// Notices two jobs that are about to start on one port, from their calls of `muster env`.
+// Detects two jobs that are about to start PyTorch on the same port, from their calls of `muster
+// env`.
 //
-// Once they have connected, PyTorch's protocol cannot tell their ranks apart. Cutting off a second
-// rank 0 then comes too late if the first has already met the other job's ranks.
+// Once they have connected, the TCPStore protocol cannot tell their ranks apart. Cutting off the
+// second rank 0 at that point is too late if the first has already met the other job's ranks.
+//
+// Connections owns it. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <map>
@@ -17,9 +20,10 @@ class DuplicateRankZeroDetector {
  public:
   explicit DuplicateRankZeroDetector(Context& context) : context_(context) {}
 
-  // Takes note of the request's `rank_zero`. Returns the refusal if there is another.
+  // Records the request's `rank_zero`. Returns a refusal if another process has announced itself as
+  // rank 0.
   std::optional<v1::Problem> Announce(const std::string& job, const v1::TorchPortRequest& request);
-  // Call when a client connects. Fails while the ranks of two jobs may be on their way.
+  // Call this when a client connects. It fails while the ranks of two jobs may be about to connect.
   absl::Status Connect(const std::string& job);
 
  private:

@@ -16,7 +16,7 @@ JobTcpStores::JobTcpStores(Context& context, std::string job, KeySpace& keys)
 std::string JobTcpStores::StartAttempt(const std::string& saved) {
   std::erase_if(of_attempts_, [](const auto& entry) { return !entry.second.in_use(); });
   if (!saved.empty()) return latest_ = saved;
-  // Knowing it is what admits a connection to the attempt's keys.
+  // The prefix must be secret, because any connection that knows it may use the attempt's keys.
   if (const auto& make_secret = context_.options.make_secret) {
     return latest_ = absl::StrCat(kAttemptPrefix, make_secret(32));
   }
@@ -47,6 +47,11 @@ void JobTcpStores::AddStatus(v1::JobStatus& status, bool list_clients) const {
   shared_.observer().AddStatus(status, list_clients);
   for (const auto& [prefix, tcp_store] : of_attempts_)
     tcp_store.observer().AddStatus(status, list_clients);
+}
+
+void JobTcpStores::CheckInvariants(Invariants& invariants) const {
+  shared_.CheckInvariants(invariants);
+  for (const auto& [prefix, tcp_store] : of_attempts_) tcp_store.CheckInvariants(invariants);
 }
 
 }  // namespace muster::core::torch

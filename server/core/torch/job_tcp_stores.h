@@ -1,4 +1,7 @@
-// A job's key spaces for PyTorch: the one that shares the job's keys, and one for each attempt.
+// Holds the TcpStores of one job. One shares the job's keys, and each attempt has one with keys of
+// its own.
+//
+// Each Job owns one. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <map>
@@ -13,16 +16,18 @@ class JobTcpStores {
   JobTcpStores(Context& context, std::string job, KeySpace& keys);
 
   TcpStore& shared() { return shared_; }
-  // Returns the new attempt's prefix: `saved`, unless that is empty. Earlier attempts' spaces last
-  // only while they are in use.
+  // Returns the key prefix of a new attempt, which is `saved` unless that is empty. The TcpStores
+  // of earlier attempts are dropped if nobody is connected to them.
   std::string StartAttempt(const std::string& saved);
-  // Null unless `prefix` is the latest attempt's.
+  // Returns the latest attempt's TcpStore, or null if `prefix` is not that attempt's.
   TcpStore* Find(absl::string_view prefix);
 
   std::vector<LinkId> links() const;
   bool in_use() const;
   bool has_queues() const { return shared_.has_queues(); }
   void AddStatus(v1::JobStatus& status, bool list_clients) const;
+
+  void CheckInvariants(Invariants& invariants) const;
 
  private:
   Context& context_;

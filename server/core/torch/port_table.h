@@ -1,7 +1,9 @@
-// Which job has which port for PyTorch's protocol, and whose PyTorch clients may use it.
+// Records which job has which port for PyTorch's TCPStore protocol, and whose clients may use it.
 //
-// That protocol carries no token, so its clients are admitted by origin: the IP address of another
-// host, or the user of a process on the store's own host.
+// That protocol carries no token, so its clients are admitted by origin. An origin is the IP
+// address of another host, or the user of a process on the store's own host.
+//
+// The Store owns it. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +25,8 @@ class PortTable {
   PortTable(ChangeTracker& changes, std::string token_id)
       : changes_(changes), token_id_(std::move(token_id)) {}
 
-  // Adds `origins` to those that the job has. Another job that had this number loses it.
+  // Gives the port to `job`, and adds `origins` to those that it admits. Another job that had this
+  // port loses it.
   void Assign(const std::string& job, uint16_t number, const std::set<std::string>& origins);
   void Release(const std::string& job);
 

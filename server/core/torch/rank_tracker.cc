@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kContradictionsMax = 8;
 
-// Two connections may be one process's, and without pids there is no telling.
+// One process may have two connections, and without pids two from one address cannot be told apart.
 bool SurelyDiffer(const v1::Process& a, const v1::Process& b) {
   return a.addresses(0) != b.addresses(0) || a.pid() != b.pid();
 }
@@ -20,24 +20,22 @@ bool SurelyDiffer(const v1::Process& a, const v1::Process& b) {
 
 v1::Problem RankTracker::ClaimedTwice(uint32_t rank, const Client& client,
                                       const std::string& job) const {
-  const Assignment& assignment = assignments_.at(rank);
+  const RankHolder& holder = holders_.at(rank);
   return MakeProblem(
       v1::Problem::CONFLICT,
       absl::StrCat("PyTorch's ", noun(), " ", rank, " is claimed twice in job ", Quoted(job)),
-      {absl::StrCat(
-           "first ", muster::Describe(assignment.process),
-           assignment.closed ? ", which has gone, but whose peers are still connected" : ""),
+      {absl::StrCat("first ", muster::Describe(holder.process),
+                    holder.closed ? ", which has gone, but whose peers are still connected" : ""),
        "then " + muster::Describe(client.process)},
-      assignment.closed
-          ? "stop all the workers of the earlier launch first, as `muster run` does"
-          : absl::StrCat("give each process its own ", noun(),
-                         "; two jobs need a port each, from `muster env --job NAME`"));
+      holder.closed ? "stop all the workers of the earlier launch first, as `muster run` does"
+                    : absl::StrCat("give each process its own ", noun(),
+                                   "; two jobs need a port each, from `muster env --job NAME`"));
 }
 
-std::optional<v1::Problem> RankTracker::Refuse(const Claim& claim, const Client& client,
+std::optional<v1::Problem> RankTracker::Refuse(const RankClaim& claim, const Client& client,
                                                const std::string& job) {
-  const auto held = assignments_.find(claim.rank);
-  if (held == assignments_.end() || !SurelyDiffer(held->second.process, client.process)) {
+  const auto held = holders_.find(claim.rank);
+  if (held == holders_.end() || !SurelyDiffer(held->second.process, client.process)) {
     return std::nullopt;
   }
   // A rank that died before its world was complete may be started again, and so may an agent.
@@ -48,13 +46,13 @@ std::optional<v1::Problem> RankTracker::Refuse(const Claim& claim, const Client&
   return refusal;
 }
 
-std::optional<v1::Problem> RankTracker::Add(const Claim& claim, const Client& client,
+std::optional<v1::Problem> RankTracker::Add(const RankClaim& claim, const Client& client,
                                             const std::string& job) {
   nodes_ = claim.is_node;
   const std::string who = muster::Describe(client.process);
   std::optional<v1::Problem> contradiction;
-  if (const auto held = assignments_.find(claim.rank);
-      held != assignments_.end() && !held->second.closed &&
+  if (const auto held = holders_.find(claim.rank);
+      held != holders_.end() && !held->second.closed &&
       SurelyDiffer(held->second.process, client.process)) {
     contradiction = ClaimedTwice(claim.rank, client, job);
   } else if (claim.world_size != 0 && expected_ != 0 && claim.world_size != expected_) {
@@ -72,7 +70,7 @@ std::optional<v1::Problem> RankTracker::Add(const Claim& claim, const Client& cl
     expected_by_ = who;
   }
   if (expected_ == 0 || claim.rank < expected_) {
-    assignments_[claim.rank] = {client.link, client.process, std::nullopt};
+    holders_[claim.rank] = {client.link, client.process, std::nullopt};
   }
   ranks_[client.link] = claim.rank;
   return contradiction;
@@ -85,9 +83,9 @@ void RankTracker::Expect(uint32_t count, bool nodes) {
 
 void RankTracker::Disconnect(const Client& client) {
   const auto rank = ranks_.extract(client.link);
-  const auto assignment = rank ? assignments_.find(rank.mapped()) : assignments_.end();
-  if (assignment != assignments_.end() && assignment->second.link == client.link)
-    assignment->second.closed = client.context.now;
+  const auto holder = rank ? holders_.find(rank.mapped()) : holders_.end();
+  if (holder != holders_.end() && holder->second.link == client.link)
+    holder->second.closed = client.context.now;
 }
 
 std::optional<uint32_t> RankTracker::RankOf(const Client& client) const {
@@ -100,11 +98,10 @@ v1::Problem RankTracker::Describe(const std::string& job,
   RankSummary rank_summary;
   RankSet unseen = RankSet::Span(0, expected_);
   uint32_t arrived = 0;
-  for (const auto& [rank, assignment] : assignments_) {
+  for (const auto& [rank, holder] : holders_) {
     unseen.Remove(RankSet::Of(rank));
-    if (assignment.closed) {
-      rank_summary.Add(
-          {RankSet::Of(rank), v1::WITHDRAWN, &assignment.process, "", assignment.closed});
+    if (holder.closed) {
+      rank_summary.Add({RankSet::Of(rank), v1::WITHDRAWN, &holder.process, "", holder.closed});
     } else {
       ++arrived;
     }

@@ -1,4 +1,7 @@
-// Which ranks, or which of torchrun's nodes, the traffic has shown to be there.
+// Tracks which of PyTorch's ranks, or which of torchrun's nodes, have shown themselves in the
+// traffic, so that the missing ones can be named.
+//
+// The TrafficObserver owns it. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <map>
@@ -13,24 +16,26 @@ namespace muster::core::torch {
 
 class RankTracker {
  public:
-  // Returns the contradiction, if `claim` contradicts a process that is still connected.
-  std::optional<v1::Problem> Add(const Claim& claim, const Client& client, const std::string& job);
-  // For a claim that would overwrite its rank's key. Returns why it may not, if it is another
-  // process's than the one that has that rank, and other ranks could mistake the two.
-  std::optional<v1::Problem> Refuse(const Claim& claim, const Client& client,
+  // Records a claim. Returns a diagnosis if the claim contradicts a process that is still
+  // connected.
+  std::optional<v1::Problem> Add(const RankClaim& claim, const Client& client,
+                                 const std::string& job);
+  // Is called for a claim that would overwrite its rank's key. Returns a refusal if another process
+  // has that rank, and the other ranks could mistake one for the other.
+  std::optional<v1::Problem> Refuse(const RankClaim& claim, const Client& client,
                                     const std::string& job);
   void Expect(uint32_t count, bool nodes);
   void Disconnect(const Client& client);
 
-  bool incomplete() const { return assignments_.size() < expected_; }
-  // `launched` is the process behind each rank, if that is known.
+  bool incomplete() const { return holders_.size() < expected_; }
+  // Says which ranks are missing. `launched` has the process behind each rank, or is empty.
   v1::Problem Describe(const std::string& job, const std::vector<v1::Process>& launched) const;
   const std::vector<v1::Problem>& contradictions() const { return contradictions_; }
-  // The rank that `client` has shown, unless it counts nodes.
+  // Returns the rank that `client` has claimed. Returns nullopt if this tracks nodes.
   std::optional<uint32_t> RankOf(const Client& client) const;
 
  private:
-  struct Assignment {
+  struct RankHolder {
     LinkId link;
     v1::Process process;
     std::optional<absl::Time> closed;
@@ -41,9 +46,9 @@ class RankTracker {
 
   bool nodes_ = false;
   uint32_t expected_ = 0;
-  // Who stated that size.
+  // Describes the process that stated the size in `expected_`.
   std::string expected_by_;
-  std::map<uint32_t, Assignment> assignments_;
+  std::map<uint32_t, RankHolder> holders_;
   std::map<LinkId, uint32_t> ranks_;
   std::vector<v1::Problem> contradictions_;
 };

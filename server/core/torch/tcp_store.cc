@@ -21,7 +21,8 @@ constexpr char kCancelled = 1;
 
 std::string Named(absl::string_view key) { return "key " + Quoted(absl::StripPrefix(key, "/")); }
 
-// Zero for a small one. A key's name is held three times over, beside its listener.
+// Returns what a wait counts against the quota, which is zero for a small one. Each key's name is
+// held three times: by the wait, by its listener and by the table of listeners.
 uint64_t WaitBytes(const Request& request) {
   uint64_t bytes = 0;
   for (const absl::string_view key : request.keys) bytes += 3 * (kKeyOverheadBytes + key.size());
@@ -38,7 +39,7 @@ TcpStore::TcpStore(Context& context, Quota& quota, std::string job, KeySpace* ke
     : context_(context),
       own_keys_(quota),
       keys_(keys != nullptr ? *keys : own_keys_),
-      bare_keys_(quota),
+      unprefixed_keys_(quota),
       queued_bytes_(quota),
       observer_(context, std::move(job)) {}
 
@@ -49,11 +50,11 @@ void TcpStore::Disconnect(Client& client) {
     KeySpace& keys = Locate(key);
     keys.Erase(key);
   }
-  if (!stale.empty() && !in_use()) bare_keys_.Clear();
+  if (!stale.empty() && !in_use()) unprefixed_keys_.Clear();
 }
 
 void TcpStore::Clear() {
-  bare_keys_.Clear();
+  unprefixed_keys_.Clear();
   queues_.clear();
   queued_bytes_.Set(0);
   observer_.ExpectWorkers({});
@@ -98,7 +99,7 @@ absl::Status TcpStore::Apply(Client& client, const Request& request) {
                            : kNotReady;
       break;
     case Op::kCountKeys:
-      AppendNumber(client.output, static_cast<int64_t>(keys_.size() + bare_keys_.size()));
+      AppendNumber(client.output, static_cast<int64_t>(keys_.size() + unprefixed_keys_.size()));
       break;
     case Op::kListKeys:
       ListKeys(client);
@@ -130,7 +131,7 @@ absl::Status TcpStore::Apply(Client& client, const Request& request) {
 }
 
 KeySpace& TcpStore::Locate(absl::string_view& key) {
-  return absl::ConsumePrefix(&key, "/") ? keys_ : bare_keys_;
+  return absl::ConsumePrefix(&key, "/") ? keys_ : unprefixed_keys_;
 }
 
 uint64_t TcpStore::Growth(const Request& request) {
@@ -158,8 +159,9 @@ bool TcpStore::Exists(absl::string_view key) {
 }
 
 void TcpStore::Put(absl::string_view key, absl::string_view value) {
-  // PyTorch's own keys would be stale after a restart, since its clients never come back.
-  const bool ephemeral = context_.options.durable && FamilyOf(key).has_value();
+  // PyTorch's own keys are not saved. Its clients never reconnect, so they would be stale after a
+  // restart.
+  const bool ephemeral = context_.options.durable && KeyGroupOf(key).has_value();
   KeySpace& keys = Locate(key);
   keys.Put(key, std::string(value), ephemeral);
   keys.SetWriter(key, "");
@@ -222,9 +224,9 @@ void TcpStore::CompareSet(Client& client, const Request& request) {
 }
 
 void TcpStore::ListKeys(Client& client) const {
-  AppendNumber(client.output, static_cast<int64_t>(keys_.size() + bare_keys_.size()));
+  AppendNumber(client.output, static_cast<int64_t>(keys_.size() + unprefixed_keys_.size()));
   for (const std::string& key : keys_.List("")) AppendField(client.output, "/" + key);
-  for (const std::string& key : bare_keys_.List("")) AppendField(client.output, key);
+  for (const std::string& key : unprefixed_keys_.List("")) AppendField(client.output, key);
 }
 
 void TcpStore::Push(absl::string_view key, absl::string_view value) {
@@ -266,7 +268,7 @@ void TcpStore::Await(Client& client, const Request& request) {
     if (const uint64_t bytes = WaitBytes(request)) {
       client.wait->reservation = std::make_unique<Reservation>(keys_.quota(), bytes);
     }
-    observer_.Attend();
+    observer_.ScheduleReview();
   }
 }
 
@@ -282,7 +284,7 @@ absl::Status TcpStore::EnterBarrier(Client& client, absl::string_view key, int64
   client.wait = std::make_unique<Wait>(Wait{context_.now, true});
   client.wait->keys.emplace_back().name = std::string(key);
   barriers_[std::string(key)][client.link] = &client;
-  observer_.Attend();
+  observer_.ScheduleReview();
   return absl::OkStatus();
 }
 
@@ -299,6 +301,25 @@ void TcpStore::Release(Client& client) {
   EndWait(client);
   client.output += kReady;
   client.Flush();
+}
+
+void TcpStore::CheckInvariants(Invariants& invariants) const {
+  own_keys_.CheckInvariants(invariants);
+  unprefixed_keys_.CheckInvariants(invariants);
+  uint64_t bytes = 0;
+  for (const auto& [key, queue] : queues_) {
+    invariants.Require(!queue.empty(), "an empty queue is kept");
+    for (const std::string& value : queue) bytes += QueuedBytes(key, value);
+  }
+  invariants.Require(bytes == queued_bytes_.bytes(),
+                     "the queues' reservation differs from their values");
+  invariants.AddReservation(queued_bytes_);
+  for (const auto& [key, waiters] : barriers_) {
+    for (const auto& [link, client] : waiters) {
+      invariants.Require(observer_.clients().contains(link) && client->wait != nullptr,
+                         "a PyTorch barrier holds a client that does not wait");
+    }
+  }
 }
 
 }  // namespace muster::core::torch

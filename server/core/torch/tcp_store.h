@@ -1,7 +1,10 @@
-// What PyTorch's clients see as one store, and the meaning of their requests in it.
+// Gives the requests of PyTorch's clients the meaning that they have in PyTorch's own TCPStore.
 //
-// Their client puts "/" before every key of its user's, so "/k" here is the key "k" of the
-// KeySpace. Its one other key, "init/", and its queues are kept beside that.
+// PyTorch's client puts "/" before every key that its user gives, so its "/k" is the key "k" of the
+// KeySpace. Its one key without a slash, "init/", and its queues are kept separately.
+//
+// JobTcpStores owns it, and it must outlive the clients that are connected to it. Only the thread
+// that calls the Store may use it.
 #pragma once
 
 #include <deque>
@@ -22,18 +25,19 @@ inline constexpr absl::string_view kAttemptPrefix = "muster-attempt-";
 
 class TcpStore {
  public:
-  // With null `keys`, it has keys of its own. It must outlive its peers' stay.
+  // If `keys` is null, it has keys of its own.
   TcpStore(Context& context, Quota& quota, std::string job, KeySpace* keys);
   TcpStore(const TcpStore&) = delete;
   TcpStore& operator=(const TcpStore&) = delete;
 
   void Connect(Client& client) { observer_.Connect(client); }
-  // Also deletes those of PyTorch's own keys that no connected peer has touched.
+  // Also deletes the keys that PyTorch wrote for itself, once no connected client has used their
+  // group.
   void Disconnect(Client& client);
-  // Adds any reply to the peer's output. The wire has no way to report an error, so after one the
-  // connection must be closed.
+  // Applies the request, and adds any reply to the client's output. The protocol cannot report an
+  // error, so the caller must close the connection after one.
   absl::Status Apply(Client& client, const Request& request);
-  // Drops what is kept beside the KeySpace.
+  // Drops the queues and the keys without a slash. The caller clears the KeySpace.
   void Clear();
 
   bool in_use() const { return !observer_.clients().empty(); }
@@ -41,10 +45,12 @@ class TcpStore {
   TrafficObserver& observer() { return observer_; }
   const TrafficObserver& observer() const { return observer_; }
 
+  void CheckInvariants(Invariants& invariants) const;
+
  private:
-  // Takes the slash off `key`, if it has one.
+  // Returns the KeySpace that holds `key`, and removes the slash from the start of `key`.
   KeySpace& Locate(absl::string_view& key);
-  // At most this many bytes more are held after `request`.
+  // Returns an upper bound on the bytes that `request` adds to the quota.
   uint64_t Growth(const Request& request);
   const std::string* Find(absl::string_view key);
   bool Exists(absl::string_view key);
@@ -64,11 +70,12 @@ class TcpStore {
   Context& context_;
   KeySpace own_keys_;
   KeySpace& keys_;
-  KeySpace bare_keys_;
-  // None is empty.
+  KeySpace unprefixed_keys_;
+  // No queue in here is empty.
   std::map<std::string, std::deque<std::string>, std::less<>> queues_;
   Reservation queued_bytes_;
-  // Set while a push is announced, until one waiter takes it: a second would find the queue empty.
+  // This is set while a push is being announced, until one waiter is released. A second waiter
+  // would find the queue empty.
   bool push_unclaimed_ = false;
   std::map<std::string, std::map<LinkId, Client*>> barriers_;
   TrafficObserver observer_;

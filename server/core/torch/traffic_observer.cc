@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kDescribedKeysMax = 20;
 constexpr size_t kListedClientsMax = 4096;
 
-// "for key `k`", or the empty string.
+// Returns text such as "for key `k`", or the empty string if the client does not wait.
 std::string DescribeWait(const Client& client) {
   if (client.wait == nullptr) return "";
   for (const Wait::Key& key : client.wait->keys) {
@@ -36,30 +36,30 @@ TrafficObserver::TrafficObserver(Context& context, std::string job)
 void TrafficObserver::Connect(Client& client) { clients_[client.link] = &client; }
 
 absl::Status TrafficObserver::Observe(Client& client, const Request& request) {
-  if (request.op == Op::kPing && !workers_.empty()) Recognise(client);
+  if (request.op == Op::kPing && !workers_.empty()) MatchToWorker(client);
   for (size_t i = 0; i < request.keys.size(); ++i) {
     const absl::string_view key = request.keys[i];
     if (key == users_key_) continue;
-    const std::optional<std::string> name = FamilyOf(key);
+    const std::optional<std::string> name = KeyGroupOf(key);
     if (!name) {
       users_key_.assign(key.data(), key.size());
       continue;
     }
-    Family& family = families_[*name];
-    family.users.insert(client.link);
-    const bool overwrites = Writes(request.op) && !family.written.emplace(key).second;
+    KeyGroup& key_group = key_groups_[*name];
+    key_group.users.insert(client.link);
+    const bool overwrites = Writes(request.op) && !key_group.written.emplace(key).second;
     if (request.op == Op::kWait && i == 0 && IsAgentKey(key)) {
-      family.ranks_seen.Expect(static_cast<uint32_t>(request.keys.size()), /*nodes=*/true);
+      key_group.ranks_seen.Expect(static_cast<uint32_t>(request.keys.size()), /*nodes=*/true);
     }
-    const auto claim = request.op == Op::kSet ? ClaimOf(key, request.values[0]) : std::nullopt;
+    const auto claim = request.op == Op::kSet ? RankClaimOf(key, request.values[0]) : std::nullopt;
     if (!claim) continue;
     if (!claim->host.empty()) client.process.set_host(claim->host);
     if (const auto refusal =
-            overwrites ? family.ranks_seen.Refuse(*claim, client, job_) : std::nullopt) {
+            overwrites ? key_group.ranks_seen.Refuse(*claim, client, job_) : std::nullopt) {
       Report(*refusal);
       return absl::FailedPreconditionError(refusal->message());
     }
-    if (const auto contradiction = family.ranks_seen.Add(*claim, client, job_))
+    if (const auto contradiction = key_group.ranks_seen.Add(*claim, client, job_))
       Report(*contradiction);
   }
   return absl::OkStatus();
@@ -68,18 +68,19 @@ absl::Status TrafficObserver::Observe(Client& client, const Request& request) {
 void TrafficObserver::ExpectWorkers(std::vector<v1::Process> workers) {
   workers_ = std::move(workers);
   ranks_by_pid_.clear();
-  saw_stranger_ = false;
+  saw_other_process_ = false;
   launched_ = {};
   launched_.Expect(static_cast<uint32_t>(workers_.size()), /*nodes=*/false);
   for (uint32_t rank = 0; rank < workers_.size(); ++rank) {
     ranks_by_pid_.emplace(workers_[rank].pid(), rank);
   }
   if (workers_.empty()) return;
-  for (const auto& [link, client] : clients_) Recognise(*client);
+  for (const auto& [link, client] : clients_) MatchToWorker(*client);
 }
 
-void TrafficObserver::Recognise(Client& client) {
-  // Pids repeat across hosts, and one host's launchers share addresses but never pids.
+void TrafficObserver::MatchToWorker(Client& client) {
+  // Match on both pid and address, since pids repeat across hosts and workers on one host share
+  // addresses.
   std::vector<uint32_t> ranks;
   for (auto [it, end] = ranks_by_pid_.equal_range(client.process.pid()); it != end; ++it) {
     const auto& addresses = workers_[it->second].addresses();
@@ -91,36 +92,36 @@ void TrafficObserver::Recognise(Client& client) {
     client.process.set_host(workers_[ranks[0]].host());
     launched_.Add({.rank = ranks[0]}, client, job_);
   } else {
-    saw_stranger_ = true;
+    saw_other_process_ = true;
   }
-  Attend();
+  ScheduleReview();
 }
 
 std::vector<std::string> TrafficObserver::Disconnect(const Client& client) {
   clients_.erase(client.link);
   launched_.Disconnect(client);
   std::vector<std::string> stale;
-  for (auto& [name, family] : families_) {
-    family.users.erase(client.link);
-    family.ranks_seen.Disconnect(client);
-    if (family.users.empty())
-      stale.insert(stale.end(), family.written.begin(), family.written.end());
+  for (auto& [name, key_group] : key_groups_) {
+    key_group.users.erase(client.link);
+    key_group.ranks_seen.Disconnect(client);
+    if (key_group.users.empty())
+      stale.insert(stale.end(), key_group.written.begin(), key_group.written.end());
   }
-  std::erase_if(families_, [](const auto& entry) { return entry.second.users.empty(); });
+  std::erase_if(key_groups_, [](const auto& entry) { return entry.second.users.empty(); });
   return stale;
 }
 
 std::vector<v1::Problem> TrafficObserver::DescribeRanks() const {
   std::vector<v1::Problem> problems;
-  bool told_absences = false;
-  for (const auto& [name, family] : families_) {
-    const std::vector<v1::Problem>& contradictions = family.ranks_seen.contradictions();
+  bool described_missing = false;
+  for (const auto& [name, key_group] : key_groups_) {
+    const std::vector<v1::Problem>& contradictions = key_group.ranks_seen.contradictions();
     problems.insert(problems.end(), contradictions.begin(), contradictions.end());
-    if (!family.ranks_seen.incomplete()) continue;
-    problems.push_back(family.ranks_seen.Describe(job_, workers_));
-    told_absences = true;
+    if (!key_group.ranks_seen.incomplete()) continue;
+    problems.push_back(key_group.ranks_seen.Describe(job_, workers_));
+    described_missing = true;
   }
-  if (!told_absences && !clients_.empty() && !saw_stranger_ && launched_.incomplete()) {
+  if (!described_missing && !clients_.empty() && !saw_other_process_ && launched_.incomplete()) {
     problems.push_back(launched_.Describe(job_, workers_));
   }
   return problems;
@@ -145,7 +146,7 @@ std::vector<v1::Problem> TrafficObserver::DescribeWaits() const {
   return problems;
 }
 
-void TrafficObserver::Attend() {
+void TrafficObserver::ScheduleReview() {
   if (!review_.pending()) review_ = context_.After(kProgressInterval, [this] { Review(); });
 }
 
@@ -159,7 +160,7 @@ void TrafficObserver::Review() {
     any_wait = true;
     long_wait = long_wait || context_.now - client->wait->since >= kProgressInterval;
   }
-  if (any_wait || !problems.empty()) Attend();
+  if (any_wait || !problems.empty()) ScheduleReview();
   if (problems.empty() && long_wait) problems = DescribeWaits();
 
   std::string report;
@@ -179,11 +180,11 @@ void TrafficObserver::AddStatus(v1::JobStatus& status, bool list_clients) const 
   for (v1::Problem& problem : DescribeWaits()) *status.add_waits() = std::move(problem);
   status.set_torch_connections(status.torch_connections() + static_cast<uint32_t>(clients_.size()));
   if (!list_clients) return;
-  const auto workers = families_.find("workers");
+  const auto workers = key_groups_.find("workers");
   RankSummary rank_summary(kListedClientsMax);
   for (const auto& [link, client] : clients_) {
     std::optional<uint32_t> rank = launched_.RankOf(*client);
-    if (!rank && workers != families_.end()) rank = workers->second.ranks_seen.RankOf(*client);
+    if (!rank && workers != key_groups_.end()) rank = workers->second.ranks_seen.RankOf(*client);
     rank_summary.Add({rank ? RankSet::Of(*rank) : RankSet(), v1::ALIVE, &client->process,
                       DescribeWait(*client)});
   }

@@ -1,5 +1,7 @@
-// Follows the traffic in one key space, to say who is missing and which of PyTorch's own keys are
-// stale. It changes nothing itself, and says only what the traffic shows.
+// Observes the requests to one TcpStore, to say which ranks are missing and which of PyTorch's own
+// keys are stale. It changes no key itself, and reports only what the traffic shows.
+//
+// The TcpStore owns it. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <map>
@@ -21,14 +23,16 @@ class TrafficObserver {
   TrafficObserver(Context& context, std::string job);
 
   void Connect(Client& client);
-  // Call before `request` is applied. Fails if it would take the place of a rank of the job that is
-  // using these keys.
+  // Call this before `request` is applied. It fails if the request would take over a rank of the
+  // job that is using these keys.
   absl::Status Observe(Client& client, const Request& request);
-  // Returns the keys that `client` was the last to have a use for.
+  // Returns the keys that have become stale, because `client` was the last to use their group.
   std::vector<std::string> Disconnect(const Client& client);
-  // Call when a wait has begun.
-  void Attend();
-  // The process behind each rank, so that ranks can be told by their pids on any backend.
+  // Makes sure that missing ranks and long waits are looked for soon. Call it when a wait has
+  // begun.
+  void ScheduleReview();
+  // Takes the process behind each rank, so that ranks can be recognised by their pids on any
+  // backend.
   void ExpectWorkers(std::vector<v1::Process> workers);
 
   bool expects_workers() const { return !workers_.empty(); }
@@ -36,14 +40,14 @@ class TrafficObserver {
   void AddStatus(v1::JobStatus& status, bool list_clients) const;
 
  private:
-  struct Family {
+  struct KeyGroup {
     absl::flat_hash_set<LinkId> users;
     std::set<std::string> written;
     RankTracker ranks_seen;
   };
 
-  void Recognise(Client& client);
-  // What is known of ranks: contradictions, and absences.
+  void MatchToWorker(Client& client);
+  // Describes the ranks that contradict each other, and those that are missing.
   std::vector<v1::Problem> DescribeRanks() const;
   std::vector<v1::Problem> DescribeWaits() const;
   void Report(const v1::Problem& problem);
@@ -52,17 +56,19 @@ class TrafficObserver {
   Context& context_;
   const std::string job_;
   std::map<LinkId, Client*> clients_;
-  std::map<std::string, Family> families_;
+  std::map<std::string, KeyGroup> key_groups_;
 
   std::vector<v1::Process> workers_;
   std::multimap<uint32_t, uint32_t> ranks_by_pid_;
   RankTracker launched_;
-  // Some client is none of the workers, so a worker may have connected through a child process.
-  bool saw_stranger_ = false;
+  // Whether some client is none of the workers. A worker may then have connected through a child
+  // process, so its absence proves nothing.
+  bool saw_other_process_ = false;
 
   Timer review_;
   std::string last_report_;
-  // The last key seen that is not PyTorch's own. Telling that is slow, and counters recur.
+  // The last key seen that is not PyTorch's own. Recognising a key is slow, and the key of a
+  // counter comes again and again.
   std::string users_key_;
 };
 

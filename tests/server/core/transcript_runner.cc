@@ -49,6 +49,7 @@ TranscriptRunner::TranscriptRunner(const std::string& owner_job)
 std::string TranscriptRunner::Play(const std::string& line) {
   const std::vector<std::string> words = absl::StrSplit(line, ' ');
   const std::string& verb = words[0];
+  line_ = line;
   if (verb == "connect") {
     Connect(words);
   } else if (verb == "token") {
@@ -63,17 +64,17 @@ std::string TranscriptRunner::Play(const std::string& line) {
     }
     now_ = until;
   } else if (verb == "resend") {
-    Apply(Received{actors_.at(words.at(1)).link, actors_.at(words.at(1)).last_request});
+    Apply(Received{clients_.at(words.at(1)).link, clients_.at(words.at(1)).last_request});
   } else if (verb == "cut") {
-    Apply(Closed{actors_.at(words.at(1)).link});
+    Apply(Closed{clients_.at(words.at(1)).link});
   } else if (verb == "mute") {
-    actors_.at(words.at(1)).mute = true;
+    clients_.at(words.at(1)).mute = true;
   } else if (verb == "stopping") {
-    actors_.at(words.at(1)).stopping = true;
+    clients_.at(words.at(1)).stopping = true;
   } else if (verb == "shutdown") {
     Apply(Shutdown{});
   } else {
-    if (verb == "unary") actors_[verb].link = Open(verb, true);
+    if (verb == "unary") clients_[verb].link = Open(verb, true);
     SendAs(verb, line.substr(verb.size()));
   }
   while (!pongs_.empty()) {
@@ -91,37 +92,39 @@ LinkId TranscriptRunner::Open(const std::string& name, bool unary) {
 
 void TranscriptRunner::Connect(const std::vector<std::string>& words) {
   const std::string& name = words.at(1);
-  Actor& actor = actors_[name];
-  v1::HelloRequest& hello = *actor.hello.mutable_hello();
-  if (actor.link == 0) {
+  Client& client = clients_[name];
+  v1::HelloRequest& hello = *client.hello.mutable_hello();
+  if (client.link == 0) {
     hello.set_client_id("the client called " + name);
     hello.mutable_process()->set_host(words.size() > 2 ? words[2] : "node1");
-    hello.mutable_process()->set_pid(static_cast<uint32_t>(100 + actors_.size()));
+    hello.mutable_process()->set_pid(static_cast<uint32_t>(100 + clients_.size()));
     hello.set_job(words.size() > 3 ? words[3] : "llama");
   } else {
     hello.set_store_id("store-1");
     hello.clear_unanswered();
-    hello.add_unanswered(actor.last_id);
+    hello.add_unanswered(client.last_id);
   }
-  actor.link = Open(name, false);
-  Apply(Received{actor.link, actor.hello});
+  client.link = Open(name, false);
+  Apply(Received{client.link, client.hello});
 }
 
 void TranscriptRunner::SendAs(const std::string& name, const std::string& text) {
-  Actor& actor = actors_.at(name);
+  Client& client = clients_.at(name);
   v1::Request request;
   ASSERT_TRUE(TextFormat::ParseFromString(text, &request)) << text;
   if (!request.has_cancel()) {
-    request.set_id(++actor.last_id);
-    actor.last_request = request;
+    request.set_id(++client.last_id);
+    client.last_request = request;
   }
-  Apply(Received{actor.link, request});
+  Apply(Received{client.link, request});
 }
 
 void TranscriptRunner::Apply(Command command) {
   for (const Effect& effect : store_.Apply(std::move(command), now_)) {
     std::visit([this](const auto& specific) { Show(specific); }, effect);
   }
+  // This is a failure and no part of the output, so that refreshing a transcript cannot record it.
+  EXPECT_EQ(store_.CheckInvariants(), absl::OkStatus()) << "after: " << line_;
 }
 
 void TranscriptRunner::Show(const Send& send) {
@@ -130,9 +133,9 @@ void TranscriptRunner::Show(const Send& send) {
     absl::StrAppend(&output_, "  ", name, " <- ", absl::StrReplaceAll(text, {{"\n", "\n    "}}),
                     "\n");
   }
-  if (const Actor& actor = actors_.at(name); send.reply->ping() && !actor.mute) {
+  if (const Client& client = clients_.at(name); send.reply->ping() && !client.mute) {
     v1::Request pong;
-    pong.mutable_pong()->set_stopping(actor.stopping);
+    pong.mutable_pong()->set_stopping(client.stopping);
     pongs_.push_back({send.link, pong});
   }
 }

@@ -1,4 +1,5 @@
-// Plays the lines of a transcript against the core, on a fake clock.
+// Plays the lines of a transcript against the core, on a fake clock and on the calling thread. It
+// checks the core's invariants after every command. A line is one of these:
 //
 //   connect NAME [HOST [JOB]]  opens a session, or resumes NAME's
 //   token NAME JOB             NAME will connect with a token for JOB alone, or, if JOB is `none`,
@@ -31,7 +32,7 @@ class TranscriptRunner {
   std::string Play(const std::string& line);
 
  private:
-  struct Actor {
+  struct Client {
     v1::Request hello;
     v1::Request last_request;
     LinkId link = 0;
@@ -47,16 +48,18 @@ class TranscriptRunner {
   void Show(const Send& send);
   void Show(const HangUp& hang_up);
   void Show(const Event& event);
-  // PyTorch's wire has tests of its own.
+  // PyTorch's TCPStore protocol has tests of its own.
   template <typename Other>
   void Show(const Other& /*effect*/) {}
 
   absl::Time now_;
   Store store_;
-  std::map<std::string, Actor> actors_;
+  std::map<std::string, Client> clients_;
   std::map<std::string, Rights> rights_;
   std::map<LinkId, std::string> names_;
   std::vector<Received> pongs_;
+  // The line that is being played, and its output so far.
+  std::string line_;
   std::string output_;
 };
 

@@ -1,7 +1,7 @@
-// Each file in transcripts/ tells stories. A line that starts with "## " begins one on a new store,
-// "#" is a comment, an indented line is what must come of the line above, and any other is played
-// by TranscriptRunner. Run with MUSTER_REWRITE=1 to refresh the indented lines, then review the
-// diff.
+// Replays the files in transcripts/. A line that starts with "## " begins a scenario on a new
+// store, and a line that starts with "#" is a comment. An indented line is the expected output of
+// the line above it, and TranscriptRunner plays every other line. Run this with MUSTER_REWRITE=1 to
+// refresh the indented lines, and then review the diff.
 #include <gtest/gtest.h>
 
 #include <filesystem>

@@ -58,13 +58,13 @@ TEST(Placement, FillsTheWorldHostByHostWhateverTheOrderOfArrival) {
   }
 }
 
-TEST(Placement, SurvivorsKeepTheirOrderAndTheLead) {
+TEST(Placement, MembersOfTheLastAttemptKeepTheirOrderAndComeFirst) {
   const auto ranks =
       RanksByPid({{"a", 1, 2, {}, {}}, {"m", 2, 1, {}, 5}, {"z", 3, 4, {}, 0}}, true);
   EXPECT_EQ(ranks, (std::map<uint32_t, uint32_t>{{3, 0}, {2, 4}, {1, 5}}));
 }
 
-TEST(Placement, HonoursWishesOrSaysThatItCannot) {
+TEST(Placement, GivesRequestedRanksOrSaysThatItCannot) {
   EXPECT_EQ(RanksByPid({{"a", 1, 2, {}, {}}, {"z", 2, 3, 0, {}}}, true),
             (std::map<uint32_t, uint32_t>{{2, 0}, {1, 3}}));
   EXPECT_FALSE(AssignRanks({{"a", 1, 2, {}, {}}, {"b", 2, 1, 1, {}}}, false));

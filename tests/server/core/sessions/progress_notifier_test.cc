@@ -30,7 +30,7 @@ std::vector<int64_t> ReportTimes(size_t waiters) {
   return times;
 }
 
-TEST(ProgressNotifier, AGreatCrowdIsToldAsSoonButLessOften) {
+TEST(ProgressNotifier, ManyWaitersGetTheFirstReportAsSoonAndLaterOnesLessOften) {
   EXPECT_THAT(ReportTimes(1024), testing::ElementsAre(2, 4, 6));
   EXPECT_THAT(ReportTimes(12'500), testing::ElementsAre(2, 7, 12));
 }

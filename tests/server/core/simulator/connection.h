@@ -1,4 +1,5 @@
-// A simulated connection. As on TCP, what arrives is in order, and a cut loses the rest.
+// A simulated connection between a client and the store. As on TCP, what arrives is in order, and a
+// cut loses the rest. The Simulation and one SimulatedClient share it, on one thread.
 #pragma once
 
 #include <deque>
@@ -8,10 +9,10 @@
 
 namespace muster::sim {
 
-struct Wire {
+struct Connection {
   core::LinkId link = 0;
-  std::deque<v1::Request> up = {};
-  std::deque<v1::Reply> down = {};
+  std::deque<v1::Request> to_store = {};
+  std::deque<v1::Reply> to_client = {};
   // Nothing moves on it before then.
   absl::Time stalled_until = absl::InfinitePast();
   bool opened = false;

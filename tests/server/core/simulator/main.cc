@@ -14,11 +14,11 @@ int main(int argc, char** argv) {
     std::cerr << "usage: simulate FIRST [COUNT]\n";
     return 2;
   }
-  muster::sim::Tally tally;
+  muster::sim::Counts counts;
   for (uint64_t seed = first; seed < first + count; ++seed) {
     try {
-      const size_t digest = muster::sim::Simulate(seed, tally, argc == 2);
-      muster::sim::Tally again;
+      const size_t digest = muster::sim::Simulate(seed, counts, argc == 2);
+      muster::sim::Counts again;
       muster::sim::Require(
           seed % kSeedsPerReplay != 0 || muster::sim::Simulate(seed, again, false) == digest,
           "a second run of the seed went differently");
@@ -28,7 +28,7 @@ int main(int argc, char** argv) {
       return 1;
     }
   }
-  for (const auto& [what, times] : tally) std::cout << times << "\t" << what << "\n";
+  for (const auto& [what, times] : counts) std::cout << times << "\t" << what << "\n";
   std::cout << count << " seeds passed\n";
   return 0;
 }

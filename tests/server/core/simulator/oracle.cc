@@ -15,7 +15,7 @@ void Oracle::EndAppend(const std::string& word, const v1::Reply& reply) {
     return;
   }
   word_ends_[word] = static_cast<size_t>(reply.number());
-  floor_.list_bytes = std::max(floor_.list_bytes, word_ends_[word]);
+  lower_bound_.list_bytes = std::max(lower_bound_.list_bytes, word_ends_[word]);
 }
 
 void Oracle::EndAdd(const v1::Reply& reply) {
@@ -25,16 +25,18 @@ void Oracle::EndAdd(const v1::Reply& reply) {
   }
   Require(sums_.insert(reply.number()).second, "two adds got the same sum, so one was lost");
   Require(reply.number() <= adds_begun_, "an add was applied twice");
-  floor_.count = std::max(floor_.count, reply.number());
+  lower_bound_.count = std::max(lower_bound_.count, reply.number());
 }
 
-void Oracle::EndRead(const Floor& floor, const v1::Reply& reply) {
+void Oracle::EndRead(const LowerBound& lower_bound, const v1::Reply& reply) {
   if (reply.has_error()) {
-    return Require(floor.list_bytes == 0 || floor.count == 0, "a key that was written is gone");
+    return Require(lower_bound.list_bytes == 0 || lower_bound.count == 0,
+                   "a key that was written is gone");
   }
   const std::string& list = reply.values(0);
   const int64_t count = std::stoll(reply.values(1));
-  Require(list.size() >= floor.list_bytes && count >= floor.count, "an acknowledged write is lost");
+  Require(list.size() >= lower_bound.list_bytes && count >= lower_bound.count,
+          "an acknowledged write is lost");
   Require(count <= adds_begun_, "an add was applied twice");
   Require(list.starts_with(longest_list_) || longest_list_.starts_with(list),
           "a read saw a write that was then undone");
@@ -49,7 +51,8 @@ void Oracle::EndRead(const Floor& floor, const v1::Reply& reply) {
             "an acknowledged append is not where its reply said");
   }
   if (list.size() > longest_list_.size()) longest_list_ = list;
-  floor_ = {std::max(floor_.list_bytes, list.size()), std::max(floor_.count, count)};
+  lower_bound_ = {std::max(lower_bound_.list_bytes, list.size()),
+                  std::max(lower_bound_.count, count)};
 }
 
 void Oracle::Joined(uint32_t pid, const v1::Membership& membership) {

@@ -1,5 +1,6 @@
-// What clients have asked and been told, and the promises that must hold between the two. It knows
-// nothing of how the store works. A broken promise throws.
+// Records what the clients have asked and been told, and checks the store's promises against that.
+// It knows nothing of how the store works. A broken promise throws std::logic_error. The Simulation
+// owns it, and uses it from one thread.
 #pragma once
 
 #include <map>
@@ -32,18 +33,19 @@ class Oracle {
 
   explicit Oracle(uint32_t members) : members_(members) {}
 
-  // One key is a list of words, each appended once, and another counts.
+  // The clients use two keys. One is a list of words, each appended once, and the other is a
+  // counter.
   std::string BeginAppend();
   void EndAppend(const std::string& word, const v1::Reply& reply);
   void BeginAdd() { ++adds_begun_; }
   void EndAdd(const v1::Reply& reply);
   // A read must show at least what was known when it began.
-  struct Floor {
+  struct LowerBound {
     size_t list_bytes = 0;
     int64_t count = 0;
   };
-  Floor BeginRead() const { return floor_; }
-  void EndRead(const Floor& floor, const v1::Reply& reply);
+  LowerBound BeginRead() const { return lower_bound_; }
+  void EndRead(const LowerBound& lower_bound, const v1::Reply& reply);
 
   void Joined(uint32_t pid, const v1::Membership& membership);
   void Enter(const Round& round, uint32_t node, const std::string& value);
@@ -57,7 +59,7 @@ class Oracle {
   };
 
   const uint32_t members_;
-  Floor floor_;
+  LowerBound lower_bound_;
   int words_begun_ = 0;
   // Where in the list each acknowledged word ends.
   std::map<std::string, size_t> word_ends_;

@@ -5,11 +5,12 @@
 
 namespace muster::sim {
 
-Actor::Actor(Oracle& oracle, std::mt19937_64& random, uint32_t pid, v1::JoinRequest join)
+SimulatedClient::SimulatedClient(Oracle& oracle, std::mt19937_64& random, uint32_t pid,
+                                 v1::JoinRequest join)
     : oracle_(oracle), random_(random), pid_(pid), join_(std::move(join)) {}
 
-void Actor::Dial(std::shared_ptr<Wire> wire) {
-  wire_ = std::move(wire);
+void SimulatedClient::Dial(std::shared_ptr<Connection> connection) {
+  connection_ = std::move(connection);
   v1::Request request;
   request.set_id(++last_id_);
   v1::HelloRequest& hello = *request.mutable_hello();
@@ -24,76 +25,76 @@ void Actor::Dial(std::shared_ptr<Wire> wire) {
   hello.set_generation(++generation_);
   for (const auto& [id, pending] : pending_) hello.add_unanswered(id);
   to_acknowledge_.clear();
-  wire_->up.push_back(std::move(request));
+  connection_->to_store.push_back(std::move(request));
 }
 
-void Actor::HangUp() {
-  if (wire_ != nullptr) wire_->client_gone = true;
-  wire_.reset();
-  greeted_ = false;
+void SimulatedClient::HangUp() {
+  if (connection_ != nullptr) connection_->client_gone = true;
+  connection_.reset();
+  hello_answered_ = false;
 }
 
-void Actor::Hear(const v1::Reply& reply) {
-  if (!greeted_) {
+void SimulatedClient::OnReceive(const v1::Reply& reply) {
+  if (!hello_answered_) {
     Require(reply.has_hello(), "a hello was refused: " + reply.error().message());
-    stranded_ = !store_id_.empty() && !reply.hello().resumed();
-    if (stranded_) return HangUp();
+    forgotten_ = !store_id_.empty() && !reply.hello().resumed();
+    if (forgotten_) return HangUp();
     store_id_ = reply.hello().store_id();
     recorded_generation_ = std::max(recorded_generation_, reply.hello().recorded_generation());
-    greeted_ = true;
+    hello_answered_ = true;
     for (const auto& [id, pending] : pending_) Send(pending.request);
   } else if (reply.ping()) {
-    wire_->up.emplace_back().mutable_pong();
+    connection_->to_store.emplace_back().mutable_pong();
   } else if (!reply.has_progress()) {
     to_acknowledge_.push_back(reply.id());
     if (const auto pending = pending_.extract(reply.id())) pending.mapped().on_reply(reply);
   }
 }
 
-void Actor::Send(v1::Request request) {
+void SimulatedClient::Send(v1::Request request) {
   request.mutable_acknowledged()->Assign(to_acknowledge_.begin(), to_acknowledge_.end());
   to_acknowledge_.clear();
-  wire_->up.push_back(std::move(request));
+  connection_->to_store.push_back(std::move(request));
 }
 
-void Actor::Call(uint64_t& thread, v1::Request request, OnReply on_reply) {
+void SimulatedClient::Call(uint64_t& thread, v1::Request request, OnReply on_reply) {
   request.set_id(thread = ++last_id_);
-  if (greeted_) Send(request);
+  if (hello_answered_) Send(request);
   pending_[thread] = {std::move(request), [&thread, on_reply = std::move(on_reply)](auto& reply) {
                         thread = 0;
                         on_reply(reply);
                       }};
 }
 
-void Actor::RepeatRequest() {
-  if (greeted_ && !pending_.empty()) Send(pending_.rbegin()->second.request);
+void SimulatedClient::RepeatRequest() {
+  if (hello_answered_ && !pending_.empty()) Send(pending_.rbegin()->second.request);
 }
 
-void Actor::CancelCollective() {
-  if (greeted_ && member_thread_ != 0 && membership_ && !attempt_is_doomed_) {
-    wire_->up.emplace_back().set_cancel(member_thread_);
+void SimulatedClient::CancelCollective() {
+  if (hello_answered_ && member_thread_ != 0 && membership_ && !attempt_has_failed_) {
+    connection_->to_store.emplace_back().set_cancel(member_thread_);
   }
 }
 
-void Actor::Act(bool winding_up) {
+void SimulatedClient::Act(bool finishing) {
   if (finished_) return;
-  if (key_thread_ == 0 && !winding_up && random_() % 2 == 0) return UseKeys();
+  if (key_thread_ == 0 && !finishing && random_() % 2 == 0) return UseKeys();
   if (member_thread_ != 0) return;
   if (passed_last_barrier_) {
-    if (key_thread_ != 0 || !greeted_) return;
+    if (key_thread_ != 0 || !hello_answered_) return;
     v1::Request goodbye;
     goodbye.mutable_goodbye();
     Call(member_thread_, goodbye, [this](const v1::Reply& /*reply*/) { finished_ = true; });
   } else if (!membership_) {
     Join();
-  } else if (attempt_is_doomed_) {
+  } else if (attempt_has_failed_) {
     EndAttempt(*membership_);
   } else {
-    Collect(*membership_, winding_up);
+    CallCollective(*membership_, finishing);
   }
 }
 
-void Actor::UseKeys() {
+void SimulatedClient::UseKeys() {
   v1::Request request;
   const uint64_t choice = random_() % 3;
   if (choice == 0) {
@@ -114,7 +115,7 @@ void Actor::UseKeys() {
   }
 }
 
-void Actor::Join() {
+void SimulatedClient::Join() {
   v1::Request request;
   *request.mutable_join() = join_;
   Call(member_thread_, request, [this](const v1::Reply& reply) {
@@ -123,11 +124,11 @@ void Actor::Join() {
     membership_ = reply.membership();
     collectives_ = 0;
     calls_by_name_.clear();
-    attempt_is_doomed_ = false;
+    attempt_has_failed_ = false;
   });
 }
 
-void Actor::Collect(const v1::Membership& me, bool last) {
+void SimulatedClient::CallCollective(const v1::Membership& me, bool last) {
   // Every rank makes the same calls in the same order.
   const std::string name =
       last ? "last" : std::vector{"barrier", "gather", "gather", "spread"}[collectives_ % 4];
@@ -152,11 +153,11 @@ void Actor::Collect(const v1::Membership& me, bool last) {
     ++collectives_;
     ++calls_by_name_[round.name];
     passed_last_barrier_ = last && !reply.has_error();
-    attempt_is_doomed_ = code == v1::Problem::PEER_FAILED || (last && reply.has_error());
+    attempt_has_failed_ = code == v1::Problem::PEER_FAILED || (last && reply.has_error());
   });
 }
 
-void Actor::EndAttempt(const v1::Membership& me) {
+void SimulatedClient::EndAttempt(const v1::Membership& me) {
   v1::Request request;
   request.mutable_end()->set_attempt(me.attempt());
   request.mutable_end()->mutable_ending()->set_outcome(v1::Ending::FAILED);

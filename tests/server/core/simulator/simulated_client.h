@@ -1,5 +1,6 @@
-// A test double for a client process. It follows store.proto as client/session.cc does, and runs
-// two threads of calls at once: one on keys, and one that joins and goes through collectives.
+// A test double for a client process. It follows store.proto as the real client does. It keeps two
+// calls under way at once: one on keys, and one that joins or enters a collective. The Simulation
+// owns it, and uses it from one thread.
 #pragma once
 
 #include <functional>
@@ -17,22 +18,23 @@ namespace muster::sim {
 
 inline constexpr const char* kJob = "simulated";
 
-class Actor {
+class SimulatedClient {
  public:
-  Actor(Oracle& oracle, std::mt19937_64& random, uint32_t pid, v1::JoinRequest join);
+  SimulatedClient(Oracle& oracle, std::mt19937_64& random, uint32_t pid, v1::JoinRequest join);
 
   // Null between connections.
-  Wire* wire() const { return wire_.get(); }
-  void Dial(std::shared_ptr<Wire> wire);
+  Connection* connection() const { return connection_.get(); }
+  void Dial(std::shared_ptr<Connection> connection);
   void HangUp();
-  void Hear(const v1::Reply& reply);
-  // Makes a call, if a thread is free. Once `winding_up`, it aims for a last barrier and goodbye.
-  void Act(bool winding_up);
+  void OnReceive(const v1::Reply& reply);
+  // Makes a call, unless both are under way. Once `finishing` is set, it heads for a last barrier
+  // and a goodbye.
+  void Act(bool finishing);
   void RepeatRequest();
   void CancelCollective();
 
-  // The store has forgotten it, so it can only start again.
-  bool stranded() const { return stranded_; }
+  // Whether the store has forgotten its session, so that it can only start again.
+  bool forgotten() const { return forgotten_; }
   bool finished() const { return finished_; }
 
  private:
@@ -46,15 +48,15 @@ class Actor {
   void Send(v1::Request request);
   void UseKeys();
   void Join();
-  void Collect(const v1::Membership& me, bool last);
+  void CallCollective(const v1::Membership& me, bool last);
   void EndAttempt(const v1::Membership& me);
 
   Oracle& oracle_;
   std::mt19937_64& random_;
   const uint32_t pid_;
   const v1::JoinRequest join_;
-  std::shared_ptr<Wire> wire_;
-  bool greeted_ = false;
+  std::shared_ptr<Connection> connection_;
+  bool hello_answered_ = false;
   std::string store_id_;
   uint64_t generation_ = 0;
   uint64_t recorded_generation_ = 0;
@@ -68,9 +70,9 @@ class Actor {
   std::optional<v1::Membership> membership_;
   size_t collectives_ = 0;
   std::map<std::string, int> calls_by_name_;
-  bool attempt_is_doomed_ = false;
+  bool attempt_has_failed_ = false;
   bool passed_last_barrier_ = false;
-  bool stranded_ = false;
+  bool forgotten_ = false;
   bool finished_ = false;
 };
 

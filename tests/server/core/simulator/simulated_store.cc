@@ -6,8 +6,8 @@
 namespace muster::sim {
 namespace {
 
-// All that a restart must keep, and that shows from outside.
-std::string Portrait(const core::Store& store) {
+// Returns everything about the job that a restart must keep, and that can be seen from outside.
+std::string VisibleState(const core::Store& store) {
   auto view = store.ViewJob(kJob);
   if (!view || (!view->status.has_attempt() && view->status.keys() == 0)) return "";
   v1::JobStatus& status = view->status;
@@ -19,14 +19,19 @@ std::string Portrait(const core::Store& store) {
   for (const core::RankCell& cell : view->cells) {
     if (view->summary.ranks > 0) presences[cell.ranks.ToString() + cell.host] = cell.presence;
   }
-  std::string portrait = status.SerializeAsString();
-  for (const auto& [who, presence] : presences) absl::StrAppend(&portrait, who, presence);
-  return portrait;
+  std::string state = status.SerializeAsString();
+  for (const auto& [who, presence] : presences) absl::StrAppend(&state, who, presence);
+  return state;
+}
+
+void RequireInvariants(const core::Store& store) {
+  const absl::Status status = store.CheckInvariants();
+  if (!status.ok()) Require(false, absl::StrCat("an invariant is broken: ", status.message()));
 }
 
 }  // namespace
 
-Machine::Machine(uint64_t seed, std::function<void(const core::Effect&)> perform)
+SimulatedStore::SimulatedStore(uint64_t seed, std::function<void(const core::Effect&)> perform)
     : perform_(std::move(perform)),
       options_({.store_id = "first",
                 .seed = seed,
@@ -36,18 +41,19 @@ Machine::Machine(uint64_t seed, std::function<void(const core::Effect&)> perform
   Commit();
 }
 
-void Machine::Apply(core::Command command) {
+void SimulatedStore::Apply(core::Command command) {
   for (core::Effect& effect : store_.Apply(std::move(command), now_)) {
     const auto* event = std::get_if<core::Event>(&effect);
     if (event != nullptr && event->type == core::Event::Type::kMemberLost) {
-      Require(now_ >= blameless_until_, "a member was lost for the store's own absence");
+      Require(now_ >= no_losses_until_, "a member was lost for the store's own absence");
     }
     held_.push_back(std::move(effect));
   }
+  RequireInvariants(store_);
   if (disk_full_ || !store_.has_changes()) Commit();
 }
 
-void Machine::Commit() {
+void SimulatedStore::Commit() {
   for (core::Record& record : disk_full_ ? std::vector<core::Record>() : store_.TakeChanges()) {
     if (record.value) {
       disk_[record.id] = *std::move(record.value);
@@ -58,7 +64,7 @@ void Machine::Commit() {
   for (const core::Effect& effect : std::exchange(held_, {})) perform_(effect);
 }
 
-void Machine::Run(absl::Duration time) {
+void SimulatedStore::Run(absl::Duration time) {
   const absl::Time until = now_ + time;
   for (Commit(); store_.next_tick() <= until; Commit()) {
     now_ = std::max(now_, store_.next_tick());
@@ -67,43 +73,45 @@ void Machine::Run(absl::Duration time) {
   now_ = until;
 }
 
-void Machine::Pause(absl::Duration time) {
+void SimulatedStore::Pause(absl::Duration time) {
   now_ += time;
   if (time > 2 * kStall && store_.stats().members > 0) {
-    blameless_until_ = std::max(blameless_until_, now_ + kResumeGrace);
+    no_losses_until_ = std::max(no_losses_until_, now_ + kResumeGrace);
   }
   Apply(core::Tick{});
 }
 
-core::Store Machine::Load() const {
+core::Store SimulatedStore::Load() const {
   std::vector<core::Record> records;
   for (const auto& [id, value] : disk_) records.push_back({id, value});
   absl::StatusOr<core::Store> store = core::Store::Load(options_, std::move(records), now_);
   Require(store.ok(), "the store cannot load what it saved: " + store.status().ToString());
+  RequireInvariants(*store);
   return *std::move(store);
 }
 
-void Machine::Restart(absl::Duration downtime, bool disk_full) {
+void SimulatedStore::Restart(absl::Duration downtime, bool disk_full) {
   held_.clear();
   now_ += downtime;
   options_.store_id = "an id that the disk overrules";
   options_.seed = options_.seed * 31 + 1;
   store_ = Load();
-  blameless_until_ = now_ + options_.limits.silence;
+  no_losses_until_ = now_ + options_.limits.silence;
   disk_full_ = disk_full;
   if (disk_full)
     store_.RefuseWrites(absl::ResourceExhaustedError("the disk is full"),
                         /*even_if_freeing_space=*/true);
 }
 
-void Machine::FreeDisk() {
+void SimulatedStore::FreeDisk() {
   disk_full_ = false;
   store_.RefuseWrites(absl::OkStatus());
 }
 
-void Machine::CompareWithDisk() {
+void SimulatedStore::CompareWithDisk() {
   Commit();
-  Require(disk_full_ || Portrait(Load()) == Portrait(store_), "the disk differs from memory");
+  Require(disk_full_ || VisibleState(Load()) == VisibleState(store_),
+          "the disk differs from memory");
 }
 
 }  // namespace muster::sim

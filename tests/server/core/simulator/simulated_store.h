@@ -1,5 +1,6 @@
-// The real core on a simulated machine: a clock that can jump, a disk that can fill, and power that
-// can fail between any two steps. It stands in for server/net/engine.cc.
+// Runs the real core on a simulated machine, whose clock can jump, whose disk can fill, and whose
+// power can fail between any two steps. It stands in for the Engine in server/runtime/, and checks
+// the core's invariants after every command. The Simulation owns it, and uses it from one thread.
 #pragma once
 
 #include <functional>
@@ -10,9 +11,9 @@
 
 namespace muster::sim {
 
-class Machine {
+class SimulatedStore {
  public:
-  Machine(uint64_t seed, std::function<void(const core::Effect&)> perform);
+  SimulatedStore(uint64_t seed, std::function<void(const core::Effect&)> perform);
 
   absl::Time now() const { return now_; }
   const core::Store& store() const { return store_; }
@@ -20,9 +21,9 @@ class Machine {
 
   void Apply(core::Command command);
   void Commit();
-  // Commits and ticks on time.
+  // Advances the clock, with commits and ticks at the right times.
   void Run(absl::Duration time);
-  // Time passes, and the store gets no tick.
+  // Advances the clock as if the store's process were stopped.
   void Pause(absl::Duration time);
   // Loses whatever is not committed. With `disk_full`, nothing is committed until FreeDisk().
   void Restart(absl::Duration downtime, bool disk_full);
@@ -40,8 +41,8 @@ class Machine {
   bool disk_full_ = false;
   core::Store store_;
   core::Effects held_;
-  // Before then, a loss could be the store's own fault.
-  absl::Time blameless_until_ = absl::InfinitePast();
+  // No member may be counted as lost before this time, because the store itself was away.
+  absl::Time no_losses_until_ = absl::InfinitePast();
 };
 
 }  // namespace muster::sim

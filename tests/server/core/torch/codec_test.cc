@@ -57,7 +57,7 @@ void ExpectSplitsChangeNothing(const std::string& bytes, const std::string& whol
   ASSERT_EQ(Converse(singly), whole);
 }
 
-TEST(TorchWire, RequestsSplitAtAnyByteParseTheSame) {
+TEST(TcpStoreCodec, RequestsSplitAtAnyByteParseTheSame) {
   for (unsigned seed = 0; seed < 5; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
@@ -69,7 +69,7 @@ TEST(TorchWire, RequestsSplitAtAnyByteParseTheSame) {
   }
 }
 
-TEST(TorchWire, SoDoDamagedOnes) {
+TEST(TcpStoreCodec, DamagedRequestsSplitAtAnyByteParseTheSame) {
   for (unsigned seed = 0; seed < 10; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);

@@ -1,4 +1,4 @@
-#include "server/core/permissions.h"
+#include "server/core/sessions/permissions.h"
 
 #include "base/error.h"
 
@@ -22,15 +22,6 @@ absl::Status CheckPermitted(const Options& options, const Rights& rights, const 
   return Error(absl::StatusCode::kPermissionDenied,
                "without the store's token, a caller may only ask to join this job as a node")
       .Hint("set MUSTER_TOKEN to what `muster token` prints on the node that hosts the store");
-}
-
-void RedactForApplicant(v1::StoreStatus& status) {
-  for (v1::JobStatus& job : *status.mutable_jobs()) {
-    v1::JobStatus redacted;
-    redacted.set_joining(job.joining());
-    if (job.has_attempt() && !job.attempt().has_ending()) redacted.mutable_attempt();
-    job = std::move(redacted);
-  }
 }
 
 }  // namespace muster::core

@@ -1,4 +1,4 @@
-#include "server/core/kv/key_reads.h"
+#include "server/core/kv/key_waits.h"
 
 #include <optional>
 
@@ -19,17 +19,13 @@ constexpr int kMissingKeysMax = 100;
 constexpr size_t kNamedKeysMax = 10;
 constexpr size_t kDescribedWaitsMax = 50;
 
-// The ranks of a job often ask for the same keys at about the same time.
+// A large reply is kept this long, because a job's ranks often ask for the same keys at about the
+// same time.
 constexpr absl::Duration kReplySharing = absl::Seconds(1);
-
-v1::Problem ReplyTooLarge(uint64_t limit, std::string hint) {
-  return MakeProblem(v1::Problem::LIMIT, "the reply would pass the limit of " + FormatBytes(limit),
-                     {}, std::move(hint));
-}
 
 }  // namespace
 
-struct KeyReads::Wait {
+struct KeyWaits::Wait {
   Wait(Call waiting_call, Quota& quota) : call(std::move(waiting_call)), reservation(quota) {}
 
   Call call;
@@ -45,16 +41,16 @@ struct KeyReads::Wait {
   Timer deadline;
 };
 
-KeyReads::KeyReads(Context& context, std::string job, KeySpace& keys,
+KeyWaits::KeyWaits(Context& context, std::string job, KeySpace& keys,
                    std::function<void(v1::Problem&)> add_failed_members)
     : context_(context),
       job_(std::move(job)),
       keys_(keys),
       add_failed_members_(std::move(add_failed_members)) {}
 
-KeyReads::~KeyReads() = default;
+KeyWaits::~KeyWaits() = default;
 
-void KeyReads::Await(const Call& call, KeyView view, const v1::Request& request) {
+void KeyWaits::Await(const Call& call, KeyView view, const v1::Request& request) {
   const auto& keys = (request.has_get() ? request.get() : request.wait()).keys();
   const uint64_t id = ++wait_serial_;
   auto owned = std::make_unique<Wait>(call, keys_.quota());
@@ -94,9 +90,9 @@ void KeyReads::Await(const Call& call, KeyView view, const v1::Request& request)
       });
 }
 
-bool KeyReads::Advance(uint64_t id, Wait& wait) {
-  // Go once round from the cursor, so that keys set in order cost one look each, while a key that
-  // was deleted meanwhile is still noticed.
+bool KeyWaits::Advance(uint64_t id, Wait& wait) {
+  // Look at every key once, starting from the cursor. Keys that are set in order then cost one
+  // lookup each, and a key that was deleted in the meantime is still noticed.
   for (size_t seen = 0; seen < wait.keys.size(); ++seen) {
     const std::string& key = wait.keys[wait.cursor];
     if (wait.view.Find(keys_, key) == nullptr) {
@@ -116,7 +112,7 @@ bool KeyReads::Advance(uint64_t id, Wait& wait) {
   return true;
 }
 
-void KeyReads::AnswerWithValues(const Wait& wait) {
+void KeyWaits::AnswerWithValues(const Wait& wait) {
   if (shared_ && shared_->version == keys_.version() && shared_->keys == wait.keys) {
     return wait.call.Answer(shared_->reply);
   }
@@ -148,23 +144,7 @@ void KeyReads::AnswerWithValues(const Wait& wait) {
   wait.call.Answer(reply);
 }
 
-void KeyReads::List(const Call& call, const KeyView& view, const std::string& prefix) const {
-  v1::Reply reply;
-  size_t bytes = 0;
-  for (std::string& key : keys_.List(prefix)) {
-    if (view.Hides(keys_, key)) {
-      if (!reply.has_warning()) *reply.mutable_warning() = ExplainHiddenKey(keys_, key);
-      continue;
-    }
-    bytes += key.size();
-    reply.add_values(std::move(key));
-  }
-  if (bytes > kReplyBytesMax)
-    return call.Fail(ReplyTooLarge(kReplyBytesMax, "give a longer prefix"));
-  call.Answer(std::move(reply));
-}
-
-v1::Problem KeyReads::Describe(const Wait& wait, const std::string& outcome) const {
+v1::Problem KeyWaits::Describe(const Wait& wait, const std::string& outcome) const {
   v1::Problem problem;
   std::vector<std::string> named;
   size_t missing = 0;
@@ -193,17 +173,17 @@ v1::Problem KeyReads::Describe(const Wait& wait, const std::string& outcome) con
   return problem;
 }
 
-void KeyReads::NotifyNow() {
+void KeyWaits::NotifyNow() {
   for (const auto& [id, wait] : waits_) wait->notifier->NotifyNow();
 }
 
-void KeyReads::FailAll(const v1::Problem& problem) {
+void KeyWaits::FailAll(const v1::Problem& problem) {
   const SharedReply reply = ErrorReply(problem);
   for (const auto& [id, wait] : waits_) wait->call.Answer(reply);
   waits_.clear();
 }
 
-std::vector<v1::Problem> KeyReads::DescribeWaits() const {
+std::vector<v1::Problem> KeyWaits::DescribeWaits() const {
   std::map<std::string, std::vector<const Wait*>> by_key;
   for (const auto& [id, wait] : waits_) by_key[wait->keys[wait->cursor]].push_back(wait.get());
   std::vector<v1::Problem> descriptions;
@@ -217,6 +197,21 @@ std::vector<v1::Problem> KeyReads::DescribeWaits() const {
         waits.size() > 1 ? absl::StrCat(", and ", Count(waits.size() - 1, "other")) : ""));
   }
   return descriptions;
+}
+
+v1::Problem ReplyTooLarge(uint64_t limit, std::string hint) {
+  return MakeProblem(v1::Problem::LIMIT, "the reply would pass the limit of " + FormatBytes(limit),
+                     {}, std::move(hint));
+}
+
+void KeyWaits::CheckInvariants(Invariants& invariants) const {
+  for (const auto& [id, wait] : waits_) {
+    invariants.AddWaiter(wait->call.key(), wait->deadline);
+    invariants.AddReservation(wait->reservation);
+    invariants.Require(
+        wait->listener && wait->view.Find(keys_, wait->keys[wait->cursor]) == nullptr,
+        "a call still waits for a key that has been set");
+  }
 }
 
 }  // namespace muster::core

@@ -1,4 +1,4 @@
-// Whether a caller's rights allow a request.
+// Decides whether a caller's rights allow a request. The function is pure.
 #pragma once
 
 #include <string>
@@ -10,12 +10,8 @@
 
 namespace muster::core {
 
-// `job` is the one that the request is for.
+// `job` is the job that the request is for, after defaults have been applied.
 absl::Status CheckPermitted(const Options& options, const Rights& rights, const std::string& job,
                             const v1::Request& request);
-
-// Leaves only whether each job's nodes are joining or running, which tells an applicant that it
-// has missed their check.
-void RedactForApplicant(v1::StoreStatus& status);
 
 }  // namespace muster::core

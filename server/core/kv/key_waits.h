@@ -1,4 +1,6 @@
-// The requests that read keys, and the waits for keys that do not exist yet.
+// Answers `get` and `wait` requests, and holds those whose keys do not exist yet.
+//
+// Each Job owns one. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <functional>
@@ -13,28 +15,31 @@
 
 namespace muster::core {
 
-class KeyReads {
+class KeyWaits {
  public:
-  // `add_failed_members` adds what is known of members that may have been meant to write the key.
-  KeyReads(Context& context, std::string job, KeySpace& keys,
+  // `add_failed_members` adds notes to a diagnosis about members that are gone, and that may have
+  // been meant to write the key.
+  KeyWaits(Context& context, std::string job, KeySpace& keys,
            std::function<void(v1::Problem&)> add_failed_members);
-  KeyReads(const KeyReads&) = delete;
-  KeyReads& operator=(const KeyReads&) = delete;
-  ~KeyReads();
+  KeyWaits(const KeyWaits&) = delete;
+  KeyWaits& operator=(const KeyWaits&) = delete;
+  ~KeyWaits();
 
   // `request` must be a get or a wait. It is answered once all its keys exist at the same time.
   void Await(const Call& call, KeyView view, const v1::Request& request);
-  void List(const Call& call, const KeyView& view, const std::string& prefix) const;
 
+  // Makes every waiting call report its progress, if that has changed.
   void NotifyNow();
   void FailAll(const v1::Problem& problem);
-  // One description for each distinct set of missing keys.
+  // Returns one description for each key that is being waited for.
   std::vector<v1::Problem> DescribeWaits() const;
   bool idle() const { return waits_.empty(); }
 
+  void CheckInvariants(Invariants& invariants) const;
+
  private:
   struct Wait;
-  // The latest large reply, for whoever asks for the same.
+  // The latest large reply, which is reused for the next caller that asks for the same keys.
   struct Shared {
     uint64_t version;
     std::vector<std::string> keys;
@@ -42,10 +47,10 @@ class KeyReads {
     Timer drop;
   };
 
-  // Returns whether the wait is over and answered.
+  // Answers the call if all its keys exist, and returns true. Otherwise listens for a missing key.
   bool Advance(uint64_t id, Wait& wait);
   void AnswerWithValues(const Wait& wait);
-  // `outcome` is the message's last words.
+  // `outcome` ends the message, as " timed out after 5s" does.
   v1::Problem Describe(const Wait& wait, const std::string& outcome) const;
 
   Context& context_;
@@ -56,5 +61,8 @@ class KeyReads {
   uint64_t wait_serial_ = 0;
   std::optional<Shared> shared_;
 };
+
+// Returns the refusal of a read whose reply would be larger than `limit` bytes.
+v1::Problem ReplyTooLarge(uint64_t limit, std::string hint);
 
 }  // namespace muster::core

@@ -1,0 +1,1 @@
+muster_library(core_kv USES muster_core_sessions)

@@ -1,0 +1,1 @@
+muster_library(core_operations USES muster_core_jobs)

@@ -1,0 +1,1 @@
+muster_library(core_persist USES muster_core_jobs)

@@ -1,0 +1,1 @@
+muster_library(core_rendezvous USES muster_core_collectives)

@@ -1,0 +1,1 @@
+muster_library(core_sessions USES muster_core_common)

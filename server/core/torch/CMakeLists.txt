@@ -1,0 +1,1 @@
+muster_library(core_torch USES muster_core_kv)
