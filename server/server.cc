@@ -11,6 +11,7 @@
 #include "base/crypto.h"
 #include "base/error.h"
 #include "base/identify.h"
+#include "base/limits.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "base/this_host.h"
@@ -246,7 +247,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
                                       .durable = !options.state_folder.empty(),
                                       .member_token = member_token ? member_token->Text() : "",
                                       .token_id = token_id,
-                                      .make_secret = RandomHex};
+                                      .make_secret = RandomHex,
+                                      .auxiliary_job_suffix = kCheckSuffix,
+                                      .history_key = kVerdictKey};
   MUSTER_RETURN_IF_ERROR(core_options.CheckRoomFor(std::max(options.default_world_size, 1U)));
   MUSTER_ASSIGN_OR_RETURN(
       const auto tls,

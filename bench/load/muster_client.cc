@@ -10,6 +10,7 @@
 #include "bench/load/grpc_connection.h"
 #include "bench/load/muster_requests.h"
 #include "proto/messages.h"
+#include "proto/operations.h"
 
 namespace muster::bench {
 namespace {

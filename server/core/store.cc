@@ -90,6 +90,8 @@ class Store::Impl {
   }
 
   absl::Status CheckInvariants() const {
+    // A store that has shut down no longer waits for its clients, so their sessions have no timers.
+    if (shut_down_) return absl::OkStatus();
     Invariants invariants;
     invariants.AddQuota(context_.quota);
     for (const auto& [id, link] : links_) {
@@ -207,6 +209,7 @@ class Store::Impl {
   void On(const Shutdown& /*shutdown*/) {
     const v1::Problem problem = MakeProblem(v1::Problem::NO_STORE, "the store is shutting down", {},
                                             "its log says why; start it again, then rerun this");
+    shut_down_ = true;
     torch_.HangUpAll();
     const auto links = std::exchange(links_, {});
     for (const LinkId id : SortedKeys(links)) {
@@ -292,7 +295,7 @@ class Store::Impl {
     if (const absl::Status admitted = CheckAdmitted(job, request); !admitted.ok()) {
       return call.Fail(admitted);
     }
-    if (request.has_join() && !IsCheck(job)) has_served_ = true;
+    if (request.has_join() && !context_.options.IsAuxiliary(job)) has_served_ = true;
     Operation operation = {call, request, job, context_, jobs_, torch_};
     CallHandler(operation);
     const std::optional<Conflict>& conflict = operation.conflict;
@@ -332,6 +335,7 @@ class Store::Impl {
   bool refuses_all_writes_ = false;
   uint64_t requests_ = 0;
   bool has_served_ = false;
+  bool shut_down_ = false;
 };
 
 Store::Store(Options options, absl::Time now)
@@ -346,7 +350,7 @@ absl::StatusOr<Store> Store::Load(Options options, std::vector<Record> records, 
       LoadRecords(std::move(records), impl.context_, impl.jobs_, impl.sessions_, impl.ports_));
   impl.context_.changes.Discard();
   impl.context_.grace_until = now + impl.context_.options.limits.silence;
-  impl.has_served_ = impl.jobs_.IsAnyActive(/*checks_count=*/false);
+  impl.has_served_ = impl.jobs_.IsAnyActive(/*including_auxiliary=*/false);
   return store;
 }
 
@@ -378,7 +382,7 @@ Store::Stats Store::stats() const {
           .bytes = impl.context_.quota.bytes(),
           .requests = impl.requests_,
           .done = (impl.has_served_ || impl.torch_.has_served()) && impl.torch_.size() == 0 &&
-                  !impl.jobs_.IsAnyActive(/*checks_count=*/true)};
+                  !impl.jobs_.IsAnyActive(/*including_auxiliary=*/true)};
 }
 
 std::vector<JobSummary> Store::Summarise() const { return impl_->jobs_.Summarise(); }
@@ -386,9 +390,9 @@ std::vector<JobSummary> Store::Summarise() const { return impl_->jobs_.Summarise
 std::optional<Store::JobView> Store::ViewJob(const std::string& job) const {
   Job* found = impl_->jobs_.Find(job);
   if (found == nullptr) return std::nullopt;
-  const std::string* verdict = found->keys().Find(kVerdictKey);
+  const std::string* history = found->FindHistoryValue();
   return JobView{found->Summarise(), found->Status(/*list_members=*/false), found->RankCells(),
-                 verdict != nullptr ? *verdict : ""};
+                 history != nullptr ? *history : ""};
 }
 
 std::string Store::RunIdOf(const std::string& job) const {

@@ -57,7 +57,7 @@ class Store {
     size_t jobs = 0;
     uint64_t bytes = 0;
     uint64_t requests = 0;
-    // A job other than a check has run, and now none runs or forms.
+    // Whether a job other than an auxiliary one has run, and now no job is running or forming.
     bool done = false;
   };
   Stats stats() const;
@@ -67,8 +67,8 @@ class Store {
     JobSummary summary;
     v1::JobStatus status;
     std::vector<RankCell> cells;
-    // What the latest check filed. Any client may have written it.
-    std::string verdict;
+    // The value of Options::history_key. Any client may have written it.
+    std::string history_value;
   };
   std::optional<JobView> ViewJob(const std::string& job) const;
   // Returns the id of the job's latest run, or the empty string if the job has had no attempt.

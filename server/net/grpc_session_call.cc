@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "proto/messages.h"
+#include "proto/operations.h"
 #include "proto/signer.h"
 #include "server/net/grpc_call.h"
 

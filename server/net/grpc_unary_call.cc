@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
-#include "proto/messages.h"
+#include "proto/operations.h"
 #include "server/net/grpc_call.h"
 
 namespace muster::net {

@@ -127,7 +127,7 @@ json DescribeJob(core::Store::JobView& view, const EventLog& event_log) {
   if (const auto* first = event_log.FirstFailure(status.name(), status.run_id())) {
     job["first_failure"] = ToJson(*first);
   }
-  job["verdict"] = VerdictToJson(view.verdict);
+  job["verdict"] = VerdictToJson(view.history_value);
   job["grid"] = RankGrid(view.cells, status);
   return job;
 }

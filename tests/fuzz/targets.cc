@@ -51,6 +51,7 @@ std::string TorchReplies(absl::string_view input, size_t piece_bytes) {
       if (const auto* event = std::get_if<core::Event>(&effect)) ExpectPrintable(event->text);
       if (std::holds_alternative<core::HangUp>(effect)) replies += "!";
     }
+    Expect(store.CheckInvariants().ok(), "the core's invariants hold");
   };
   apply(core::TorchOpened{1, Ip::Loopback(), "job"}, now);
   std::string magic(1, static_cast<char>(core::torch::Op::kValidate));
@@ -89,6 +90,7 @@ void Requests(absl::string_view input) {
     for (const core::Effect& effect : store.Apply(core::Received{id % 2, request}, now)) {
       if (const auto* event = std::get_if<core::Event>(&effect)) ExpectPrintable(event->text);
     }
+    Expect(store.CheckInvariants().ok(), "the core's invariants hold");
   }
   store.ViewJob("default");
   std::vector<core::Record> records = store.TakeChanges();

@@ -5,6 +5,7 @@
 #include "base/time.h"
 #include "proto/command.h"
 #include "proto/messages.h"
+#include "proto/operations.h"
 #include "server/core/common/world_spec.h"
 #include "server/core/sessions/conflicts.h"
 

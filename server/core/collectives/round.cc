@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "proto/describe.h"
-#include "proto/messages.h"
+#include "proto/operations.h"
 #include "proto/problem.h"
 
 namespace muster::core {

@@ -1,5 +1,6 @@
 #include "server/core/common/options.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/limits.h"
@@ -7,6 +8,10 @@
 #include "base/token.h"
 
 namespace muster::core {
+
+bool Options::IsAuxiliary(const std::string& job) const {
+  return !auxiliary_job_suffix.empty() && absl::StrContains(job + "/", auxiliary_job_suffix + "/");
+}
 
 absl::Status Options::CheckServes(const std::string& job, bool applicant) const {
   if (IsPartOfJob(job, owner_job)) return absl::OkStatus();

@@ -34,6 +34,14 @@ struct Options {
   // Returns random hexadecimal digits that callers cannot guess. If it is null, they come from the
   // seed, so that a simulation can be repeated.
   std::function<std::string(size_t digits)> make_secret = nullptr;
+  // A job that has this part in its name, as "llama/check" has "/check", only prepares for another
+  // job. Having served one does not make the store done. If it is empty, no job is of that kind.
+  std::string auxiliary_job_suffix = {};
+  // A key that only records history. It does not keep its job from being idle, and ViewJob() shows
+  // its value. If it is empty, no key is of that kind.
+  std::string history_key = {};
+
+  bool IsAuxiliary(const std::string& job) const;
 
   // Returns the size limit of one reply. A reply may repeat one value many times, so the quotas
   // alone do not bound it.

@@ -131,9 +131,14 @@ bool Job::unused() const {
          assignments_.empty() && !torch_.in_use();
 }
 
+const std::string* Job::FindHistoryValue() const {
+  const std::string& key = context_.options.history_key;
+  return key.empty() ? nullptr : keys_.Find(key);
+}
+
 bool Job::idle() const {
-  const size_t own_keys = keys_.size() == 1 && keys_.Find(kVerdictKey) != nullptr ? 1 : 0;
-  return keys_.size() == own_keys && !torch_.has_queues() && unused();
+  const bool only_history = keys_.size() == 1 && FindHistoryValue() != nullptr;
+  return (keys_.size() == 0 || only_history) && !torch_.has_queues() && unused();
 }
 
 void Job::CheckInvariants(Invariants& invariants) const {

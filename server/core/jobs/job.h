@@ -93,6 +93,8 @@ class Job {
   bool idle() const;
   // Whether it has, or has had, anything that `muster status` could show.
   bool has_history() const { return attempt_ != nullptr || keys_.size() > 0; }
+  // Returns the value of Options::history_key, or null.
+  const std::string* FindHistoryValue() const;
   absl::Time last_used() const { return last_used_; }
   void MarkUsed() { last_used_ = context_.now; }
 

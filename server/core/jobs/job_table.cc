@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/limits.h"
@@ -17,10 +16,6 @@ constexpr size_t kSimilarJobsMax = 3;
 constexpr absl::Duration kSweepDelay = absl::Seconds(1);
 
 }  // namespace
-
-bool IsCheck(const std::string& job) {
-  return absl::StrContains(job + "/", absl::StrCat(kCheckSuffix, "/"));
-}
 
 JobTable::JobTable(Context& context) : context_(context) {
   context.similar_jobs = std::bind_front(&JobTable::FindSimilarJobs, this);
@@ -74,9 +69,10 @@ absl::Status JobTable::CheckRoomFor(const std::string& name) const {
           "--max-jobs");
 }
 
-bool JobTable::IsAnyActive(bool checks_count) const {
-  return std::any_of(jobs_.begin(), jobs_.end(), [checks_count](const auto& entry) {
-    return entry.second.active() && (checks_count || !IsCheck(entry.first));
+bool JobTable::IsAnyActive(bool including_auxiliary) const {
+  return std::any_of(jobs_.begin(), jobs_.end(), [&](const auto& entry) {
+    return entry.second.active() &&
+           (including_auxiliary || !context_.options.IsAuxiliary(entry.first));
   });
 }
 

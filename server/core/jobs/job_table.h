@@ -11,9 +11,6 @@
 
 namespace muster::core {
 
-// Whether `job` is one of those that `muster check` makes for itself.
-bool IsCheck(const std::string& job);
-
 class JobTable {
  public:
   explicit JobTable(Context& context);
@@ -24,7 +21,7 @@ class JobTable {
   // Fails if creating the job `name` would pass the limit on jobs.
   absl::Status CheckRoomFor(const std::string& name) const;
   size_t size() const { return jobs_.size(); }
-  bool IsAnyActive(bool checks_count) const;
+  bool IsAnyActive(bool including_auxiliary) const;
   torch::TcpStore* FindAttemptTcpStore(absl::string_view prefix);
   size_t CountConnectedMembers() const;
   // Schedules the dropping of idle jobs. Call it after anything that may have left a job idle.

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "proto/describe.h"
-#include "proto/messages.h"
+#include "proto/operations.h"
 #include "proto/problem.h"
 #include "server/core/sessions/progress_notifier.h"
 

@@ -1,7 +1,7 @@
 #include "tests/server/core/simulator/simulated_client.h"
 
 #include "absl/strings/str_cat.h"
-#include "proto/messages.h"
+#include "proto/operations.h"
 
 namespace muster::sim {
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/messages.h"
+#include "proto/operations.h"
 #include "tests/server/core/simulator/simulated_client.h"
 #include "tests/server/core/simulator/simulated_store.h"
 

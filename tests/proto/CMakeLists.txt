@@ -1,0 +1,1 @@
+muster_test(proto_test USES muster_proto)
