@@ -1,6 +1,6 @@
-"""Measures muster beside its peers, and prints the figures and targets as Markdown.
+"""Measures muster and the servers that it is compared with, and prints the figures as Markdown.
 
-It fails if any result is wrong, and never because a target is missed.
+It fails if a server gives a wrong result, and never because a server is slow.
 """
 
 import argparse
@@ -22,8 +22,9 @@ import works
 
 # PyTorch's store looks up the name of every client, and stalls unless the hosts file has it.
 HOSTS = "127.0.0.1 localhost {name}\n::ffff:127.0.0.1 localhost\n"
+# This variable holds our pid once isolate() has entered the namespaces.
 ISOLATED = "MUSTER_BENCH_ISOLATED"
-# A run of these takes a minute or more.
+# These benchmarks get fewer runs, because each run takes a minute or more.
 SLOW_RUNS = {"idle": 3, "quiet": 3, "curve": 3}
 RUNS = 9
 PLOT = "startup.svg"
@@ -57,7 +58,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def isolate() -> None:
-    """Carries on in network and mount namespaces of its own, which hold only loopback."""
+    """Restarts this program in new network and mount namespaces, with only a loopback interface."""
     if os.environ.get(ISOLATED) != str(os.getpid()):
         as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
         command = ["unshare", *as_root, "--net", "--mount", sys.executable, *sys.argv]
@@ -67,7 +68,7 @@ def isolate() -> None:
         hosts = Path(folder, "hosts")
         hosts.write_text(HOSTS.format(name=socket.gethostname()))
         subprocess.run(["mount", "--bind", hosts, "/etc/hosts"], check=True, timeout=60)
-    # A dropped connection attempt would cost whichever side met it a second of waiting.
+    # If a listen queue overflowed, that side's client would wait a second before it tried again.
     Path("/proc/sys/net/core/somaxconn").write_text("65535")
     _, files_max = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
@@ -98,7 +99,7 @@ def measure(name: str, sizes: works.Sizes, runs: int) -> report.Results:
 
 
 def refresh(page: Path, name: str, text: str) -> None:
-    """Replaces what stands between the page's two markers for `name`."""
+    """Replaces the page's text between `<!-- name -->` and the next `<!-- end -->`."""
     start, end = f"<!-- {name} -->\n", "<!-- end -->"
     before, found, rest = page.read_text().partition(start)
     servers.require(bool(found) and end in rest, f"{page} has no place for `{name}`")
@@ -108,10 +109,10 @@ def refresh(page: Path, name: str, text: str) -> None:
 def main() -> None:
     arguments = parse_arguments()
     isolate()
-    # The stores make their token there, and the clients read it.
+    # The stores create a token file in this folder, and the clients read it from there.
     os.environ.pop("MUSTER_TOKEN", None)
     os.environ["XDG_CONFIG_HOME"] = str(servers.BUILD / "bench-config")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that servers are stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop the servers on SIGTERM too.
     sizes = works.TINY if arguments.tiny else works.Sizes()
     machine = describe_machine()
     print(machine, end="\n\n", flush=True)

@@ -1,6 +1,6 @@
-"""Turns a benchmark's samples into Markdown: medians with their ranges, and the targets."""
+"""Turns a benchmark's samples into Markdown: a table of medians with their ranges, and a table of
+the figures derived from them, such as ratios between sides."""
 
-import operator
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -8,10 +8,10 @@ import works
 from driver import Figures
 from works import Side, Sizes
 
-# By work and side: the figures of each run.
+# The figures of each run, keyed by the names of the work and of the side.
 Results = dict[tuple[str, str], list[Figures]]
-# What is asked, the figure, a comparison, and the figure's bound.
-Target = tuple[str, float, str, float]
+# A derived figure's description and its value.
+Derived = tuple[str, float]
 
 COLUMNS = {
     "sockets": "Sockets",
@@ -22,8 +22,6 @@ COLUMNS = {
     "core_percent": "% of a core",
     "latency_ms": "Latency, ms",
 }
-COMPARISONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
-STALL_MS = 50
 
 
 def number(value: float) -> str:
@@ -36,6 +34,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def spread(values: list[float]) -> str:
+    """Returns the median, followed by the range in brackets if the values differ."""
     if not values:
         return ""
     low, middle, high = map(number, (min(values), statistics.median(values), max(values)))
@@ -53,64 +52,48 @@ def figures_table(results: Results) -> str:
     return table(["Work", "Side", *(COLUMNS[name] for name in names)], rows)
 
 
-def targets(benchmark: str, results: Results, sizes: Sizes) -> Iterator[Target]:
-    """Ratios are of medians. A bound on a single figure must hold in the worst run."""
+def derive(benchmark: str, results: Results, sizes: Sizes) -> Iterator[Derived]:
+    """Yields the figures that the first table does not show. Each ratio divides two medians."""
 
     def median(work: str, side: str, name: str = "cpu_ms") -> float:
         return statistics.median(run[name] for run in results[work, side])
 
-    def worst(work: str, side: str, name: str) -> float:
-        return max(run[name] for run in results[work, side])
-
-    def cpu(work: str, above: Side, below: Side, comparison: str, bound: float) -> Target:
+    def cpu_ratio(work: str, above: Side, below: Side) -> Derived:
         ratio = median(work, above.name) / median(work, below.name)
-        return f"{work}: CPU of {above.name} ÷ {below.name}", ratio, comparison, bound
+        return f"{work}: CPU of {above.name} ÷ {below.name}", ratio
 
     muster, nodes, stock = works.MUSTER, works.MUSTER_NODES, works.TCPSTORE
     huge = works.start_up(sizes.huge)
     match benchmark:
         case "startup":
-            yield cpu(works.start_up(sizes.startup), stock, nodes, "≥", 2)
-            yield cpu(works.barrier(sizes.startup), stock, nodes, "≥", 5)
-            yield cpu(works.start_up(sizes.startup), works.MUSTER_WIRE, stock, "≤", 0.9)
+            yield cpu_ratio(works.start_up(sizes.startup), stock, nodes)
+            yield cpu_ratio(works.barrier(sizes.startup), stock, nodes)
+            yield cpu_ratio(works.start_up(sizes.startup), works.MUSTER_WIRE, stock)
         case "per-rank":
-            yield cpu(works.barrier(sizes.per_rank), muster, works.GRPC, "≤", 1.3)
+            yield cpu_ratio(works.barrier(sizes.per_rank), muster, works.GRPC)
         case "gather":
-            yield cpu(works.all_gather(sizes.per_rank), stock, muster, "≥", 5)
+            yield cpu_ratio(works.all_gather(sizes.per_rank), stock, muster)
         case "wire":
-            yield cpu(works.GLOO, works.MUSTER_WIRE, stock, "≤", 0.9)
-            yield cpu(works.ADDS, stock, works.MUSTER_WIRE, "≥", 20)
+            yield cpu_ratio(works.GLOO, works.MUSTER_WIRE, stock)
+            yield cpu_ratio(works.ADDS, stock, works.MUSTER_WIRE)
         case "meet":
             ours = median(works.RENDEZVOUS, muster.name, "wall_ms")
             theirs = median(works.RENDEZVOUS, works.C10D, "wall_ms")
-            yield f"{works.RENDEZVOUS}: wall time of c10d ÷ muster", theirs / ours, "≥", 20
+            yield f"{works.RENDEZVOUS}: wall time of c10d ÷ muster", theirs / ours
         case "durable":
             ours = median(works.DURABLE, muster.name, "writes_per_s")
             theirs = median(works.DURABLE, works.ETCD.name, "writes_per_s")
-            yield f"{works.DURABLE}: rate of muster ÷ etcd", ours / theirs, "≥", 2
+            yield f"{works.DURABLE}: rate of muster ÷ etcd", ours / theirs
         case "scale":
-            yield cpu(huge, nodes, works.GRPC_NODES, "≤", 1.5)
+            yield cpu_ratio(huge, nodes, works.GRPC_NODES)
             growth = median(huge, nodes.name) / median(works.start_up(sizes.medium), nodes.name)
-            yield f"{huge}: CPU ÷ that of {sizes.medium:,} ranks", growth, "≤", 12
-            yield f"{huge}: peak memory, MiB", worst(huge, nodes.name, "peak_mib"), "<", 1024
-        case "idle":
-            share = worst(works.IDLE, nodes.name, "core_percent")
-            yield f"{works.IDLE}: % of a core", share, "<", 10
-            delay = worst(works.DIAGNOSIS, nodes.name, "latency_ms")
-            yield f"{works.DIAGNOSIS}: ms to reach all", delay, "<", 2000
-        case "quiet" | "neighbour":
-            for work, side in results:
-                yield f"{work}: slowest, ms", worst(work, side, "latency_ms"), "<", STALL_MS
-
-
-def targets_table(all_targets: Iterable[Target]) -> str:
-    rows = []
-    for what, figure, comparison, bound in all_targets:
-        verdict = "met" if COMPARISONS[comparison](figure, bound) else "**missed**"
-        rows.append([what, f"{comparison} {bound:,g}", number(figure), verdict])
-    return table(["Figure", "Target", "Measured", "Result"], rows)
+            yield f"{huge}: CPU ÷ that of {sizes.medium:,} ranks", growth
+            peak = max(run["peak_mib"] for run in results[huge, nodes.name])
+            yield f"{huge}: peak memory in the worst run, MiB", peak
 
 
 def describe(benchmark: str, results: Results, sizes: Sizes) -> str:
-    aims = list(targets(benchmark, results, sizes))
-    return figures_table(results) + (f"\n{targets_table(aims)}" if aims else "")
+    """Returns the benchmark's tables, as they appear in docs/performance.md."""
+    rows = [[what, number(value)] for what, value in derive(benchmark, results, sizes)]
+    derived = "\n" + table(["Derived figure", "Value"], rows) if rows else ""
+    return figures_table(results) + derived

@@ -85,7 +85,7 @@ class Side:
 
 MUSTER_NODES = Side("muster, by node", servers.muster, "muster", RANKS_PER_NODE)
 MUSTER = Side("muster", servers.muster, "muster")
-MUSTER_WIRE = Side("muster, PyTorch's wire", servers.muster, "torch")
+MUSTER_WIRE = Side("muster, TCPStore protocol", servers.muster, "torch")
 GRPC_NODES = Side("bare gRPC, by node", servers.bare_grpc, "echo", RANKS_PER_NODE)
 GRPC = Side("bare gRPC", servers.bare_grpc, "echo")
 EPOLL = Side("bare epoll", servers.bare_epoll, "torch")

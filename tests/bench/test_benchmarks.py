@@ -13,10 +13,10 @@ from support.processes import BIN, ROOT, TIMEOUT
 pytestmark = pytest.mark.unsanitized
 
 SIDES = {
-    "startup": {"muster, by node", "muster, PyTorch's wire", "bare epoll", "TCPStore"},
+    "startup": {"muster, by node", "muster, TCPStore protocol", "bare epoll", "TCPStore"},
     "per-rank": {"muster", "bare gRPC", "TCPStore", "Redis", "etcd"},
     "gather": {"muster", "TCPStore", "TCPStore, append and get"},
-    "wire": {"muster, PyTorch's wire", "bare epoll", "TCPStore"},
+    "wire": {"muster, TCPStore protocol", "bare epoll", "TCPStore"},
     "meet": {"muster", "c10d"},
     "durable": {"muster", "etcd"},
     "scale": {"muster, by node", "bare gRPC, by node"},
