@@ -1,4 +1,5 @@
-# From the top of the repository: docker build -f deploy/Dockerfile -t muster .
+# An image that runs a muster store. Build it from the top of the repository:
+#   docker build -f deploy/Dockerfile -t muster .
 FROM debian:12 AS build
 WORKDIR /src
 COPY . .

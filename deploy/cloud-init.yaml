@@ -1,7 +1,7 @@
 #cloud-config
 # Starts a muster store on a new machine. Put the tarball from `scripts/package` where the machine
-# can fetch it, and fill in the two values. The nodes need the token from /etc/muster/token, which
-# is made on the machine because any process there can read user data.
+# can download it, and fill in `url` and `sha256` below. Then copy /etc/muster/token to the nodes.
+# The token is created on the machine, and not given here, because any process can read user data.
 runcmd:
   - |
     set -eu

@@ -7,19 +7,20 @@
 #SBATCH --exclusive
 set -euo pipefail
 
-# A store for this job alone. Its status page, whose address is in the job's output, takes your
-# token. srun passes that on, so the nodes need not share a home folder.
+# Start a store for this job alone. The job's output gives the address of its status page, and the
+# password is your token. srun passes the token to the nodes, so they need not share a home folder.
 MUSTER_TOKEN=$(muster token)
 export MUSTER_TOKEN
 read -r announcement < <(muster serve --port 0 --exit-when-done)
 eval "$announcement"
-# After a failed check it would go on waiting for its job, and not every Slurm ends what is left.
+# Stop the store when this script ends. After a failed check the store would keep waiting for the
+# training job, and not every Slurm installation kills leftover processes.
 trap 'kill $! 2>/dev/null || true' EXIT
-# Both steps use one name: slurm-JOBID, which goes under the token's own job if it has one.
+# Give both steps one job name: slurm-JOBID, or NAME/slurm-JOBID if the token is for the job NAME.
 name=$(muster env | grep '^export MUSTER_JOB=')
 eval "$name"
 
-# --gpus-per-node may name a type first, as in h100:8.
+# The value of --gpus-per-node may start with a GPU type, as in h100:8. Only the number is needed.
 gpus=${SLURM_GPUS_PER_NODE:-0}
 srun muster check --require-gpus "${gpus##*:}" --bad-hosts "bad-hosts-$SLURM_JOB_ID.txt"
 srun muster run "$@"

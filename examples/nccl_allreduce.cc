@@ -1,4 +1,5 @@
-// An all-reduce on a communicator that muster brings up, with no MPI. One process per GPU:
+// Creates an NCCL communicator through muster, without MPI, and runs an all-reduce on it. Start one
+// process for each GPU:
 //
 //   muster serve &
 //   for i in 1 2; do WORLD_SIZE=2 nccl_allreduce & done

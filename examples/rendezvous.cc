@@ -1,4 +1,5 @@
-// Processes meet, and all learn a value that only rank 0 has, as they would an NCCL id.
+// Several processes rendezvous, and then all receive a value from rank 0. An NCCL unique ID is
+// shared in the same way. To try it with four processes:
 //
 //   muster serve &
 //   for i in 1 2 3 4; do WORLD_SIZE=4 rendezvous & done

@@ -1,5 +1,5 @@
-# Checks two nodes, then trains on them, meeting at the store of store.yaml. For more nodes, change
-# `completions`, `parallelism` and `--nnodes` together.
+# Checks two nodes, then trains on them. The pods rendezvous at the store from store.yaml. For more
+# nodes, change `completions`, `parallelism` and `--nnodes` together.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -10,7 +10,8 @@ spec:
   parallelism: 2
   podFailurePolicy:
     rules:
-      # An evicted pod is replaced. When muster gives up, trying again would not help.
+      # Replace a pod that is evicted. Fail the Job if muster exits 1 (the check failed, or no
+      # restarts are left), 2 (bad usage) or 6 (refused), since a new pod would not help.
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]
       - action: FailJob
@@ -20,7 +21,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: train
-          image: example.com/train # Yours, with muster's wheel installed.
+          image: example.com/train # Your training image, with muster's wheel installed.
           command: [muster, run, --check, --nnodes, "2", --max-restarts, "3", train.py]
           env:
             - {name: MUSTER_ADDR, value: muster}
@@ -30,7 +31,7 @@ spec:
           resources:
             limits: {nvidia.com/gpu: 8}
           volumeMounts:
-            # NCCL and data loaders need more than a container's 64 MiB.
+            # NCCL and data loaders need more than a container's default 64 MiB of /dev/shm.
             - {name: shm, mountPath: /dev/shm}
       volumes:
         - name: shm

@@ -1,10 +1,12 @@
-# A muster store for every job in a namespace. It needs the Secret `muster`: see docs/deploy.md.
+# One muster store, shared by all jobs in a namespace. It needs the Secret `muster`, which
+# docs/deploy.md shows how to create.
 apiVersion: v1
 kind: Service
 metadata:
   name: muster
 spec:
-  # The name then stands for the pod itself, so the ports of `muster env --job` can be reached too.
+  # A headless Service's name resolves to the pod itself, so clients can also reach the ports that
+  # `muster env --job` opens.
   clusterIP: None
   selector: {app: muster}
   ports:
@@ -16,7 +18,7 @@ metadata:
   name: muster
 spec:
   serviceName: muster
-  # A second would be another store, which knows nothing of the first.
+  # Keep this at 1. A second replica would be a separate store that shares nothing with the first.
   replicas: 1
   selector:
     matchLabels: {app: muster}
