@@ -24,6 +24,9 @@ constexpr size_t kQuotedBytesMax = 120;
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 
 // Returns the length of the character that starts `bytes`, or 0 if that is not valid UTF-8.
+//
+// No library that we link has a public decoder: Protobuf's validator is in its `internal` namespace
+// and gives no code points, which Printable() needs, and mbrtoc32() depends on the locale.
 size_t DecodeUtf8(absl::string_view bytes, uint32_t& code_point) {
   constexpr std::array<uint32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
   const auto lead = static_cast<unsigned char>(bytes[0]);
@@ -118,6 +121,8 @@ std::string FormatBytes(uint64_t bytes) {
   return absl::StrCat(absl::StripSuffix(absl::StrFormat("%.1f", size), ".0"), " ", kUnits[unit]);
 }
 
+// CLI11's AsSizeValue reads only whole numbers, so it would refuse "1.5 GiB", which FormatBytes()
+// prints and users paste back.
 absl::StatusOr<uint64_t> ParseBytes(absl::string_view text) {
   const std::string lower = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
   const absl::string_view all = lower;
@@ -143,6 +148,8 @@ absl::StatusOr<int64_t> ParseInteger(absl::string_view text, absl::string_view s
       .About(source);
 }
 
+// strverscmp() takes digits with a leading zero for a fraction, so it puts "gpu-09" before "gpu-8",
+// and "n010" before "n09". Host names are often padded so, and their order decides node ranks.
 bool NaturalLess(absl::string_view a, absl::string_view b) {
   absl::string_view left = a;
   absl::string_view right = b;
@@ -161,6 +168,9 @@ bool NaturalLess(absl::string_view a, absl::string_view b) {
   return left.size() != right.size() ? left.empty() : a < b;
 }
 
+// The bytes come straight from the kernel. OpenSSL's RAND_bytes() follows OPENSSL_CONF, which may
+// ask for a FIPS module that a static executable cannot load, and absl::BitGen is unfit for
+// secrets.
 std::string RandomHex(size_t count) {
   std::string text(count, '\0');
   for (size_t filled = 0; filled < count;) {
@@ -172,6 +182,8 @@ std::string RandomHex(size_t count) {
   return text;
 }
 
+// Nodes that run different releases derive their job's port from this, so the formula cannot be
+// exchanged for a library's. absl::Hash and std::hash do not promise a stable value in any case.
 uint32_t HashOfName(absl::string_view name, uint32_t count) {
   uint64_t hash = 0;
   for (const char c : name) hash = (hash * 131 + static_cast<unsigned char>(c)) % count;

@@ -18,6 +18,7 @@
 #include "absl/strings/str_split.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "base/variables.h"
 
 namespace muster {
 namespace {
@@ -58,11 +59,7 @@ std::optional<std::string> Env(const char* name) {
 }
 
 std::optional<std::string> JobFromEnvironment() {
-  if (std::optional<std::string> job = Env("MUSTER_JOB")) return job;
-  const std::optional<std::string> slurm_job = Env("SLURM_JOB_ID");
-  if (!slurm_job) return std::nullopt;
-  const std::optional<std::string> step = Env("SLURM_STEP_ID");
-  return absl::StrCat("slurm-", *slurm_job, step ? "." : "", step.value_or(""));
+  return JobFromVariables(Variables::OfThisProcess());
 }
 
 std::string HostName() {

@@ -18,7 +18,7 @@
 namespace muster {
 namespace {
 
-const char* given_source = kTokenVariable;
+constexpr const char* kTokenOptionSource = "the `token` option, which overrides MUSTER_TOKEN";
 
 // Returns nullopt if this user has no such file.
 absl::StatusOr<std::optional<Token>> ReadUserToken(const std::filesystem::path& path) {
@@ -69,14 +69,17 @@ std::string UserTokenPath() {
   return folder / "muster" / "token";
 }
 
-void GiveToken(const std::string& text, const char* source) {
-  setenv(kTokenVariable, text.c_str(), 1);
-  given_source = source;
+absl::StatusOr<Token> ReadTokenFile(const std::string& path) {
+  const absl::StatusOr<std::string> text = ReadFile(path, kTextBytesMax);
+  if (text.ok()) return Token::Parse(*text, "the file");
+  return UsageError(access(path.c_str(), R_OK) != 0 ? "cannot read the file: " + ErrnoText(errno)
+                                                    : "that is not a small file")
+      .Hint("name a file that holds the token, or put the token itself in MUSTER_TOKEN");
 }
 
-absl::StatusOr<FoundToken> FindToken(const std::string& option) {
+absl::StatusOr<FoundToken> FindToken(const std::string& given, const std::string& given_source) {
   FoundToken found;
-  const std::string text = option.empty() ? Env(kTokenVariable).value_or("") : option;
+  const std::string text = given.empty() ? Env(kTokenVariable).value_or("") : given;
   found.given = !text.empty();
   if (!found.given) {
     const std::string path = UserTokenPath();
@@ -84,7 +87,8 @@ absl::StatusOr<FoundToken> FindToken(const std::string& option) {
     MUSTER_ASSIGN_OR_RETURN(found.token, ReadUserToken(path));
     return found;
   }
-  found.source = option.empty() ? given_source : "the `token` option, which overrides MUSTER_TOKEN";
+  found.source = kTokenVariable;
+  if (!given.empty()) found.source = given_source.empty() ? kTokenOptionSource : given_source;
   if (absl::StripAsciiWhitespace(text) == kNoToken) return found;
   MUSTER_ASSIGN_OR_RETURN(found.token, Token::Parse(text, found.source));
   return found;
@@ -103,8 +107,8 @@ absl::StatusOr<Token> MakeUserToken() {
           "or MUSTER_TOKEN");
 }
 
-absl::StatusOr<Token> FindOrMakeToken() {
-  const char* text = std::getenv(kTokenVariable);
+absl::StatusOr<Token> FindOrMakeToken(const std::string& given) {
+  const char* text = given.empty() ? std::getenv(kTokenVariable) : given.c_str();
   if (text == nullptr) return MakeUserToken();
   if (absl::StripAsciiWhitespace(text) == kNoToken) {
     return UsageError("MUSTER_TOKEN is `none`, but a store always has a token")

@@ -24,19 +24,22 @@ struct FoundToken {
 // $XDG_CONFIG_HOME/muster/token, by default under ~/.config.
 std::string UserTokenPath();
 
-// Sets MUSTER_TOKEN for this process and its children, and has errors name `source` instead. Call
-// before any thread starts.
-void GiveToken(const std::string& text, const char* source);
+// Reads a file that the user named as holding a token. Errors leave out `path`, which may be the
+// token itself, given by mistake.
+absl::StatusOr<Token> ReadTokenFile(const std::string& path);
 
-// Takes `option` unless that is empty, else MUSTER_TOKEN, else the user's file if there is one.
-// That file is refused if others can read it.
-absl::StatusOr<FoundToken> FindToken(const std::string& option = "");
+// Takes `given` unless that is empty, else MUSTER_TOKEN, else the user's file if there is one. That
+// file is refused if others can read it. Errors say that `given` is from `given_source`, or if that
+// is empty, from a client's `token` option.
+absl::StatusOr<FoundToken> FindToken(const std::string& given = "",
+                                     const std::string& given_source = "");
 
 // Makes the user's file unless it exists, and returns the token in it. Processes that do so at the
 // same time, also on different hosts of a shared folder, all get the same token.
 absl::StatusOr<Token> MakeUserToken();
 
-// For `muster serve` and `muster token`: MUSTER_TOKEN if that is set, else MakeUserToken().
-absl::StatusOr<Token> FindOrMakeToken();
+// For `muster serve` and `muster token`: `given` unless that is empty, else MUSTER_TOKEN if that is
+// set, else MakeUserToken().
+absl::StatusOr<Token> FindOrMakeToken(const std::string& given = "");
 
 }  // namespace muster

@@ -1,20 +1,39 @@
-// Gathers a job's nodes for a check, for `muster check` and for `muster run --check`.
+// `muster check` on one node: gathers the job's nodes at their store, and runs the check with them.
+// The pre-flight in preflight.h gathers its nodes with the same helpers.
+//
+// The command calls these on its main thread, and owns the locator.
 #pragma once
 
+#include <string>
+
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "base/credentials.h"
+#include "base/socket.h"
 #include "check/common/check.pb.h"
 #include "check/common/options.h"
 #include "discovery/store_locator.h"
+#include "muster/client.h"
 
 namespace muster::check {
 
-// At the deadline it tests the nodes that came.
+// Waits for the job's nodes, and returns the report on them. After `timeout` it tests those that
+// came.
 absl::StatusOr<Report> CheckNodes(discovery::StoreLocator& locator, const Options& options,
                                   absl::Duration timeout);
 
-// Fails if this node should stay out of the job, or if too few nodes are fit for it.
-absl::Status CheckBeforeRun(const Options& options, absl::Duration last_call,
-                            absl::Duration join_timeout, discovery::StoreLocator& locator,
-                            const Deadline& deadline);
+// Puts `credentials` in this process's environment, where the check's worker processes and its
+// short-lived clients look for them. Call it before a check, and before any thread starts.
+void ExportCredentials(const Credentials& credentials);
+
+// Returns a client of the job in which the nodes of `job` meet for their check.
+absl::StatusOr<Client> ConnectForCheck(discovery::StoreLocator& locator, const std::string& job,
+                                       const Deadline& deadline);
+
+// Returns the options with which each node joins that job.
+JoinOptions JoinOptionsOfCheck(const discovery::RendezvousConfig& config, const Options& options);
+
+// Returns the time left, rounded up, since whole seconds read better in a diagnosis.
+absl::Duration WholeSecondsUntil(absl::Time deadline);
 
 }  // namespace muster::check

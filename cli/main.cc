@@ -11,10 +11,12 @@
 #include "base/this_host.h"
 #include "base/version.h"
 #include "check/run/worker_main.h"
-#include "cli/commands.h"
-#include "cli/completion.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/completion.h"
 #include "cli/output.h"
+#include "client/bridge/python_bridge.h"
 #include "launcher/keeper.h"
+#include "launcher/torchrun_worker_store.h"
 #include "proto/messages.h"
 
 #if __has_include("absl/log/globals.h")
@@ -36,7 +38,7 @@ constexpr auto kCommands = std::to_array<Entry>({
     {"Jobs", "check", "Test that these nodes and GPUs can train together", Check},
     {"Jobs", "run", "Start this node's workers, in place of torchrun", Run},
     {"Jobs", "status", "Show who is there, who waits and who is missing", Status},
-    {"Jobs", "env", "Print the variables that send PyTorch to a store", Environment},
+    {"Jobs", "env", "Print the variables that send PyTorch to a store", PrintTorchVariables},
     {"Jobs", "token", "Print the token that opens your stores, or one job", PrintToken},
     {"Jobs", "reset", "Delete a job's keys and fail its waiters", Reset},
     {"Keys", "set", "Set a key", Set},
@@ -112,8 +114,9 @@ absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocat
   if (words.empty()) return UsageError("no command was given").Hint("`muster --help` lists them");
   if (words[0] == check::kWorkerCommand) return check::RunWorker(words.back());
   if (words[0] == launcher::kKeeperCommand) return launcher::RunKeeper();
-  if (words[0] == kBridgeCommand) return RunBridge({words.begin() + 1, words.end()});
-  if (words[0] == kWorkerStoreCommand) return RunWorkerStore();
+  if (words[0] == bridge::kBridgeCommand)
+    return bridge::RunBridge({words.begin() + 1, words.end()});
+  if (words[0] == launcher::kTorchrunWorkerStoreCommand) return launcher::RunTorchrunWorkerStore();
   if (words[0] == kCompleteCommand)
     return Succeeded(PrintCandidates({words.begin() + 1, words.end()}));
   if (words[0] == "--version" || words[0] == "version")

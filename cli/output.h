@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
-#include "cli/parser.h"
+#include "cli/flags/parser.h"
 
 namespace muster::cli {
 

@@ -1,6 +1,7 @@
 #include "muster/client.h"
 
 #include "base/error.h"
+#include "base/variables.h"
 #include "client/convert.h"
 #include "client/session.h"
 #include "proto/messages.h"
@@ -156,7 +157,8 @@ absl::StatusOr<std::vector<std::string>> Client::List(std::string_view prefix) {
 }
 
 absl::StatusOr<Membership> Client::Join(const JoinOptions& options) {
-  MUSTER_ASSIGN_OR_RETURN(v1::Request request, MakeJoinRequest(options, job()));
+  MUSTER_ASSIGN_OR_RETURN(v1::Request request,
+                          MakeJoinRequest(options, job(), Variables::OfThisProcess()));
   MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply,
                           session_->Call(std::move(request), options.timeout));
   Membership membership = FromProto(reply.membership());

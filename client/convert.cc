@@ -24,23 +24,24 @@ absl::StatusOr<uint32_t> AtLeast(int minimum, int value, absl::string_view name)
   return UsageError(absl::StrCat(name, " must be at least ", minimum, ", not ", value));
 }
 
-// `given`, else the variable's value, if either is set.
-absl::StatusOr<std::optional<int>> OrVariable(std::optional<int> given, const char* variable) {
-  const std::optional<std::string> text = Env(variable);
+// Returns `given`, else the number in `text`, which is the value of `variable`, if either is set.
+absl::StatusOr<std::optional<int>> OrVariable(std::optional<int> given, const char* variable,
+                                              const std::optional<std::string>& text) {
   if (given || !text) return given;
   MUSTER_ASSIGN_OR_RETURN(const int64_t value, ParseInteger(*text, variable, 0, INT32_MAX));
   return std::optional(static_cast<int>(value));
 }
 
-absl::StatusOr<v1::Request> MakeAttachRequest(const std::string& attempt, std::optional<int> rank) {
-  MUSTER_ASSIGN_OR_RETURN(const int64_t number,
-                          ParseInteger(attempt, "MUSTER_ATTEMPT", 1, INT64_MAX));
+absl::StatusOr<v1::Request> MakeAttachRequest(const Variables& variables, std::optional<int> rank) {
+  MUSTER_ASSIGN_OR_RETURN(
+      const int64_t number,
+      ParseInteger(variables.Get("MUSTER_ATTEMPT").value_or(""), "MUSTER_ATTEMPT", 1, INT64_MAX));
   if (!rank) return UsageError("MUSTER_ATTEMPT is set, but RANK is not");
   MUSTER_ASSIGN_OR_RETURN(const uint32_t position, AtLeast(0, *rank, "the rank"));
   v1::Request request;
   request.mutable_attach()->set_attempt(static_cast<uint64_t>(number));
   request.mutable_attach()->set_rank(position);
-  request.mutable_attach()->set_run_id(Env("MUSTER_RUN_ID").value_or(""));
+  request.mutable_attach()->set_run_id(variables.Get("MUSTER_RUN_ID").value_or(""));
   return request;
 }
 
@@ -104,15 +105,18 @@ std::vector<RankReport> FromProto(
 
 }  // namespace
 
-absl::StatusOr<v1::Request> MakeJoinRequest(const JoinOptions& options, const std::string& job) {
+bool IsLaunchedWorker(const std::string& job, const Variables& variables) {
+  return variables.Get("MUSTER_ATTEMPT") && variables.Get("MUSTER_JOB") == job;
+}
+
+absl::StatusOr<v1::Request> MakeJoinRequest(const JoinOptions& options, const std::string& job,
+                                            const Variables& variables) {
   std::optional<int> rank = options.rank;
   std::optional<int> size = options.world_size;
   if (!options.sized_in_nodes) {
-    MUSTER_ASSIGN_OR_RETURN(rank, OrVariable(rank, "RANK"));
-    MUSTER_ASSIGN_OR_RETURN(size, OrVariable(size, "WORLD_SIZE"));
-    if (const auto attempt = Env("MUSTER_ATTEMPT"); attempt && Env("MUSTER_JOB") == job) {
-      return MakeAttachRequest(*attempt, rank);
-    }
+    MUSTER_ASSIGN_OR_RETURN(rank, OrVariable(rank, "RANK", variables.Get("RANK")));
+    MUSTER_ASSIGN_OR_RETURN(size, OrVariable(size, "WORLD_SIZE", variables.Get("WORLD_SIZE")));
+    if (IsLaunchedWorker(job, variables)) return MakeAttachRequest(variables, rank);
   }
   v1::Request request;
   v1::JoinRequest& join = *request.mutable_join();
@@ -196,7 +200,8 @@ absl::Status AddCommand(const ClientOptions& options, v1::Request& request) {
   words.front() = FullPathIfFile(words.front());
   MUSTER_ASSIGN_OR_RETURN(v1::Command command, DescribeCommand(UserName(geteuid()), words));
   // It only widens what matches, so a value that is no number is no reason to fail.
-  if (const auto local_rank = OrVariable(std::nullopt, "LOCAL_RANK").value_or(std::nullopt)) {
+  if (const auto local_rank =
+          OrVariable(std::nullopt, "LOCAL_RANK", Env("LOCAL_RANK")).value_or(std::nullopt)) {
     command.set_local_rank(static_cast<uint32_t>(*local_rank));
   }
   if (as_guest) {

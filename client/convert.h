@@ -1,16 +1,29 @@
 // Between the public types and the messages of store.proto.
 #pragma once
 
+#include <array>
+#include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "base/variables.h"
 #include "muster/types.h"
 #include "muster/v1/store.pb.h"
 
 namespace muster {
 
-// A join, or an attach where the environment says that a launcher holds this process's rank.
-absl::StatusOr<v1::Request> MakeJoinRequest(const JoinOptions& options, const std::string& job);
+// The only variables that the next two functions read.
+inline constexpr auto kJoinVariables = std::to_array<const char*>(
+    {"RANK", "WORLD_SIZE", "MUSTER_JOB", "MUSTER_ATTEMPT", "MUSTER_RUN_ID"});
+
+// Returns whether `variables` are those of a worker whose rank in `job` is held by `muster run`.
+bool IsLaunchedWorker(const std::string& job, const Variables& variables);
+
+// Returns the request by which a process with these `variables` joins `job`. They give the rank and
+// the world size where `options` do not, and a worker of `muster run` attaches to its rank instead.
+// The Python client joins through this too.
+absl::StatusOr<v1::Request> MakeJoinRequest(const JoinOptions& options, const std::string& job,
+                                            const Variables& variables);
 absl::Status FillCollective(std::string_view name, const CollectiveOptions& options,
                             v1::CollectiveRequest& request);
 // Has only the fields that say which attempt's keys the client sees.

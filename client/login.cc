@@ -7,7 +7,7 @@
 namespace muster {
 
 absl::StatusOr<Login> Login::Create(const ClientOptions& options) {
-  MUSTER_ASSIGN_OR_RETURN(FoundToken found, FindToken(options.token));
+  MUSTER_ASSIGN_OR_RETURN(FoundToken found, FindToken(options.token, options.token_source));
   return Login(std::move(found), options.may_apply);
 }
 

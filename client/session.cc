@@ -34,6 +34,7 @@ constexpr absl::Duration kGoodbyeTimeout = absl::Milliseconds(100);
 
 // Null for none.
 absl::StatusOr<TlsContext> ChooseTls(const ClientOptions& options) {
+  if (options.without_tls) return TlsContext();
   const auto choose = [](const std::string& given, const char* variable) {
     return given.empty() ? Env(variable).value_or("") : given;
   };

@@ -9,6 +9,7 @@
 #include <array>
 #include <cerrno>
 
+#include "absl/strings/strip.h"
 #include "base/error.h"
 
 namespace muster {
@@ -68,10 +69,17 @@ absl::Status Tunnel::ShakeHands(const std::string& host, const Deadline& deadlin
   SSL_set_fd(ssl, socket_.get());
   SSL_set_verify(ssl, SSL_VERIFY_PEER, nullptr);
   SSL_set_alpn_protos(ssl, kHttp2.data(), kHttp2.size());
-  const bool named = Ip::Parse(host)
+  const bool is_address = Ip::Parse(host).has_value();
+  const bool named = is_address
                          ? X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), host.c_str()) == 1
                          : SSL_set1_host(ssl, host.c_str()) == 1;
   if (!named) return absl::PermissionDeniedError("no certificate can be for that name");
+  // A proxy in front of the store may route by the server name indication (SNI). RFC 6066 allows
+  // only a host name there, without a final dot.
+  if (!is_address) {
+    std::string name(absl::StripSuffix(host, "."));
+    SSL_ctrl(ssl, SSL_CTRL_SET_TLSEXT_HOSTNAME, TLSEXT_NAMETYPE_host_name, name.data());
+  }
   ERR_clear_error();
   for (int result = 0; (result = SSL_connect(ssl)) != 1;) {
     const int16_t awaited = Awaited(ssl, result);

@@ -1,7 +1,10 @@
 // TLS on a socket that is already connected.
 //
-// gRPC takes such a socket only in the clear. So OpenSSL shakes hands here, which also says exactly
-// why that failed, and a thread then carries bytes between it and a socket pair that gRPC is given.
+// OpenSSL shakes hands here, and a thread then carries bytes between it and a socket pair that gRPC
+// is given. gRPC's own TLS cannot be used instead. It refuses a socket that is already connected
+// (see grpc_channel_create_from_fd), so gRPC would have to dial, with the drawbacks that dialer.h
+// lists. It would also report an untrusted certificate as UNAVAILABLE, like a store that is down,
+// whereas a client must stop at once for the first and keep trying for the second.
 #pragma once
 
 #include <memory>

@@ -6,7 +6,6 @@
 #include "base/host_list.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "base/this_host.h"
 #include "base/tls.h"
 #include "discovery/scheduler.h"
 
@@ -26,8 +25,8 @@ uint16_t PortOfJob(const std::string& job) {
 }
 
 // In a worker, these are its launcher's.
-std::optional<std::string> OwnVariable(const char* name) {
-  return Env("MUSTER_ATTEMPT") ? std::nullopt : Env(name);
+std::optional<std::string> OwnVariable(const Variables& variables, const char* name) {
+  return variables.Get("MUSTER_ATTEMPT") ? std::nullopt : variables.Get(name);
 }
 
 absl::Status UseAddress(const std::string& address, RendezvousConfig& config) {
@@ -106,11 +105,12 @@ absl::Status SizeBy(const RendezvousFlags& flags, const Allocation& allocation, 
   return absl::OkStatus();
 }
 
-std::vector<std::string> ScheduledHosts(const std::optional<Allocation>& allocation, bool by_flags,
+std::vector<std::string> ScheduledHosts(const Variables& variables,
+                                        const std::optional<Allocation>& allocation, bool by_flags,
                                         int nodes_max) {
   std::vector<std::string> hosts = allocation ? allocation->hosts : std::vector<std::string>();
   // With torchrun's flags, the nodes may be in several steps of one Slurm job.
-  if (const auto list = Env("SLURM_JOB_NODELIST"); list && by_flags) {
+  if (const auto list = variables.Get("SLURM_JOB_NODELIST"); list && by_flags) {
     hosts = ExpandHosts(*list).value_or(hosts);
   }
   // They may also be in several jobs, of which this node knows one.
@@ -118,12 +118,13 @@ std::vector<std::string> ScheduledHosts(const std::optional<Allocation>& allocat
   return hosts;
 }
 
-// Sets the plan's token. If that is a job's, it puts the plan's job under that one.
-absl::Status UseToken(bool named_by_user, RendezvousConfig& config) {
-  absl::StatusOr<FoundToken> found = FindToken();
+// Sets the config's token. If that is a job's token, it puts the config's job under that job.
+absl::Status UseToken(const NodeContext& context, bool named_by_user, RendezvousConfig& config) {
+  absl::StatusOr<FoundToken> found = context.token;
+  const bool given = !config.credentials.token.empty() || context.variables.Get(kTokenVariable);
   // A node that is alone needs no token file, so a faulty one does not stop it.
   const bool alone = config.hosting == Hosting::kAlone;
-  if (!found.ok() && alone && !Env(kTokenVariable)) return absl::OkStatus();
+  if (!found.ok() && alone && !given) return absl::OkStatus();
   MUSTER_ASSIGN_OR_RETURN(config.token, std::move(found));
   const std::optional<Token> token = config.token.token;
   if (!token || token->job().empty()) return absl::OkStatus();
@@ -141,8 +142,12 @@ absl::Status UseToken(bool named_by_user, RendezvousConfig& config) {
   return token->ForJob(config.job).status();
 }
 
-absl::StatusOr<RendezvousConfig> ChooseVenue(const RendezvousFlags& flags) {
+absl::StatusOr<RendezvousConfig> ChooseStoreAndJob(const RendezvousFlags& flags,
+                                                   const NodeContext& context,
+                                                   std::vector<std::string>& warnings) {
+  const Variables& variables = context.variables;
   RendezvousConfig config;
+  config.credentials = flags.credentials;
   config.silence_limit = flags.silence_limit;
   config.allow = flags.allow;
   config.bind = flags.bind;
@@ -154,27 +159,30 @@ absl::StatusOr<RendezvousConfig> ChooseVenue(const RendezvousFlags& flags) {
     config.nodes_max = flags.nodes_max;
     config.nodes_source = flags.nodes_source;
   }
-  const std::optional<std::string> named = flags.job ? flags.job : OwnVariable("MUSTER_JOB");
+  const std::optional<std::string> named =
+      flags.job ? flags.job : OwnVariable(variables, "MUSTER_JOB");
   config.job = named.value_or("default");
   if (flags.standalone) return config;
 
   const std::optional<std::string> address =
-      flags.address ? flags.address : OwnVariable("MUSTER_ADDR");
+      flags.address ? flags.address : OwnVariable(variables, "MUSTER_ADDR");
   if (!address && flags.nodes_max == 1) return config;
-  MUSTER_ASSIGN_OR_RETURN(const auto allocation, ReadAllocation(flags.nodes_max));
+  MUSTER_ASSIGN_OR_RETURN(const auto allocation, ReadAllocation(context, flags.nodes_max));
+  if (allocation && !allocation->warning.empty()) warnings.push_back(allocation->warning);
   const bool by_flags =
       !address && (flags.endpoint || flags.master_address ||
                    (!allocation && (flags.master_port || flags.node_rank || !flags.is_static)));
   // torchrun takes no size from a scheduler, and its nodes may come from several of Slurm's steps.
   if (by_flags && flags.nodes_max == 0) return config;
-  if (!named && by_flags && Env("SLURM_JOB_ID")) config.job = "slurm-" + *Env("SLURM_JOB_ID");
+  if (!named && by_flags && variables.Get("SLURM_JOB_ID"))
+    config.job = "slurm-" + *variables.Get("SLURM_JOB_ID");
   if (!named && !by_flags)
-    config.job = allocation ? allocation->job : JobFromEnvironment().value_or("default");
+    config.job = allocation ? allocation->job : JobFromVariables(variables).value_or("default");
   if (allocation) {
     MUSTER_RETURN_IF_ERROR(SizeBy(flags, *allocation, !by_flags && (!address || !named), config));
   }
 
-  config.scheduled_hosts = ScheduledHosts(allocation, by_flags, config.nodes_max);
+  config.scheduled_hosts = ScheduledHosts(variables, allocation, by_flags, config.nodes_max);
 
   if (address) {
     const absl::Status used = UseAddress(*address, config);
@@ -194,13 +202,19 @@ absl::StatusOr<RendezvousConfig> ChooseVenue(const RendezvousFlags& flags) {
 
 }  // namespace
 
-absl::StatusOr<RendezvousConfig> ResolveRendezvousConfig(const RendezvousFlags& flags) {
-  MUSTER_ASSIGN_OR_RETURN(RendezvousConfig config, ChooseVenue(flags));
+absl::StatusOr<RendezvousConfig> ResolveRendezvousConfig(const RendezvousFlags& flags,
+                                                         const NodeContext& context,
+                                                         std::vector<std::string>& warnings) {
+  const Variables& variables = context.variables;
+  MUSTER_ASSIGN_OR_RETURN(RendezvousConfig config, ChooseStoreAndJob(flags, context, warnings));
   if (config.job != kDefaultJob) config.given_name = config.job;
-  MUSTER_RETURN_IF_ERROR(UseToken(flags.job || OwnVariable("MUSTER_JOB"), config));
+  MUSTER_RETURN_IF_ERROR(
+      UseToken(context, flags.job || OwnVariable(variables, "MUSTER_JOB"), config));
   if (config.hosting == Hosting::kAlone) {
-    for (const char* name : {kTlsCaVariable, kTlsCertVariable, kTlsKeyVariable}) unsetenv(name);
-  } else if (config.embedded() && Env(kTlsCaVariable)) {
+    // A node that is alone talks only to its own store on loopback, which does not speak TLS.
+    config.credentials.without_tls = true;
+  } else if (config.embedded() &&
+             (!flags.credentials.tls_ca.empty() || variables.Get(kTlsCaVariable))) {
     return UsageError("TLS was asked for, but a store that a node hosts does not speak it")
         .Hint("run `muster serve --tls-cert FILE --tls-key FILE`, and name it with --addr");
   }

@@ -1,5 +1,7 @@
 // Decides, from flags and the environment alone, where a job's nodes meet and who hosts that store.
 // `muster run` and `muster check` both do so, and so find each other's.
+//
+// The decision is a pure function of the values passed in, so any thread may call it.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +11,9 @@
 
 #include "absl/status/statusor.h"
 #include "base/address.h"
+#include "base/credentials.h"
 #include "base/token_file.h"
+#include "discovery/node_context.h"
 
 namespace muster::discovery {
 
@@ -27,6 +31,7 @@ struct RendezvousFlags {
   std::vector<Subnet> allow;
   Ip bind;
   absl::Duration silence_limit = kSilenceLimit;
+  Credentials credentials;
 
   // torchrun's flags.
   bool standalone = false;
@@ -70,12 +75,17 @@ struct RendezvousConfig {
   // Where a scheduler names all the hosts that the job can run on: those.
   std::vector<std::string> scheduled_hosts;
   FoundToken token;
+  // For every client of this process, and for its children.
+  Credentials credentials;
   std::vector<Subnet> allow;
   Ip bind;
   absl::Duration silence_limit = kSilenceLimit;
 };
 
-// Call before any thread starts: a node that is alone has no use for TLS, and drops its variables.
-absl::StatusOr<RendezvousConfig> ResolveRendezvousConfig(const RendezvousFlags& flags);
+// Returns where the job meets. It adds to `warnings` what the user should be told, also if it
+// fails.
+absl::StatusOr<RendezvousConfig> ResolveRendezvousConfig(const RendezvousFlags& flags,
+                                                         const NodeContext& context,
+                                                         std::vector<std::string>& warnings);
 
 }  // namespace muster::discovery

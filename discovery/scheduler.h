@@ -1,5 +1,5 @@
 // What a scheduler's environment says about this job: Slurm, Kubeflow, a Kubernetes Indexed Job or
-// SkyPilot.
+// SkyPilot. The functions are pure, so any thread may call them.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "discovery/node_context.h"
 
 namespace muster::discovery {
 
@@ -25,12 +26,16 @@ struct Allocation {
   std::vector<std::string> hosts;
   // Why its count of nodes cannot be relied on, if it cannot.
   absl::Status objection;
+  // Something that the user should be told about how the job was started. Empty if there is
+  // nothing.
+  std::string warning;
 };
 
 // The name that the scheduler gives this job on all its hosts, if it gives one.
-std::optional<std::string> SchedulersJobName();
+std::optional<std::string> SchedulersJobName(const Allocation& allocation);
 
-// Nothing outside a scheduler. `nodes` is the number that the user gave, or zero.
-absl::StatusOr<std::optional<Allocation>> ReadAllocation(int nodes);
+// Returns nullopt when no scheduler started this process. `nodes` is the number of nodes that the
+// user gave, or zero.
+absl::StatusOr<std::optional<Allocation>> ReadAllocation(const NodeContext& context, int nodes);
 
 }  // namespace muster::discovery

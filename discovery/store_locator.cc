@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
+#include "client/credentials.h"
 
 namespace muster::discovery {
 namespace {
@@ -57,11 +58,13 @@ bool StoreWentAway(const absl::Status& error) {
 
 ClientOptions StoreLocator::OptionsFor(std::string address, std::string job) const {
   // Nodes compare their commands through JoinOptions::agree.
-  return {.address = std::move(address),
-          .job = std::move(job),
-          .token = token_,
-          .command = std::vector<std::string>(),
-          .may_apply = config_.embedded() && !(config_.token.given && config_.token.token)};
+  return WithCredentials(
+      {.address = std::move(address),
+       .job = std::move(job),
+       .token = token_,
+       .command = std::vector<std::string>(),
+       .may_apply = config_.embedded() && !(config_.token.given && config_.token.token)},
+      config_.credentials);
 }
 
 StoreLocator::StoreLocator(RendezvousConfig config) : config_(std::move(config)) {}

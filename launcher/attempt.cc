@@ -36,7 +36,7 @@ class Supervisor {
       : station_(station),
         options_(station.options),
         me_(station.client->membership().value_or(Membership())),
-        liaison_(station.client, join, options_,
+        liaison_(station.client, join, options_, station.locator.config().credentials,
                  {[this](const Ending& ending, bool settled) {
                     Update([&] {
                       if (!ending_ || (settled && !settled_)) ending_ = ending;
@@ -126,9 +126,10 @@ class Supervisor {
     }
     Update([this] { starting_ = true; });
     MUSTER_ASSIGN_OR_RETURN(
-        auto workers, Workers::Start(specs, std::move(wiring), [this](int local_rank, int status) {
-          Update([&] { exits_.emplace_back(local_rank, status); });
-        }));
+        auto workers, Workers::Start(specs, config.credentials.ToVariables(), std::move(wiring),
+                                     [this](int local_rank, int status) {
+                                       Update([&] { exits_.emplace_back(local_rank, status); });
+                                     }));
     Update([&] {
       workers_ = std::move(workers);
       for (const int signal : held_signals_) workers_->Signal(signal);

@@ -27,6 +27,8 @@ constexpr absl::Duration kStopMargin = absl::Seconds(20);
 // After a separate store restarts, running nodes get this long to take their places back before
 // waiting ones join, so that spares do not start a second world.
 constexpr absl::Duration kRestoreTime = absl::Seconds(8);
+// The pre-flight has gathered the nodes, so a long last call would only wait for the bad ones.
+constexpr absl::Duration kLastCallAfterPreflight = absl::Seconds(5);
 
 absl::StatusOr<JoinOptions> MakeJoin(const Options& options,
                                      const discovery::RendezvousConfig& config) {
@@ -170,8 +172,18 @@ class Launcher {
 
 }  // namespace
 
-absl::Status Launch(const Options& options, const discovery::RendezvousConfig& config,
+absl::Status Launch(Options options, const discovery::RendezvousConfig& config,
                     const Preflight& preflight) {
+  if (!config.given_name.empty()) {
+    options.elastic_id = config.given_name;
+  } else if (config.hosting != discovery::RendezvousConfig::Hosting::kAlone ||
+             options.master_port) {
+    options.elastic_id = "none";
+  }
+  if (options.workers > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
+    PrintInfo("setting OMP_NUM_THREADS=1, so that the workers do not overload the CPUs");
+  }
+  if (preflight) options.last_call = std::min(options.last_call, kLastCallAfterPreflight);
   MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> program, FindProgram(options.program));
   if (options.virtual_local_rank) MUSTER_RETURN_IF_ERROR(DeviceOf(options.workers - 1).status());
   MUSTER_ASSIGN_OR_RETURN(JoinOptions join, MakeJoin(options, config));

@@ -14,7 +14,7 @@ namespace muster::launcher {
 using Preflight = std::function<absl::Status(discovery::StoreLocator&, const Deadline&)>;
 
 // Call before any thread is started. `preflight` may be empty.
-absl::Status Launch(const Options& options, const discovery::RendezvousConfig& config,
+absl::Status Launch(Options options, const discovery::RendezvousConfig& config,
                     const Preflight& preflight);
 
 }  // namespace muster::launcher

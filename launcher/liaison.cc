@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "client/convert.h"
+#include "client/credentials.h"
 #include "proto/messages.h"
 
 namespace muster::launcher {
@@ -22,9 +23,10 @@ constexpr absl::Duration kQuietOutage = absl::Seconds(1);
 }  // namespace
 
 Liaison::Liaison(std::shared_ptr<Client> client, JoinOptions join, const Options& options,
-                 Hooks hooks)
+                 Credentials credentials, Hooks hooks)
     : join_(std::move(join)),
       options_(options),
+      credentials_(std::move(credentials)),
       hooks_(std::move(hooks)),
       me_(client->membership().value_or(Membership())),
       client_(std::move(client)),
@@ -202,7 +204,7 @@ bool Liaison::Restore() {
                            .token = client()->TokenFor(client()->job()).value_or(""),
                            .command = std::vector<std::string>()};
   while (Pause(absl::ZeroDuration())) {
-    absl::StatusOr<Client> made = Client::Create(options);
+    absl::StatusOr<Client> made = Client::Create(WithCredentials(options, credentials_));
     if (!made.ok()) return false;
     const auto fresh = std::make_shared<Client>(*std::move(made));
     lock.lock();

@@ -17,6 +17,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/credentials.h"
 #include "launcher/options.h"
 #include "launcher/peers.h"
 #include "launcher/setup.h"
@@ -34,7 +35,8 @@ class Liaison {
   };
 
   // `client` has joined with `join`.
-  Liaison(std::shared_ptr<Client> client, JoinOptions join, const Options& options, Hooks hooks);
+  Liaison(std::shared_ptr<Client> client, JoinOptions join, const Options& options,
+          Credentials credentials, Hooks hooks);
   // Unless the store has told of the attempt's end, this closes the client.
   ~Liaison();
 
@@ -88,6 +90,8 @@ class Liaison {
 
   const JoinOptions join_;
   const Options& options_;
+  // For the client that takes this node's place back after the store has restarted.
+  const Credentials credentials_;
   const Hooks hooks_;
   const Membership me_;
   // The errands' thread alone uses these.

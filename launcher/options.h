@@ -54,7 +54,7 @@ struct Options {
   int workers = 1;
   int max_restarts = 0;
   std::string role = "default";
-  // For TORCHELASTIC_RUN_ID. Empty means the run id.
+  // For TORCHELASTIC_RUN_ID. Launch() sets it, and leaves it empty to mean the run id.
   std::string elastic_id;
   // The address to offer peers before any other.
   std::optional<std::string> local_address;

@@ -52,8 +52,8 @@ KeeperOrders MakeOrders(const std::vector<WorkerSpec>& specs, const Wiring& wiri
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Workers>> Workers::Start(
-    const std::vector<WorkerSpec>& specs, Wiring wiring,
-    std::function<void(int local_rank, int status)> on_exit) {
+    const std::vector<WorkerSpec>& specs, const EnvironmentChanges& shared_environment,
+    Wiring wiring, std::function<void(int local_rank, int status)> on_exit) {
   // Should the keeper be killed, its orphans come here.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   std::array<int, 2> ends = {-1, -1};
@@ -62,7 +62,7 @@ absl::StatusOr<std::unique_ptr<Workers>> Workers::Start(
   workers->socket_ = Fd(ends[0]);
   Fd theirs(ends[1]);
   const Fd file(memfd_create("orders", MFD_CLOEXEC));
-  ChildOptions options = {{"/proc/self/exe", kKeeperCommand}};
+  ChildOptions options = {{"/proc/self/exe", kKeeperCommand}, shared_environment};
   options.descriptors = {{kKeeperSocket, theirs.get()}, {kKeeperOrders, file.get()}};
   if (!theirs.valid() ||
       !MakeOrders(specs, wiring, options.descriptors).SerializeToFileDescriptor(file.get()) ||

@@ -24,10 +24,11 @@ struct WorkerSpec {
 
 class Workers {
  public:
+  // `shared_environment` applies to the keeper, and so to every worker, before each one's own.
   // `on_exit` is called once for each worker, on another thread, with waitpid()'s status.
   static absl::StatusOr<std::unique_ptr<Workers>> Start(
-      const std::vector<WorkerSpec>& specs, Wiring wiring,
-      std::function<void(int local_rank, int status)> on_exit);
+      const std::vector<WorkerSpec>& specs, const EnvironmentChanges& shared_environment,
+      Wiring wiring, std::function<void(int local_rank, int status)> on_exit);
   // Unless they were released, kills whatever is left of them and of their descendants. Passes on
   // their last output.
   ~Workers();

@@ -1,7 +1,8 @@
 """Starts and talks to the bridge: the child process that holds a Python client's session.
 
 The bridge runs the C++ client, so heartbeats go on while Python holds the GIL. Each Client owns one
-Bridge, and any thread may call it. cli/bridge.cc describes the protocol between the two processes.
+Bridge, and any thread may call it. client/bridge/python_bridge.h describes the protocol between the
+two processes.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from pathlib import Path
 
 from muster._errors import CancelledError, MusterError, NoStoreError, read_error
 from muster._types import Json
+from muster._version import VERSION
 
 # The bridge answers within a second of a call's deadline. If it is still silent this much later, it
 # is taken to be stopped or stuck.
@@ -38,6 +40,18 @@ def find_executable() -> str:
         "the `muster` executable, which this package needs, was not found\n"
         "  hint: install the muster-store wheel again, or put the executable on PATH"
     )
+
+
+def _check_version(executable: str, greeting: Json) -> None:
+    """The bridge's protocol is private, and may change with any release. An executable of another
+    release could silently ignore part of a call."""
+    version = greeting.get("version")
+    if version != VERSION:
+        found = f"version {version}" if version else "an older version"
+        raise MusterError(
+            f"this package is version {VERSION}, but the executable {executable} is {found}\n"
+            "  hint: install the muster-store wheel again, which brings its own executable"
+        )
 
 
 class _Channel:
@@ -79,11 +93,12 @@ class Bridge:
         self.owner = os.getpid()
         self._closed = False
         self._idle: list[_Channel] = []
+        executable = find_executable()
         ours, theirs = socket.socketpair()
         self._control = _Channel(ours)
         with theirs:
             self._process = subprocess.Popen(
-                [find_executable(), "python-bridge", address, job],
+                [executable, "python-bridge", address, job],
                 env=os.environ | variables,
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
@@ -93,6 +108,7 @@ class Bridge:
             ours.settimeout(_MARGIN_SECONDS)
             ours.sendall(json.dumps(settings).encode() + b"\n")
             greeting = self._control.receive()
+            _check_version(executable, greeting)
             if "error" in greeting:
                 raise read_error(greeting["error"])
         except BaseException:
@@ -104,9 +120,34 @@ class Bridge:
         self.job_token: str = greeting["job_token"]
         self.network: str = greeting["network"]
         self.host_addresses: list[str] = greeting["host_addresses"]
+        self._join_variables: list[str] = greeting["join_variables"]
 
     def call(self, request: Json, timeout: float, on_progress: Callable[[str], None]) -> Json:
-        line = json.dumps({**request, "waited": f"{timeout:.6f}s"}).encode() + b"\n"
+        """Sends a Request of store.proto to the store, and returns the Reply."""
+        return self._ask("call", {**request, "waited": f"{timeout:.6f}s"}, timeout, on_progress)
+
+    def join(self, options: Json, timeout: float, on_progress: Callable[[str], None]) -> Json:
+        """Joins by the C++ client's rules, with the fields of its JoinOptions."""
+        fields = {**options, "timeout": timeout, "variables": self._variables()}
+        return self._ask("join", fields, timeout, on_progress)
+
+    def is_launched_worker(self) -> bool:
+        """Returns whether this process is a worker that `muster run` started for this job. If so,
+        the launcher has already joined for its rank."""
+        reply = self._ask("launched", {"variables": self._variables()}, 0, lambda _text: None)
+        return int(reply["number"]) == 1
+
+    def _variables(self) -> dict[str, str]:
+        # JSON cannot carry bytes that are not UTF-8.
+        return {
+            name: os.fsencode(os.environ.get(name, "")).decode(errors="replace")
+            for name in self._join_variables
+        }
+
+    def _ask(
+        self, verb: str, fields: Json, timeout: float, on_progress: Callable[[str], None]
+    ) -> Json:
+        line = f"{verb} {json.dumps(fields)}\n".encode()
         deadline = time.monotonic() + timeout + _MARGIN_SECONDS
         channel = self._take_channel()
         try:

@@ -55,20 +55,6 @@ def _print_progress(text: str) -> None:
     sys.stderr.write(f"waiting: {text}\n")
 
 
-def variable(name: str) -> int | None:
-    """Returns the whole number in an environment variable, or None if it is unset or empty."""
-    text = os.environ.get(name, "").strip()
-    if text and not (text.isascii() and text.isdigit()):
-        raise InvalidError(f"{name} must be a whole number, not {text!r}")
-    return int(text) if text else None
-
-
-def launched(job: str) -> bool:
-    """Returns whether this process is a worker that `muster run` started for `job`. If so, the
-    launcher has already joined for its rank."""
-    return bool(os.environ.get("MUSTER_ATTEMPT")) and os.environ.get("MUSTER_JOB") == job
-
-
 def _own_command() -> list[str]:
     """Returns `sys.argv` with the script's full path, which stays right after a chdir()."""
     script = getattr(sys.modules.get("__main__"), "__file__", None)
@@ -162,8 +148,14 @@ class Client:
     def _job_for_copy(self) -> str:
         return self.job if self._bridge.job_is_named else _UnnamedJob(self.job)
 
+    def _seconds_for(self, timeout: Timeout) -> float:
+        return self._timeout if timeout is None else _seconds(timeout)
+
+    def _is_launched_worker(self) -> bool:
+        return self._own_bridge().is_launched_worker()
+
     def _call(self, operation: str, fields: Json, timeout: Timeout = None) -> Json:
-        seconds = self._timeout if timeout is None else _seconds(timeout)
+        seconds = self._seconds_for(timeout)
         return self._own_bridge().call({operation: fields}, seconds, self._on_progress)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -272,41 +264,20 @@ class Client:
         one. Under `muster run` the launcher has joined already, so this returns the worker's own
         rank. The other arguments are those of JoinOptions in muster/types.h.
         """
-        if not sized_in_nodes:
-            rank = variable("RANK") if rank is None else rank
-            if launched(self.job):
-                return self._attach(rank, timeout)
-            if world_size is None:
-                world_size, world_size_source = variable("WORLD_SIZE"), "WORLD_SIZE"
-        for name, number, least in [("world_size", world_size, 1), ("rank", rank, 0)]:
-            if number is not None and number < least:
-                raise InvalidError(f"{name} must be at least {least}, not {number}")
-        world = {
-            "unit": "NODES" if sized_in_nodes else "RANKS",
-            "min": world_size_min or world_size,
-            "max": world_size,
-            "last_call": f"{_seconds(last_call):.6f}s",
-            "source": world_size_source,
-        }
-        fields = {
-            "world": world,
+        options = {
+            "world_size": world_size,
+            "rank": rank,
             "rank_count": rank_count,
-            "position": rank,
+            "sized_in_nodes": bool(sized_in_nodes),
+            "world_size_min": world_size_min or None,
+            "last_call": _seconds(last_call),
+            "world_size_source": world_size_source or "",
             "hosts": [*hosts],
             "agree": dict(agree or {}),
-            "hold_place": f"{_seconds(hold_place):.6f}s",
-            "fail_on_conflict": fail_on_conflict,
+            "hold_place": _seconds(hold_place),
+            "fail_on_conflict": bool(fail_on_conflict),
         }
-        return self._record_membership(self._call("join", fields, timeout))
-
-    def _attach(self, rank: int | None, timeout: Timeout) -> Membership:
-        if rank is None:
-            raise InvalidError("MUSTER_ATTEMPT is set, but RANK is not")
-        run_id = os.environ.get("MUSTER_RUN_ID", "")
-        fields = {"attempt": variable("MUSTER_ATTEMPT"), "rank": rank, "run_id": run_id}
-        return self._record_membership(self._call("attach", fields, timeout))
-
-    def _record_membership(self, reply: Json) -> Membership:
+        reply = self._own_bridge().join(options, self._seconds_for(timeout), self._on_progress)
         self._membership_json = reply["membership"]
         return read_membership(reply["membership"])
 

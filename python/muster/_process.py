@@ -10,7 +10,8 @@ import os
 import threading
 from typing import TypeVar, cast
 
-from muster._client import Client, Timeout, launched, variable
+from muster._client import Client, Timeout
+from muster._errors import InvalidError
 from muster._types import Guest, Membership
 
 T = TypeVar("T")
@@ -46,6 +47,14 @@ def membership() -> Membership | None:
     return _client.membership if _client else None
 
 
+def _variable(name: str) -> int | None:
+    """Returns the whole number in an environment variable, or None if it is unset or empty."""
+    text = os.environ.get(name, "").strip()
+    if text and not (text.isascii() and text.isdigit()):
+        raise InvalidError(f"{name} must be a whole number, not {text!r}")
+    return int(text) if text else None
+
+
 def share(value: T, name: str = "share", timeout: Timeout = None) -> T:
     """Returns rank 0's `value` on every rank. All must call it, in the same order.
 
@@ -53,12 +62,12 @@ def share(value: T, name: str = "share", timeout: Timeout = None) -> T:
     `muster run`, or else from RANK and WORLD_SIZE. A job of one process needs no store.
     """
     encoded = b"b" + value if isinstance(value, bytes) else b"j" + json.dumps(value).encode()
-    rank, world_size = variable("RANK"), variable("WORLD_SIZE")
+    rank, world_size = _variable("RANK"), _variable("WORLD_SIZE")
     if membership() is not None or (world_size or 1) > 1 or rank:
         client = process_client()
         guest = None
         if client.membership is None:
-            if rank is None or launched(client.job):
+            if rank is None or client._is_launched_worker():
                 client.join(timeout=timeout)
             else:
                 guest = Guest(rank, world_size or 0)

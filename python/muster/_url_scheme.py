@@ -15,7 +15,6 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from torch.distributed import PrefixStore, TCPStore
 
-from muster._client import launched
 from muster._errors import InvalidError
 from muster._process import process_client
 
@@ -50,7 +49,7 @@ def rendezvous(
     prefix = (client._membership_json or {})["torch_prefix"]
     _uses[prefix] += 1
 
-    if launched(client.job):
+    if client._is_launched_worker():
         if world_size not in (None, me.world_size):
             raise InvalidError(
                 f"init_process_group was given a world size of {world_size}, "

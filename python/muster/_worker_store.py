@@ -1,8 +1,8 @@
 """Starts the child process that serves a TCPStore to the workers of the torchrun backend.
 
 PyTorch's own server would admit anyone, whereas this one admits only the job's nodes. The Handler
-of node 0 owns it, and uses it from one thread. cli/worker_store.cc describes the protocol between
-the two processes.
+of node 0 owns it, and uses it from one thread. launcher/torchrun_worker_store.h describes the
+protocol between the two processes.
 """
 
 from __future__ import annotations

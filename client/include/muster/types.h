@@ -49,6 +49,10 @@ struct ClientOptions {
   // For a program whose ranks wait for each other as a matter of course: `on_progress` is not told
   // which ranks a collective is waiting for. It is still told if the store cannot be reached.
   bool quiet_collectives = false;
+  // Where `token` came from, such as a flag's name, for errors.
+  std::string token_source = {};
+  // Turns TLS off, whatever the three paths above and their variables say.
+  bool without_tls = false;
 };
 
 // A running attempt's roster, from which a store that has forgotten it can be told.

@@ -1,0 +1,20 @@
+// The pre-flight of `muster run --check`: checks the job's nodes before its first attempt, and
+// decides whether this node takes part. The launcher calls it once, on its main thread.
+#pragma once
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "base/socket.h"
+#include "check/common/options.h"
+#include "discovery/store_locator.h"
+
+namespace muster::check {
+
+// Runs the check and prints its report. Fails if this node should stay out of the job, or if too
+// few nodes are fit for it. `last_call` and `join_timeout` are the launcher's. A node that fails
+// but hosts the store returns only once the other nodes are done with that store.
+absl::Status CheckBeforeRun(const Options& options, absl::Duration last_call,
+                            absl::Duration join_timeout, discovery::StoreLocator& locator,
+                            const Deadline& deadline);
+
+}  // namespace muster::check

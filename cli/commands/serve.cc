@@ -1,0 +1,147 @@
+#include <malloc.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <mutex>
+
+#include "absl/strings/str_cat.h"
+#include "base/error.h"
+#include "base/system/child.h"
+#include "base/text.h"
+#include "base/this_host.h"
+#include "base/token_file.h"
+#include "base/version.h"
+#include "cli/commands/commands.h"
+#include "cli/flags/serve_flags.h"
+#include "cli/output.h"
+#include "server/grpc_log.h"
+#include "server/log.h"
+#include "server/server.h"
+#include "server/systemd.h"
+
+namespace muster::cli {
+namespace {
+
+using EventType = core::Event::Type;
+
+// The addresses at which workers may reach the store, likeliest first.
+std::vector<Ip> ReachableAt(const ServerOptions& options) {
+  if (!options.bind.is_wildcard()) return {options.bind};
+  std::vector<Ip> ips;
+  for (const Interface& interface : Interfaces()) {
+    if (interface.ip.is_v4() || !options.bind.is_v4()) ips.push_back(interface.ip);
+  }
+  if (ips.empty()) ips.push_back(Ip::Loopback());
+  return ips;
+}
+
+std::string DescribeAccess(const ServerOptions& options) {
+  if (!options.tls_client_ca.empty()) {
+    return options.token_required ? "callers with a certificate and the token"
+                                  : "callers with a certificate";
+  }
+  if (options.token_required) return "callers with the token";
+  return absl::StrCat("callers with the token in ", Quoted(UserTokenPath()),
+                      options.allow.empty() ? "" : ", and the ranges of --allow without it");
+}
+
+absl::Status Announce(const Invocation& invocation, const ServerOptions& options,
+                      const Server& server, const Token& token) {
+  const uint16_t port = server.port();
+  std::vector<std::string> hosts;
+  std::string all;
+  for (const Ip& ip : ReachableAt(options)) {
+    hosts.push_back(ip.ToString());
+    absl::StrAppend(&all, all.empty() ? "" : ", ", Endpoint{hosts.back(), port}.ToString());
+  }
+  const auto log = [&options](std::string text) {
+    options.log({EventType::kStore, std::move(text)});
+  };
+  log(absl::StrCat("muster ", Version(), " serves at ", all, ", with room for ",
+                   server.connections_max(), " connections"));
+  log("it admits " + DescribeAccess(options));
+  if (!token.job().empty()) log("that token opens only job " + Quoted(token.job()));
+  if (ReachableAt(options).front().is_loopback()) log("only this host can reach that address");
+  hosts.push_back(HostName());
+  const std::string address = Endpoint{server.ChooseHost(hosts), port}.ToString();
+  const bool tls = !options.tls_key.empty();
+  if (tls) log("clients also need --tls-ca or MUSTER_TLS_CA, with the certificate's authority");
+  log(absl::StrCat("its status page is ", tls ? "https" : "http", "://", address,
+                   "/ (password: the token)"));
+  if (invocation.json) return PrintIfJson(invocation, "address", address);
+  // What is not a terminal is most often a log.
+  const bool terminal = isatty(STDOUT_FILENO) != 0;
+  if (!terminal && !options.token_required) {
+    log("a host that does not share that file needs MUSTER_TOKEN, which `muster token` prints");
+  }
+  return Print(absl::StrCat("export MUSTER_ADDR=", ShellWord(address),
+                            terminal ? " MUSTER_TOKEN=" + ShellWord(token.Text()) : "", "\n"));
+}
+
+absl::Status ServeUntilOver(const Invocation& invocation, ServerOptions options,
+                            const Credentials& credentials) {
+  MUSTER_ASSIGN_OR_RETURN(const Token token, FindOrMakeToken(credentials.token));
+  options.token = token;
+  options.token_required = !credentials.token.empty() || Env(kTokenVariable);
+
+  // glibc grows a thread's own heap with one system call for every few pages, and the main heap in
+  // larger steps. With many new connections that is a twentieth of the store's work.
+  mallopt(M_ARENA_MAX, 1);
+
+  // Blocked before any thread starts, so that only sigwait() takes them.
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGTERM);
+  sigaddset(&stop, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+  // Whoever read the address or the log may go away, and the store must not go with them.
+  signal(SIGPIPE, SIG_IGN);
+  // A limit on file size is then a full disk.
+  signal(SIGXFSZ, SIG_IGN);
+
+  std::mutex mutex;
+  std::optional<absl::Status> over;  // Guarded by mutex.
+  options.on_over = [&](const absl::Status& why) {
+    const std::lock_guard lock(mutex);
+    over = why;
+    kill(getpid(), SIGTERM);
+  };
+  MUSTER_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(options));
+  MUSTER_RETURN_IF_ERROR(Announce(invocation, options, *server, token));
+  NotifySystemd("READY=1");
+  int received = 0;
+  sigwait(&stop, &received);
+  NotifySystemd("STOPPING=1");
+  const std::lock_guard lock(mutex);
+  if (over && !over->ok()) return *over;
+  options.log({EventType::kStore,
+               over ? "stopping, since its jobs are done" : "stopping on " + SignalName(received)});
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<int> Serve(Invocation& invocation) {
+  Parser parser(
+      invocation,
+      {"",
+       "Runs a store until SIGTERM or Ctrl-C, and prints the line to paste on each node.\n"
+       "It serves any number of jobs, and admits those who have your token, which it makes if need "
+       "be.",
+       "muster serve\nmuster serve --port 0 --bind 127.0.0.1\n"
+       "muster serve --state /var/lib/muster --token-file /etc/muster/token"});
+  ServerOptions options;
+  LogFormat format = LogFormat::kText;
+  Credentials credentials;
+  DeclareServeFlags(parser, options, credentials, format);
+  MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
+  options.log = std::bind_front(WriteLog, format);
+  RouteGrpcLog(format);
+  const absl::Status status = ServeUntilOver(invocation, options, credentials);
+  if (status.ok()) return 0;
+  if (format == LogFormat::kText) return status;
+  options.log({EventType::kStoreProblem, Printable(Error(status).OneLine())});
+  return ExitCode(status);
+}
+
+}  // namespace muster::cli

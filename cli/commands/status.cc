@@ -1,0 +1,158 @@
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/table.h"
+#include "base/text.h"
+#include "base/this_host.h"
+#include "base/time.h"
+#include "cli/commands/commands.h"
+#include "cli/flags/client_flags.h"
+#include "cli/output.h"
+#include "client/session.h"
+#include "proto/describe.h"
+#include "proto/messages.h"
+
+namespace muster::cli {
+namespace {
+
+constexpr absl::Duration kWatchInterval = absl::Seconds(1);
+
+std::string Indented(absl::string_view text) {
+  return absl::StrCat("  ", absl::StrReplaceAll(text, {{"\n", "\n  "}}), "\n");
+}
+
+std::string Condition(const v1::MemberState& member) {
+  const std::string when =
+      member.has_since() ? " at " + FormatClock(FromProto(member.since())) : "";
+  if (member.presence() == v1::LOST) return "lost" + when;
+  if (member.presence() == v1::EXITED && member.waiting().empty()) return "exited" + when;
+  return member.waiting().empty() ? "alive" : "waiting " + member.waiting();
+}
+
+std::string RenderAttempt(const v1::JobStatus& job) {
+  const v1::AttemptState& attempt = job.attempt();
+  std::string text = Indented(absl::StrCat(
+      "attempt ", attempt.number(), attempt.has_ending() ? " had " : " is running with ",
+      Count(attempt.world_size(), "rank"), " (run ", job.run_id(), ", ",
+      Count(job.restart_count(), "restart"), ")"));
+  if (attempt.has_ending())
+    text += Indented(ToStatus(DescribeEnding(job.name(), attempt)).message());
+  if (job.members().empty()) {
+    for (const v1::MemberState& lost : attempt.lost()) text += Indented(Describe(lost));
+    return text;
+  }
+  Table table({"ranks", "where", "state"});
+  for (const v1::MemberState& member : job.members()) {
+    table.Add({member.ranks(), DescribePlace(member), Condition(member)});
+  }
+  return text + table.Render("    ");
+}
+
+std::string RenderTorchClients(const v1::JobStatus& job) {
+  const std::string text =
+      Indented(Count(job.torch_connections(), "PyTorch client") + " connected");
+  if (job.torch_clients().empty()) return text;
+  Table table({"ranks", "where", "state"});
+  for (const v1::MemberState& client : job.torch_clients()) {
+    table.Add(
+        {client.ranks().empty() ? "?" : client.ranks(), DescribePlace(client), Condition(client)});
+  }
+  return text + table.Render("    ");
+}
+
+std::string Render(const std::string& address, const v1::StoreStatus& store,
+                   const std::optional<std::string>& job_name) {
+  std::string text = absl::StrCat(
+      "store ", address, ": version ", Printable(store.version()), ", started ",
+      absl::FormatTime("%F %T UTC", FromProto(store.started()), absl::UTCTimeZone()), "\n");
+  if (store.jobs().empty()) {
+    text += job_name ? absl::StrCat("it holds nothing for job ", Quoted(*job_name), "\n")
+                     : "it holds no jobs\n";
+  }
+  for (const v1::JobStatus& job : store.jobs()) {
+    absl::StrAppend(&text, "\njob ", Quoted(job.name()), ": ", Count(job.keys(), "key"), ", ",
+                    FormatBytes(job.bytes()), "\n");
+    for (const v1::Problem& wait : job.waits()) text += Indented(ToStatus(wait).message());
+    if (job.has_attempt()) text += RenderAttempt(job);
+    if (job.torch_connections() > 0) text += RenderTorchClients(job);
+  }
+  if (store.jobs_size() > 1) text += "\n`muster status --job NAME` lists a job's ranks\n";
+  return text;
+}
+
+// The first lines of `text`, cut to fit the terminal.
+std::string FitScreen(const std::string& text) {
+  winsize size{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_row < 3 || size.ws_col == 0)
+    return text;
+  std::string shown;
+  size_t rows = 2;
+  for (const absl::string_view line : absl::StrSplit(absl::StripSuffix(text, "\n"), '\n')) {
+    rows += std::max<size_t>(1, (line.size() + size.ws_col - 1) / size.ws_col);
+    if (rows > size.ws_row) return shown + "(more: see `muster status`)\n";
+    absl::StrAppend(&shown, line, "\n");
+  }
+  return shown;
+}
+
+// Shows the status whenever it changes, through outages and restarts of the store, until killed.
+absl::Status KeepShowing(const Invocation& invocation, const ClientFlags& flags,
+                         const v1::Request& request) {
+  const bool screen = !invocation.json && IsScreen(STDOUT_FILENO);
+  ClientOptions options = flags.Options();
+  options.on_progress = [](const std::string& /*text*/) {};
+  std::unique_ptr<Session> session;
+  for (std::string last;; absl::SleepFor(kWatchInterval)) {
+    if (session == nullptr) {
+      MUSTER_ASSIGN_OR_RETURN(session, Session::Create(options));
+    }
+    const absl::StatusOr<v1::Reply> reply = session->Call(request);
+    std::string text;
+    if (reply.ok()) {
+      text = invocation.json ? ToJson(reply->status()) + "\n"
+                             : Render(session->endpoint().ToString(), reply->status(), flags.job);
+    } else if (absl::IsDataLoss(reply.status())) {
+      session.reset();
+      continue;
+    } else if (last.empty() || !absl::IsUnavailable(reply.status())) {
+      return reply.status();
+    } else {
+      text = invocation.json ? absl::StrCat("{\"error\":", ToJson(ToProblem(reply.status())), "}\n")
+                             : Error(reply.status()).headline() + "; still trying\n";
+    }
+    if (screen) text = "\x1b[H\x1b[J" + FitScreen(text);
+    if (text == last) continue;
+    const bool apart = !screen && !invocation.json && !last.empty();
+    MUSTER_RETURN_IF_ERROR(Print(apart ? "\n" + text : text));
+    last = std::move(text);
+  }
+}
+
+}  // namespace
+
+absl::Status Status(Invocation& invocation) {
+  Parser parser(invocation, {"",
+                             "Shows who is in each job, who waits for what, and who is missing.\n"
+                             "Without --job it covers every job, whatever MUSTER_JOB says.",
+                             "muster status --watch\nmuster status --job llama --json"});
+  const ClientFlags flags(parser, "the store", kInspectionTimeout);
+  bool watch = false;
+  parser.Switch("--watch", watch, "Keep showing it as it changes, until Ctrl-C");
+  MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
+  v1::Request request;
+  request.mutable_status()->set_all_jobs(!flags.job);
+  if (watch) return KeepShowing(invocation, flags, request);
+  MUSTER_ASSIGN_OR_RETURN(const auto session, Session::Create(flags.Options()));
+  MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, session->Call(request));
+  return Print(invocation.json ? ToJson(reply.status()) + "\n"
+                               : Render(session->endpoint().ToString(), reply.status(), flags.job));
+}
+
+}  // namespace muster::cli

@@ -1,0 +1,54 @@
+#include "cli/flags/client_flags.h"
+
+#include <unistd.h>
+
+#include "base/address.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "cli/flags/credential_flags.h"
+#include "client/credentials.h"
+
+namespace muster::cli {
+
+ClientFlags::ClientFlags(Parser& parser, const std::string& waits_for,
+                         absl::Duration default_timeout)
+    : timeout(default_timeout) {
+  parser.Option("--addr", "HOST[:PORT]", "The store (default: MUSTER_ADDR, else this host)",
+                [this](const std::string& value) {
+                  address = value;
+                  return Endpoint::Parse(value).status();
+                });
+  parser.Option("--job", "NAME",
+                "The job (default: MUSTER_JOB, else Slurm's or the token's, else `default`)",
+                [this](const std::string& value) -> absl::Status {
+                  // Most likely an unset variable, and falling back would mix two jobs.
+                  if (value.empty()) return UsageError("the name is empty");
+                  job = value;
+                  return absl::OkStatus();
+                });
+  parser.Duration("--timeout", timeout, "How long to wait for " + waits_for);
+  DeclareCredentialFlags(parser, credentials);
+  parser.Json();
+}
+
+void ClientFlags::DeclareAllAttempts(Parser& parser) {
+  parser.Switch("--all-attempts", all_attempts,
+                "In a worker: also see the keys that other attempts' workers wrote");
+}
+
+ClientOptions ClientFlags::Options() const {
+  // What a script runs cannot be told from the muster command that it calls.
+  return WithCredentials({.address = address.value_or(""),
+                          .job = job.value_or(""),
+                          .timeout = timeout,
+                          .all_attempts = all_attempts,
+                          .command = std::vector<std::string>()},
+                         credentials);
+}
+
+absl::StatusOr<std::string> ReadValue(const std::string& operand) {
+  if (operand != "-") return operand;
+  return ReadAll(STDIN_FILENO, "the value on standard input", kValueBytesMax);
+}
+
+}  // namespace muster::cli

@@ -1,0 +1,373 @@
+#include "cli/flags/run_flags.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/host_file.h"
+#include "base/limits.h"
+#include "base/system/child.h"
+#include "base/text.h"
+#include "base/this_host.h"
+#include "base/time.h"
+#include "cli/flags/credential_flags.h"
+#include "cli/flags/hosting_flags.h"
+#include "cli/flags/torchrun_parser.h"
+
+namespace muster::cli {
+namespace {
+
+using launcher::Program;
+using launcher::StreamChoice;
+using Take = decltype(RunFlag::take);
+using Text = const std::string&;
+
+template <typename Target>
+Take TakeText(Target& target) {
+  return [&target](Text value, Text /*source*/) {
+    if (!value.empty()) target = value;
+    return absl::OkStatus();
+  };
+}
+
+template <typename Target>
+Take TakeNumber(Target& target, int max) {
+  return [&target, max](Text value, Text source) {
+    MUSTER_ASSIGN_OR_RETURN(const int64_t number, ParseInteger(value, source, 0, max));
+    target = static_cast<int>(number);
+    return absl::OkStatus();
+  };
+}
+
+template <typename Target, typename Parse>
+Take TakeParsed(Target& target, Parse parse) {
+  return [&target, parse](Text value, Text /*source*/) {
+    MUSTER_ASSIGN_OR_RETURN(target, parse(value));
+    return absl::OkStatus();
+  };
+}
+
+Take TakeSwitch(bool& target) {
+  return TakeParsed(target, [](Text) { return absl::StatusOr<bool>(true); });
+}
+
+// Refuses every value but those in `harmless`.
+Take NeedsPlugIn(std::vector<std::string> harmless) {
+  return [harmless = std::move(harmless)](Text value, Text source) -> absl::Status {
+    if (std::count(harmless.begin(), harmless.end(), value) > 0) return absl::OkStatus();
+    return UsageError(absl::StrCat(source, " ", Quoted(value),
+                                   " needs a Python plug-in, which muster cannot load"))
+        .About(source)
+        .Hint("leave it out, or keep torchrun and give it `--rdzv-backend=muster`");
+  };
+}
+
+absl::Status Ignore(Text /*value*/, Text /*source*/) { return absl::OkStatus(); }
+
+absl::StatusOr<StreamChoice> ParseStreams(Text text) {
+  StreamChoice choice;
+  for (const absl::string_view part : absl::StrSplit(text, ',')) {
+    const size_t colon = part.find(':');
+    MUSTER_ASSIGN_OR_RETURN(const int64_t streams,
+                            ParseInteger(part.substr(colon + 1), "the choice of streams", 0, 3));
+    if (colon == absl::string_view::npos) {
+      choice.others = static_cast<int>(streams);
+      continue;
+    }
+    MUSTER_ASSIGN_OR_RETURN(const int64_t rank, ParseInteger(part.substr(0, colon),
+                                                             "the local rank", 0, kWorldSizeMax));
+    choice.by_local_rank[static_cast<int>(rank)] = static_cast<int>(streams);
+  }
+  return choice;
+}
+
+absl::StatusOr<std::set<int>> ParseLocalRanks(Text text) {
+  std::set<int> ranks;
+  for (const absl::string_view part : absl::StrSplit(text, ',', absl::SkipEmpty())) {
+    MUSTER_ASSIGN_OR_RETURN(const int64_t rank,
+                            ParseInteger(part, "the local rank", 0, kWorldSizeMax));
+    ranks.insert(static_cast<int>(rank));
+  }
+  return ranks;
+}
+
+// Two commas stand for one that is part of a filter.
+Take TakeFilters(launcher::LogOptions& logs, int stream) {
+  return [&logs, stream](Text value, Text /*source*/) {
+    const std::string marked = absl::StrReplaceAll(value, {{",,", "\n"}});
+    for (const absl::string_view part : absl::StrSplit(marked, ',', absl::SkipEmpty())) {
+      logs.filters[stream].push_back(absl::StrReplaceAll(part, {{"\n", ","}}));
+    }
+    return absl::OkStatus();
+  };
+}
+
+absl::StatusOr<std::vector<int>> ParseSignals(Text text) {
+  std::vector<int> signals;
+  for (const absl::string_view name :
+       absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
+    int number = SIGSYS;
+    while (number > 0 && SignalName(number) != name) --number;
+    if (number == 0 || number == SIGKILL || number == SIGSTOP || number == SIGCHLD ||
+        number == SIGPIPE) {
+      PrintWarning(Quoted(name) + " is not a signal that can stop the job");
+    } else {
+      signals.push_back(number);
+    }
+  }
+  return signals;
+}
+
+absl::StatusOr<std::string> ParseLocalRankStyle(Text style) {
+  if (style == "dash" || style == "--local-rank") return "--local-rank";
+  if (style == "underscore" || style == "--local_rank") return "--local_rank";
+  if (style == "none") return "";
+  return UsageError("the choices are dash, underscore and none, not " + Quoted(style));
+}
+
+class FlagTable {
+ public:
+  explicit FlagTable(RunRequest& request)
+      : request_(request), options_(request.options), wishes_(request.rendezvous) {}
+
+  std::vector<RunFlag> Flags() {
+    std::vector<RunFlag> flags = OfRendezvous();
+    for (RunFlag& flag : flags) {
+      if (flag.name == "nnodes") continue;
+      flag.take = [this, take = std::move(flag.take)](Text value, Text source) {
+        request_.torchrun_style = true;
+        return take(value, source);
+      };
+    }
+    for (RunFlag& flag : OfWorkers()) flags.push_back(std::move(flag));
+    for (RunFlag& flag : OfMuster()) {
+      flag.origin = RunFlag::Origin::kMuster;
+      flags.push_back(std::move(flag));
+    }
+    return flags;
+  }
+
+  bool wants_help() const { return help_; }
+
+  absl::Status Finish(std::vector<std::string> operands) {
+    if (operands.empty()) {
+      return UsageError("`run` needs a script")
+          .Note("usage: muster run [FLAGS] SCRIPT [ARGUMENT...]");
+    }
+    Program& program = options_.program;
+    program.name = operands.front();
+    program.arguments.assign(operands.begin() + 1, operands.end());
+    if (module_ && no_python_ && !run_path_) return UsageError("--module contradicts --no-python");
+    if (module_ && !run_path_) program.kind = Program::Kind::kModule;
+    if (no_python_ && !run_path_) program.kind = Program::Kind::kExecutable;
+    if (request_.allow_uneven && !request_.check) return UsageError("--allow-uneven needs --check");
+    if (use_env_ && !program.local_rank_flag.empty())
+      return UsageError("--use-env contradicts --local-rank-arg");
+    if (Env("TORCHELASTIC_ENABLE_FILE_TIMER") == "1")
+      return NeedsPlugIn({})("1", "TORCHELASTIC_ENABLE_FILE_TIMER");
+    return FinishRendezvous();
+  }
+
+ private:
+  std::vector<RunFlag> OfRendezvous() {
+    return {
+        {"nnodes", "N|MIN:MAX", "How many nodes (default: the scheduler's, else 1)",
+         [this](Text value, Text source) { return TakeNodes(value, source, wishes_); }},
+        {"node-rank", "N", "This node's place (default: assigned)",
+         TakeNumber(wishes_.node_rank, kWorldSizeMax)},
+        {"standalone", "", "Use no other node or store", TakeSwitch(wishes_.standalone)},
+        {"master-addr", "HOST", "Node 0, which then hosts the store",
+         TakeText(wishes_.master_address)},
+        {"master-port", "N", "Its port, and the one that workers get",
+         TakeNumber(wishes_.master_port, UINT16_MAX)},
+        {"rdzv-endpoint", "HOST[:PORT]", "The node that hosts the store",
+         TakeText(wishes_.endpoint)},
+        {"rdzv-id", "NAME", "The same as --job", TakeText(rdzv_id_)},
+        {"rdzv-backend", "NAME", "static or c10d, which differ in who hosts",
+         [this](Text value, Text source) {
+           wishes_.is_static = value == "static";
+           connect_only_ = value == "muster";
+           return NeedsPlugIn({"static", "c10d", "muster"})(value, source);
+         }},
+        {"rdzv-conf", "K=V,...", "timeout, join_timeout, last_call_timeout, is_host, store_type",
+         [this](Text value, Text /*source*/) { return TakeConf(value); }},
+    };
+  }
+
+  std::vector<RunFlag> OfWorkers() {
+    constexpr auto kPlain = RunFlag::Origin::kTorchrunWithoutVariable;
+    constexpr auto kUsual = RunFlag::Origin::kTorchrun;
+    launcher::LogOptions& logs = options_.logs;
+    return {
+        {"nproc-per-node", "N", "Or gpu, cpu or auto (default: one per GPU)",
+         TakeText(request_.workers)},
+        {"max-restarts", "N", "For the whole run (default: 0)",
+         TakeNumber(options_.max_restarts, INT32_MAX)},
+        {"module", "", "SCRIPT is a Python module", TakeSwitch(module_), kUsual, 'm'},
+        {"no-python", "", "SCRIPT is a program", TakeSwitch(no_python_)},
+        {"run-path", "", "", TakeSwitch(run_path_)},
+        {"role", "NAME", "For ROLE_NAME and log prefixes", TakeText(options_.role)},
+        {"local-addr", "ADDR", "The address to offer other nodes first",
+         TakeText(options_.local_address)},
+        {"virtual-local-rank", "", "Show each worker one GPU, as local rank 0",
+         TakeSwitch(options_.virtual_local_rank)},
+        {"log-dir", "DIR", "For logs and error files (default: a temporary one)",
+         TakeText(logs.folder)},
+        {"redirects", "0-3", "Send stdout (1), stderr (2) or both (3) to files; or RANK:N,...",
+         TakeParsed(logs.redirects, ParseStreams), kUsual, 'r'},
+        {"tee", "0-3", "The same, and to the console with a prefix",
+         TakeParsed(logs.tee, ParseStreams), kUsual, 't'},
+        {"log-line-prefix-template", "T", "With ${rank}, ${local_rank}, ${role_name}, ${hostname}",
+         TakeText(logs.prefix)},
+        {"local-ranks-filter", "LIST", "The local ranks that reach the console",
+         TakeParsed(logs.shown, ParseLocalRanks)},
+        {"duplicate-stdout-filters", "LIST", "", TakeFilters(logs, StreamChoice::kStdout)},
+        {"duplicate-stderr-filters", "LIST", "", TakeFilters(logs, StreamChoice::kStderr)},
+        {"signals-to-handle", "LIST",
+         "Those that stop the job (default: SIGTERM,SIGINT,SIGHUP,SIGQUIT)",
+         TakeParsed(options_.stop_signals, ParseSignals)},
+        {"shutdown-timeout", "TIME", "How long workers get to stop (default: 30s)",
+         TakeParsed(options_.grace, ParseDuration)},
+        {"monitor-interval", "TIME", "", Ignore},
+        {"start-method", "NAME", "", Ignore},
+        {"event-log-handler", "NAME", "", NeedsPlugIn({"null", "console"})},
+        {"logs-specs", "NAME", "", NeedsPlugIn({"default"}), kPlain},
+        {"print-completion", "SHELL", "", NeedsPlugIn({}), kPlain},
+        {"use-env", "", "", TakeSwitch(use_env_), kPlain},
+        {"numa-binding", "MODE", "",
+         [](Text /*value*/, Text source) {
+           PrintWarning(source + " has no effect under muster; bind with numactl or the scheduler");
+           return absl::OkStatus();
+         },
+         kPlain},
+        {"help", "", "Show this help", TakeSwitch(help_), kPlain, 'h'},
+    };
+  }
+
+  std::vector<RunFlag> OfMuster() {
+    std::vector<RunFlag> flags = {
+        {"addr", "HOST[:PORT]", "The store, or file:///shared/path (default: MUSTER_ADDR)",
+         TakeText(wishes_.address)},
+        {"job", "NAME", "The job (default: MUSTER_JOB, else the scheduler's)",
+         [this](Text value, Text /*source*/) -> absl::Status {
+           wishes_.job = value;
+           return value.empty() ? UsageError("the name is empty") : absl::OkStatus();
+         }},
+        {"timeout", "TIME", "How long to wait for the store and the nodes (default: 10m)",
+         TakeParsed(options_.timeout, ParseDuration)},
+        {"hosts", "LIST|FILE", "The nodes expected, so that absent ones are named",
+         TakeParsed(wishes_.hosts, ReadHosts)},
+        {"check", "", "Run `muster check` first, and leave bad nodes out",
+         TakeSwitch(request_.check)},
+        {"local-rank-arg", "STYLE", "Pass the local rank as an argument: dash, underscore or none",
+         TakeParsed(options_.program.local_rank_flag, ParseLocalRankStyle)},
+        {"allow", "CIDR", "Addresses that a store hosted here admits without a token",
+         [this](Text value, Text /*source*/) { return TakeAllowed(value, wishes_.allow); }},
+        {"allow-uneven", "", "With --check: accept nodes with fewer GPUs or links than the others",
+         TakeSwitch(request_.allow_uneven)},
+        {"bind", "ADDR", "Where this node listens (default: everywhere)",
+         TakeParsed(wishes_.bind, ParseBindAddress)},
+        {"silence-limit", "TIME", "When a store hosted here gives a node up (default: 30s)",
+         TakeParsed(wishes_.silence_limit, ParseSilenceLimit)},
+    };
+    for (const CredentialFlag& flag : kCredentialFlags) {
+      flags.push_back({flag.name, "FILE", flag.help, [this, flag](Text path, Text /*source*/) {
+                         return flag.Take(path, wishes_.credentials);
+                       }});
+    }
+    return flags;
+  }
+
+  absl::Status TakeConf(Text text) {
+    for (const absl::string_view pair : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+      const size_t equals = pair.find('=');
+      if (equals == absl::string_view::npos) return UsageError(Quoted(pair) + " is not KEY=VALUE");
+      const absl::string_view key = absl::StripAsciiWhitespace(pair.substr(0, equals));
+      const absl::string_view value = absl::StripAsciiWhitespace(pair.substr(equals + 1));
+      if (key == "timeout" || key == "join_timeout") {
+        MUSTER_ASSIGN_OR_RETURN(options_.timeout, ParseDuration(value));
+      } else if (key == "last_call_timeout") {
+        MUSTER_ASSIGN_OR_RETURN(options_.last_call, ParseDuration(value));
+      } else if (key == "store_type") {
+        by_file_ = value == "file";
+      } else if (bool is_host = false; key == "is_host") {
+        if (!absl::SimpleAtob(value, &is_host))
+          return UsageError("is_host must be 0 or 1, not " + Quoted(value));
+        wishes_.is_host = is_host;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status FinishRendezvous() {
+    if (rdzv_id_ == "none") rdzv_id_.reset();
+    if (rdzv_id_ && wishes_.job && rdzv_id_ != wishes_.job) {
+      return UsageError(absl::StrCat("--job ", Quoted(*wishes_.job), " contradicts --rdzv-id ",
+                                     Quoted(*rdzv_id_)));
+    }
+    if (rdzv_id_) wishes_.job = rdzv_id_;
+    if (wishes_.endpoint && !wishes_.address && (by_file_ || connect_only_)) {
+      wishes_.address = (by_file_ ? "file://" : "") + *wishes_.endpoint;
+    }
+    if (wishes_.standalone && (wishes_.nodes_min > 1 || wishes_.address)) {
+      return UsageError(absl::StrCat(
+          "--standalone contradicts ",
+          wishes_.address ? "--addr" : absl::StrCat(wishes_.nodes_source, " ", wishes_.nodes_min)));
+    }
+    // Under c10d, torchrun makes nothing of these, so scripts give every node the same.
+    if (!wishes_.is_static && wishes_.endpoint) wishes_.master_address.reset();
+    if (wishes_.standalone) wishes_.nodes_max = wishes_.nodes_min = 1;
+    if (wishes_.master_port != 0) options_.master_port = wishes_.master_port;
+    if (wishes_.is_static && wishes_.endpoint && !wishes_.address && !Env("MUSTER_ADDR")) {
+      options_.master_port.reset();  // The endpoint overrides it.
+    }
+    if (wishes_.node_rank && wishes_.nodes_max > 0 && *wishes_.node_rank >= wishes_.nodes_max) {
+      return UsageError(absl::StrCat("node rank ", *wishes_.node_rank, " contradicts ",
+                                     wishes_.nodes_source, " ", wishes_.nodes_max))
+          .Hint("node ranks count from 0");
+    }
+    return absl::OkStatus();
+  }
+
+  RunRequest& request_;
+  launcher::Options& options_;
+  discovery::RendezvousFlags& wishes_;
+  std::optional<std::string> rdzv_id_;
+  bool help_ = false;
+  bool module_ = false;
+  bool no_python_ = false;
+  bool run_path_ = false;
+  bool use_env_ = false;
+  bool by_file_ = false;
+  bool connect_only_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<RunRequest> ParseRunFlags(const std::vector<std::string>& words) {
+  RunRequest request;
+  if (const auto prefix = Env("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"))
+    request.options.logs.prefix = *prefix;
+  if (const auto grace = Env("TORCH_ELASTIC_SHUTDOWN_TIMEOUT")) {
+    const absl::Status taken = TakeParsed(request.options.grace, ParseDuration)(*grace, "");
+    if (!taken.ok()) return Error(taken).During("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+  }
+  FlagTable table(request);
+  const std::vector<RunFlag> flags = table.Flags();
+  MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> operands, ParseLikeTorchrun(words, flags));
+  if (table.wants_help()) {
+    request.help = DescribeFlags(flags);
+  } else {
+    MUSTER_RETURN_IF_ERROR(table.Finish(std::move(operands)));
+  }
+  return request;
+}
+
+std::vector<FlagInfo> ListRunFlags() {
+  RunRequest unused;
+  return ListFlags(FlagTable(unused).Flags());
+}
+
+}  // namespace muster::cli

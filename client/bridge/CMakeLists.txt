@@ -1,0 +1,1 @@
+muster_library(bridge USES muster_client nlohmann_json::nlohmann_json)

@@ -1,0 +1,216 @@
+#include "client/bridge/python_bridge.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cmath>
+#include <csignal>
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/this_host.h"
+#include "base/token_file.h"
+#include "base/variables.h"
+#include "base/version.h"
+#include "client/convert.h"
+#include "client/session.h"
+#include "proto/messages.h"
+
+namespace muster::bridge {
+namespace {
+
+// Forked children keep the parent's end of the socket open, so its death must be looked for.
+constexpr int kParentPollMilliseconds = 200;
+
+void SendReply(int channel, const v1::Reply& reply) { WriteAll(channel, ToJson(reply) + "\n"); }
+
+v1::Reply FailedReply(const absl::Status& error) {
+  v1::Reply reply;
+  *reply.mutable_error() = ToProblem(error);
+  return reply;
+}
+
+bool ReadLine(int channel, std::string& line) {
+  line.clear();
+  std::array<char, 65536> buffer{};
+  while (!line.ends_with('\n')) {
+    const ssize_t got = read(channel, buffer.data(), buffer.size());
+    if (got <= 0) return false;
+    line.append(buffer.data(), static_cast<size_t>(got));
+  }
+  return true;
+}
+
+absl::Status WrongType() { return UsageError("an argument has the wrong type or is out of range"); }
+
+// Returns nullopt for null. The JSON library would convert 1.5 or 2^40 to an int without a word.
+absl::StatusOr<std::optional<int>> ReadInteger(const nlohmann::json& value) {
+  if (value.is_null()) return std::nullopt;
+  const auto number = value.get<double>();
+  if (number != std::floor(number) || number < INT_MIN || number > INT_MAX) return WrongType();
+  return std::optional(static_cast<int>(number));
+}
+
+// This and the next two functions throw nlohmann::json::exception for a field of the wrong type.
+absl::StatusOr<JoinOptions> ReadJoinOptions(const nlohmann::json& fields) {
+  JoinOptions options;
+  MUSTER_ASSIGN_OR_RETURN(options.world_size, ReadInteger(fields.at("world_size")));
+  MUSTER_ASSIGN_OR_RETURN(options.world_size_min, ReadInteger(fields.at("world_size_min")));
+  MUSTER_ASSIGN_OR_RETURN(options.rank, ReadInteger(fields.at("rank")));
+  MUSTER_ASSIGN_OR_RETURN(const std::optional<int> rank_count,
+                          ReadInteger(fields.at("rank_count")));
+  options.rank_count = rank_count.value_or(options.rank_count);
+  options.timeout = absl::Seconds(fields.at("timeout").get<double>());
+  options.last_call = absl::Seconds(fields.at("last_call").get<double>());
+  options.hold_place = absl::Seconds(fields.at("hold_place").get<double>());
+  fields.at("sized_in_nodes").get_to(options.sized_in_nodes);
+  fields.at("world_size_source").get_to(options.world_size_source);
+  fields.at("hosts").get_to(options.hosts);
+  fields.at("agree").get_to(options.agree);
+  fields.at("fail_on_conflict").get_to(options.fail_on_conflict);
+  return options;
+}
+
+Variables ReadVariables(const nlohmann::json& fields) {
+  return Variables(fields.at("variables").get<std::map<std::string, std::string>>());
+}
+
+absl::StatusOr<v1::Reply> AnswerCall(Session& session, std::string& line,
+                                     const Session::Hooks& hooks) {
+  const std::string verb = line.substr(0, line.find(' '));
+  // What is left is the JSON. It can be large, so it is not copied.
+  line.erase(0, verb.size());
+  if (verb == "join") {
+    const nlohmann::json fields = nlohmann::json::parse(line);
+    MUSTER_ASSIGN_OR_RETURN(const JoinOptions options, ReadJoinOptions(fields));
+    MUSTER_ASSIGN_OR_RETURN(v1::Request request,
+                            MakeJoinRequest(options, session.job(), ReadVariables(fields)));
+    return session.Call(std::move(request), options.timeout, hooks);
+  }
+  if (verb == "launched") {
+    const Variables variables = ReadVariables(nlohmann::json::parse(line));
+    v1::Reply reply;
+    reply.set_number(IsLaunchedWorker(session.job(), variables) ? 1 : 0);
+    return reply;
+  }
+  v1::Request request;
+  if (verb != "call" || !FromJson(line, request)) return WrongType();
+  // Here `waited` stands for the call's timeout, which not every request has a field for.
+  const absl::Duration timeout = FromProto(request.waited());
+  request.clear_waited();
+  return session.Call(std::move(request), timeout, hooks);
+}
+
+void ServeChannel(Session* session, const Fd& channel) {
+  const int fd = channel.get();
+  const Session::Hooks hooks = {[fd](const std::string& text) {
+                                  v1::Reply reply;
+                                  reply.mutable_progress()->set_message(text);
+                                  SendReply(fd, reply);
+                                },
+                                [fd] {
+                                  pollfd closed = {fd, POLLRDHUP, 0};
+                                  return poll(&closed, 1, 0) > 0;
+                                }};
+  for (std::string line; ReadLine(fd, line);) {
+    absl::StatusOr<v1::Reply> reply;
+    try {
+      reply = AnswerCall(*session, line, hooks);
+    } catch (const nlohmann::json::exception&) {
+      reply = WrongType();
+    }
+    SendReply(fd, reply.ok() ? *reply : FailedReply(reply.status()));
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Session>> StartSession(const std::string& address,
+                                                      const std::string& job, pid_t parent) {
+  std::string line;
+  ReadLine(STDIN_FILENO, line);
+  const nlohmann::json settings = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (!settings.is_object()) return UsageError("only the Python client starts a bridge");
+  return Session::Create({.address = address,
+                          .job = job,
+                          .token = settings.value("token", ""),
+                          .all_attempts = settings.value("all_attempts", false),
+                          .command = settings.value("command", std::vector<std::string>())},
+                         parent, settings.value("job_is_unnamed", false));
+}
+
+// What takes the place of MUSTER_TOKEN for torchrun's workers. Empty if that is not set.
+std::string JobToken(const std::string& job) {
+  const FoundToken found = FindToken().value_or(FoundToken());
+  if (!found.given || !found.token) return "";
+  const absl::StatusOr<Token> narrowed = found.token->ForJob(job);
+  return narrowed.ok() ? narrowed->Text() : "";
+}
+
+void SendGreeting(nlohmann::json greeting) {
+  greeting["version"] = Version();
+  WriteAll(STDIN_FILENO,
+           greeting.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + "\n");
+}
+
+// Returns false at the end of the input. `channel` stays invalid for a goodbye.
+bool ReceiveChannel(Fd& channel) {
+  char byte = 0;
+  iovec data = {&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{};
+  message.msg_iov = &data;
+  message.msg_iovlen = 1;
+  message.msg_control = control.data();
+  message.msg_controllen = control.size();
+  if (recvmsg(STDIN_FILENO, &message, 0) <= 0) return false;
+  if (const cmsghdr* header = CMSG_FIRSTHDR(&message)) {
+    int fd = -1;
+    std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
+    channel = Fd(fd);
+  }
+  return true;
+}
+
+}  // namespace
+
+int RunBridge(const std::vector<std::string>& arguments) {
+  if (arguments.size() != 2) return ExitCode(UsageError("only the Python client starts a bridge"));
+  // Schedulers signal every process of a job. The parent decides what comes of that.
+  for (const int number : {SIGPIPE, SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) {
+    signal(number, SIG_IGN);
+  }
+  const pid_t parent = getppid();
+  const auto session = StartSession(arguments[0], arguments[1], parent);
+  if (!session.ok()) {
+    SendGreeting(nlohmann::json::parse(ToJson(FailedReply(session.status()))));
+    return ExitCode(session.status());
+  }
+  std::vector<std::string> host_addresses;
+  for (const Interface& interface : Interfaces()) host_addresses.push_back(interface.ip.ToString());
+  SendGreeting({{"address", (*session)->endpoint().ToString()},
+                {"job", (*session)->job()},
+                {"job_is_named", (*session)->job_is_named()},
+                {"job_token", JobToken((*session)->job())},
+                {"join_variables", kJoinVariables},
+                {"network", NetworkIdentity()},
+                {"host_addresses", host_addresses}});
+
+  for (pollfd input = {STDIN_FILENO, POLLIN, 0}; getppid() == parent;) {
+    if (poll(&input, 1, kParentPollMilliseconds) <= 0) continue;
+    Fd channel;
+    if (!ReceiveChannel(channel)) break;
+    if (!channel.valid()) {
+      (*session)->Close();
+      break;
+    }
+    std::thread(ServeChannel, session->get(), std::move(channel)).detach();
+  }
+  _exit(0);  // Channels' threads may still use the session.
+}
+
+}  // namespace muster::bridge

@@ -1,0 +1,35 @@
+// The process behind a Python client: `muster python-bridge ADDRESS JOB`, with a Unix socket as its
+// standard input. It holds the session, so the client needs neither gRPC nor threads, and stays in
+// touch with the store whatever its interpreter is doing. Only python/muster may rely on this.
+//
+// The bridge reads one line of JSON, with the program's `token`, `command`, `all_attempts` and
+// `job_is_unnamed`. It writes one, with its `version`, which the package checks, and either an
+// `error` or the `address`, the `job`, `job_is_named`, `job_token`, `join_variables`, and this
+// host's `network` and `host_addresses`. Then each byte that it reads carries a socket, which is a
+// channel for one call at a time. Closing a channel cancels its call. A byte without a socket means
+// goodbye. If the parent dies without one, so does the bridge, and the store sees a crash.
+//
+// A call is one line, with a verb, a space and JSON. It is answered by lines with Replies as JSON,
+// of which all but the last are progress.
+//
+//   call      A Request for the store, whose `waited` holds the call's timeout.
+//   join      The fields of JoinOptions with times in seconds, and `variables`.
+//   launched  Only `variables`. The reply's `number` is 1 if they are those of a worker that
+//             `muster run` started for this job, and otherwise 0.
+//
+// `variables` holds the program's present values of the `join_variables`. The bridge's own
+// environment will not do, since a program may set RANK after it has made its client.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace muster::bridge {
+
+inline constexpr const char* kBridgeCommand = "python-bridge";
+
+// Runs the process, on its main thread, with a thread for each channel. It returns an exit code
+// only if it cannot start, and otherwise ends the process itself.
+int RunBridge(const std::vector<std::string>& arguments);
+
+}  // namespace muster::bridge

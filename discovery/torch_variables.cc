@@ -1,0 +1,124 @@
+#include "discovery/torch_variables.h"
+
+#include <unistd.h>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "base/address.h"
+#include "base/console.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/identify.h"
+#include "base/limits.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "base/this_host.h"
+#include "base/time.h"
+#include "base/token_file.h"
+#include "client/session.h"
+#include "discovery/node_context.h"
+#include "discovery/scheduler.h"
+#include "proto/messages.h"
+
+namespace muster::discovery {
+namespace {
+
+constexpr const char* kNotHost = "is_host=0";
+
+// Zero if the process has gone.
+pid_t ParentOf(pid_t pid) {
+  const std::string stat = ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
+  // After the name come the state and the parent.
+  const std::vector<std::string> fields = absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ');
+  pid_t parent = 0;
+  return fields.size() > 2 && fields[1] != "Z" && absl::SimpleAtoi(fields[2], &parent) ? parent : 0;
+}
+
+bool IsGoneOrAncestor(pid_t pid) {
+  pid_t ancestor = getppid();
+  while (ancestor != 0 && ancestor != pid) ancestor = ParentOf(ancestor);
+  return ancestor == pid || ParentOf(pid) == 0;
+}
+
+// In a job without a name, it also says if the calling shell is to be rank 0.
+absl::StatusOr<int> AskForPort(Session& session) {
+  v1::Request request;
+  v1::TorchPortRequest& port = *request.mutable_torch_port();
+  if (!session.job_is_named() && Env("RANK") == "0") {
+    port.mutable_rank_zero()->set_host(HostName());
+    port.mutable_rank_zero()->set_pid(static_cast<uint32_t>(getppid()));
+  }
+  absl::StatusOr<v1::Reply> reply = session.Call(request);
+  if (const v1::Problem problem = ToProblem(reply.status());
+      problem.missing_size() == 1 && problem.missing(0).hosts(0) == HostName() &&
+      IsGoneOrAncestor(static_cast<pid_t>(problem.missing(0).pid()))) {
+    port.set_replaces_rank_zero(true);
+    reply = session.Call(request);
+  }
+  MUSTER_RETURN_IF_ERROR(reply.status());
+  return static_cast<int>(reply->number());
+}
+
+// PyTorch would try a closed port for minutes, and then say only that it timed out.
+absl::Status CheckReachable(const Endpoint& endpoint, const std::string& job) {
+  constexpr absl::Duration kTime = absl::Seconds(5);
+  Error error(absl::StatusCode::kUnavailable, absl::StrCat("cannot reach ", endpoint.ToString(),
+                                                           ", the port of job ", Quoted(job)));
+  for (const Ip& ip : Resolve(endpoint.host, {Now() + kTime}).value_or(std::vector<Ip>())) {
+    const Identity identity = Identify(ip, endpoint.port, {Now() + kTime});
+    if (identity.kind == Identity::Kind::kStore) return absl::OkStatus();
+    error.Note(absl::StrCat(ip.ToString(), ": ", identity.description));
+  }
+  return error.Hint(
+      "open the store's job ports to this host, by default 29401-29499, or use `muster://` or "
+      "`muster run`, which need none");
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<std::string>> JobOfScheduler(const Credentials& credentials) {
+  if (JobFromEnvironment()) return std::nullopt;
+  const NodeContext context = ReadNodeContext(credentials);
+  MUSTER_ASSIGN_OR_RETURN(const FoundToken found, context.token);
+  const std::optional<Allocation> allocation = ReadAllocation(context, 0).value_or(std::nullopt);
+  if (!allocation) return std::nullopt;
+  if (!allocation->warning.empty()) PrintWarning(allocation->warning);
+  const std::optional<std::string> job = SchedulersJobName(*allocation);
+  return job && found.token ? found.token->Qualify(*job) : job;
+}
+
+absl::StatusOr<std::map<std::string, std::string>> RequestTorchVariables(
+    const ClientOptions& options) {
+  MUSTER_ASSIGN_OR_RETURN(const auto session, Session::Create(options));
+  MUSTER_ASSIGN_OR_RETURN(const int port, AskForPort(*session));
+  Endpoint endpoint = session->endpoint();
+  if (std::exchange(endpoint.port, static_cast<uint16_t>(port)) != port &&
+      session->job() != kDefaultJob) {
+    MUSTER_RETURN_IF_ERROR(CheckReachable(endpoint, session->job()));
+  }
+
+  std::map<std::string, std::string> variables = {
+      {"MUSTER_ADDR", session->endpoint().ToString()},
+      {"MUSTER_JOB", session->job()},
+      {"MASTER_ADDR", endpoint.host},
+      {"MASTER_PORT", absl::StrCat(port)},
+      // Keeps rank 0 from hosting a store. Up to torch 2.5 it needs the next one too.
+      {"TORCHELASTIC_USE_AGENT_STORE", "True"},
+      {"TORCHELASTIC_RESTART_COUNT", Env("TORCHELASTIC_RESTART_COUNT").value_or("0")},
+      {"PET_RDZV_ENDPOINT", endpoint.ToString()},
+      {"PET_RDZV_CONF", kNotHost},
+  };
+  // The token's job would become a named one, in which the processes of two jobs meet.
+  if (!session->job_is_named() && session->job() != kDefaultJob) variables.erase("MUSTER_JOB");
+  // Workers inherit the shell's variables, which end up in experiment trackers and crash reports.
+  if (const std::optional<Token> token = session->token(); token && Env(kTokenVariable)) {
+    MUSTER_ASSIGN_OR_RETURN(const Token narrowed, token->ForJob(session->job()));
+    variables[kTokenVariable] = narrowed.Text();
+  }
+  return variables;
+}
+
+bool HasEarlierTorchVariables() { return Env("PET_RDZV_CONF") == kNotHost; }
+
+}  // namespace muster::discovery

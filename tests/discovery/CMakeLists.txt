@@ -1,0 +1,1 @@
+muster_test(discovery_test USES muster_discovery)
