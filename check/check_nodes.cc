@@ -1,23 +1,12 @@
 #include "check/check_nodes.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/error.h"
 #include "base/time.h"
 #include "check/run/run_check.h"
 
 namespace muster::check {
-
-void ExportCredentials(const Credentials& credentials) {
-  for (const auto& [name, value] : credentials.ToVariables()) {
-    if (value) {
-      setenv(name.c_str(), value->c_str(), 1);
-    } else {
-      unsetenv(name.c_str());
-    }
-  }
-}
 
 absl::StatusOr<Client> ConnectForCheck(discovery::StoreLocator& locator, const std::string& job,
                                        const Deadline& deadline) {

@@ -8,7 +8,6 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "base/credentials.h"
 #include "base/socket.h"
 #include "check/common/check.pb.h"
 #include "check/common/options.h"
@@ -21,10 +20,6 @@ namespace muster::check {
 // came.
 absl::StatusOr<Report> CheckNodes(discovery::StoreLocator& locator, const Options& options,
                                   absl::Duration timeout);
-
-// Puts `credentials` in this process's environment, where the check's worker processes and its
-// short-lived clients look for them. Call it before a check, and before any thread starts.
-void ExportCredentials(const Credentials& credentials);
 
 // Returns a client of the job in which the nodes of `job` meet for their check.
 absl::StatusOr<Client> ConnectForCheck(discovery::StoreLocator& locator, const std::string& job,

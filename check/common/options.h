@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "base/credentials.h"
 
 namespace muster::check {
 
@@ -47,6 +48,8 @@ struct Options {
   bool hosts_required = false;
   // Whether the job that follows is known to stay on one node, so that the network cannot matter.
   bool single_node_job = false;
+  // For the clients that the check makes itself, and for the workers that call the store.
+  Credentials credentials;
 
   // Returns the size of the timed collectives. Between GPUs, bandwidth outweighs latency only from
   // about 512 MiB. Sockets need far less.

@@ -9,6 +9,7 @@
 #include "check/plan/evaluate_nccl_network.h"
 #include "check/run/connectivity.h"
 #include "check/run/worker_runner.h"
+#include "client/credentials.h"
 #include "proto/messages.h"
 
 namespace muster::check {
@@ -73,8 +74,8 @@ absl::StatusOr<std::vector<TestRecord>> RoundRunner::Run(const Round& round, siz
   }
   if (spec && spec->nodes[0] == me_.node_rank) {
     // The test's first node removes the workers' job, which would only clutter `muster status`.
-    absl::StatusOr<Client> client =
-        Client::Create({spec->store, spec->job, absl::Seconds(1), nullptr, spec->token});
+    absl::StatusOr<Client> client = Client::Create(WithCredentials(
+        {spec->store, spec->job, absl::Seconds(1), nullptr, spec->token}, options_.credentials));
     if (client.ok()) client->Reset(/*force=*/true).IgnoreError();
   }
   for (size_t i = 0; i < records.size(); ++i) {

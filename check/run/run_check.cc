@@ -30,6 +30,7 @@
 #include "check/run/progress_line.h"
 #include "check/run/round_runner.h"
 #include "check/run/take_inventory.h"
+#include "client/credentials.h"
 #include "proto/messages.h"
 
 namespace muster::check {
@@ -233,12 +234,14 @@ class Checker {
 
 // Stores the report, without its nodes and links, under kVerdictKey in `job`. Errors are ignored,
 // since the check itself is over.
-void PublishSummary(const Report& report, const Client& member, const std::string& job) {
+void PublishSummary(const Report& report, const Client& member, const std::string& job,
+                    const Credentials& credentials) {
   Report summary = report;
   summary.clear_nodes();
   summary.clear_links();
-  absl::StatusOr<Client> client = Client::Create(
-      {member.address(), job, absl::Seconds(1), nullptr, member.TokenFor(job).value_or("")});
+  absl::StatusOr<Client> client = Client::Create(WithCredentials(
+      {member.address(), job, absl::Seconds(1), nullptr, member.TokenFor(job).value_or("")},
+      credentials));
   if (client.ok()) client->Set(kVerdictKey, ToJson(summary)).IgnoreError();
 }
 
@@ -267,7 +270,7 @@ absl::StatusOr<Report> RunCheck(Client& client, const std::string& job, const Jo
                                 const Options& options) {
   Checker checker(client, join, options);
   MUSTER_ASSIGN_OR_RETURN(Report report, checker.Run());
-  if (checker.is_first_node()) PublishSummary(report, client, job);
+  if (checker.is_first_node()) PublishSummary(report, client, job, options.credentials);
   return report;
 }
 

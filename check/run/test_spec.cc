@@ -12,6 +12,7 @@ EnvironmentChanges WorkerEnvironment(const Options& options, const TestSpec& tes
   // With the ring forced, a tuner plugin has nothing to choose, and some then refuse to start.
   if (IsPairRound(test.kind))
     changes = {{"NCCL_ALGO", "Ring"}, {"NCCL_TUNER_PLUGIN", std::nullopt}};
+  changes.merge(options.credentials.ToVariables());
   changes[kTokenVariable] = test.token;
   if (options.share_gpus) {
     changes.insert({{"NCCL_HOSTID", absl::StrCat("muster-rank-", rank)},

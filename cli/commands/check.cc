@@ -220,7 +220,7 @@ absl::StatusOr<int> Check(Invocation& invocation) {
     MUSTER_RETURN_IF_ERROR(TakeNodes(absl::StrCat(rendezvous.hosts.size()), "--hosts", rendezvous));
   }
   MUSTER_ASSIGN_OR_RETURN(const discovery::RendezvousConfig config, ResolveRendezvous(rendezvous));
-  check::ExportCredentials(config.credentials);
+  options.credentials = config.credentials;
   options.hosts_required = config.hosts_from_user;
   discovery::StoreLocator locator(config);
   MUSTER_ASSIGN_OR_RETURN(const check::Report report, CheckNodes(locator, options, timeout));

@@ -3,7 +3,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "check/check_nodes.h"
 #include "check/preflight.h"
 #include "check/run/take_inventory.h"
 #include "cli/commands/commands.h"
@@ -34,13 +33,13 @@ absl::Status Run(Invocation& invocation) {
   launcher::Options& options = request.options;
   MUSTER_ASSIGN_OR_RETURN(const discovery::RendezvousConfig config,
                           ResolveRendezvous(request.rendezvous));
-  if (request.check) check::ExportCredentials(config.credentials);
   MUSTER_ASSIGN_OR_RETURN(
       options.workers,
       launcher::ChooseWorkerCount(request.workers, request.torchrun_style, check::CountUsableGpus));
   if (!request.check) return launcher::Launch(options, config, nullptr);
   check::Options check_options;
   check_options.allow_uneven = request.allow_uneven;
+  check_options.credentials = config.credentials;
   return launcher::Launch(
       options, config,
       std::bind_front(check::CheckBeforeRun, check_options, options.last_call, options.timeout));
