@@ -8,7 +8,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "base/text.h"
 
 namespace muster {
@@ -31,7 +30,9 @@ Error::Error(absl::StatusCode code, std::string headline)
 Error::Error(const absl::Status& status) : code_(status.code()) {
   const auto payload = status.GetPayload(kPartsPayload);
   if (!payload.has_value()) {
-    *this = FromText(code_, status.message());
+    notes_ = absl::StrSplit(status.message(), '\n');
+    headline_ = std::move(notes_.front());
+    notes_.erase(notes_.begin());
     return;
   }
   std::vector<std::string> parts = absl::StrSplit(std::string(*payload), kSeparator);
@@ -40,20 +41,6 @@ Error::Error(const absl::Status& status) : code_(status.code()) {
   headline_ = std::move(parts[kHeadlinePart]);
   hint_ = std::move(parts[kHintPart]);
   notes_.assign(parts.begin() + kFirstNotePart, parts.end());
-}
-
-Error Error::FromText(absl::StatusCode code, absl::string_view text) {
-  Error error(code, "");
-  for (absl::string_view line : absl::StrSplit(text, '\n')) {
-    if (error.headline_.empty()) {
-      error.headline_ = std::string(line);
-    } else if (absl::ConsumePrefix(&line, kHint)) {
-      error.hint_ = std::string(line);
-    } else {
-      error.notes_.emplace_back(absl::StripPrefix(line, kNote));
-    }
-  }
-  return error;
 }
 
 Error::operator absl::Status() const {

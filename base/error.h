@@ -25,12 +25,9 @@ class Error {
  public:
   // `headline` is lowercase, stands alone, and says what happened to whom.
   Error(absl::StatusCode code, std::string headline);
-  // Recovers an earlier error, so that more can be said. A status that was not made from an Error
-  // is read by FromText().
+  // Recovers an earlier error, so that more can be said. If the status was not made from an Error,
+  // its first line is the headline and any others are notes.
   explicit Error(const absl::Status& status);
-  // The inverse of Text(), for an error that had to travel as one string, such as a value in the
-  // store. Text from elsewhere gives a headline, and a note for each further line.
-  static Error FromText(absl::StatusCode code, absl::string_view text);
 
   // Adds a line of evidence. Empty text adds nothing.
   Error& Note(std::string text);

@@ -55,8 +55,8 @@ inline constexpr size_t kJobPortsDefault = 99;
 
 // Connections that have yet to show that they may be there. One host may start a few hundred
 // clients at once, and a job of 100,000 ranks has 12,500 nodes.
-inline constexpr size_t kStrangersPerHostMax = 1024;
-inline constexpr size_t kStrangersMax = 16'384;
+inline constexpr size_t kUnauthenticatedPerHostMax = 1024;
+inline constexpr size_t kUnauthenticatedMax = 16'384;
 
 inline constexpr absl::Duration kDefaultTimeout = absl::Minutes(5);
 inline constexpr absl::Duration kTimeoutMax = absl::Hours(24 * 365);

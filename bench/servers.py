@@ -56,10 +56,10 @@ def holds_within(seconds: float, condition: Callable[[], bool]) -> bool:
 
 
 def peer_command(name: str) -> list[str]:
-    """Returns the command that runs Redis or etcd: the copy that bench/peers.sh has unpacked, or
+    """Returns the command that runs Redis or etcd: the copy that bench/fetch_redis_and_etcd.sh has unpacked, or
     else the one on PATH."""
     path = shutil.which(name, path=f"{PEERS}/usr/bin:{os.environ['PATH']}")
-    require(path is not None, f"`{name}` is missing; bench/peers.sh fetches it")
+    require(path is not None, f"`{name}` is missing; bench/fetch_redis_and_etcd.sh fetches it")
     libraries = ":".join(map(str, PEERS.glob("usr/lib/*-linux-*")))
     return ["env", f"LD_LIBRARY_PATH={libraries}", str(path)]
 

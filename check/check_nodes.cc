@@ -11,7 +11,7 @@ namespace muster::check {
 absl::StatusOr<Client> ConnectForCheck(discovery::StoreLocator& locator, const std::string& job,
                                        const Deadline& deadline) {
   // Between rounds, nodes wait for each other's tests as a matter of course.
-  return locator.Connect(JobOfCheck(job), deadline, /*quiet_collectives=*/true);
+  return locator.Connect(CheckJobName(job), deadline, /*quiet_collectives=*/true);
 }
 
 JoinOptions JoinOptionsOfCheck(const discovery::RendezvousConfig& config, const Options& options) {
@@ -20,7 +20,7 @@ JoinOptions JoinOptionsOfCheck(const discovery::RendezvousConfig& config, const 
   join.world_size = config.nodes_max;
   join.world_size_source = config.nodes_source;
   join.hosts = config.hosts;
-  return WithAgreement(join, options);
+  return RequireSameOptions(join, options);
 }
 
 absl::Duration WholeSecondsUntil(absl::Time deadline) {

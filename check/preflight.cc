@@ -16,7 +16,7 @@
 #include "base/time.h"
 #include "check/check_nodes.h"
 #include "check/common/check.pb.h"
-#include "check/report/text_report.h"
+#include "check/report/render_report.h"
 #include "check/run/run_check.h"
 #include "proto/messages.h"
 

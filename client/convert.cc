@@ -15,6 +15,7 @@
 #include "proto/command.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
+#include "proto/operations.h"
 
 namespace muster {
 namespace {

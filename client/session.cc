@@ -17,6 +17,7 @@
 #include "base/time.h"
 #include "client/convert.h"
 #include "proto/messages.h"
+#include "proto/operations.h"
 #include "proto/validate.h"
 
 namespace muster {

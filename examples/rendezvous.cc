@@ -11,7 +11,7 @@
 
 namespace {
 
-absl::Status Meet() {
+absl::Status Rendezvous() {
   absl::StatusOr<muster::Client> client = muster::Client::Create();
   if (!client.ok()) return client.status();
   const absl::StatusOr<muster::Membership> me = client->Join();
@@ -27,7 +27,7 @@ absl::Status Meet() {
 }  // namespace
 
 int main() {
-  const absl::Status status = Meet();
+  const absl::Status status = Rendezvous();
   if (!status.ok()) std::cerr << "error: " << status.message() << "\n";
   return status.ok() ? 0 : 1;
 }

@@ -43,7 +43,7 @@ absl::StatusOr<ncclComm*> CreateNcclComm(Client& client, const NcclOptions& opti
   }
   if (options.ranks_per_id < 1) return UsageError("`ranks_per_id` must be at least 1");
   absl::StatusOr<ncclComm*> comm = CreateCommunicator(client, *me, options);
-  if (!comm.ok()) gpu::TellPeers(client, comm.status());
+  if (!comm.ok()) gpu::EndAttemptIfOwnFailure(client, comm.status());
   return comm;
 }
 

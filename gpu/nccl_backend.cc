@@ -36,7 +36,7 @@ class NcclBackend final : public Backend {
     return cuda_.Check(cuda_.cuStreamCreate(&stream_, kCudaStreamNonBlocking), "cuStreamCreate");
   }
 
-  absl::Status SwapIds() override {
+  absl::Status ExchangeIds() override {
     MUSTER_ASSIGN_OR_RETURN(const Gpu gpu, cuda_.Current());
     MUSTER_RETURN_IF_ERROR(CheckRanksAreCompatible(watchdog_, nccl_, gpu));
     MUSTER_ASSIGN_OR_RETURN(ids_, ExchangeNcclIds(watchdog_, nccl_, NcclOptions().ranks_per_id));

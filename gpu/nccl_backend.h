@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "gpu/backend.h"
+#include "gpu/collective_backend.h"
 #include "gpu/watchdog.h"
 
 namespace muster::gpu {

@@ -11,6 +11,7 @@
 #include "base/rank_set.h"
 #include "base/text.h"
 #include "base/this_host.h"
+#include "proto/messages.h"
 
 namespace muster::gpu {
 namespace {
@@ -70,8 +71,8 @@ absl::Status CompareGpus(const std::vector<RankDescription>& descriptions) {
   return error.Hint("start no more ranks on a host than it has GPUs, and select one by local rank");
 }
 
-// Reads every rank's description and deletes it from the store. Returns the text of the error that
-// the descriptions show, or an empty string if the ranks are compatible.
+// Reads every rank's description and deletes it from the store. Returns the mismatch that they show
+// as a serialised v1::Problem, or an empty string if the ranks are compatible.
 absl::StatusOr<std::string> CompareDescriptions(Watchdog& watchdog, const Membership& me) {
   std::vector<RankDescription> descriptions;
   for (int first = 0; first < me.world_size; first += kDescriptionsPerRequest) {
@@ -91,7 +92,7 @@ absl::StatusOr<std::string> CompareDescriptions(Watchdog& watchdog, const Member
   absl::Status mismatch = CompareVersions(descriptions);
   if (mismatch.ok() && Env("NCCL_MULTI_RANK_GPU_ENABLE") != "1")
     mismatch = CompareGpus(descriptions);
-  return std::string(mismatch.message());
+  return mismatch.ok() ? "" : ToProblem(mismatch).SerializeAsString();
 }
 
 }  // namespace
@@ -115,7 +116,11 @@ absl::Status CheckRanksAreCompatible(Watchdog& watchdog, const NcclLibrary& nccl
   }
   MUSTER_ASSIGN_OR_RETURN(mismatch,
                           client.Broadcast("nccl/compared", mismatch, {watchdog.remaining()}));
-  return mismatch.empty() ? absl::OkStatus() : absl::FailedPreconditionError(mismatch);
+  if (mismatch.empty()) return absl::OkStatus();
+  v1::Problem problem;
+  if (!problem.ParseFromString(mismatch))
+    return Failure("rank 0 sent a verdict that cannot be read");
+  return ToError(problem);
 }
 
 }  // namespace muster::gpu

@@ -40,7 +40,7 @@ absl::Duration Watchdog::StorePollInterval() const {
   return std::max(kStorePollInterval, absl::Seconds(world_size) / kStorePollsPerSecondMax);
 }
 
-void Watchdog::PostponeQuestion() { next_store_poll_ = Now() + StorePollInterval(); }
+void Watchdog::PostponeStorePoll() { next_store_poll_ = Now() + StorePollInterval(); }
 
 absl::Duration Watchdog::remaining() const { return Until(deadline_); }
 
@@ -52,7 +52,7 @@ absl::Status Watchdog::Check(absl::string_view doing) {
   }
   if (Now() < next_store_poll_) return absl::OkStatus();
   const absl::StatusOr<AttemptState> attempt = client_.WatchAttempt(0, absl::ZeroDuration());
-  PostponeQuestion();
+  PostponeStorePoll();
   // Losing the store is no reason to stop work that does not need it.
   if (!attempt.ok() || (!attempt->ending && attempt->lost.empty())) return absl::OkStatus();
   return Abandoned(doing, attempt->ending ? attempt->ending->cause : attempt->lost.front().text);
@@ -83,7 +83,7 @@ absl::Status Watchdog::AttributeFailure(const absl::Status& failure, absl::strin
   return Now() >= deadline_ ? Check(doing) : failure;
 }
 
-void TellPeers(Client& client, const absl::Status& failure) {
+void EndAttemptIfOwnFailure(Client& client, const absl::Status& failure) {
   const std::optional<Membership> me = client.membership();
   if (!me || !(absl::IsInternal(failure) || absl::IsNotFound(failure) || IsSoftwareFault(failure)))
     return;

@@ -27,7 +27,7 @@ class Watchdog {
   absl::Status Await(absl::string_view doing, const std::function<absl::StatusOr<bool>()>& done);
 
   // Keeps Check() from polling the store for one interval, so that a short timing is not disturbed.
-  void PostponeQuestion();
+  void PostponeStorePoll();
 
   // Finds out whether another rank caused `failure`, which is an error that a rank's death would
   // explain, such as a closed connection. It waits as long as the store may need to notice a death.
@@ -51,6 +51,6 @@ class Watchdog {
 // If `failure` is this rank's own, ends the attempt with it as the cause, so that the other ranks
 // stop waiting. Does nothing for a failure that came from the store, or that every rank meets by
 // itself, such as a timeout.
-void TellPeers(Client& client, const absl::Status& failure);
+void EndAttemptIfOwnFailure(Client& client, const absl::Status& failure);
 
 }  // namespace muster::gpu

@@ -93,7 +93,8 @@ absl::Status OpenWorkerStore(const Options& options, discovery::StoreLocator& lo
                              Setup& setup) {
   const discovery::RendezvousConfig& config = locator.config();
   // A worker that starts a container often runs as root there.
-  WorkerOptions workers = {.job = config.job, .on_finding = std::move(on_finding), .users = {0}};
+  WorkerStoreOptions workers = {
+      .job = config.job, .on_finding = std::move(on_finding), .users = {0}};
   for (const Card& card : setup.cards) {
     if (card.network() == setup.cards.front().network()) workers.users.push_back(card.uid());
     for (const std::string& address : card.addresses()) {

@@ -28,9 +28,9 @@ absl::StatusOr<std::unique_ptr<Server>> StartTorchrunWorkerStore() {
   std::getline(std::cin, line);
   const nlohmann::json settings = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
   if (!settings.is_object()) return UsageError("only the torchrun backend starts this store");
-  WorkerOptions workers = {.job = settings.value("job", ""),
-                           .on_finding = nullptr,
-                           .users = settings.value("users", std::vector<uid_t>())};
+  WorkerStoreOptions workers = {.job = settings.value("job", ""),
+                                .on_finding = nullptr,
+                                .users = settings.value("users", std::vector<uid_t>())};
   // A worker that starts a container often runs as root there.
   workers.users.push_back(0);
   // Only a node's --local-addr can be a name. Its other addresses are listed too.

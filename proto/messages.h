@@ -9,7 +9,6 @@
 #include "absl/time/time.h"
 #include "base/error.h"
 #include "muster/v1/store.pb.h"
-#include "proto/operations.h"
 
 namespace muster {
 

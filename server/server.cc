@@ -98,7 +98,7 @@ class RunningServer final : public Server {
     for (const auto& [job, port] : engine_.store().ports().by_job()) {
       if (job != torch_job_) job_ports_->Reopen(job, port.number);
     }
-    if (options_.over_when_done) done_check_alarm_.Set(kDoneCheckInterval);
+    if (options_.stop_when_done) done_check_alarm_.Set(kDoneCheckInterval);
     thread_ = std::thread([this] { loop_.Run(); });
     return absl::OkStatus();
   }
@@ -140,7 +140,7 @@ class RunningServer final : public Server {
     return RunOnLoop([this] { return engine_.store().stats().torch_connections; });
   }
 
-  void RenewWorkers(WorkerOptions options) override {
+  void RenewWorkers(WorkerStoreOptions options) override {
     RunOnLoop([this, &options] {
       torch_job_ = options.job;
       access_.AdmitWorkers(options.hosts, options.users);
@@ -177,12 +177,13 @@ class RunningServer final : public Server {
               if (job == torch_job_ || !job_ports_) return port_;
               return job_ports_->Open(job);
             },
-            options_.on_over};
+            options_.on_stop_needed};
   }
 
   void CheckIfDone() {
     done_checks_in_a_row_ = engine_.store().stats().done ? done_checks_in_a_row_ + 1 : 0;
-    if (done_checks_in_a_row_ == kDoneChecksNeeded) return options_.on_over(absl::OkStatus());
+    if (done_checks_in_a_row_ == kDoneChecksNeeded)
+      return options_.on_stop_needed(absl::OkStatus());
     done_check_alarm_.Set(kDoneCheckInterval);
   }
 
@@ -216,7 +217,7 @@ absl::StatusOr<core::Store> Recover(Storage& storage, const core::Options& core_
   // A full disk does not stop a store that has earlier state, because that can still be read.
   if (!written.ok() && (is_new || !absl::IsResourceExhausted(written))) return written;
   if (!is_new && options.log) {
-    options.log({EventType::kStore, absl::StrCat("took up ", Count(store.stats().jobs, "job"),
+    options.log({EventType::kStore, absl::StrCat("restored ", Count(store.stats().jobs, "job"),
                                                  " from ", Quoted(options.state_folder))});
   }
   return store;

@@ -66,14 +66,14 @@ struct ServerOptions {
   StoreLimits limits = {};
 
   // Called when the owner should destroy the server: with an error if its disk has failed, and with
-  // OK if `over_when_done` is set and its jobs have ended. It is required if `state_folder` or
-  // `over_when_done` is set.
-  std::function<void(const absl::Status&)> on_over = nullptr;
-  bool over_when_done = false;
+  // OK if `stop_when_done` is set and its jobs have ended. It is required if `state_folder` or
+  // `stop_when_done` is set.
+  std::function<void(const absl::Status&)> on_stop_needed = nullptr;
+  bool stop_when_done = false;
 };
 
 // Describes the workers for which a launcher runs this store as their TCPStore.
-struct WorkerOptions {
+struct WorkerStoreOptions {
   std::string job;
   // The other hosts that may use the TCPStore protocol.
   std::vector<Ip> hosts = {};
@@ -107,7 +107,7 @@ class Server {
 
   // Prepares for a new set of workers: disconnects all TCPStore clients, and gives later ones an
   // empty store.
-  virtual void RenewWorkers(WorkerOptions options) = 0;
+  virtual void RenewWorkers(WorkerStoreOptions options) = 0;
   // Tells the store which processes were started, in rank order, so that it can name a worker that
   // never connects, whichever backend the job uses.
   virtual void ExpectWorkers(std::vector<v1::Process> workers) = 0;

@@ -141,7 +141,8 @@ class DeepTestEvaluator {
       }
     }
     for (const auto& [name, group] : by_class) {
-      if (group.size() == 1) SkipSpeed(*group[0], "there is no like GPU to compare it with");
+      if (group.size() == 1)
+        SkipSpeed(*group[0], "there is no other GPU of its model to compare it with");
       // The baseline is the upper quartile, which is a healthy GPU's speed even if most GPUs are
       // slow.
       const double usual = group[group.size() * 3 / 4]->result.speed();

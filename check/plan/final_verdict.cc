@@ -197,8 +197,9 @@ class VerdictBuilder {
                                ? "the rack's NVLink switches, IMEX, or a setting that all share"
                                : "the fabric, or a setting that all share";
     Verdict verdict = CANNOT_TELL;
-    Error error = Failure("the rounds ran out before these were cleared or convicted")
-                      .Hint("check them again beside two nodes that are known to be good");
+    Error error =
+        Failure("the rounds of tests ran out before these were shown to be healthy or bad")
+            .Hint("check them again beside two nodes that are known to be good");
     if (all_software && tally.failures > 0) {
       verdict = BAD_SOFTWARE;
       error = Failure("NCCL cannot connect these as it is installed or set up");

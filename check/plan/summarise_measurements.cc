@@ -104,11 +104,12 @@ void DescribeSpeedCoverage(const TestResults& results, const Options& options, R
   }
   if (!options.busbw_min) {
     const TestRecord& lowest = *coverage.lowest;
-    report.add_caveats(absl::StrFormat(
-        "speed was held against the links' rating: the lowest pass reached %.0f%% of %s, and under "
-        "%.0f%% is slow",
-        100 * lowest.all_reduce.busbw() / lowest.rated_busbw, FormatBandwidth(lowest.rated_busbw),
-        100 * kSlowShareOfRating));
+    report.add_caveats(
+        absl::StrFormat("speed was compared with the links' rating: the lowest pass reached %.0f%% "
+                        "of %s, and under "
+                        "%.0f%% is slow",
+                        100 * lowest.all_reduce.busbw() / lowest.rated_busbw,
+                        FormatBandwidth(lowest.rated_busbw), 100 * kSlowShareOfRating));
   }
   if (coverage.whole_unjudged) {
     report.add_caveats(

@@ -7,8 +7,8 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "check/common/formatting.h"
+#include "check/report/render_report.h"
 #include "check/report/report_sections.h"
-#include "check/report/text_report.h"
 
 namespace muster::check {
 namespace {

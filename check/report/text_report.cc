@@ -1,4 +1,4 @@
-#include "check/report/text_report.h"
+#include "check/report/render_report.h"
 
 #include <unistd.h>
 

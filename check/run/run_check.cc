@@ -247,7 +247,7 @@ void PublishSummary(const Report& report, const Client& member, const std::strin
 
 }  // namespace
 
-JoinOptions WithAgreement(JoinOptions join, const Options& options) {
+JoinOptions RequireSameOptions(JoinOptions join, const Options& options) {
   const auto or_default = [](const auto& value) {
     return value ? absl::StrCat(*value) : "the default";
   };

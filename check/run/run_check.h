@@ -17,10 +17,10 @@
 namespace muster::check {
 
 // Returns the name of the job that the nodes of `job` join for a check.
-inline std::string JobOfCheck(const std::string& job) { return job + kCheckSuffix; }
+inline std::string CheckJobName(const std::string& job) { return job + kCheckSuffix; }
 
 // Returns `join`, extended so that joining fails unless all nodes pass the same test options.
-JoinOptions WithAgreement(JoinOptions join, const Options& options);
+JoinOptions RequireSameOptions(JoinOptions join, const Options& options);
 
 // Runs the check, and returns its report. `client` must have joined with `join`. Every node that
 // stays to the end gets the same report, and a summary of it is stored under `job`. An unhealthy

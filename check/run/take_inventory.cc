@@ -13,7 +13,7 @@
 #include "check/probes/nccl_variables.h"
 #include "check/probes/network_interfaces.h"
 #include "check/run/worker_runner.h"
-#include "gpu/self_test.h"
+#include "gpu/collective_self_test.h"
 #include "gpu/software_fault.h"
 #include "proto/messages.h"
 

@@ -28,7 +28,7 @@ class TcpRing final : public gpu::Backend {
     return absl::OkStatus();
   }
 
-  absl::Status SwapIds() override { return connections_.ExchangeAddresses(); }
+  absl::Status ExchangeIds() override { return connections_.ExchangeAddresses(); }
   absl::Status Init() override { return size_ > 1 ? connections_.Connect() : absl::OkStatus(); }
 
   absl::Status Upload(std::span<const uint32_t> input, std::span<const uint32_t> output) override {
@@ -44,7 +44,7 @@ class TcpRing final : public gpu::Backend {
   }
 
   absl::StatusOr<absl::Duration> Time(Collective collective, size_t count, int times) override {
-    watchdog_.PostponeQuestion();
+    watchdog_.PostponeStorePoll();
     const absl::Time start = Now();
     for (int i = 0; i < times; ++i) MUSTER_RETURN_IF_ERROR(Run(collective, count));
     return Now() - start;

@@ -15,8 +15,8 @@
 #include "check/deep/gpu_copies.h"
 #include "check/probes/gpu_inventory.h"
 #include "check/run/tcp_ring_backend.h"
+#include "gpu/collective_self_test.h"
 #include "gpu/nccl_backend.h"
-#include "gpu/self_test.h"
 #include "gpu/software_fault.h"
 #include "proto/messages.h"
 
@@ -92,7 +92,7 @@ void RunCollectives(const WorkerTask& task, WorkerProgress& progress) {
   const absl::Status status = gpu::RunSelfTest(watchdog, *backend, options, observer);
   Finish(status, progress);
   if (!status.ok()) {
-    gpu::TellPeers(*client, status);
+    gpu::EndAttemptIfOwnFailure(*client, status);
     client->Close();
     backend->Abort();
     Exit(progress);

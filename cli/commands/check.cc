@@ -13,7 +13,7 @@
 #include "base/this_host.h"
 #include "base/time.h"
 #include "check/check_nodes.h"
-#include "check/report/text_report.h"
+#include "check/report/render_report.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/credential_flags.h"
 #include "cli/flags/hosting_flags.h"

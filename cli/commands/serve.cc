@@ -101,7 +101,7 @@ absl::Status ServeUntilOver(const Invocation& invocation, ServerOptions options,
 
   std::mutex mutex;
   std::optional<absl::Status> over;  // Guarded by mutex.
-  options.on_over = [&](const absl::Status& why) {
+  options.on_stop_needed = [&](const absl::Status& why) {
     const std::lock_guard lock(mutex);
     over = why;
     kill(getpid(), SIGTERM);

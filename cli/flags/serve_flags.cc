@@ -113,7 +113,7 @@ void DeclareLimitFlags(Parser& parser, StoreLimits& limits) {
 }
 
 void DeclareServiceFlags(Parser& parser, ServerOptions& options, LogFormat& format) {
-  parser.Switch("--exit-when-done", options.over_when_done,
+  parser.Switch("--exit-when-done", options.stop_when_done,
                 "Stop once a job has run and all its processes have gone");
   parser.Option("--log-format", "NAME", "text (default) or json",
                 [&format](const std::string& name) -> absl::Status {

@@ -54,7 +54,7 @@ absl::Status ExplainPortInUse(Error error, const Ip& ip, uint16_t port, absl::st
   const std::string ss_command = absl::StrCat("`sudo ss -tanp 'sport = :", port, "'` on the host");
   const std::optional<PortHolder> holder = FindPortHolder(ip, port);
   if (!holder) {
-    return error.Note("its holder cannot be seen from here, or has just let go")
+    return error.Note("the process that holds it cannot be seen from here, or has just closed it")
         .Hint(absl::StrCat("look with ", ss_command, ", or ", other_port_advice));
   }
   if (holder->use == PortHolder::Use::kClosing) {

@@ -57,7 +57,7 @@ class ConnectionRouter {
   const std::string identity_;
   const std::string job_digest_;
   const HttpHandler http_handler_;
-  UnauthenticatedConnections unauthenticated_{kStrangersPerHostMax, kStrangersMax};
+  UnauthenticatedConnections unauthenticated_{kUnauthenticatedPerHostMax, kUnauthenticatedMax};
   HttpServer http_;
   TcpStoreServer tcp_store_;
   std::unique_ptr<GrpcServer> grpc_;

@@ -28,7 +28,7 @@ SIDES = {
 
 
 def test_every_benchmark_runs_at_a_tiny_size(privileged, host, tmp_path):
-    host.run(ROOT / "bench/peers.sh", env=dict(os.environ))
+    host.run(ROOT / "bench/fetch_redis_and_etcd.sh", env=dict(os.environ))
     figures, page = tmp_path / "figures.json", tmp_path / "performance.md"
     published = (ROOT / "docs/performance.md").read_text()
     page.write_text(published)

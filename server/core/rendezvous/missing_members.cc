@@ -127,7 +127,7 @@ v1::Problem DescribeMissingMembers(const std::string& job, const std::string& ve
   const uint32_t expected = std::clamp(arrivals.width, StatedMax(world), world.max());
   problem.set_expected(expected);
   problem.set_arrived(arrivals.width);
-  problem.set_message(absl::StrCat("the roll call of job ", Quoted(job), verb, ": "));
+  problem.set_message(absl::StrCat("the rendezvous of job ", Quoted(job), verb, ": "));
   if (previous != nullptr && previous->blocks_next()) {
     *problem.mutable_message() +=
         previous->running() ? "the job is already running" : "the last attempt is still stopping";

@@ -1,4 +1,4 @@
-#include "gpu/self_test.h"
+#include "gpu/collective_self_test.h"
 
 #include <algorithm>
 #include <bit>
@@ -76,7 +76,7 @@ class SelfTest {
   absl::Status Run() {
     const uint64_t bytes = options_.timing.bytes;
     MUSTER_RETURN_IF_ERROR(Phase("prepare", [&] { return backend_.Prepare(CountFor(bytes)); }));
-    MUSTER_RETURN_IF_ERROR(Phase("swap ids", [this] { return backend_.SwapIds(); }));
+    MUSTER_RETURN_IF_ERROR(Phase("swap ids", [this] { return backend_.ExchangeIds(); }));
     MUSTER_RETURN_IF_ERROR(Phase("init", [this] { return backend_.Init(); }));
     // NCCL connects the ranks only in the first collective, so a successful init does not yet prove
     // that data can move.

@@ -20,8 +20,8 @@ enum class Collective { kAllReduce, kAllGather, kReduceScatter, kBroadcast };
 // Returns the name that users see, such as "all-reduce".
 absl::string_view NameOf(Collective collective);
 
-// Every rank makes the same calls in the same order: Prepare(), SwapIds() and Init(), then any of
-// Upload(), Run(), Time() and Download(), then Close(). After a failure, only Abort() may be
+// Every rank makes the same calls in the same order: Prepare(), ExchangeIds() and Init(), then any
+// of Upload(), Run(), Time() and Download(), then Close(). After a failure, only Abort() may be
 // called.
 class Backend {
  public:
@@ -30,7 +30,7 @@ class Backend {
   // Does the set-up that needs no other rank, and allocates two buffers of `capacity` numbers each.
   virtual absl::Status Prepare(size_t capacity) = 0;
   // Exchanges through the store what ranks need to find each other: NCCL's ids, or addresses.
-  virtual absl::Status SwapIds() = 0;
+  virtual absl::Status ExchangeIds() = 0;
   // Connects this rank to the others.
   virtual absl::Status Init() = 0;
 

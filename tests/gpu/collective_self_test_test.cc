@@ -1,4 +1,4 @@
-#include "gpu/self_test.h"
+#include "gpu/collective_self_test.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "gpu/backend.h"
+#include "gpu/collective_backend.h"
 
 namespace muster::gpu {
 

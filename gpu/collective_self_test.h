@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "gpu/backend.h"
+#include "gpu/collective_backend.h"
 #include "gpu/timing_plan.h"
 #include "gpu/watchdog.h"
 
