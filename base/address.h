@@ -1,4 +1,6 @@
-// Network addresses as values: what users type, and what sockets take. Nothing here does I/O.
+// Network addresses, both as users type them and as sockets take them.
+//
+// These are plain values and nothing here does I/O, so any thread may use its own copy.
 #pragma once
 
 #include <sys/socket.h>
@@ -20,19 +22,22 @@ struct Endpoint {
   std::string host;
   uint16_t port = 0;
 
-  // Reads "host", "host:port", "[::1]:port", "::1", ":port" and "port", and the same as a URL such
-  // as "tcp://host:port/". A missing host is 127.0.0.1.
+  // Parses "host", "host:port", "[::1]:port", "::1", ":port" or "port", or one of these as a URL
+  // such as "tcp://host:port/". A missing host means 127.0.0.1.
   static absl::StatusOr<Endpoint> Parse(absl::string_view text,
                                         uint16_t default_port = kDefaultPort);
+  // Returns "host:port", with an IPv6 address in brackets.
   std::string ToString() const;
 };
 
-// An IPv4 or IPv6 address. An IPv4 address mapped into IPv6 is that IPv4 address.
+// An IPv4 or IPv6 address. An IPv4-mapped address, such as ::ffff:10.0.0.5, counts as IPv4.
 class Ip {
  public:
-  // "::", the wildcard.
+  // Makes the wildcard address, "::".
   Ip() = default;
+  // Returns 127.0.0.1.
   static Ip Loopback();
+  // Both return nullopt for anything that is not an IP address.
   static std::optional<Ip> Parse(absl::string_view text);
   static std::optional<Ip> FromSockaddr(const sockaddr* address);
 
@@ -40,11 +45,12 @@ class Ip {
   bool is_loopback() const;
   bool is_wildcard() const;
   bool is_link_local() const;
-  // Whether the first `bits` of the 128 equal those of `other`.
+  // Returns whether the first `bits` bits equal those of `other`. Bits are counted in the 128-bit
+  // form, in which an IPv4 address starts at bit 96.
   bool SharesPrefix(const Ip& other, int bits) const;
 
   std::string ToString() const;
-  // Fills `storage` and returns the length used.
+  // Writes this address and `port` into `storage`, and returns the number of bytes used.
   socklen_t ToSockaddr(uint16_t port, sockaddr_storage& storage) const;
 
   auto operator<=>(const Ip&) const = default;
@@ -58,7 +64,7 @@ class Ip {
 // A range of addresses, such as 10.0.0.0/8.
 class Subnet {
  public:
-  // A bare address is a range of one.
+  // Parses CIDR notation. An address without a prefix length is a range of that address alone.
   static absl::StatusOr<Subnet> Parse(absl::string_view text);
   explicit Subnet(const Ip& ip) : base_(ip) {}
   Subnet(const Ip& ip, const Ip& netmask);
@@ -72,10 +78,10 @@ class Subnet {
 
 bool AnyContains(const std::vector<Subnet>& subnets, const Ip& ip);
 
-// Whether `ip` is in one of the ranges that are not routed on the internet.
+// Returns whether `ip` is in one of the private ranges, which are not routed on the internet.
 bool IsPrivate(const Ip& ip);
 
-// One end of a connection.
+// The IP address and port of one end of a connection.
 struct SocketAddress {
   static std::optional<SocketAddress> FromSockaddr(const sockaddr_storage& address);
 

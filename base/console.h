@@ -1,5 +1,8 @@
-// Messages for people, on stderr. Colour is used only on a terminal, and NO_COLOR turns it off.
-// Each message is one write, so those of several threads or processes do not mix.
+// Prints messages for the user on stderr. Colour is used only on a terminal, and NO_COLOR turns it
+// off.
+//
+// Any thread may call these functions. Each message is one write, so that the messages of several
+// threads or processes do not mix.
 #pragma once
 
 #include <string>
@@ -9,19 +12,20 @@
 
 namespace muster {
 
-// Whether it is a terminal that obeys escape sequences.
+// Returns whether `fd` is a terminal that obeys ANSI escape sequences.
 bool IsScreen(int fd);
 
 enum class Colour { kRed = 31, kGreen = 32, kYellow = 33, kCyan = 36 };
 
-// `text`, coloured if it is bound for a terminal on `fd`.
+// Returns `text` with the escape sequences for `colour`, or unchanged if `fd` should get no colour.
 std::string Paint(int fd, Colour colour, absl::string_view text);
 
+// These two print a message after the label "error:" or "warning:".
 void PrintError(const absl::Status& status);
 void PrintWarning(absl::string_view text);
-// Why something is taking long.
+// Prints why something is taking long, after the label "waiting:".
 void PrintWaiting(absl::string_view text);
-// What muster is doing or has chosen.
+// Prints what muster is doing or has chosen, after the label "muster:".
 void PrintInfo(absl::string_view text);
 
 }  // namespace muster

@@ -16,8 +16,9 @@ struct Credentials {
   // value is to be removed.
   std::map<std::string, std::optional<std::string>> ToVariables() const;
 
-  // It overrides MUSTER_TOKEN. Errors say that it is from `token_source`.
+  // Overrides MUSTER_TOKEN.
   std::string token;
+  // Where `token` came from, such as a flag's name. Errors quote it.
   std::string token_source;
   // Paths of PEM files, which override MUSTER_TLS_CA, MUSTER_TLS_CERT and MUSTER_TLS_KEY.
   std::string tls_ca;

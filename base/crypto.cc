@@ -17,12 +17,12 @@ namespace {
 // Either is null if OpenSSL does not offer it.
 struct Algorithms {
   EVP_MD* sha256 = nullptr;
-  // It has no key yet, and is only ever copied.
+  // A template without a key, which NewMacContext() copies.
   EVP_MAC_CTX* hmac = nullptr;
 };
 
-// They come from a library context of their own. The default one follows OPENSSL_CONF, which may
-// ask for a FIPS module that a static executable cannot load.
+// Fetches the algorithms from a private library context. The default context follows OPENSSL_CONF,
+// which may ask for a FIPS module that a static executable cannot load.
 Algorithms FetchAlgorithms() {
   OSSL_LIB_CTX* const library = OSSL_LIB_CTX_new();
   if (library == nullptr) return {};
@@ -97,7 +97,7 @@ absl::StatusOr<std::string> Hmac::Sign(Pieces text) const {
   const std::lock_guard<std::mutex> lock(state_->mutex);
   if (state_->context == nullptr) state_->context = NewMacContext(key());
   EVP_MAC_CTX* const context = state_->context.get();
-  // A null key means the one that it has.
+  // A null key tells OpenSSL to reuse the context's key.
   bool ok = context != nullptr && EVP_MAC_init(context, nullptr, 0, nullptr) == 1;
   for (const absl::string_view piece : text) {
     ok = ok && EVP_MAC_update(context, BytesOf(piece), piece.size()) == 1;

@@ -1,5 +1,8 @@
-// SHA-256 and HMAC-SHA-256, from OpenSSL. They do not depend on the system's OpenSSL configuration.
-// Every failure is returned, so that no caller can take a missing digest for a match.
+// SHA-256 and HMAC-SHA-256. They come from OpenSSL, but do not depend on the system's OpenSSL
+// configuration. A failure is returned as an error, so that no caller can mistake a missing digest
+// for a match.
+//
+// Any thread may call these functions. An Hmac is a value that its caller owns.
 #pragma once
 
 #include <memory>
@@ -11,10 +14,10 @@
 
 namespace muster {
 
-// A text that is not in one place in memory.
+// Several strings that are treated as their concatenation, without being copied.
 using Pieces = absl::Span<const absl::string_view>;
 
-// Returns 32 bytes.
+// Returns the 32-byte digest of `text`.
 absl::StatusOr<std::string> Sha256(Pieces text);
 
 // Signs any number of texts with one key. It is thread-safe. Copies share their state, so that it
@@ -24,7 +27,7 @@ class Hmac {
   explicit Hmac(std::string key);
 
   const std::string& key() const;
-  // Returns 32 bytes.
+  // Returns the 32-byte HMAC of `text`.
   absl::StatusOr<std::string> Sign(Pieces text) const;
 
  private:
@@ -33,7 +36,7 @@ class Hmac {
   std::shared_ptr<State> state_;
 };
 
-// The time that it takes does not depend on where the two differ.
+// Returns whether `a` equals `b`. The time that it takes does not reveal where they differ.
 bool SameSecret(absl::string_view a, absl::string_view b);
 
 }  // namespace muster

@@ -45,7 +45,8 @@ Error::Error(const absl::Status& status) : code_(status.code()) {
 
 Error::operator absl::Status() const {
   const std::string headline = Printable(headline_);
-  // A bare headline is its own message. Many of the store's refusals are so, and save the payload.
+  // An error with only a headline needs no payload. This saves work, since many of the store's
+  // refusals are of that kind.
   if (notes_.empty() && hint_.empty() && os_error_ == 0 && subject_.empty()) {
     return {code_, headline};
   }
@@ -120,7 +121,7 @@ int ExitCode(const absl::Status& status) {
     case absl::StatusCode::kUnavailable:
     case absl::StatusCode::kDataLoss:
       return 4;
-    case absl::StatusCode::kAlreadyExists:  // Used for ports alone.
+    case absl::StatusCode::kAlreadyExists:  // Used only for a port that is taken.
       return 5;
     case absl::StatusCode::kFailedPrecondition:
     case absl::StatusCode::kResourceExhausted:

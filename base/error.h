@@ -23,15 +23,15 @@ namespace muster {
 
 class Error {
  public:
-  // `headline` is lowercase, stands alone, and says what happened to whom.
+  // `headline` says what happened and to whom. It starts in lower case and must make sense alone.
   Error(absl::StatusCode code, std::string headline);
-  // Recovers an earlier error, so that more can be said. If the status was not made from an Error,
-  // its first line is the headline and any others are notes.
+  // Recovers an Error from `status`, so that the caller can add to it. If the status was not made
+  // from an Error, its first line becomes the headline and any others become notes.
   explicit Error(const absl::Status& status);
 
-  // Adds a line of evidence. Empty text adds nothing.
+  // Adds a line of evidence, unless `text` is empty.
   Error& Note(std::string text);
-  // Says what to do next.
+  // Sets the line that tells the user what to do next, replacing any earlier hint.
   Error& Hint(std::string text);
   // Puts "`context`: " before the headline.
   Error& During(absl::string_view context);
@@ -47,8 +47,9 @@ class Error {
   int os_error() const { return os_error_; }
   // Empty if none was recorded.
   const std::string& subject() const { return subject_; }
+  // Returns the whole message: the headline, then a line for each note and one for the hint.
   std::string Text() const;
-  // For a log: the headline, notes and hint, with semicolons between.
+  // Returns the headline, notes and hint joined by semicolons, for a log.
   std::string OneLine() const;
 
   operator absl::Status() const;
@@ -66,23 +67,25 @@ class Error {
   std::string subject_;
 };
 
+// Returns an error for a mistake in what the user or the caller asked for.
 inline Error UsageError(std::string headline) {
   return {absl::StatusCode::kInvalidArgument, std::move(headline)};
 }
 
-// Work that failed: a worker, a peer, a device or the system.
+// Returns an error for work that failed, as in a worker, another node, a device or a system call.
 inline Error Failure(std::string headline) {
   return {absl::StatusCode::kInternal, std::move(headline)};
 }
 
-// strerror(), lowercase and thread-safe.
+// Returns the text of strerror(), starting in lower case. Unlike strerror(), it is thread-safe.
 std::string ErrnoText(int error);
 
-// The documented exit code for `status`.
+// Returns the documented exit code of a command that ends with `status`.
 int ExitCode(const absl::Status& status);
 
 }  // namespace muster
 
+// Returns the status `expression` from the enclosing function, unless it is OK.
 #define MUSTER_RETURN_IF_ERROR(expression)                                \
   do {                                                                    \
     if (absl::Status muster_status = (expression); !muster_status.ok()) { \
@@ -100,5 +103,7 @@ int ExitCode(const absl::Status& status);
   target = *std::move(result)
 // NOLINTEND(bugprone-macro-parentheses)
 
+// Assigns the value of the StatusOr `expression` to `target`, or returns its error from the
+// enclosing function.
 #define MUSTER_ASSIGN_OR_RETURN(target, expression) \
   MUSTER_ASSIGN_OR_RETURN_INNER(MUSTER_CONCAT(muster_result_, __LINE__), target, expression)

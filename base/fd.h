@@ -1,12 +1,14 @@
-// An owned file descriptor, and whole-file reads and writes.
+// A file descriptor that is closed by its destructor, and a pipe made of two of them.
+//
+// An Fd has one owner, and can be moved but not copied. It is not thread-safe.
 #pragma once
 
-#include <cstddef>
-#include <string>
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
+
+// Forwarding includes, until every user includes these headers itself.
+#include "base/file_io.h"
 
 namespace muster {
 
@@ -20,6 +22,7 @@ class Fd {
 
   int get() const { return fd_; }
   bool valid() const { return fd_ >= 0; }
+  // Returns the descriptor, which the caller must now close.
   int Release() { return std::exchange(fd_, -1); }
   void Close();
 
@@ -28,22 +31,11 @@ class Fd {
 };
 
 struct Pipe {
-  // Both ends close on exec.
+  // Opens a pipe whose ends both close on exec.
   static absl::StatusOr<Pipe> Open();
 
   Fd read;
   Fd write;
 };
-
-// Reads to the end, or fails past `bytes_max`. `name` is for errors.
-absl::StatusOr<std::string> ReadAll(int fd, absl::string_view name, size_t bytes_max);
-absl::StatusOr<std::string> ReadFile(const std::string& path, size_t bytes_max = size_t{64} << 20);
-
-// Blocks until all is written. Returns false, with errno set, on failure.
-bool WriteAll(int fd, absl::string_view bytes);
-
-// Writes a regular file whole or not at all, by renaming a draft over it. A file that exists keeps
-// its mode, owner and access list. Where its group cannot be kept, the group loses its access.
-absl::Status ReplaceFile(const std::string& path, absl::string_view bytes);
 
 }  // namespace muster

@@ -12,7 +12,7 @@
 #include "absl/strings/strip.h"
 #include "base/address.h"
 #include "base/error.h"
-#include "base/fd.h"
+#include "base/file_io.h"
 #include "base/host_list.h"
 #include "base/limits.h"
 #include "base/text.h"
@@ -28,7 +28,8 @@ bool IsNumber(absl::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == absl::string_view::npos;
 }
 
-// NAME=VALUE. Only numbers may follow a comma, as in a list of cores: anything else may be a host.
+// Returns whether `text` has the form NAME=VALUE. Only numbers may follow a comma, as in a list of
+// cores, since anything else may be another host.
 bool IsSetting(absl::string_view text) {
   const std::vector<absl::string_view> parts = absl::StrSplit(text, ',', absl::SkipEmpty());
   return !parts.empty() && absl::StrContains(parts[0], '=') &&
@@ -43,7 +44,7 @@ bool IsHostName(absl::string_view name) {
          std::all_of(name.begin(), name.end(), is_allowed) && !absl::StrContains(name, "..");
 }
 
-// Whether `text` is far likelier to be a file's name than a host's.
+// Returns whether `text` is far more likely to be a file's name than a host's.
 bool LooksLikeFile(absl::string_view text) {
   const std::string name = absl::AsciiStrToLower(text);
   if (absl::StrContains(name, '/') || name.starts_with('.') || name.starts_with('~')) return true;
@@ -79,7 +80,7 @@ class HostCollector {
   }
 
  private:
-  // PBS repeats a host for each of its cores.
+  // This exceeds the largest world size, because PBS repeats a host for each of its cores.
   static constexpr size_t kEntriesMax = size_t{4} * kWorldSizeMax;
 
   // `entry` is [USER@]HOST[:SLOTS[:SETTING...]].

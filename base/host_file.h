@@ -3,6 +3,8 @@
 //
 // Only the names are kept. Slot counts, user names and other settings are ignored. A name that is
 // repeated, in any letter case, counts once and keeps its first spelling.
+//
+// The functions keep no state, so any thread may call them.
 #pragma once
 
 #include <string>
@@ -13,10 +15,11 @@
 
 namespace muster {
 
-// Returns at least one host, or a usage error.
+// Returns the hosts in the order given, or a usage error if there are none. The argument is taken
+// for a path if that file exists or if it looks like a file's name, as "nodes.txt" does.
 absl::StatusOr<std::vector<std::string>> ReadHosts(const std::string& list_or_path);
 
-// The same for a file's content. An error names the line.
+// Returns the hosts in `text`, which is a host file's content. An error names the line at fault.
 absl::StatusOr<std::vector<std::string>> ParseHostFile(absl::string_view text);
 
 }  // namespace muster

@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/natural_order.h"
 #include "base/text.h"
 
 namespace muster {
@@ -36,7 +37,7 @@ std::optional<uint64_t> ParseDigits(absl::string_view digits) {
   return number;
 }
 
-// "01-03,7" to its numbers.
+// Expands "01-03,7" to 01, 02, 03 and 7. Returns nullopt if the group is malformed or too large.
 std::optional<Names> ExpandGroup(absl::string_view group) {
   Names numbers;
   for (const absl::string_view range : absl::StrSplit(group, ',')) {
@@ -51,7 +52,8 @@ std::optional<Names> ExpandGroup(absl::string_view group) {
   return numbers;
 }
 
-// Removes one name, with its groups, from the front of `list`.
+// Removes one name, with its bracketed groups, from the front of `list`, and returns its expansion.
+// Returns nullopt if it is malformed or too large.
 std::optional<Names> TakeName(absl::string_view& list) {
   Names names = {""};
   while (true) {
@@ -75,17 +77,19 @@ std::optional<Names> TakeName(absl::string_view& list) {
   }
 }
 
-struct Numbered {
+struct NumberedName {
   absl::string_view stem;
   absl::string_view digits;
 };
 
-Numbered SplitNumber(absl::string_view host) {
+// Splits "gpu-07" into "gpu-" and "07".
+NumberedName SplitNumber(absl::string_view host) {
   const size_t stem_size = host.find_last_not_of(kDigits) + 1;
   if (host.size() - stem_size > kNumberDigitsMax) return {host, ""};
   return {host.substr(0, stem_size), host.substr(stem_size)};
 }
 
+// Folds 1, 2 and 5 into "1-2,5".
 std::string FoldNumbers(const std::vector<absl::string_view>& numbers) {
   Names ranges;
   for (size_t i = 0; i < numbers.size();) {
@@ -123,10 +127,10 @@ std::string FoldHosts(Names hosts) {
   hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
   Names parts;
   for (size_t i = 0; i < hosts.size();) {
-    const Numbered head = SplitNumber(hosts[i]);
+    const NumberedName head = SplitNumber(hosts[i]);
     std::vector<absl::string_view> numbers = {head.digits};
     while (!head.digits.empty() && i + numbers.size() < hosts.size()) {
-      const Numbered next = SplitNumber(hosts[i + numbers.size()]);
+      const NumberedName next = SplitNumber(hosts[i + numbers.size()]);
       if (next.stem != head.stem || next.digits.empty()) break;
       numbers.push_back(next.digits);
     }

@@ -17,6 +17,7 @@ namespace {
 constexpr size_t kReplyBytes = 2048;
 constexpr size_t kShownBytes = 40;
 
+// Returns the value of the header `name` in an HTTP reply, or "" if it is absent.
 std::string Header(absl::string_view reply, absl::string_view name) {
   for (const absl::string_view line : absl::StrSplit(reply, "\r\n")) {
     if (line.empty()) break;
@@ -50,7 +51,7 @@ Identity Identify(const Ip& ip, uint16_t port, const Deadline& deadline) {
               .description = store,
               .store_identity = store,
               .tls = Header(reply, kTlsHeader),
-              .full = Header(reply, kFullHeader),
+              .reached_connection_limit = Header(reply, kFullHeader),
               .job_digest = Header(reply, kJobHeader)};
     }
     const std::string server = Header(reply, "Server");

@@ -1,4 +1,6 @@
-// Asks whatever listens on a port who it is, with one HTTP request.
+// Finds out whether the program that listens on a port is a muster store, with one HTTP request.
+//
+// The functions keep no state, so any thread may call them.
 #pragma once
 
 #include <cstdint>
@@ -9,16 +11,24 @@
 
 namespace muster {
 
-// A store's /healthz reply carries a line about the store under this header.
+// The headers of a store's reply to /healthz. This one is always there, and holds a line that
+// describes the store.
 inline constexpr absl::string_view kIdentityHeader = "Muster-Store";
-// And, where they apply: "on" or "mutual"; the limit on connections that it has reached; and
-// DigestOfJob() of the job whose node hosts it.
+// "on" or "mutual", if the store uses TLS.
 inline constexpr absl::string_view kTlsHeader = "Muster-Tls";
+// The store's limit on connections, if it has reached that limit.
 inline constexpr absl::string_view kFullHeader = "Muster-Full";
+// DigestOfJob() of the job's name, if one of a job's nodes hosts the store.
 inline constexpr absl::string_view kJobHeader = "Muster-Job";
 
+// What Identify() found on a port.
 struct Identity {
-  enum class Kind { kGone, kSilent, kStore, kOther };
+  enum class Kind {
+    kGone,    // Connecting failed.
+    kSilent,  // The connection opened, but no reply came in time.
+    kStore,   // A muster store replied.
+    kOther    // Another program replied, or closed the connection.
+  };
 
   // Returns whether this is the store whose Server::identity() is `identity`. That string is
   // compared whole and never parsed, so a store of any release is recognised.
@@ -30,18 +40,21 @@ struct Identity {
   // For messages only: the store's own line, or what the other program did, such as "it speaks HTTP
   // (nginx)".
   std::string description;
-  // For kGone: the errno value with which connecting failed.
+  // For kGone, the errno value with which connecting failed.
   int connect_error = 0;
-  // A store's headers. Empty where absent.
+  // For kStore, the values of the four headers above. One that was absent is empty.
   std::string store_identity = {};
   std::string tls = {};
-  std::string full = {};
+  std::string reached_connection_limit = {};
   std::string job_digest = {};
 };
 
-// Lets a job's nodes recognise its store, and tells nobody else the job's name.
+// Returns the SHA-256 of a job's name in hexadecimal. It lets the job's nodes recognise their store
+// without the store showing the name to anyone who asks.
 absl::StatusOr<std::string> DigestOfJob(const std::string& job);
 
+// Connects to the port, requests /healthz and classifies the reply. Blocks until `deadline` at
+// most.
 Identity Identify(const Ip& ip, uint16_t port, const Deadline& deadline);
 
 }  // namespace muster

@@ -1,4 +1,6 @@
 // Every limit and protocol timing, with its reason. docs/limits.md states them for users.
+//
+// These are constants and plain values, so any thread may read them.
 #pragma once
 
 #include <cstddef>
@@ -9,52 +11,61 @@
 namespace muster {
 
 inline constexpr uint16_t kDefaultPort = 29400;
-// The job of callers that name none.
+// The job of a client that does not name one.
 inline constexpr const char* kDefaultJob = "default";
-// `muster check` meets in the job of its own name and this, and leaves its verdict in that key.
+// `muster check` holds its rendezvous in a separate job, whose name is the user's job plus this.
 inline constexpr const char* kCheckSuffix = "/check";
+// The key under which `muster check` stores its verdict.
 inline constexpr const char* kVerdictKey = "muster/check";
 
-// Twice and eight times what PyTorch's store accepts, so that whatever worked there works here.
+// A key may be twice, and a value eight times, as large as PyTorch's TCPStore accepts, so that
+// whatever worked there works here.
 inline constexpr size_t kKeyBytesMax = size_t{16} << 10;
 inline constexpr size_t kValueBytesMax = size_t{64} << 20;
 inline constexpr size_t kKeysPerRequestMax = size_t{1} << 18;
-// Room for a compare-and-set of two whole values.
+// Large enough for a compare-and-set in which both values have the largest size.
 inline constexpr size_t kRequestBytesMax = 2 * kValueBytesMax + (size_t{1} << 20);
 // Protobuf cannot encode 2 GiB.
 inline constexpr size_t kReplyBytesMax = size_t{1} << 30;
 // A collective's result is one record on disk, and SQLite takes no more than 1 GB.
 inline constexpr size_t kRecordBytesMax = size_t{900} << 20;
-// Job, collective and host names. They appear in every diagnosis.
+// The name of a job, collective or host. Names are kept short because every diagnosis repeats them.
 inline constexpr size_t kNameBytesMax = 256;
-// Causes and agreed settings, which are copied to every member.
+// Free text, such as the cause of an attempt's end or the settings that members must agree on. It
+// is kept small because every member gets a copy.
 inline constexpr size_t kTextBytesMax = size_t{64} << 10;
+// The IP addresses that one client may report.
 inline constexpr size_t kAddressesMax = 32;
-// Well within what gRPC and HTTP allow a header.
+// This is well within the size that gRPC and HTTP allow for a header.
 inline constexpr size_t kTokenBytesMax = 1024;
-// The whole numbers among a program's arguments that are compared with its rank.
+// How many of a program's numeric arguments are compared with its rank. See proto/command.h.
 inline constexpr int kCommandNumbersMax = 64;
+// The size of JoinOptions::work, which is meant to be a digest.
 inline constexpr size_t kWorkBytesMax = 64;
 inline constexpr uint32_t kWorldSizeMax = uint32_t{1} << 20;
-// Rounds of one name that some rank has yet to enter. Bounds a retry loop around a stuck rank.
+// How many rounds of one collective may be open, which means that some rank has yet to enter them.
+// This bounds the memory used by ranks that retry in a loop while another rank is stuck.
 inline constexpr size_t kOpenRoundsMax = 1024;
-// Names, in one attempt, that have such a round.
+// How many differently named collectives of one attempt may have an open round.
 inline constexpr size_t kOpenSeriesMax = 100'000;
-// Jobs with no members and no keys of the user's stay for `muster status`, newest first.
+// How many finished jobs, which have no members and none of the user's keys, are kept for `muster
+// status`. The newest are kept.
 inline constexpr size_t kFinishedJobsMax = 100;
-// Clients that vanished and may yet resume. Past this many, the oldest are forgotten early.
+// How many disconnected sessions are kept so that they can resume. Beyond this, the oldest are
+// forgotten early.
 inline constexpr size_t kLostClientsMax = 100'000;
-// What a key costs beyond its bytes, as counted against the limits on bytes.
+// What each key counts against a quota in addition to the bytes of its name and value.
 inline constexpr size_t kKeyOverheadBytes = 96;
-// Waits and replies smaller than this are never refused for want of room, so that a full job can
-// still be read and tidied.
+// Waits and replies up to this size are never refused by a quota, so that the keys of a full job
+// can still be read and deleted.
 inline constexpr size_t kSmallBytes = size_t{64} << 10;
 
-// Ports for PyTorch's wire. After the default port, this many stop short of PyTorch's own 29500.
+// How many ports after its own a store uses to give jobs separate TCPStore ports. Counted from the
+// default port, they end just below PyTorch's own default of 29500.
 inline constexpr size_t kJobPortsDefault = 99;
 
-// Connections that have yet to show that they may be there. One host may start a few hundred
-// clients at once, and a job of 100,000 ranks has 12,500 nodes.
+// How many connections may be unauthenticated at once, from one host and in all. One host may start
+// a few hundred clients at once, and a job of 100,000 ranks has 12,500 nodes.
 inline constexpr size_t kUnauthenticatedPerHostMax = 1024;
 inline constexpr size_t kUnauthenticatedMax = 16'384;
 
@@ -63,42 +74,49 @@ inline constexpr absl::Duration kTimeoutMax = absl::Hours(24 * 365);
 // A client waits this long past a deadline for the store's diagnosis, then gives its own.
 inline constexpr absl::Duration kDiagnosisWait = absl::Milliseconds(750);
 
-// Long enough to reconnect; short enough that peers hear of a killed member within 3 s.
+// How long a member whose connection closed has to reconnect before it counts as lost. This is long
+// enough to reconnect, and short enough that the others hear of a killed member within 3 s.
 inline constexpr absl::Duration kResumeGrace = absl::Seconds(2);
-// How long the holder of a contested place has to show that it is alive.
+// How long a member has to answer a ping, and so keep its rank, when another process claims it.
 inline constexpr absl::Duration kPingTimeout = absl::Seconds(2);
-// How long replies are kept for a client that vanished, in case it resumes.
+// How long a disconnected session and its replies are kept, in case its client resumes.
 inline constexpr absl::Duration kClientMemory = absl::Minutes(10);
-// Waits shorter than this stay quiet; longer ones are described afresh at this pace.
+// A request that has waited this long is told what it waits for, and is updated at this interval.
 inline constexpr absl::Duration kProgressInterval = absl::Seconds(2);
 
 // A member whose connection carries nothing for this long is lost.
 inline constexpr absl::Duration kSilenceLimit = absl::Seconds(30);
-// Pings cost more below this, and TCP's own retries no longer fit.
+// The lowest silence limit allowed. Below it, pings cost more, and TCP's own retransmissions no
+// longer fit within the limit.
 inline constexpr absl::Duration kSilenceLimitMin = absl::Seconds(5);
-// A client pings more often than the store would, so an idle connection carries one ping, not two.
-// It also gives up sooner, so that it is already redialling when a cut heals.
+// The silence limit is divided by these to get the keepalive intervals and the client's keepalive
+// timeout. A client pings more often than the store would, so that only one side pings on an idle
+// connection. It also times out sooner, so that it is already reconnecting when a network partition
+// ends.
 inline constexpr int kClientPingsPerSilence = 6;
 inline constexpr int kClientTimeoutsPerSilence = 2;
 inline constexpr int kStorePingsPerSilence = 5;
-// A store that wakes this late was paused, and takes nobody's silence meanwhile for a loss.
+// A store whose timer fires more than this late concludes that its process was paused. It then does
+// not count members as lost for their silence during the pause.
 inline constexpr absl::Duration kStall = absl::Seconds(1);
 
-// Descriptors that a store needs for itself, beyond one per connection.
+// File descriptors that a store needs for itself, in addition to one for each connection.
 inline constexpr uint64_t kReservedFiles = 32;
 
 // The limits that `muster serve` has flags for.
 struct StoreLimits {
-  // Of keys, values and collectives under way: room for the largest reply, twice.
+  // The quotas of one job and of all jobs, which cover keys, values and collectives under way. A
+  // job's quota holds the largest reply twice.
   uint64_t job_bytes = uint64_t{2} << 30;
   uint64_t bytes = uint64_t{8} << 30;
   uint64_t jobs = 10'000;
   // The limit on open files applies too.
   uint64_t connections = kWorldSizeMax;
-  // Requests of one connection that wait, or whose replies it has yet to acknowledge.
+  // How many requests of one connection may be waiting, or have replies that are unacknowledged.
   uint64_t waits = 4096;
-  // For a connection to show its protocol, and again to greet the store in it.
+  // How long a new connection has to show its protocol, and then again to finish its handshake.
   absl::Duration first_bytes = absl::Seconds(30);
+  // See kSilenceLimit.
   absl::Duration silence = kSilenceLimit;
   // How long a job that nobody uses keeps its keys.
   absl::Duration job_expiry = absl::InfiniteDuration();

@@ -39,13 +39,13 @@ absl::StatusOr<RankSet> RankSet::Parse(absl::string_view text) {
   return set;
 }
 
-RankSet::Iterator RankSet::From(uint32_t rank) const {
+RankSet::Iterator RankSet::FirstRangeFrom(uint32_t rank) const {
   const auto above = ranges_.upper_bound(rank);
   return above != ranges_.begin() && std::prev(above)->second > rank ? std::prev(above) : above;
 }
 
 void RankSet::AddRange(uint32_t begin, uint32_t end) {
-  auto it = From(begin == 0 ? 0 : begin - 1);
+  auto it = FirstRangeFrom(begin == 0 ? 0 : begin - 1);
   while (it != ranges_.end() && it->first <= end) {
     begin = std::min(begin, it->first);
     end = std::max(end, it->second);
@@ -57,7 +57,7 @@ void RankSet::AddRange(uint32_t begin, uint32_t end) {
 }
 
 void RankSet::RemoveRange(uint32_t begin, uint32_t end) {
-  auto it = From(begin);
+  auto it = FirstRangeFrom(begin);
   while (it != ranges_.end() && it->first < end) {
     const auto [old_begin, old_end] = *it;
     it = ranges_.erase(it);
@@ -86,7 +86,7 @@ RankSet RankSet::Intersection(const RankSet& other) const {
   const RankSet& many = fewer ? other : *this;
   RankSet both;
   for (const auto& [begin, end] : (fewer ? *this : other).ranges_) {
-    for (auto it = many.From(begin); it != many.ranges_.end() && it->first < end; ++it) {
+    for (auto it = many.FirstRangeFrom(begin); it != many.ranges_.end() && it->first < end; ++it) {
       both.AddRange(std::max(begin, it->first), std::min(end, it->second));
     }
   }
@@ -98,13 +98,13 @@ bool RankSet::Intersects(const RankSet& other) const {
   const RankSet& many = fewer ? other : *this;
   const auto& few = (fewer ? *this : other).ranges_;
   return std::any_of(few.begin(), few.end(), [&many](const auto& range) {
-    const auto it = many.From(range.first);
+    const auto it = many.FirstRangeFrom(range.first);
     return it != many.ranges_.end() && it->first < range.second;
   });
 }
 
 bool RankSet::Contains(uint32_t rank) const {
-  const auto it = From(rank);
+  const auto it = FirstRangeFrom(rank);
   return it != ranges_.end() && it->first <= rank;
 }
 

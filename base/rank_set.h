@@ -1,4 +1,7 @@
-// A set of ranks, kept as ranges, so that its cost follows its gaps and not its size.
+// A set of ranks. It is stored as ranges, so its cost grows with the number of gaps and not with
+// the number of ranks.
+//
+// A RankSet is a plain value. Threads may share one only while none of them changes it.
 #pragma once
 
 #include <cstdint>
@@ -14,10 +17,10 @@ namespace muster {
 class RankSet {
  public:
   RankSet() = default;
-  // The `count` ranks from `first` on.
+  // Returns the set of `count` consecutive ranks that starts at `first`.
   static RankSet Span(uint32_t first, uint32_t count);
   static RankSet Of(uint32_t rank) { return Span(rank, 1); }
-  // Reads "0-3,7". Ranges may overlap and come in any order.
+  // Parses text such as "0-3,7". Ranges may overlap and come in any order.
   static absl::StatusOr<RankSet> Parse(absl::string_view text);
 
   void Add(const RankSet& other);
@@ -29,16 +32,16 @@ class RankSet {
 
   bool empty() const { return size_ == 0; }
   uint32_t size() const { return size_; }
-  // The set must not be empty.
+  // These return the lowest and the highest rank. The set must not be empty.
   uint32_t first() const { return ranges_.begin()->first; }
   uint32_t last() const { return ranges_.rbegin()->second - 1; }
-  // From each range's first rank to one past its last. Ranges never touch.
+  // Maps each range's first rank to one past its last. Adjacent ranges are always merged.
   const std::map<uint32_t, uint32_t>& ranges() const { return ranges_; }
 
   std::vector<int> ToVector() const;
-  // "0-3,7".
+  // Returns text such as "0-3,7", which Parse() accepts.
   std::string ToString() const;
-  // "rank 7" or "ranks 0-3,7", with the end cut off if there are hundreds of ranges.
+  // Returns "rank 7" or "ranks 0-3,7", for a message. After 500 ranges it only counts the rest.
   std::string Describe(absl::string_view noun = "rank") const;
 
   bool operator==(const RankSet&) const = default;
@@ -48,8 +51,8 @@ class RankSet {
 
   void AddRange(uint32_t begin, uint32_t end);
   void RemoveRange(uint32_t begin, uint32_t end);
-  // The first range that holds `rank` or lies above it.
-  Iterator From(uint32_t rank) const;
+  // Returns the first range that holds `rank` or lies above it.
+  Iterator FirstRangeFrom(uint32_t rank) const;
 
   std::map<uint32_t, uint32_t> ranges_;
   uint32_t size_ = 0;

@@ -27,7 +27,8 @@ SocketResult Open(const Ip& ip) {
   Fd fd(socket(ip.is_v4() ? AF_INET : AF_INET6, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!fd.valid()) return {Fd(), errno};
   SetOption(fd.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted sockets inherit it.
-  // Lets a port be bound while old connections from it linger. It never lets two listeners share.
+  // This lets a port be bound while old connections from it linger. Two listeners still cannot
+  // share a port.
   SetOption(fd.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   return {std::move(fd)};
 }
@@ -105,7 +106,8 @@ SocketResult Connect(const Ip& ip, uint16_t port, const Deadline& deadline, uint
 
 absl::StatusOr<std::vector<Ip>> Resolve(const std::string& host, const Deadline& deadline) {
   if (const std::optional<Ip> ip = Ip::Parse(host)) return std::vector<Ip>{*ip};
-  // getaddrinfo() has no deadline and cannot be interrupted, so it gets a thread to be left in.
+  // getaddrinfo() has no deadline and cannot be interrupted, so it runs on a detached thread that
+  // is abandoned if the deadline passes.
   std::packaged_task<absl::StatusOr<std::vector<Ip>>()> lookup(
       [host] { return ResolveBlocking(host); });
   auto result = lookup.get_future();

@@ -1,4 +1,7 @@
-// TCP with deadlines. Every socket made here is non-blocking, closes on exec and sends at once.
+// TCP sockets and name lookup, with deadlines. Every socket made here is non-blocking, closes on
+// exec and has TCP_NODELAY set.
+//
+// The functions keep no state, so any thread may call them. The caller owns every socket.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +21,7 @@ namespace muster {
 // When to stop waiting: at a time on Now()'s clock, or as soon as `cancelled` returns true.
 struct Deadline {
   absl::Time time;
-  // Asked every 50 ms. May be empty.
+  // Polled every 50 ms on the waiting thread. It may be empty.
   std::function<bool()> cancelled = nullptr;
 
   bool Passed() const;
@@ -30,30 +33,36 @@ struct SocketResult {
   int error = 0;
 };
 
-// Port 0 picks a free port. The wildcard "::" covers IPv4 too, also on hosts without IPv6.
+// Opens a listening socket. Port 0 picks a free port. The wildcard "::" covers IPv4 too, and also
+// works on hosts without IPv6.
 SocketResult Listen(const Ip& ip, uint16_t port);
-// Does not wait: the error is EAGAIN if nobody is calling.
+// Accepts a connection without waiting, and stores its remote address in `peer` if that is given.
+// The error is EAGAIN if no connection is pending.
 SocketResult Accept(int listener, SocketAddress* peer = nullptr);
-// The error is ETIMEDOUT if patience ran out. `scope` is the index of the interface through which
-// to reach a link-local IPv6 address.
+// Opens a connection. The error is ETIMEDOUT if the deadline passes first. `scope` is the index of
+// the interface through which to reach a link-local IPv6 address.
 SocketResult Connect(const Ip& ip, uint16_t port, const Deadline& deadline, uint32_t scope = 0);
 
-// Looks `host` up afresh, IPv4 first. The error's message is the resolver's reason.
+// Returns the addresses of `host`, with IPv4 first. Nothing is cached. An error's message is the
+// resolver's reason.
 absl::StatusOr<std::vector<Ip>> Resolve(const std::string& host, const Deadline& deadline);
 
-// Waits for poll()'s `events`. Returns false if patience ran out.
+// Waits for one of poll()'s `events` on `fd`. Returns false if the deadline passes first.
 bool AwaitReady(int fd, int16_t events, const Deadline& deadline);
+// Sends all of `bytes`. Returns false if the connection fails or the deadline passes first.
 bool SendAll(int fd, absl::string_view bytes, const Deadline& deadline);
-// Reads until there are `count` bytes, the peer closes or patience runs out.
+// Reads until it has `count` bytes, the connection ends or the deadline passes, and returns what it
+// has.
 std::string ReceiveUpTo(int fd, size_t count, const Deadline& deadline);
 
-// The address from which this host would call `destination`. It sends nothing.
+// Returns the local address that a connection to `destination` would use, or nullopt if there is no
+// route. It sends nothing.
 std::optional<Ip> SourceFor(const Ip& destination);
 
 SocketAddress LocalAddress(int fd);
 inline Ip LocalIp(int fd) { return LocalAddress(fd).ip; }
 inline uint16_t LocalPort(int fd) { return LocalAddress(fd).port; }
-// Returns nullopt unless `fd` is a connected socket.
+// Returns the address of the other end, or nullopt unless `fd` is a connected socket.
 std::optional<SocketAddress> PeerAddress(int fd);
 
 }  // namespace muster

@@ -8,7 +8,7 @@
 namespace muster {
 namespace {
 
-// One long cell spills over, rather than widening every row.
+// A cell that is wider than this overflows its column, rather than widening it in every row.
 constexpr size_t kWidthMax = 48;
 
 }  // namespace

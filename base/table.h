@@ -1,4 +1,6 @@
-// Rows of text in aligned columns.
+// Lays out rows of text in aligned columns, for printing.
+//
+// The caller owns its Table, which is not thread-safe.
 #pragma once
 
 #include <string>
@@ -10,9 +12,10 @@ class Table {
  public:
   explicit Table(std::vector<std::string> headings) { Add(std::move(headings)); }
 
-  // Cells are made printable. A row may be shorter than the headings.
+  // Appends a row, and escapes its cells with Printable(). It may have fewer cells than the
+  // headings.
   void Add(std::vector<std::string> row);
-  // One line per row, each starting with `indent`.
+  // Returns one line for the headings and one for each row, each starting with `indent`.
   std::string Render(const std::string& indent = "") const;
 
  private:

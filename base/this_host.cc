@@ -1,38 +1,23 @@
 #include "base/this_host.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <pwd.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <tuple>
+#include <optional>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
-#include "base/fd.h"
+#include "base/file_io.h"
 #include "base/text.h"
 #include "base/variables.h"
 
 namespace muster {
 namespace {
 
-std::string DefaultRouteInterface() {
-  const std::string table = ReadFile("/proc/net/route").value_or("");
-  for (const absl::string_view line : absl::StrSplit(table, '\n')) {
-    const std::vector<absl::string_view> fields = absl::StrSplit(line, '\t');
-    if (fields.size() > 1 && fields[1] == "00000000") return std::string(fields[0]);
-  }
-  return "";
-}
-
-// One text field of the user's entry in the password database.
+// Returns one text field of the user's entry in the password database, if there is an entry.
 std::optional<std::string> FieldOfUser(uid_t uid, char* passwd::*field) {
   passwd entry{};
   passwd* found = nullptr;
@@ -52,16 +37,6 @@ std::string HomeFolder() {
   return FieldOfUser(geteuid(), &passwd::pw_dir).value_or("/");
 }
 
-std::optional<std::string> Env(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  return value;
-}
-
-std::optional<std::string> JobFromEnvironment() {
-  return JobFromVariables(Variables::OfThisProcess());
-}
-
 std::string HostName() {
   std::array<char, 256> name{};
   return gethostname(name.data(), name.size() - 1) == 0 ? Printable(name.data()) : "unknown";
@@ -69,45 +44,10 @@ std::string HostName() {
 
 std::string NetworkIdentity() {
   const absl::StatusOr<std::string> boot = ReadFile("/proc/sys/kernel/random/boot_id");
-  struct stat space {};
-  stat("/proc/self/ns/net", &space);
-  return absl::StrCat(absl::StripAsciiWhitespace(boot.value_or(HostName())), "/", space.st_ino);
-}
-
-bool IsContainerBridge(absl::string_view name) {
-  constexpr std::array<absl::string_view, 7> kPrefixes = {"docker", "br-",    "virbr", "cni",
-                                                          "lxc",    "podman", "kube-"};
-  return std::any_of(kPrefixes.begin(), kPrefixes.end(),
-                     [name](absl::string_view prefix) { return absl::StartsWith(name, prefix); });
-}
-
-std::vector<Interface> AllInterfaces() {
-  std::vector<Interface> interfaces;
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return interfaces;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    const std::optional<Ip> ip = Ip::FromSockaddr(entry->ifa_addr);
-    if (!ip || (entry->ifa_flags & IFF_UP) == 0) continue;
-    const std::optional<Ip> mask = Ip::FromSockaddr(entry->ifa_netmask);
-    interfaces.push_back({entry->ifa_name, *ip, mask ? Subnet(*ip, *mask) : Subnet(*ip)});
-  }
-  freeifaddrs(list);
-  return interfaces;
-}
-
-std::vector<Interface> Interfaces() {
-  std::vector<Interface> interfaces = AllInterfaces();
-  std::erase_if(interfaces, [](const Interface& interface) {
-    return interface.ip.is_loopback() || interface.ip.is_link_local();
-  });
-  const auto doubt = [preferred = DefaultRouteInterface()](const Interface& interface) {
-    return std::tuple(IsContainerBridge(interface.name), !interface.ip.is_v4(),
-                      interface.name != preferred);
-  };
-  std::stable_sort(
-      interfaces.begin(), interfaces.end(),
-      [&doubt](const Interface& a, const Interface& b) { return doubt(a) < doubt(b); });
-  return interfaces;
+  struct stat net_namespace {};
+  stat("/proc/self/ns/net", &net_namespace);
+  return absl::StrCat(absl::StripAsciiWhitespace(boot.value_or(HostName())), "/",
+                      net_namespace.st_ino);
 }
 
 bool IsStopped(pid_t pid) {

@@ -49,7 +49,7 @@ std::optional<double> ParseNumber(absl::string_view text) {
   return absl::SimpleAtod(text, &number) ? std::optional(number) : std::nullopt;
 }
 
-// MM:SS or HH:MM:SS, as Slurm reads them.
+// Parses a bare number of seconds, or MM:SS or HH:MM:SS as Slurm reads them.
 std::optional<double> ParseClockSeconds(absl::string_view text) {
   const std::vector<absl::string_view> fields = absl::StrSplit(text, ':');
   if (fields.size() > 3) return std::nullopt;
@@ -78,6 +78,7 @@ std::optional<double> ParseSeconds(absl::string_view text) {
   return seconds;
 }
 
+// Formats a count in two units. For example, 200 minutes become "3h20m", and 180 become "3h".
 std::string TwoUnits(int64_t small_units, int64_t per_large, const char* large, const char* small) {
   std::string text = absl::StrCat(small_units / per_large, large);
   if (small_units % per_large != 0) absl::StrAppend(&text, small_units % per_large, small);

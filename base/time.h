@@ -1,4 +1,6 @@
-// The clock that deadlines are measured on, and durations as people type and read them.
+// The clock on which deadlines are measured, and the parsing and formatting of durations and times.
+//
+// Any thread may call these functions.
 #pragma once
 
 #include <string>
@@ -9,20 +11,22 @@
 
 namespace muster {
 
-// The wall clock as it was when the process started, advanced by the monotonic clock. So it can be
-// shown to people, yet setting the system's time moves no deadline. Do not mix it with absl::Now().
+// Returns the wall-clock time of this process's first call, advanced by the monotonic clock. It can
+// be shown to people, yet setting the system's time moves no deadline. Do not mix it with
+// absl::Now().
 absl::Time Now();
 
-// The time left until `deadline`, never below zero.
+// Returns the time left until `deadline`, or zero if that has passed.
 absl::Duration Until(absl::Time deadline);
 
-// Reads "90" (seconds), "1.5", "500ms", "5m", "2 minutes", "1h30m", "1d" and "01:30:00".
+// Parses a duration such as "90" (seconds), "1.5", "500ms", "5m", "2 minutes", "1h30m", "1d" or
+// "01:30:00". One that is longer than kTimeoutMax is refused.
 absl::StatusOr<absl::Duration> ParseDuration(absl::string_view text);
 
-// Rounded for reading: "350us", "12ms", "1.5s", "60s", "5m", "3h20m", "2d".
+// Returns a rounded duration, such as "350us", "12ms", "1.5s", "60s", "5m", "3h20m" or "2d".
 std::string DescribeDuration(absl::Duration duration);
 
-// "10:31:07 UTC".
+// Returns the time of day, such as "10:31:07 UTC".
 std::string FormatClock(absl::Time time);
 
 }  // namespace muster

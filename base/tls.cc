@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/fd.h"
+#include "base/file_io.h"
 #include "base/text.h"
 
 namespace muster {
@@ -24,7 +24,7 @@ absl::StatusOr<TlsContext> LoadTls(const std::string& ca, const std::string& cer
   TlsContext context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   if (context == nullptr) return Failure("cannot set up TLS: " + TakeTlsError());
   SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
-  // Otherwise a key with a passphrase would be asked about on the terminal.
+  // Without this, OpenSSL would prompt on the terminal for the passphrase of an encrypted key.
   SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return 0; });
   const auto unusable = [](const std::string& path, absl::string_view wanted) {
     return UsageError(absl::StrCat(Quoted(path), " does not hold ", wanted)).Note(TakeTlsError());
@@ -32,7 +32,7 @@ absl::StatusOr<TlsContext> LoadTls(const std::string& ca, const std::string& cer
   if (!ca.empty() && SSL_CTX_load_verify_locations(context.get(), ca.c_str(), nullptr) != 1) {
     return unusable(ca, "certificates in PEM form");
   }
-  // An intermediate authority is trusted as it is, without its root.
+  // This trusts an intermediate authority in `ca` even if its root is not there.
   X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context.get()), X509_V_FLAG_PARTIAL_CHAIN);
   if (certificate.empty()) return context;
   if (SSL_CTX_use_certificate_chain_file(context.get(), certificate.c_str()) != 1) {

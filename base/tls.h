@@ -1,4 +1,6 @@
-// OpenSSL's settings, loaded from files, with errors that name the file at fault.
+// Loads TLS certificates and keys into an OpenSSL context, with errors that name the file at fault.
+//
+// Any thread may call these functions. The copies of a TlsContext share ownership of the context.
 #pragma once
 
 #include <memory>
@@ -10,19 +12,21 @@ struct ssl_ctx_st;
 
 namespace muster {
 
-// Where clients look for their files.
+// The environment variables that give clients the paths of their TLS files.
 inline constexpr const char* kTlsCaVariable = "MUSTER_TLS_CA";
 inline constexpr const char* kTlsCertVariable = "MUSTER_TLS_CERT";
 inline constexpr const char* kTlsKeyVariable = "MUSTER_TLS_KEY";
 
 using TlsContext = std::shared_ptr<ssl_ctx_st>;
 
-// The arguments are paths of PEM files, and may be empty. `ca` holds the authorities that the other
-// side must answer to; `certificate` and `key` go together.
+// Returns a context with the PEM files at these paths, which may be empty. `ca` holds the
+// certificate authorities against which the peer is verified. `certificate` and `key` must be given
+// together or not at all.
 absl::StatusOr<TlsContext> LoadTls(const std::string& ca, const std::string& certificate,
                                    const std::string& key);
 
-// Why OpenSSL's last call on this thread failed. Empty if it does not say.
+// Returns why OpenSSL's last call on this thread failed, or "" if it gives no reason, and clears
+// the thread's OpenSSL errors.
 std::string TakeTlsError();
 
 }  // namespace muster

@@ -11,13 +11,14 @@
 #include "base/crypto.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/random_hex.h"
 #include "base/text.h"
 
 namespace muster {
 namespace {
 
 constexpr absl::string_view kJobTokenPrefix = "muster-job.";
-// 160 bits.
+// Hexadecimal digits, which make 160 bits.
 constexpr size_t kKeyDigits = 40;
 
 }  // namespace
@@ -61,7 +62,8 @@ std::string Token::Qualify(absl::string_view name) const {
 absl::StatusOr<Token> Token::ForJob(absl::string_view job) const {
   if (!Opens(job)) return OutsideTokensJob(job_, job);
   if (job == job_) return *this;
-  // There is one step for each part of the name, so the token of `a` can make that of `a/b`.
+  // The key is derived in one step for each part of the name, so that the token of `a` can derive
+  // that of `a/b`.
   std::string key = hmac_.key();
   for (const absl::string_view part :
        absl::StrSplit(job_.empty() ? job : job.substr(job_.size() + 1), '/')) {

@@ -11,9 +11,12 @@
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/file_io.h"
 #include "base/limits.h"
+#include "base/random_hex.h"
 #include "base/text.h"
 #include "base/this_host.h"
+#include "base/variables.h"
 
 namespace muster {
 namespace {
@@ -34,28 +37,30 @@ absl::StatusOr<std::optional<Token>> ReadUserToken(const std::filesystem::path& 
             "whoever has the token can run code in your jobs; if that may have happened, delete it")
         .Hint(absl::StrCat("run `chmod 600 ", Printable(ShellWord(path.string())), "`"));
   }
-  // HOME is another user's, as after `su` or `setpriv`.
+  // An unreadable file of another user means that HOME is not ours, as after `su` or `setpriv`.
   if (status.st_uid != geteuid() && access(path.c_str(), R_OK) != 0) return std::nullopt;
   MUSTER_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kTextBytesMax));
   MUSTER_ASSIGN_OR_RETURN(Token token, Token::Parse(text, name));
   return std::optional(std::move(token));
 }
 
-// Returns false, with errno set, on failure. It is no failure if another process is first.
+// Creates the token file with a random token. On failure it returns false and leaves errno set. It
+// succeeds if another process creates the file first.
 bool WriteUserToken(const std::filesystem::path& path) {
   const std::filesystem::path folder = path.parent_path();
   // The home folder itself is not made: a missing one may be a volume that is not mounted.
   for (const std::filesystem::path& each : {folder.parent_path(), folder}) {
     if (mkdir(each.c_str(), S_IRWXU) != 0 && errno != EEXIST) return false;
   }
-  const std::string draft = absl::StrCat(path.string(), ".", RandomHex(16));
-  const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
+  const std::string temporary = absl::StrCat(path.string(), ".", RandomHex(16));
+  const Fd file(
+      open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
   // Unlike rename(), link() never replaces a file, and it is atomic on NFS too.
   const bool written = file.valid() && WriteAll(file.get(), Token::Random().Text() + "\n") &&
                        fsync(file.get()) == 0 &&
-                       (link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);
+                       (link(temporary.c_str(), path.c_str()) == 0 || errno == EEXIST);
   const int error = errno;
-  unlink(draft.c_str());
+  unlink(temporary.c_str());
   errno = error;
   return written;
 }
@@ -114,7 +119,7 @@ absl::StatusOr<Token> FindOrMakeToken(const std::string& given) {
     return UsageError("MUSTER_TOKEN is `none`, but a store always has a token")
         .Hint("unset it; `muster serve --allow CIDR` admits a range without a token");
   }
-  // One that is set but empty is refused: whatever was meant to fill it has failed.
+  // A variable that is set but empty is refused, since whatever was meant to fill it has failed.
   return Token::Parse(text, kTokenVariable);
 }
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 
@@ -30,6 +32,16 @@ std::optional<std::string> JobFromVariables(const Variables& variables) {
   if (!slurm_job) return std::nullopt;
   const std::optional<std::string> step = variables.Get("SLURM_STEP_ID");
   return absl::StrCat("slurm-", *slurm_job, step ? "." : "", step.value_or(""));
+}
+
+std::optional<std::string> Env(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+std::optional<std::string> JobFromEnvironment() {
+  return JobFromVariables(Variables::OfThisProcess());
 }
 
 }  // namespace muster

@@ -1,6 +1,8 @@
-// A set of environment variables as a value, so that code which decides by them can be pure.
+// Reads environment variables, either from this process or from a copy. Code that takes a copy
+// (Variables) can be pure.
 //
-// The caller owns its Variables. They never change, so any thread may read them.
+// The caller owns its Variables, which never change, so any thread may read them. Any thread may
+// also read this process's environment, provided that none calls setenv() meanwhile.
 #pragma once
 
 #include <map>
@@ -24,7 +26,14 @@ class Variables {
   std::map<std::string, std::string> values_;
 };
 
-// Returns the job that commands use when none is named: MUSTER_JOB, else Slurm's job and step.
+// Returns the job that commands use when none is named: MUSTER_JOB, else a name such as
+// "slurm-1234.0" from Slurm's job and step, else nullopt.
 std::optional<std::string> JobFromVariables(const Variables& variables);
+
+// Returns the value of one of this process's variables, or nullopt if it is unset or empty.
+std::optional<std::string> Env(const char* name);
+
+// Returns JobFromVariables() of this process's environment.
+std::optional<std::string> JobFromEnvironment();
 
 }  // namespace muster

@@ -1,8 +1,9 @@
+// The version of this build of muster. Any thread may call the function.
 #pragma once
 
 namespace muster {
 
-// The release, such as "0.1.0".
+// Returns the release number, such as "0.1.0".
 const char* Version();
 
 }  // namespace muster

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/variables.h"
+#include "client/build_requests.h"
 #include "client/convert.h"
 #include "client/session.h"
 #include "proto/messages.h"
@@ -59,7 +60,8 @@ Client& Client::operator=(Client&& other) noexcept {
 }
 
 Client::~Client() {
-  // Its thread does not exist in a forked child, and its locks may be held for good.
+  // In a forked child the session is leaked instead of destroyed. Its thread does not exist there,
+  // and its mutex may stay locked forever.
   if (session_ != nullptr && session_->inherited()) std::ignore = session_.release();
 }
 

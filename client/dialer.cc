@@ -12,21 +12,21 @@
 namespace muster {
 namespace {
 
-// Short, so that a cut that heals is noticed within the store's grace for resuming.
+// This is short, so that the end of a network partition is noticed within kResumeGrace.
 constexpr absl::Duration kConnectTimeout = absl::Seconds(2);
-// Longer than a resolver's own retries.
+// This is longer than a resolver's own retries take.
 constexpr absl::Duration kResolveTimeout = absl::Seconds(60);
 constexpr absl::Duration kIdentifyTimeout = absl::Seconds(1);
-// A store that thousands are dialling at once may take this long.
+// A store may take this long when thousands of clients connect at once.
 constexpr absl::Duration kHandshakeTimeout = absl::Seconds(15);
-constexpr int kSilencesToConclude = 3;
+constexpr int kMutualTlsFailuresMax = 3;
 
-Obstacle Unresolved(const Endpoint& endpoint, absl::string_view why) {
+DialError ResolveError(const Endpoint& endpoint, absl::string_view why) {
   return {"the name does not resolve", absl::StrCat(Quoted(endpoint.host), ": ", why),
           "check the spelling, or use the IP address that `muster serve` prints"};
 }
 
-Obstacle DescribeConnectError(const Endpoint& endpoint, const Ip& ip, int error) {
+DialError DescribeConnectError(const Endpoint& endpoint, const Ip& ip, int error) {
   const std::string address = ip.ToString();
   const std::string host =
       endpoint.host == address ? address : absl::StrCat(endpoint.host, " (", address, ")");
@@ -46,60 +46,60 @@ Obstacle DescribeConnectError(const Endpoint& endpoint, const Ip& ip, int error)
   return {ErrnoText(error), "while connecting to " + host, ""};
 }
 
-Obstacle Unreachable(const Endpoint& endpoint, const Ip& ip, int error) {
-  Obstacle obstacle = DescribeConnectError(endpoint, ip, error);
-  obstacle.connect_error = error;
-  return obstacle;
+DialError ConnectError(const Endpoint& endpoint, const Ip& ip, int error) {
+  DialError dial_error = DescribeConnectError(endpoint, ip, error);
+  dial_error.connect_error = error;
+  return dial_error;
 }
 
-Obstacle Silent() {
+DialError NoAnswerError() {
   return {"something is listening, but it does not answer",
           "this is not a muster server, or it is one that is stopped or overloaded",
           "`muster serve` on that host and port would name the process that holds it"};
 }
 
-Obstacle Tentative(Obstacle obstacle) {
-  obstacle.tentative = true;
-  return obstacle;
+DialError Tentative(DialError dial_error) {
+  dial_error.tentative = true;
+  return dial_error;
 }
 
 }  // namespace
 
-Dialer::Dialer(Endpoint endpoint, TlsContext tls, std::function<void(Obstacle)> report,
+Dialer::Dialer(Endpoint endpoint, TlsContext tls, std::function<void(DialError)> report,
                std::function<bool()> cancelled)
     : endpoint_(std::move(endpoint)),
       tls_(std::move(tls)),
       report_(std::move(report)),
       cancelled_(std::move(cancelled)) {}
 
-std::optional<Line> Dialer::Dial() {
-  report_(Tentative(Unresolved(endpoint_, "the name server does not answer")));
+std::optional<Connection> Dialer::Dial() {
+  report_(Tentative(ResolveError(endpoint_, "the name server does not answer")));
   const auto ips = Resolve(endpoint_.host, {Now() + kResolveTimeout, cancelled_});
   if (!ips.ok()) {
-    report_(Unresolved(endpoint_, ips.status().message()));
+    report_(ResolveError(endpoint_, ips.status().message()));
     return {};
   }
-  std::optional<Obstacle> first_obstacle;
+  std::optional<DialError> first_error;
   for (const Ip& ip : *ips) {
-    report_(Tentative(first_obstacle.value_or(Unreachable(endpoint_, ip, ETIMEDOUT))));
+    report_(Tentative(first_error.value_or(ConnectError(endpoint_, ip, ETIMEDOUT))));
     SocketResult socket = Connect(ip, endpoint_.port, {Now() + kConnectTimeout, cancelled_});
     if (socket.error == 0) {
       last_ip_ = ip;
-      report_(Tentative(Silent()));
-      return Secure(std::move(socket.fd));
+      report_(Tentative(NoAnswerError()));
+      return FinishConnection(std::move(socket.fd));
     }
-    if (!first_obstacle) first_obstacle = Unreachable(endpoint_, ip, socket.error);
+    if (!first_error) first_error = ConnectError(endpoint_, ip, socket.error);
   }
-  if (first_obstacle) report_(*first_obstacle);
+  if (first_error) report_(*first_error);
   return {};
 }
 
-std::optional<Line> Dialer::Secure(Fd socket) {
+std::optional<Connection> Dialer::FinishConnection(Fd socket) {
   const Ip local = LocalIp(socket.get());
-  if (tls_ == nullptr) return Line{std::move(socket), local};
-  auto tunnel = Tunnel::Open(tls_, std::move(socket), endpoint_.host,
-                             {Now() + kHandshakeTimeout, cancelled_});
-  if (tunnel.ok()) return Line{(*tunnel)->TakeMouth(), local, *std::move(tunnel)};
+  if (tls_ == nullptr) return Connection{std::move(socket), local};
+  auto tunnel = TlsTunnel::Open(tls_, std::move(socket), endpoint_.host,
+                                {Now() + kHandshakeTimeout, cancelled_});
+  if (tunnel.ok()) return Connection{(*tunnel)->TakePlainFd(), local, *std::move(tunnel)};
   if (absl::IsPermissionDenied(tunnel.status())) {
     report_(
         {"its TLS certificate is not trusted", std::string(tunnel.status().message()),
@@ -108,15 +108,15 @@ std::optional<Line> Dialer::Secure(Fd socket) {
                       "intermediate authority must be in that file or in the store's --tls-cert"),
          false, absl::StatusCode::kPermissionDenied});
   } else {
-    ExplainSilence();
+    DiagnoseMissingHello();
   }
   return std::nullopt;
 }
 
-Obstacle Dialer::ExplainStore(const Identity& store) {
+DialError Dialer::DiagnoseStore(const Identity& store) {
   constexpr auto kDenied = absl::StatusCode::kPermissionDenied;
-  if (!store.full.empty()) {
-    return {"it has reached its limit of " + store.full + " connections", "",
+  if (!store.reached_connection_limit.empty()) {
+    return {"it has reached its limit of " + store.reached_connection_limit + " connections", "",
             "raise `muster serve --max-connections`, and the store's `ulimit -n`", false,
             absl::StatusCode::kResourceExhausted};
   }
@@ -125,8 +125,9 @@ Obstacle Dialer::ExplainStore(const Identity& store) {
             "start the store with --tls-cert and --tls-key, or drop --tls-ca and MUSTER_TLS_CA",
             false, kDenied};
   }
-  // One silence may be chance. The store gives no reason for refusing a certificate.
-  if (tls_ != nullptr && store.tls == "mutual" && ++silences_ >= kSilencesToConclude) {
+  // The store gives no reason when it refuses a certificate. One failure may have another cause, so
+  // the certificate is blamed only after several.
+  if (tls_ != nullptr && store.tls == "mutual" && ++mutual_tls_failures_ >= kMutualTlsFailuresMax) {
     return {"it wants a TLS certificate from this client, and got none that it trusts", "",
             "pass --tls-cert and --tls-key, from the authority in the store's --tls-client-ca",
             false, kDenied};
@@ -135,16 +136,16 @@ Obstacle Dialer::ExplainStore(const Identity& store) {
           "its log may say why"};
 }
 
-void Dialer::ExplainSilence() {
+void Dialer::DiagnoseMissingHello() {
   const Identity identity =
       Identify(last_ip_, endpoint_.port, {Now() + kIdentifyTimeout, cancelled_});
   switch (identity.kind) {
     case Identity::Kind::kGone:
-      return;  // The next dial says more.
+      return;  // The next Dial() will report why connecting fails.
     case Identity::Kind::kSilent:
-      return report_(Silent());
+      return report_(NoAnswerError());
     case Identity::Kind::kStore:
-      return report_(ExplainStore(identity));
+      return report_(DiagnoseStore(identity));
     case Identity::Kind::kOther:
       return report_({"something else is listening",
                       "this is not a muster server: " + identity.description,

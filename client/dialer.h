@@ -1,7 +1,9 @@
-// Opens the socket to a store, and says in which way that fails.
+// Opens a connection to a store, and diagnoses why that fails.
 //
-// gRPC would dial for us, but it obeys proxy variables, caches names, backs off for minutes, and
-// reports every failure alike.
+// gRPC could dial for us, but it obeys proxy variables, caches names, backs off for minutes, and
+// reports every failure in the same way.
+//
+// A Session's thread owns the Dialer, and is the only one that calls it.
 #pragma once
 
 #include <functional>
@@ -12,54 +14,61 @@
 #include "base/address.h"
 #include "base/fd.h"
 #include "base/identify.h"
-#include "client/tunnel.h"
+#include "client/tls_tunnel.h"
 
 namespace muster {
 
-// Why the store is out of reach.
-struct Obstacle {
-  // The end of a headline, such as "connection refused".
-  std::string what;
+// Why the store cannot be reached.
+struct DialError {
+  // The end of the error's headline, such as "connection refused".
+  std::string summary;
   std::string note;
   std::string hint;
-  // Set while a step is merely under way: the obstacle is real only if the step never finishes.
+  // Set if the step, such as a name lookup, is still under way. This is then the error to show if
+  // the caller's deadline passes before the step finishes.
   bool tentative = false;
-  // Anything else means that trying again will not help.
+  // Any code other than kUnavailable means that trying again will not help.
   absl::StatusCode code = absl::StatusCode::kUnavailable;
-  // The errno value with which connecting failed, or zero if that was not the obstacle.
+  // The errno value with which connecting failed, or zero if another step failed.
   int connect_error = 0;
 };
 
-// A connection on which gRPC can start.
-struct Line {
+// An open connection to the store's address, on which gRPC can start.
+struct Connection {
+  // The TCP socket, or with TLS, the plaintext end of `tunnel`.
   Fd socket;
-  // This host's address on it.
+  // This host's address on the connection.
   Ip local;
   // Null without TLS. It must outlive the use of `socket`.
-  std::unique_ptr<Tunnel> tunnel = nullptr;
+  std::unique_ptr<TlsTunnel> tunnel = nullptr;
 };
 
 class Dialer {
  public:
-  // `tls` may be null. `report` hears of each obstacle. `cancelled` is asked while waiting.
-  Dialer(Endpoint endpoint, TlsContext tls, std::function<void(Obstacle)> report,
+  // `tls` is null for a connection without TLS. `report` is called with each error, including
+  // tentative ones. `cancelled` is polled during every wait, and ends it by returning true.
+  Dialer(Endpoint endpoint, TlsContext tls, std::function<void(DialError)> report,
          std::function<bool()> cancelled);
 
-  // Looks the name up afresh and tries each of its addresses once.
-  std::optional<Line> Dial();
-  // Call when the socket from Dial() got no hello, to find out what does listen there.
-  void ExplainSilence();
+  // Resolves the store's name again and tries each of its addresses once. Returns the first
+  // connection that opens, or nullopt if none does or the TLS handshake fails.
+  std::optional<Connection> Dial();
+  // Finds out what listens at the address that was last connected to, and reports that as an error.
+  // Call it when a connection from Dial() brought no hello from a store.
+  void DiagnoseMissingHello();
 
  private:
-  std::optional<Line> Secure(Fd socket);
-  Obstacle ExplainStore(const Identity& store);
+  // Does the TLS handshake on `socket`, if TLS is on.
+  std::optional<Connection> FinishConnection(Fd socket);
+  // Returns the likely reason why `store`, which is a muster store, did not answer this client.
+  DialError DiagnoseStore(const Identity& store);
 
   const Endpoint endpoint_;
   const TlsContext tls_;
-  const std::function<void(Obstacle)> report_;
+  const std::function<void(DialError)> report_;
   const std::function<bool()> cancelled_;
   Ip last_ip_;
-  int silences_ = 0;
+  int mutual_tls_failures_ = 0;
 };
 
 }  // namespace muster

@@ -11,10 +11,13 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/network_interfaces.h"
+#include "base/random_hex.h"
 #include "base/socket.h"
-#include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
+#include "base/variables.h"
+#include "client/build_requests.h"
 #include "client/convert.h"
 #include "proto/messages.h"
 #include "proto/operations.h"
@@ -24,16 +27,16 @@ namespace muster {
 namespace {
 
 constexpr absl::Duration kBackOffMin = absl::Milliseconds(20);
-// Well within the store's grace for resuming.
+// This is well within kResumeGrace, so that a member reconnects before it counts as lost.
 constexpr absl::Duration kBackOffMax = absl::Milliseconds(500);
-// A store that thousands are dialling at once may take this long to say hello.
+// A store may take this long to answer the hello when thousands of clients connect at once.
 constexpr absl::Duration kHelloTimeout = absl::Seconds(15);
-// Less is not worth telling the store.
+// A request tells the store how much of its timeout it has used up only if that is more than this.
 constexpr absl::Duration kWaitedMin = absl::Milliseconds(1);
-constexpr absl::Duration kCancelPoll = absl::Milliseconds(50);
+constexpr absl::Duration kCancelPollInterval = absl::Milliseconds(50);
 constexpr absl::Duration kGoodbyeTimeout = absl::Milliseconds(100);
 
-// Null for none.
+// Returns the TLS context that the options and the environment ask for, or null if TLS is off.
 absl::StatusOr<TlsContext> ChooseTls(const ClientOptions& options) {
   if (options.without_tls) return TlsContext();
   const auto choose = [](const std::string& given, const char* variable) {
@@ -48,7 +51,8 @@ absl::StatusOr<TlsContext> ChooseTls(const ClientOptions& options) {
       .Hint("add --tls-ca or MUSTER_TLS_CA");
 }
 
-// The job that the user or Slurm named.
+// Returns the job that the user or Slurm named, if any. A name from Slurm is placed below the
+// token's job.
 std::optional<std::string> NamedJob(const ClientOptions& options,
                                     const std::optional<Token>& token) {
   if (!options.job.empty()) return options.job;
@@ -70,7 +74,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, 
     if (!options.address.empty()) return endpoint.status();
     return Error(endpoint.status()).During("MUSTER_ADDR");
   }
-  MUSTER_ASSIGN_OR_RETURN(Login login, Login::Create(options));
+  MUSTER_ASSIGN_OR_RETURN(TokenLogin login, TokenLogin::Create(options));
   const std::optional<Token>& token = login.found().token;
   const std::optional<std::string> named = NamedJob(options, token);
   options.job = named.value_or(token && !token->job().empty() ? token->job() : kDefaultJob);
@@ -78,14 +82,14 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, 
   MUSTER_RETURN_IF_ERROR(ValidateName("job name", options.job));
   if (!options.on_progress)
     options.on_progress = [](const std::string& text) { PrintWaiting(text); };
-  MUSTER_ASSIGN_OR_RETURN(const v1::HelloRequest attempt, DescribeAttempt(options));
+  MUSTER_ASSIGN_OR_RETURN(const v1::HelloRequest attempt, MakeAttemptFields(options));
   MUSTER_ASSIGN_OR_RETURN(TlsContext tls, ChooseTls(options));
   return std::unique_ptr<Session>(new Session(std::move(options), *std::move(endpoint),
                                               std::move(tls), std::move(login), attempt, owner,
                                               job_is_named));
 }
 
-Session::Session(ClientOptions options, Endpoint endpoint, TlsContext tls, Login login,
+Session::Session(ClientOptions options, Endpoint endpoint, TlsContext tls, TokenLogin login,
                  v1::HelloRequest attempt, pid_t owner, bool job_is_named)
     : options_(std::move(options)),
       endpoint_(std::move(endpoint)),
@@ -94,7 +98,7 @@ Session::Session(ClientOptions options, Endpoint endpoint, TlsContext tls, Login
       pid_(getpid()),
       owner_(owner),
       job_is_named_(job_is_named),
-      attempt_(std::move(attempt)),
+      attempt_fields_(std::move(attempt)),
       login_(std::move(login)),
       thread_([this] { Run(); }) {}
 
@@ -106,14 +110,14 @@ void Session::Close() {
   if (inherited()) return;
   std::call_once(closed_, [this] {
     Lock lock(mutex_);
-    if (greeted_ && fatal_.ok()) {
+    if (connected_ && fatal_error_.ok()) {
       lock.unlock();
       v1::Request goodbye;
       goodbye.mutable_goodbye();
-      Exchange(std::move(goodbye), kGoodbyeTimeout, {}).IgnoreError();
+      SendAndAwait(std::move(goodbye), kGoodbyeTimeout, {}).IgnoreError();
       lock.lock();
     }
-    FailForGood(absl::CancelledError("the client was closed"));
+    FailPermanently(absl::CancelledError("the client was closed"));
     lock.unlock();
     thread_.join();
   });
@@ -131,25 +135,25 @@ absl::StatusOr<v1::Reply> Session::Call(v1::Request request, Timeout timeout, co
   SetTimeout(request, allowed);
   if (!job_is_named_) MUSTER_RETURN_IF_ERROR(AddCommand(options_, request));
   MUSTER_RETURN_IF_ERROR(Validate(request));
-  absl::StatusOr<v1::Reply> reply = Exchange(std::move(request), allowed, hooks);
+  absl::StatusOr<v1::Reply> reply = SendAndAwait(std::move(request), allowed, hooks);
   if (reply.ok() && reply->has_warning()) PrintWarning(ToError(reply->warning()).Text());
   return reply;
 }
 
-absl::StatusOr<v1::Reply> Session::Exchange(v1::Request request, absl::Duration timeout,
-                                            const Hooks& hooks) {
-  Pending pending = {std::move(request), Now() + timeout};
+absl::StatusOr<v1::Reply> Session::SendAndAwait(v1::Request request, absl::Duration timeout,
+                                                const Hooks& hooks) {
+  PendingCall pending = {std::move(request), Now() + timeout};
   Lock lock(mutex_);
-  if (!fatal_.ok()) return fatal_;
+  if (!fatal_error_.ok()) return fatal_error_;
   const uint64_t id = ++last_id_;
   pending.request.set_id(id);
   pending_[id] = &pending;
-  if (greeted_) Send(pending);
-  Await(pending, timeout, hooks, lock);
+  if (connected_) Send(pending);
+  AwaitResult(pending, timeout, hooks, lock);
   pending_.erase(id);
   if (pending.result) return *std::move(pending.result);
 
-  if (greeted_) {
+  if (connected_) {
     v1::Request cancel;
     cancel.set_cancel(id);
     stream_->Write(cancel);
@@ -162,26 +166,27 @@ absl::StatusOr<v1::Reply> Session::Exchange(v1::Request request, absl::Duration 
   return error;
 }
 
-void Session::Await(Pending& pending, absl::Duration timeout, const Hooks& hooks, Lock& lock) {
+void Session::AwaitResult(PendingCall& pending, absl::Duration timeout, const Hooks& hooks,
+                          Lock& lock) {
   const absl::Time started = pending.deadline - timeout;
-  const absl::Time give_up = pending.deadline + kDiagnosisWait;
-  absl::Time next_look = started + kProgressInterval;
-  std::string reported_obstacle;
-  while (!pending.result && Now() < give_up) {
+  const absl::Time give_up_at = pending.deadline + kDiagnosisWait;
+  absl::Time next_check = started + kProgressInterval;
+  std::string reported_summary;
+  while (!pending.result && Now() < give_up_at) {
     std::string text;
     if (pending.progress) {
       text = std::string(ToStatus(*std::exchange(pending.progress, std::nullopt)).message());
-    } else if (Now() >= next_look) {
-      next_look = Now() + kProgressInterval;
-      const std::string obstacle = !greeted_ && obstacle_ ? obstacle_->what : "";
-      if (std::exchange(reported_obstacle, obstacle) != obstacle && !obstacle.empty() &&
+    } else if (Now() >= next_check) {
+      next_check = Now() + kProgressInterval;
+      const std::string dial_error = !connected_ && dial_error_ ? dial_error_->summary : "";
+      if (std::exchange(reported_summary, dial_error) != dial_error && !dial_error.empty() &&
           Now() < pending.deadline) {
         text = std::string(DescribeOutage(Until(pending.deadline), /*final=*/false).message());
       }
     } else {
-      absl::Duration nap = Until(std::min(next_look, give_up));
-      if (hooks.cancelled) nap = std::min(nap, kCancelPoll);
-      pending.changed.wait_for(lock, absl::ToChronoNanoseconds(nap));
+      absl::Duration wait_time = Until(std::min(next_check, give_up_at));
+      if (hooks.cancelled) wait_time = std::min(wait_time, kCancelPollInterval);
+      pending.changed.wait_for(lock, absl::ToChronoNanoseconds(wait_time));
       if (!pending.result && hooks.cancelled && hooks.cancelled()) return;
     }
     if (text.empty()) continue;
@@ -193,35 +198,35 @@ void Session::Await(Pending& pending, absl::Duration timeout, const Hooks& hooks
 
 absl::Status Session::DescribeOutage(absl::Duration time, bool final) const {
   const std::string store = "the store at " + endpoint_.ToString();
-  if (greeted_ || !obstacle_) {
+  if (connected_ || !dial_error_) {
     return Error(absl::StatusCode::kUnavailable,
                  absl::StrCat(store, " gave no answer within ", DescribeDuration(time)))
         .Hint("check that its process is running and not stopped, and the network to its host");
   }
-  return DescribeObstacle().Note((final ? "gave up after " : "trying for another ") +
-                                 DescribeDuration(time));
+  return DescribeDialError().Note((final ? "gave up after " : "trying for another ") +
+                                  DescribeDuration(time));
 }
 
-Error Session::DescribeObstacle() const {
-  const Obstacle obstacle = obstacle_.value_or(Obstacle{"the connection closed", "", ""});
-  return Error(obstacle.code,
+Error Session::DescribeDialError() const {
+  const DialError dial_error = dial_error_.value_or(DialError{"the connection closed", "", ""});
+  return Error(dial_error.code,
                absl::StrCat(store_id_.empty() ? "cannot reach" : "lost contact with",
-                            " the store at ", endpoint_.ToString(), ": ", obstacle.what))
-      .Note(obstacle.note)
-      .Hint(obstacle.hint)
-      .CausedBy(obstacle.connect_error);
+                            " the store at ", endpoint_.ToString(), ": ", dial_error.summary))
+      .Note(dial_error.note)
+      .Hint(dial_error.hint)
+      .CausedBy(dial_error.connect_error);
 }
 
 absl::Status Session::AwaitStore(absl::Duration timeout) {
   if (inherited()) return Call({}).status();
   Lock lock(mutex_);
-  contact_changed_.wait_for(lock, absl::ToChronoNanoseconds(std::min(timeout, kTimeoutMax)),
-                            [this] { return greeted_ || !fatal_.ok(); });
-  if (greeted_ || !fatal_.ok()) return fatal_;
-  return DescribeObstacle();
+  connected_or_failed_.wait_for(lock, absl::ToChronoNanoseconds(std::min(timeout, kTimeoutMax)),
+                                [this] { return connected_ || !fatal_error_.ok(); });
+  if (connected_ || !fatal_error_.ok()) return fatal_error_;
+  return DescribeDialError();
 }
 
-void Session::Send(Pending& pending) {
+void Session::Send(PendingCall& pending) {
   pending.sent = true;
   const absl::Duration timeout = TimeoutOf(pending.request);
   if (const absl::Duration waited = timeout - Until(pending.deadline); waited > kWaitedMin) {
@@ -232,78 +237,86 @@ void Session::Send(Pending& pending) {
   stream_->Write(pending.request);
 }
 
-void Session::FailForGood(const absl::Status& error) {
-  if (fatal_.ok()) fatal_ = error;
-  over_ = true;
+void Session::FailPermanently(const absl::Status& error) {
+  if (fatal_error_.ok()) fatal_error_ = error;
+  finished_ = true;
   for (const auto& [id, pending] : pending_) {
-    if (!pending->result) pending->result = fatal_;
+    if (!pending->result) pending->result = fatal_error_;
     pending->changed.notify_one();
   }
   if (stream_ != nullptr) stream_->Cancel();
   wake_thread_.notify_one();
-  contact_changed_.notify_all();
+  connected_or_failed_.notify_all();
 }
 
 void Session::Run() {
-  // The host program's signals are not for this thread, nor for those that gRPC starts from it.
+  // Block all signals, so that the program's handlers run neither on this thread nor on those that
+  // gRPC starts from it.
   sigset_t all;
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
 
-  Dialer dialer(endpoint_, tls_, std::bind_front(&Session::OnObstacle, this),
-                [this] { return over_.load(); });
+  Dialer dialer(endpoint_, tls_, std::bind_front(&Session::OnDialError, this),
+                [this] { return finished_.load(); });
   std::minstd_rand random(std::random_device{}());
   absl::Duration back_off = kBackOffMin;
-  while (!over_) {
-    if (std::optional<Line> line = dialer.Dial()) {
-      if (Converse(*std::move(line))) {
+  while (!finished_) {
+    if (std::optional<Connection> connection = dialer.Dial()) {
+      if (RunConnection(*std::move(connection))) {
         back_off = kBackOffMin;
-      } else if (!over_) {
-        dialer.ExplainSilence();
+      } else if (!finished_) {
+        dialer.DiagnoseMissingHello();
       }
     }
     const absl::Duration pause = back_off * std::uniform_real_distribution(0.5, 1.0)(random);
     back_off = std::min(back_off * 2, kBackOffMax);
     Lock lock(mutex_);
-    wake_thread_.wait_for(lock, absl::ToChronoNanoseconds(pause), [this] { return over_.load(); });
+    wake_thread_.wait_for(lock, absl::ToChronoNanoseconds(pause),
+                          [this] { return finished_.load(); });
   }
 }
 
-void Session::OnObstacle(Obstacle obstacle) {
+void Session::OnDialError(DialError dial_error) {
   const Lock lock(mutex_);
-  // A client that has been in may get in again, and has too much to lose by giving up.
-  if (!store_id_.empty()) obstacle.code = absl::StatusCode::kUnavailable;
-  // What an earlier try established says more than what this one is still finding out.
-  if (!obstacle.tentative || !obstacle_ || obstacle_->tentative) obstacle_ = std::move(obstacle);
-  if (obstacle_->code != absl::StatusCode::kUnavailable) FailForGood(DescribeObstacle());
+  // A client that has connected before keeps trying whatever the error. It may be admitted again,
+  // and giving up would lose its session.
+  if (!store_id_.empty()) dial_error.code = absl::StatusCode::kUnavailable;
+  // A tentative error does not replace a definite one from an earlier try, which says more.
+  if (!dial_error.tentative || !dial_error_ || dial_error_->tentative)
+    dial_error_ = std::move(dial_error);
+  if (dial_error_->code != absl::StatusCode::kUnavailable) FailPermanently(DescribeDialError());
 }
 
-bool Session::Converse(Line line) {
-  const std::unique_ptr<Stream> stream = Stream::Open(std::move(line.socket), silence_limit_);
+bool Session::RunConnection(Connection connection) {
+  const std::unique_ptr<Stream> stream = Stream::Open(std::move(connection.socket), silence_limit_);
   Lock lock(mutex_);
-  if (over_) return false;
+  if (finished_) return false;
   stream_ = stream.get();
   lock.unlock();
 
-  const absl::StatusOr<std::optional<v1::HelloReply>> greeting = Greet(*stream, line.local);
-  const std::optional<v1::HelloReply> hello = greeting.value_or(std::nullopt);
-  // gRPC fixes its pings when a connection opens, so a stricter store takes a second one.
+  const absl::StatusOr<std::optional<v1::HelloReply>> hello_or_error =
+      ExchangeHello(*stream, connection.local);
+  const std::optional<v1::HelloReply> hello = hello_or_error.value_or(std::nullopt);
+  // gRPC's keepalive settings are fixed when a connection opens. If the store's silence limit is
+  // shorter than was assumed, drop this connection and open another with that limit.
   const absl::Duration limit = hello ? FromProto(hello->silence_limit()) : absl::ZeroDuration();
   if (limit >= kSilenceLimitMin && limit < silence_limit_) {
     silence_limit_ = limit;
   } else if (hello) {
     Resume(*hello);
-    while (auto reply = stream->Next(absl::InfiniteFuture())) Deliver(*std::move(reply));
+    while (auto reply = stream->Next(absl::InfiniteFuture())) HandleReply(*std::move(reply));
   }
 
   lock.lock();
   stream_ = nullptr;
-  greeted_ = false;
-  if (!greeting.ok() && !absl::IsUnavailable(greeting.status())) FailForGood(greeting.status());
+  connected_ = false;
+  if (!hello_or_error.ok() && !absl::IsUnavailable(hello_or_error.status()))
+    FailPermanently(hello_or_error.status());
   return hello.has_value();
 }
 
-absl::StatusOr<std::optional<v1::HelloReply>> Session::Greet(Stream& stream, const Ip& local) {
+absl::StatusOr<std::optional<v1::HelloReply>> Session::ExchangeHello(Stream& stream,
+                                                                     const Ip& local) {
   const absl::Time deadline = Now() + kHelloTimeout;
   const std::optional<std::string> challenge = stream.AwaitChallenge(deadline);
   if (!challenge) return std::nullopt;
@@ -317,7 +330,7 @@ absl::StatusOr<std::optional<v1::HelloReply>> Session::Greet(Stream& stream, con
   }
   const std::optional<v1::Reply> reply = stream.Next(deadline);
   const Lock lock(mutex_);
-  if (reply && reply->has_error()) return login_.Explain(ToStatus(reply->error()));
+  if (reply && reply->has_error()) return login_.AddTokenSource(ToStatus(reply->error()));
   if (!reply || !reply->has_hello() || challenge->empty()) return std::nullopt;
   MUSTER_RETURN_IF_ERROR(login_.Finish(stream, tls_ != nullptr, endpoint_.ToString()));
   return std::optional(reply->hello());
@@ -332,7 +345,7 @@ v1::Request Session::MakeHello(const Ip& local) {
     }
   }
   v1::Request request;
-  v1::HelloRequest& hello = *request.mutable_hello() = attempt_;
+  v1::HelloRequest& hello = *request.mutable_hello() = attempt_fields_;
   hello.set_client_id(client_id_);
   hello.set_generation(++generation_);
   hello.set_job(options_.job);
@@ -353,40 +366,41 @@ v1::Request Session::MakeHello(const Ip& local) {
 void Session::Resume(const v1::HelloReply& hello) {
   const Lock lock(mutex_);
   if (!store_id_.empty() && !hello.resumed()) {
-    return FailForGood(
+    return FailPermanently(
         Error(absl::StatusCode::kDataLoss, "the store has forgotten this client")
             .Note("it was out of contact for too long, or its job was reset meanwhile")
             .Hint("make a new client, and join again"));
   }
   store_id_ = hello.store_id();
   recorded_generation_ = std::max(recorded_generation_, hello.recorded_generation());
-  greeted_ = true;
-  obstacle_.reset();
-  contact_changed_.notify_all();
+  connected_ = true;
+  dial_error_.reset();
+  connected_or_failed_.notify_all();
   for (const auto& [id, pending] : pending_) {
     if (!pending->result) Send(*pending);
   }
 }
 
-void Session::Deliver(v1::Reply reply) {
+void Session::HandleReply(v1::Reply reply) {
   const Lock lock(mutex_);
   if (reply.ping()) {
-    if (IsStopped(owner_)) return;  // A bridge must not vouch for a process that is frozen.
+    // A bridge must not report its Python process as alive while that is stopped.
+    if (IsStopped(owner_)) return;
     v1::Request pong;
     pong.mutable_pong()->set_stopping(stopping_);
     return stream_->Write(pong);
   }
-  // Not about any request: the store could not even read one.
-  if (reply.id() == 0 && reply.has_error()) return FailForGood(ToStatus(reply.error()));
+  // An error without an id means that the store could not even parse a request.
+  if (reply.id() == 0 && reply.has_error()) return FailPermanently(ToStatus(reply.error()));
   if (!reply.membership().token().empty()) {
-    login_.TakeMemberToken(std::exchange(*reply.mutable_membership()->mutable_token(), ""));
+    login_.AdoptMemberToken(std::exchange(*reply.mutable_membership()->mutable_token(), ""));
   }
   if (!reply.has_progress()) to_acknowledge_.push_back(reply.id());
   const auto it = pending_.find(reply.id());
   if (it == pending_.end() || it->second->result) return;
-  Pending& pending = *it->second;
-  // After a goodbye the store hangs up, which must not be taken for a break.
-  if (pending.request.has_goodbye()) over_ = true;
+  PendingCall& pending = *it->second;
+  // The store closes the connection after a goodbye, and that must not cause a reconnect.
+  if (pending.request.has_goodbye()) finished_ = true;
   if (reply.has_progress()) {
     if (options_.quiet_collectives && MutableCollectiveOf(pending.request) != nullptr) return;
     pending.progress = std::move(*reply.mutable_progress());

@@ -1,7 +1,10 @@
-// A client's conversation with a store, which outlasts any one connection.
+// A client's session with a store, which survives the loss of any one connection.
 //
-// A thread of its own dials, says hello, reads replies and answers pings, and after a break dials
-// again and resends what is unanswered. Callers block in Call(). Thread-safe.
+// The session's own thread connects, exchanges hellos, reads replies and answers pings. When the
+// connection breaks, it reconnects and resends the requests that are unanswered.
+//
+// A Client, the Python bridge or a command owns the Session. Any thread may call it, and blocks in
+// Call() until its reply comes.
 #pragma once
 
 #include <sys/types.h>
@@ -21,52 +24,56 @@
 #include "absl/status/statusor.h"
 #include "base/error.h"
 #include "client/dialer.h"
-#include "client/login.h"
-#include "client/stream.h"
+#include "client/grpc_stream.h"
+#include "client/token_login.h"
 #include "muster/types.h"
 
 namespace muster {
 
 class Session {
  public:
-  // For one call, on its thread. Either may be empty.
+  // Callbacks for one call, which run on the calling thread. Either may be empty.
   struct Hooks {
     // Takes the place of ClientOptions::on_progress.
     std::function<void(const std::string& text)> on_progress;
-    // Asked every 50 ms whether to give the call up.
+    // Polled every 50 ms. The call is cancelled if it returns true.
     std::function<bool()> cancelled;
   };
 
-  // The session speaks for process `owner`: this one, or the one that it is a bridge for.
-  // `job_is_unnamed` says that the job's name is one that an earlier session took from its token.
+  // Checks the options and starts connecting in the background. `owner` is the process that the
+  // store is told about: this one, or the Python process for which this is the bridge.
+  // `job_is_unnamed` says that the user did not choose the name in `options`: an earlier session
+  // took it from its token.
   static absl::StatusOr<std::unique_ptr<Session>> Create(ClientOptions options,
                                                          pid_t owner = getpid(),
                                                          bool job_is_unnamed = false);
   ~Session();
 
-  // Returns the reply, or its error as a status. `timeout` covers reaching the store too.
+  // Sends `request` and returns its reply, or the reply's error as a status. `timeout` includes the
+  // time taken to reach the store.
   absl::StatusOr<v1::Reply> Call(v1::Request request, Timeout timeout = {},
                                  const Hooks& hooks = {});
+  // These three implement the Client methods of the same names.
   absl::Status AwaitStore(absl::Duration timeout);
   void Close();
   void MarkStopping() { stopping_ = true; }
 
   const std::string& job() const { return options_.job; }
-  // False for the job "default", and for one whose name came only from the token. Several jobs of
-  // one user may land in such a job.
+  // Returns false for the job "default", and for a job whose name came only from the token. Several
+  // unrelated programs of one user may end up in such a job.
   bool job_is_named() const { return job_is_named_; }
   const Endpoint& endpoint() const { return endpoint_; }
-  // Whether this is a copy in a forked child, which must be neither used nor destroyed.
+  // Returns whether this is a copy in a forked child, which must be neither used nor destroyed.
   bool inherited() const;
   std::vector<std::string> addresses() const;
-  // As Login::accepted().
+  // Returns TokenLogin::accepted().
   std::optional<Token> token() const;
   std::optional<Membership> membership() const;
   void set_membership(std::optional<Membership> membership);
 
  private:
-  // Lives on its caller's stack.
-  struct Pending {
+  // A call that waits for its reply. It lives on the caller's stack, and mutex_ guards it.
+  struct PendingCall {
     v1::Request request;
     absl::Time deadline;
     bool sent = false;
@@ -76,62 +83,79 @@ class Session {
   };
   using Lock = std::unique_lock<std::mutex>;
 
-  Session(ClientOptions options, Endpoint endpoint, TlsContext tls, Login login,
+  Session(ClientOptions options, Endpoint endpoint, TlsContext tls, TokenLogin login,
           v1::HelloRequest attempt, pid_t owner, bool job_is_named);
 
-  // On callers' threads.
-  absl::StatusOr<v1::Reply> Exchange(v1::Request request, absl::Duration timeout,
-                                     const Hooks& hooks);
-  void Await(Pending& pending, absl::Duration timeout, const Hooks& hooks, Lock& lock);
-  // `time` is how long the call waited if this is `final`, and otherwise how long it has left.
+  // These two run on callers' threads. The first sends a request that has been validated, and
+  // cancels it at the store if no result comes. The second waits for the result and reports
+  // progress, and releases `lock` while it does either.
+  absl::StatusOr<v1::Reply> SendAndAwait(v1::Request request, absl::Duration timeout,
+                                         const Hooks& hooks);
+  void AwaitResult(PendingCall& pending, absl::Duration timeout, const Hooks& hooks, Lock& lock);
+  // Returns the error for a call that the store has not answered. `time` is how long the call
+  // waited if this is `final`, and otherwise how long it has left. The caller must hold mutex_.
   absl::Status DescribeOutage(absl::Duration time, bool final) const;
-  Error DescribeObstacle() const;
+  // Returns the error that says why there is no connection. The caller must hold mutex_.
+  Error DescribeDialError() const;
 
-  // On the session's thread.
+  // The functions from here to HandleReply() run on the session's thread. This is its main loop,
+  // which reconnects with backoff until the session has finished.
   void Run();
-  // Returns whether the store said hello.
-  bool Converse(Line line);
-  // Logs in and says hello. Returns nullopt if the other side does not answer.
-  absl::StatusOr<std::optional<v1::HelloReply>> Greet(Stream& stream, const Ip& local);
-  void OnObstacle(Obstacle obstacle);
+  // Exchanges hellos, and then handles replies until the connection ends. Returns whether the store
+  // answered the hello.
+  bool RunConnection(Connection connection);
+  // Logs in and sends the hello. Returns the store's reply, nullopt if the peer does not answer as
+  // a store, or an error if either side refuses the other.
+  absl::StatusOr<std::optional<v1::HelloReply>> ExchangeHello(Stream& stream, const Ip& local);
+  void OnDialError(DialError dial_error);
   v1::Request MakeHello(const Ip& local);
+  // Marks the session as connected and sends every unanswered request. Fails the session instead if
+  // the store has forgotten it.
   void Resume(const v1::HelloReply& hello);
-  void Deliver(v1::Reply reply);
+  void HandleReply(v1::Reply reply);
 
-  // These need mutex_.
-  void Send(Pending& pending);
-  void FailForGood(const absl::Status& error);
+  // The caller of these two must hold mutex_.
+  void Send(PendingCall& pending);
+  // Fails all present and future calls with the first error given, and stops the session's thread.
+  void FailPermanently(const absl::Status& error);
 
   const ClientOptions options_;
   const Endpoint endpoint_;
   const TlsContext tls_;
   const std::string client_id_;
+  // The process that created the session, by which inherited() detects a fork.
   const pid_t pid_;
   const pid_t owner_;
   const bool job_is_named_;
   // The fields of the hello that say which attempt's keys this client sees.
-  const v1::HelloRequest attempt_;
+  const v1::HelloRequest attempt_fields_;
   std::atomic<bool> stopping_ = false;
-  std::atomic<bool> over_ = false;
+  // Set once the session's thread should stop reconnecting and exit.
+  std::atomic<bool> finished_ = false;
   std::once_flag closed_;
-  // The session's thread alone uses these.
+  // Only the session's thread uses these two. `generation_` counts the hellos that it has made.
   uint64_t generation_ = 0;
   absl::Duration silence_limit_ = kSilenceLimit;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_thread_;
-  std::condition_variable contact_changed_;
-  // Guarded by mutex_, from here on.
-  Login login_;
+  std::condition_variable connected_or_failed_;
+  // mutex_ guards everything from here to membership_.
+  TokenLogin login_;
+  // Null while there is no connection.
   Stream* stream_ = nullptr;
-  bool greeted_ = false;
+  // Whether the store has answered the hello on `stream_`, so that requests may be sent.
+  bool connected_ = false;
+  // Empty until a store has first answered.
   std::string store_id_;
   uint64_t recorded_generation_ = 0;
   std::vector<std::string> addresses_;
-  std::optional<Obstacle> obstacle_;
-  absl::Status fatal_;
+  std::optional<DialError> dial_error_;
+  // OK until FailPermanently() is called.
+  absl::Status fatal_error_;
   uint64_t last_id_ = 0;
-  std::map<uint64_t, Pending*> pending_;
+  std::map<uint64_t, PendingCall*> pending_;
+  // The ids of replies that have arrived. The next request tells the store that it may forget them.
   std::vector<uint64_t> to_acknowledge_;
   std::optional<Membership> membership_;
 

@@ -14,6 +14,7 @@
 #include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/file_io.h"
 #include "base/text.h"
 #include "base/time.h"
 
@@ -43,7 +44,7 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
 }
 
 // Runs between fork and exec, where nothing may allocate or lock.
-[[noreturn]] void BecomeChild(pid_t parent, char** arguments, char** variables,
+[[noreturn]] void ExecInChild(pid_t parent, char** arguments, char** variables,
                               std::vector<std::pair<int, int>>& descriptors, int error_pipe) {
   setsid();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -53,9 +54,9 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
   // Move every source out of the way first: one may have the number that another is to get.
-  const int spare = descriptors.empty() ? 0 : descriptors.back().first + 1;
-  error_pipe = fcntl(error_pipe, F_DUPFD_CLOEXEC, spare);
-  for (auto& [target, source] : descriptors) source = fcntl(source, F_DUPFD_CLOEXEC, spare);
+  const int first_free_fd = descriptors.empty() ? 0 : descriptors.back().first + 1;
+  error_pipe = fcntl(error_pipe, F_DUPFD_CLOEXEC, first_free_fd);
+  for (auto& [target, source] : descriptors) source = fcntl(source, F_DUPFD_CLOEXEC, first_free_fd);
   for (const auto& [target, source] : descriptors) dup2(source, target);
   execvpe(arguments[0], arguments, variables);
   const int error = errno;
@@ -73,7 +74,8 @@ absl::StatusOr<Child> Child::Start(const ChildOptions& options) {
                                                options.descriptors.end());
   MUSTER_ASSIGN_OR_RETURN(Pipe errors, Pipe::Open());
 
-  // While SIGCHLD is ignored, which exec passes on, the kernel discards how each child ended.
+  // This process may have inherited SIGCHLD as ignored. The kernel would then discard each child's
+  // exit status.
   struct sigaction inherited {};
   sigaction(SIGCHLD, nullptr, &inherited);
   if (inherited.sa_handler == SIG_IGN) signal(SIGCHLD, SIG_DFL);
@@ -81,7 +83,7 @@ absl::StatusOr<Child> Child::Start(const ChildOptions& options) {
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid == 0) {
-    BecomeChild(parent, argument_pointers.data(), variable_pointers.data(), descriptors,
+    ExecInChild(parent, argument_pointers.data(), variable_pointers.data(), descriptors,
                 errors.write.get());
   }
   int error = errno;
@@ -118,7 +120,7 @@ std::optional<int> Child::Wait(absl::Time deadline) {
 }
 
 void Child::Signal(int signal) const {
-  // Once the child is reaped, its number may be someone else's.
+  // Once the child is reaped, its pid may belong to another process.
   if (!status_) kill(-pid_, signal);
 }
 
@@ -141,7 +143,8 @@ std::string DescribeExit(int wait_status) {
 std::string OwnExecutable() {
   std::error_code error;
   const std::filesystem::path path = std::filesystem::read_symlink("/proc/self/exe", error);
-  // The link itself still works after the file was replaced, but shows badly in `ps`.
+  // /proc/self/exe still works after the file has been replaced, but it is only the fallback
+  // because it makes a poor name in `ps`.
   return std::filesystem::exists(path, error) ? path.string() : "/proc/self/exe";
 }
 

@@ -1,4 +1,7 @@
-// A child process that is started by exec, and is never left behind.
+// Starts a program as a child process, and makes sure that it does not outlive its owner.
+//
+// A Child has one owner and is not thread-safe. The thread that starts it must live as long as the
+// child should. Any thread may call the other functions.
 #pragma once
 
 #include <sys/types.h>
@@ -18,17 +21,19 @@ namespace muster {
 using EnvironmentChanges = std::map<std::string, std::optional<std::string>>;
 
 struct ChildOptions {
-  // The first is the program, which is looked up on PATH unless it holds a slash.
+  // The program and its arguments. The program is looked up on PATH unless its name has a slash.
   std::vector<std::string> arguments;
   EnvironmentChanges environment = {};
-  // From the child's descriptors to the parent's. Those that are not named close on exec as usual.
+  // Maps a descriptor number in the child to the parent's descriptor that it should be a copy of.
+  // Other descriptors are closed on exec or inherited, as usual.
   std::map<int, int> descriptors = {};
 };
 
 class Child {
  public:
-  // The child leads a session of its own, so a terminal's signals do not reach it. It is killed
-  // when the calling thread ends. If this process ignores SIGCHLD, it stops doing so.
+  // Starts the child as the leader of a new session, so that a terminal's signals do not reach it.
+  // The kernel kills it when the calling thread ends. If this process ignores SIGCHLD, it stops
+  // doing so.
   static absl::StatusOr<Child> Start(const ChildOptions& options);
 
   Child(Child&& other) noexcept;
@@ -37,12 +42,12 @@ class Child {
   ~Child();
 
   pid_t pid() const { return pid_; }
-  // Leaves it to the caller to reap the child.
+  // Gives up ownership and returns the pid. The caller must then reap the child.
   pid_t Release() { return std::exchange(pid_, 0); }
-  // waitpid()'s status, if the child has ended by `deadline`. A process that is stuck in a driver
-  // can outlive even SIGKILL, so there is no wait without one.
+  // Returns waitpid()'s status, or nullopt if the child has not ended by `deadline`. A deadline is
+  // required because a process that is stuck in a driver can survive even SIGKILL.
   std::optional<int> Wait(absl::Time deadline);
-  // Signals the child's process group.
+  // Sends `signal` to the child's process group, unless Wait() has already reaped the child.
   void Signal(int signal) const;
 
  private:
@@ -52,13 +57,13 @@ class Child {
   std::optional<int> status_;
 };
 
-// "exited with code 7", "was killed by SIGKILL (...)".
+// Describes waitpid()'s status, as in "exited with code 7" or "was killed by SIGKILL (...)".
 std::string DescribeExit(int wait_status);
 
-// "SIGTERM".
+// Returns a signal's name, such as "SIGTERM".
 std::string SignalName(int signal);
 
-// The path of the running executable.
+// Returns the path of the running executable.
 std::string OwnExecutable();
 
 }  // namespace muster

@@ -24,9 +24,9 @@ EventLoop::~EventLoop() {
 void EventLoop::Run() {
   for (stopped_ = false; !stopped_; due_.clear()) {
     event_base_loop(base_, EVLOOP_ONCE | EVLOOP_NO_EXIT_ON_EMPTY);
-    turn_wanted_ = true;
-    const std::lock_guard turn(turn_);
-    turn_wanted_ = false;
+    loop_is_waiting_ = true;
+    const std::lock_guard callbacks_lock(callbacks_mutex_);
+    loop_is_waiting_ = false;
     for (const std::shared_ptr<Slot>& slot : due_) {
       if (slot->due.exchange(false)) slot->callback();
     }
@@ -39,20 +39,20 @@ void EventLoop::Stop() {
 }
 
 void EventLoop::Post(Callback callback) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(posted_mutex_);
   posted_.push_back(std::move(callback));
   if (posted_.size() == 1) {
-    // A zero timeout, unlike an activation, lets descriptors have their turn between batches.
+    // Unlike event_active(), a zero timeout lets libevent poll the descriptors between batches.
     const timeval immediately{};
     event_add(wake_, &immediately);
   }
 }
 
 bool EventLoop::TryRun(absl::FunctionRef<void()> callback) {
-  if (turn_wanted_) return false;
-  const std::unique_lock turn(turn_, std::try_to_lock);
-  if (!turn) return false;
-  if (const std::lock_guard lock(mutex_); !posted_.empty()) return false;
+  if (loop_is_waiting_) return false;
+  const std::unique_lock callbacks_lock(callbacks_mutex_, std::try_to_lock);
+  if (!callbacks_lock) return false;
+  if (const std::lock_guard lock(posted_mutex_); !posted_.empty()) return false;
   callback();
   return true;
 }
@@ -60,7 +60,7 @@ bool EventLoop::TryRun(absl::FunctionRef<void()> callback) {
 void EventLoop::RunPosted() {
   std::vector<Callback> batch;
   {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(posted_mutex_);
     batch.swap(posted_);
   }
   for (const Callback& callback : batch) callback();

@@ -1,8 +1,9 @@
-// One thread's event loop, on libevent: callbacks for descriptors, timers and other threads.
+// An event loop on libevent, which runs callbacks for file descriptors, for timers and for other
+// threads.
 //
-// Callbacks never overlap. Everything but Post(), TryRun() and Stop() belongs to them, or to the
-// time before Run(). Watches and alarms must not outlive their loop; a callback may destroy its
-// own.
+// Callbacks never overlap. Any thread may call Post(), TryRun() and Stop(). Everything else may be
+// called only from a callback or before Run(). The caller owns each Watch and Alarm, and must
+// destroy it before the loop. A callback may destroy the Watch or Alarm that called it.
 #pragma once
 
 #include <atomic>
@@ -28,20 +29,22 @@ class EventLoop {
   EventLoop& operator=(const EventLoop&) = delete;
   ~EventLoop();
 
-  // Returns after Stop().
+  // Runs callbacks on the calling thread, which becomes the loop's thread, until Stop() is called.
   void Run();
   void Stop();
   // Runs `callback` on the loop's thread. Callbacks run in the order posted.
   void Post(Callback callback);
-  // Runs `callback` on the calling thread, which saves waking the loop's. Returns false instead if
-  // the loop is busy or something posted has yet to run. Not for use within a callback.
+  // Runs `callback` on the calling thread, which saves waking the loop's thread. If the loop is
+  // busy or a posted callback has yet to run, it does nothing and returns false. It must not be
+  // called from a callback.
   bool TryRun(absl::FunctionRef<void()> callback);
 
  private:
   friend class LoopEvent;
 
-  // libevent only marks these due. So it never waits for `turn_`, and whoever holds that can free
-  // an event without a deadlock.
+  // The callback of one Watch or Alarm. libevent only marks it as due, and Run() calls it later. So
+  // libevent never waits for `callbacks_mutex_`, and a thread that holds that mutex can free an
+  // event without a deadlock.
   struct Slot {
     const Callback callback;
     std::atomic<bool> due = false;
@@ -51,17 +54,18 @@ class EventLoop {
 
   event_base* base_ = nullptr;
   event* wake_ = nullptr;
-  // These two belong to the loop's thread.
+  // Only the loop's thread uses these two.
   std::vector<std::shared_ptr<Slot>> due_;
   bool stopped_ = false;
   // Held while callbacks run.
-  std::mutex turn_;
-  std::atomic<bool> turn_wanted_ = false;
-  std::mutex mutex_;
-  std::vector<Callback> posted_;  // Guarded by mutex_.
+  std::mutex callbacks_mutex_;
+  // Set while Run() waits for `callbacks_mutex_`, so that TryRun() cannot starve it.
+  std::atomic<bool> loop_is_waiting_ = false;
+  std::mutex posted_mutex_;
+  std::vector<Callback> posted_;  // Guarded by posted_mutex_.
 };
 
-// What Watch and Alarm share.
+// The base class of Watch and Alarm, which owns one libevent event.
 class LoopEvent {
  public:
   LoopEvent(const LoopEvent&) = delete;
@@ -72,7 +76,7 @@ class LoopEvent {
   ~LoopEvent();
 
   event* handle() const { return event_; }
-  // Also withdraws a callback that is due.
+  // Stops the event, and cancels its callback if that is due but has not run.
   void Disarm();
 
  private:
@@ -81,12 +85,13 @@ class LoopEvent {
   event* event_;
 };
 
-// Calls back for as long as a descriptor is ready. Destroy it before closing the descriptor.
+// Calls its callback repeatedly for as long as a descriptor is ready. Destroy it before closing the
+// descriptor.
 class Watch : private LoopEvent {
  public:
   enum class For { kReading, kWriting };
 
-  // Starts enabled.
+  // The watch starts enabled.
   Watch(EventLoop& loop, int fd, For readiness, EventLoop::Callback callback);
 
   void SetEnabled(bool enabled);
@@ -95,12 +100,13 @@ class Watch : private LoopEvent {
   bool enabled_ = false;
 };
 
-// Calls back once each time that it is set. It may ring a few milliseconds early.
+// A one-shot timer, which calls its callback once after each Set(). It may fire a few milliseconds
+// early.
 class Alarm : private LoopEvent {
  public:
   Alarm(EventLoop& loop, EventLoop::Callback callback);
 
-  // Replaces any earlier setting.
+  // Schedules the callback for `delay` from now, replacing any earlier setting.
   void Set(absl::Duration delay);
   void Cancel();
 };

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/system/child.h"
-#include "base/this_host.h"
+#include "base/variables.h"
 
 namespace muster {
 namespace {
@@ -36,9 +36,10 @@ std::vector<std::string> PythonCandidates() {
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
     if (const auto prefix = Env(variable)) candidates.push_back(*prefix + "/bin/python");
   }
-  // The environment that muster was installed in, unless that is one of its own, as under pipx.
-  const std::filesystem::path beside = std::filesystem::path(OwnExecutable()).parent_path();
-  if (IsRunnable(beside / "torchrun")) candidates.push_back(beside / "python");
+  // The Python environment in which muster is installed counts only if it has torchrun. Otherwise
+  // it may be one for muster alone, as pipx makes.
+  const std::filesystem::path own_folder = std::filesystem::path(OwnExecutable()).parent_path();
+  if (IsRunnable(own_folder / "torchrun")) candidates.push_back(own_folder / "python");
   candidates.insert(candidates.end(), {"python", "python3"});
   return candidates;
 }

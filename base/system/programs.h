@@ -1,4 +1,6 @@
-// Finds the programs that muster starts.
+// Finds the executables of the programs that muster starts.
+//
+// The functions keep no state, so any thread may call them.
 #pragma once
 
 #include <optional>
@@ -7,10 +9,12 @@
 
 namespace muster {
 
-// The executable file that `name` means: itself if it holds a slash, else its first match on PATH.
+// Returns the executable that `name` refers to: `name` itself if it has a slash, and otherwise its
+// first match on PATH. Returns nullopt if there is no such executable.
 std::optional<std::string> FindOnPath(const std::string& name);
 
-// The names of the Pythons that training might use, likeliest first. Some may not exist.
+// Returns the Python interpreters that the user's training might use, most likely first. Each is a
+// path or a name to look up on PATH, and some may not exist.
 std::vector<std::string> PythonCandidates();
 
 }  // namespace muster

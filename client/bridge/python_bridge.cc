@@ -14,10 +14,13 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/file_io.h"
+#include "base/network_interfaces.h"
 #include "base/this_host.h"
 #include "base/token_file.h"
 #include "base/variables.h"
 #include "base/version.h"
+#include "client/build_requests.h"
 #include "client/convert.h"
 #include "client/session.h"
 #include "proto/messages.h"
@@ -25,7 +28,8 @@
 namespace muster::bridge {
 namespace {
 
-// Forked children keep the parent's end of the socket open, so its death must be looked for.
+// The bridge polls for its parent's death. It cannot rely on the socket closing, because the
+// parent's forked children keep it open.
 constexpr int kParentPollMilliseconds = 200;
 
 void SendReply(int channel, const v1::Reply& reply) { WriteAll(channel, ToJson(reply) + "\n"); }
@@ -49,7 +53,8 @@ bool ReadLine(int channel, std::string& line) {
 
 absl::Status WrongType() { return UsageError("an argument has the wrong type or is out of range"); }
 
-// Returns nullopt for null. The JSON library would convert 1.5 or 2^40 to an int without a word.
+// Returns `value` as an int, or nullopt if it is null. The JSON library alone would silently
+// convert 1.5 or 2^40 to an int.
 absl::StatusOr<std::optional<int>> ReadInteger(const nlohmann::json& value) {
   if (value.is_null()) return std::nullopt;
   const auto number = value.get<double>();
@@ -107,6 +112,7 @@ absl::StatusOr<v1::Reply> AnswerCall(Session& session, std::string& line,
   return session.Call(std::move(request), timeout, hooks);
 }
 
+// Answers the calls on one channel, one at a time, until the channel closes.
 void ServeChannel(Session* session, const Fd& channel) {
   const int fd = channel.get();
   const Session::Hooks hooks = {[fd](const std::string& text) {
@@ -143,7 +149,8 @@ absl::StatusOr<std::unique_ptr<Session>> StartSession(const std::string& address
                          parent, settings.value("job_is_unnamed", false));
 }
 
-// What takes the place of MUSTER_TOKEN for torchrun's workers. Empty if that is not set.
+// Returns the token of `job` alone, which replaces MUSTER_TOKEN for torchrun's workers. Returns ""
+// if that variable holds no token that opens `job`.
 std::string JobToken(const std::string& job) {
   const FoundToken found = FindToken().value_or(FoundToken());
   if (!found.given || !found.token) return "";
@@ -157,7 +164,8 @@ void SendGreeting(nlohmann::json greeting) {
            greeting.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace) + "\n");
 }
 
-// Returns false at the end of the input. `channel` stays invalid for a goodbye.
+// Reads one byte from stdin, and stores the socket that came with it in `channel`. That stays
+// invalid if none came, which means goodbye. Returns false at the end of the input.
 bool ReceiveChannel(Fd& channel) {
   char byte = 0;
   iovec data = {&byte, 1};
@@ -180,7 +188,8 @@ bool ReceiveChannel(Fd& channel) {
 
 int RunBridge(const std::vector<std::string>& arguments) {
   if (arguments.size() != 2) return ExitCode(UsageError("only the Python client starts a bridge"));
-  // Schedulers signal every process of a job. The parent decides what comes of that.
+  // Schedulers signal every process of a job. The bridge ignores that, and leaves the response to
+  // its parent.
   for (const int number : {SIGPIPE, SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) {
     signal(number, SIG_IGN);
   }

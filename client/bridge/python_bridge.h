@@ -18,7 +18,7 @@
 //             `muster run` started for this job, and otherwise 0.
 //
 // `variables` holds the program's present values of the `join_variables`. The bridge's own
-// environment will not do, since a program may set RANK after it has made its client.
+// environment cannot be used, since a program may set RANK after it has made its client.
 #pragma once
 
 #include <string>
@@ -28,8 +28,9 @@ namespace muster::bridge {
 
 inline constexpr const char* kBridgeCommand = "python-bridge";
 
-// Runs the process, on its main thread, with a thread for each channel. It returns an exit code
-// only if it cannot start, and otherwise ends the process itself.
+// Runs the bridge, and must be called on the main thread. It owns the session, and starts a thread
+// for each channel. It returns an exit code only if it cannot start, and otherwise ends the process
+// itself.
 int RunBridge(const std::vector<std::string>& arguments);
 
 }  // namespace muster::bridge

@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "base/text.h"
+#include "base/parse_integer.h"
 
 namespace muster {
 namespace {
@@ -34,7 +34,7 @@ TEST(Error, RecoversItsPartsEscaped) {
   EXPECT_EQ(recovered.hint(), "");
 }
 
-TEST(Error, TakesNoReasonFromItsWording) {
+TEST(Error, DoesNotInferDataFromItsWording) {
   const Error error(absl::Status(Failure("--port: connection refused")));
   EXPECT_EQ(error.os_error(), 0);
   EXPECT_EQ(error.subject(), "");
@@ -44,7 +44,7 @@ TEST(Error, SaysWhichFlagABadNumberCameFrom) {
   EXPECT_EQ(Error(ParseInteger("x", "--port", 0, 9).status()).subject(), "--port");
 }
 
-TEST(Error, SurvivesTravellingAsText) {
+TEST(Error, KeepsItsHintThroughPlainText) {
   const std::string text = Failure("it broke").Note("first").Hint("mend it").Text();
   const Error recovered(absl::InternalError(text));
   EXPECT_EQ(recovered.hint(), "mend it");

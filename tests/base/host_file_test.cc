@@ -41,7 +41,7 @@ TEST(HostFile, AnErrorNamesTheLine) {
   }
 }
 
-TEST(HostFile, NoHostIsAnError) {
+TEST(HostFile, AnEmptyFileOrListIsAnError) {
   EXPECT_FALSE(ParseHostFile("# none yet\n\n").ok());
   EXPECT_FALSE(ReadHosts("").ok());
 }
@@ -50,7 +50,7 @@ TEST(HostFile, AListMayHaveSlots) {
   EXPECT_EQ(*ReadHosts("a:4,b[1-2]:4,A"), (Hosts{"a", "b1", "b2"}));
 }
 
-TEST(HostFile, AFileThatIsNotThereIsNoHost) {
+TEST(HostFile, AMissingFileIsNotTakenForAHostName) {
   for (const char* name : {"nodes.txt", "HOSTFILE", "my_host_file", "/job/h", "./h", "~/h"}) {
     EXPECT_THAT(std::string(ReadHosts(name).status().message()),
                 testing::StartsWith("cannot read"));

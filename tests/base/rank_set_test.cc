@@ -42,7 +42,7 @@ TEST(RankSet, AgreesWithAPlainSet) {
   }
 }
 
-TEST(RankSet, MergesNeighboursAndRefusesNonsense) {
+TEST(RankSet, MergesAdjacentRangesAndRefusesMalformedText) {
   EXPECT_EQ(RankSet::Parse("7, 2-3,0-1 ,3").value().Describe(), "ranks 0-3,7");
   EXPECT_EQ(RankSet::Of(4).Describe(), "rank 4");
   for (const char* text : {"3-1", "-1", "a", "1-", "0-99999999", "1 2"}) {

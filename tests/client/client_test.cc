@@ -1,5 +1,5 @@
-// The C++ client against a real store in the same process: what is particular to C++. Behaviour
-// that every client shares is tested in system/.
+// Tests the C++ client against a real store in the same process. It covers what is particular to
+// C++; behaviour that all clients share is tested by the Python tests.
 #include "muster/client.h"
 
 #include <gmock/gmock.h>
@@ -45,7 +45,7 @@ TEST_F(ClientTest, KeysAndValuesAreBinarySafe) {
   EXPECT_THAT(client.List().value(), ElementsAre(bytes));
 }
 
-TEST_F(ClientTest, TheLimitsAreReachableAndNotPassable) {
+TEST_F(ClientTest, SizesAtTheLimitsAreAcceptedAndLargerOnesRefused) {
   Client client = Connect();
   const std::string key(kKeyBytesMax, 'k');
   const std::string value(kValueBytesMax, 'v');
@@ -95,8 +95,8 @@ TEST_F(ClientTest, ThreadsShareOneClient) {
   EXPECT_EQ(blocked.get().value(), "now");
 }
 
-// With this many sessions, the store delays its reads behind requests that wait.
-TEST_F(ClientTest, InACrowdAClientIsHeardBehindItsOwnBarrier) {
+// With this many sessions, the store delays reading a request that follows one which is waiting.
+TEST_F(ClientTest, AmongManySessionsAWriteIsNotBlockedByItsClientsBarrier) {
   static constexpr int kRanks = 40;
   std::vector<std::future<absl::Status>> ranks(kRanks);
   for (auto& rank : ranks) {
@@ -104,7 +104,7 @@ TEST_F(ClientTest, InACrowdAClientIsHeardBehindItsOwnBarrier) {
       Client client = Connect();
       MUSTER_ASSIGN_OR_RETURN(const Membership me, client.Join({.world_size = kRanks}));
       for (int i = 0; i < 3; ++i) MUSTER_RETURN_IF_ERROR(client.Barrier("in turn"));
-      // Rank 0 comes only when all the others have written from a second thread.
+      // Rank 0 enters the barrier only after all the others have written while waiting at it.
       if (me.rank == 0) MUSTER_RETURN_IF_ERROR(client.Get("all wrote").status());
       auto passing = std::async(std::launch::async, [&client] { return client.Barrier("last"); });
       for (int i = 0; me.rank > 0 && i < 10; ++i) {

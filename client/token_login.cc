@@ -1,18 +1,18 @@
-#include "client/login.h"
+#include "client/token_login.h"
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/random_hex.h"
 
 namespace muster {
 
-absl::StatusOr<Login> Login::Create(const ClientOptions& options) {
+absl::StatusOr<TokenLogin> TokenLogin::Create(const ClientOptions& options) {
   MUSTER_ASSIGN_OR_RETURN(FoundToken found, FindToken(options.token, options.token_source));
-  return Login(std::move(found), options.may_apply);
+  return TokenLogin(std::move(found), options.may_apply);
 }
 
-absl::Status Login::Begin(Stream& stream, const std::string& challenge, v1::Login& login) {
-  // A client may start before the store that makes the file.
+absl::Status TokenLogin::Begin(Stream& stream, const std::string& challenge, v1::Login& login) {
+  // Look again, since a client may start before the store that creates the token file.
   if (!found_.token && !found_.given) {
     MUSTER_ASSIGN_OR_RETURN(found_, FindToken());
   }
@@ -24,7 +24,7 @@ absl::Status Login::Begin(Stream& stream, const std::string& challenge, v1::Logi
   return absl::OkStatus();
 }
 
-absl::Status Login::Finish(const Stream& stream, bool has_tls, const std::string& address) {
+absl::Status TokenLogin::Finish(const Stream& stream, bool has_tls, const std::string& address) {
   if (stream.is_signed()) {
     accepted_ = found_.token;
     return absl::OkStatus();
@@ -40,14 +40,14 @@ absl::Status Login::Finish(const Stream& stream, bool has_tls, const std::string
           "--allow, set MUSTER_TOKEN=none");
 }
 
-absl::Status Login::Explain(const absl::Status& refusal) const {
+absl::Status TokenLogin::AddTokenSource(const absl::Status& refusal) const {
   if (!absl::IsPermissionDenied(refusal)) return refusal;
   if (found_.token) return Error(refusal).Note("this client's token is from " + found_.source);
   return Error(refusal).Note(
       found_.given ? "" : "there is no token in MUSTER_TOKEN or " + found_.source);
 }
 
-void Login::TakeMemberToken(const std::string& text) {
+void TokenLogin::AdoptMemberToken(const std::string& text) {
   absl::StatusOr<Token> token = Token::Parse(text, "");
   if (!token.ok()) return;
   accepted_ = *std::move(token);

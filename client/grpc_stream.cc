@@ -1,4 +1,4 @@
-#include "client/stream.h"
+#include "client/grpc_stream.h"
 
 #include <grpcpp/create_channel_posix.h>
 #include <grpcpp/generic/generic_stub.h>
@@ -16,9 +16,9 @@ namespace muster {
 namespace {
 
 std::shared_ptr<grpc::Channel> OpenChannel(Fd socket, absl::Duration silence_limit) {
-  // gRPC starts with its first user and stops with its last, and doing both on every reconnect is
-  // slow and races with its own threads. So there is always one user.
-  [[maybe_unused]] static const bool kPinned = (grpc_init(), true);
+  // gRPC initialises itself for its first user and shuts down after its last. Doing both on every
+  // reconnect is slow and races with its own threads, so this reference is never released.
+  [[maybe_unused]] static const bool kGrpcInitialised = (grpc_init(), true);
   const auto milliseconds = [](absl::Duration duration) {
     return static_cast<int>(absl::ToInt64Milliseconds(duration));
   };
@@ -31,7 +31,8 @@ std::shared_ptr<grpc::Channel> OpenChannel(Fd socket, absl::Duration silence_lim
   arguments.SetInt("grpc.http2.ping_timeout_ms", timeout);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  // The probe costs the store a ping per reply. A wide window does its job.
+  // Probing the bandwidth-delay product costs the store a ping for each reply. A large fixed
+  // flow-control window serves the same purpose.
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20);
   return grpc::CreateCustomInsecureChannelFromFd("muster", socket.Release(), arguments);
@@ -43,7 +44,7 @@ class GrpcStream final : public Stream {
       : stub_(OpenChannel(std::move(socket), silence_limit)) {
     context_.AddMetadata(kLoginMetadata, "1");
     call_ = stub_.PrepareCall(&context_, "/muster.v1.Store/Session", &queue_);
-    call_->StartCall(&writing_);  // It takes the place of a write.
+    call_->StartCall(&writing_);  // This counts as the first write.
     call_->ReadInitialMetadata(&reading_);
   }
 
@@ -84,10 +85,10 @@ class GrpcStream final : public Stream {
     const std::lock_guard lock(mutex_);
     const absl::StatusOr<std::string> trailer =
         signer_ ? signer_->SignBody("", body) : std::string();
-    if (!trailer.ok()) return Break();
+    if (!trailer.ok()) return CancelLocked();
     const std::array<grpc::Slice, 2> slices = {grpc::Slice(body), grpc::Slice(*trailer)};
     unsent_.emplace_back(slices.data(), slices.size());
-    WriteNext();
+    WriteNextLocked();
   }
 
   std::optional<v1::Reply> Next(absl::Time deadline) override {
@@ -99,7 +100,7 @@ class GrpcStream final : public Stream {
 
   void Cancel() override {
     const std::lock_guard lock(mutex_);
-    Break();
+    CancelLocked();
   }
 
  private:
@@ -108,7 +109,8 @@ class GrpcStream final : public Stream {
     call_->Read(&incoming_, &reading_);
   }
 
-  // Returns whether a read was under way and has succeeded. Writes go on meanwhile.
+  // Waits for the read that is under way, and returns whether there was one and it succeeded.
+  // Meanwhile it starts each queued write when the previous one completes.
   bool AwaitRead(absl::Time deadline) {
     while (reading_) {
       void* tag = nullptr;
@@ -127,11 +129,12 @@ class GrpcStream final : public Stream {
       const std::lock_guard lock(mutex_);
       writing_ = false;
       broken_ = broken_ || !ok;
-      WriteNext();
+      WriteNextLocked();
     }
     return false;
   }
 
+  // Removes the signature from `reply`. Returns false if the stream is signed and it is wrong.
   bool Verify(v1::Reply& reply) {
     const std::lock_guard lock(mutex_);
     if (!std::exchange(has_replied_, true) && reply.signature().empty()) signer_.reset();
@@ -139,8 +142,8 @@ class GrpcStream final : public Stream {
     return !signer_ || signer_->Verify(incoming_, ReplyHead(reply.id()).size());
   }
 
-  // Needs mutex_.
-  void Break() {
+  // The caller must hold mutex_.
+  void CancelLocked() {
     broken_ = true;
     context_.TryCancel();
   }
@@ -150,8 +153,9 @@ class GrpcStream final : public Stream {
     return reader.status().ok() && reply.ParseFromZeroCopyStream(&reader);
   }
 
-  // Needs mutex_.
-  void WriteNext() {
+  // Starts the next queued write, unless one is under way, since gRPC allows only one at a time.
+  // The caller must hold mutex_.
+  void WriteNextLocked() {
     if (writing_ || broken_ || unsent_.empty()) return;
     writing_ = true;
     call_->Write(unsent_.front(), &writing_);
@@ -163,7 +167,7 @@ class GrpcStream final : public Stream {
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
   grpc::ByteBuffer incoming_;
-  // The addresses of the two flags are their operations' tags.
+  // The addresses of reading_ and writing_ are the completion queue's tags for reads and writes.
   bool reading_ = true;
   bool has_replied_ = false;
 
