@@ -10,7 +10,8 @@ namespace muster::check {
 
 absl::StatusOr<Client> ConnectForCheck(discovery::StoreLocator& locator, const std::string& job,
                                        const Deadline& deadline) {
-  // Between rounds, nodes wait for each other's tests as a matter of course.
+  // It is normal for nodes to wait for each other's tests between rounds, so no progress is printed
+  // for collectives.
   return locator.Connect(CheckJobName(job), deadline, /*quiet_collectives=*/true);
 }
 
@@ -36,7 +37,8 @@ absl::StatusOr<Report> CheckNodes(discovery::StoreLocator& locator, const Option
   while (true) {
     MUSTER_ASSIGN_OR_RETURN(Client client, ConnectForCheck(locator, config.job, deadline));
     join.timeout = std::min(WholeSecondsUntil(deadline.time), timeout);
-    // Nodes answer first and look at their GPUs afterwards, so that a stuck driver is not absence.
+    // A node joins before it queries its GPUs, so that one with a stuck driver is not reported as
+    // absent.
     const absl::Status joined = client.Join(join).status();
     if (joined.ok()) return RunCheck(client, config.job, join, options);
     if (!discovery::StoreWentAway(joined) || deadline.Passed()) return joined;

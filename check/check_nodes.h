@@ -16,16 +16,17 @@
 
 namespace muster::check {
 
-// Waits for the job's nodes, and returns the report on them. After `timeout` it tests those that
-// came.
+// Waits for the job's nodes, checks them, and returns the report. After `timeout` it checks those
+// that have arrived.
 absl::StatusOr<Report> CheckNodes(discovery::StoreLocator& locator, const Options& options,
                                   absl::Duration timeout);
 
-// Returns a client of the job in which the nodes of `job` meet for their check.
+// Returns a client for the check of `job`. The check runs as a separate job, named by
+// CheckJobName().
 absl::StatusOr<Client> ConnectForCheck(discovery::StoreLocator& locator, const std::string& job,
                                        const Deadline& deadline);
 
-// Returns the options with which each node joins that job.
+// Returns the options with which each node joins the check's job.
 JoinOptions JoinOptionsOfCheck(const discovery::RendezvousConfig& config, const Options& options);
 
 // Returns the time left, rounded up, since whole seconds read better in a diagnosis.

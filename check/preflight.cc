@@ -23,29 +23,33 @@
 namespace muster::check {
 namespace {
 
-// Before a run, the check waits this long for nodes beyond the minimum.
-constexpr absl::Duration kSpareCall = absl::Seconds(3);
-constexpr absl::Duration kElasticCall = absl::Seconds(15);
-constexpr absl::Duration kLookInterval = absl::Milliseconds(200);
+// Once the minimum number of nodes has joined, the check waits this long for more: for spares in a
+// job of fixed size, or for further nodes in an elastic job.
+constexpr absl::Duration kLastCallForSpares = absl::Seconds(3);
+constexpr absl::Duration kLastCallIfElastic = absl::Seconds(15);
+constexpr absl::Duration kStatusPollInterval = absl::Milliseconds(200);
 
-// Whether the nodes of `client`'s job are past their check: they are joining, or running.
-bool IsUnderWay(Client& client) {
+// Returns whether the nodes of `client`'s job have finished their check, which shows in that they
+// are joining the job itself or running it.
+bool JobHasStarted(Client& client) {
   v1::StoreStatus status;
   if (!FromJson(client.StatusJson().value_or("{}"), status) || status.jobs().empty()) return false;
   const v1::JobStatus& job = status.jobs(0);
   return (job.has_attempt() && !job.attempt().has_ending()) || job.joining() > 0;
 }
 
-struct Preflight {
+struct PreflightResult {
   Report report;
   int node = 0;
   bool alone = false;
 };
 
-// A node that comes after the others have had their check is checked alone.
-absl::StatusOr<Preflight> RunPreflight(absl::Duration last_call, Options options,
-                                       discovery::StoreLocator& locator, const Deadline& deadline,
-                                       bool& alone) {
+// Joins the check's job and runs the check. If the other nodes turn out to have finished theirs,
+// this sets `alone` and fails as kUnavailable. The caller then tries again, and that checks this
+// node by itself.
+absl::StatusOr<PreflightResult> RunPreflight(absl::Duration last_call, Options options,
+                                             discovery::StoreLocator& locator,
+                                             const Deadline& deadline, bool& alone) {
   const discovery::RendezvousConfig& config = locator.config();
   options.hosts_required = config.hosts_from_user;
   options.single_node_job = config.nodes_max == 1;
@@ -59,53 +63,59 @@ absl::StatusOr<Preflight> RunPreflight(absl::Duration last_call, Options options
     join.world_size_min = config.nodes_min;
     join.world_size = std::min<int>(2 * config.nodes_max, kWorldSizeMax);
     join.spares = *join.world_size - config.nodes_max;
-    join.last_call =
-        std::min(last_call, config.nodes_min < config.nodes_max ? kElasticCall : kSpareCall);
+    join.last_call = std::min(
+        last_call, config.nodes_min < config.nodes_max ? kLastCallIfElastic : kLastCallForSpares);
   }
   const std::string job = alone ? absl::StrCat(config.job, "/", RandomHex(8)) : config.job;
-  // A store that a node hosts makes no roster of nodes without a token, so this one hosts its own.
+  // A store that another node hosts does not let nodes without a token hold a rendezvous of their
+  // own, so a node that is checked alone hosts its own store.
   discovery::RendezvousConfig own_config;
   own_config.job = job;
   own_config.credentials = config.credentials;
   discovery::StoreLocator own_locator(own_config);
-  discovery::StoreLocator& place = alone && config.embedded() ? own_locator : locator;
-  MUSTER_ASSIGN_OR_RETURN(Client client, ConnectForCheck(place, job, deadline));
-  ClientOptions looking = place.OptionsFor(client.address(), config.job);
-  looking.timeout = absl::Seconds(1);
-  MUSTER_ASSIGN_OR_RETURN(Client onlooker, Client::Create(looking));
+  discovery::StoreLocator& chosen_locator =
+      alone && config.hosted_by_node() ? own_locator : locator;
+  MUSTER_ASSIGN_OR_RETURN(Client client, ConnectForCheck(chosen_locator, job, deadline));
+  ClientOptions status_options = chosen_locator.OptionsFor(client.address(), config.job);
+  status_options.timeout = absl::Seconds(1);
+  MUSTER_ASSIGN_OR_RETURN(Client status_client, Client::Create(status_options));
 
   std::atomic<bool> joining = join.world_size != 1;
   std::atomic<bool> late = false;
-  const std::jthread lookout([&](const std::stop_token& over) {
-    for (absl::Time next = Now(); !over.stop_requested(); absl::SleepFor(absl::Milliseconds(20))) {
+  // This thread cancels the join if the job starts without this node, and cancels the check on a
+  // stop signal.
+  const std::jthread join_canceller([&](const std::stop_token& stop) {
+    for (absl::Time next = Now(); !stop.stop_requested(); absl::SleepFor(absl::Milliseconds(20))) {
       if (joining && Now() >= next) {
-        late = IsUnderWay(onlooker) && joining;
-        next = Now() + kLookInterval * std::max(config.nodes_max / 8, 1);
+        late = JobHasStarted(status_client) && joining;
+        next = Now() + kStatusPollInterval * std::max(config.nodes_max / 8, 1);
       }
       if (late || deadline.cancelled()) return client.Close();
     }
   });
-  const absl::StatusOr<Membership> me = client.Join(join);
+  const absl::StatusOr<Membership> membership = client.Join(join);
   joining = false;
   if (late) {
     alone = true;
     return absl::UnavailableError("the others have had their check");
   }
-  MUSTER_RETURN_IF_ERROR(me.status());
-  MUSTER_RETURN_IF_ERROR(place.TakeTokenOf(client));
+  MUSTER_RETURN_IF_ERROR(membership.status());
+  MUSTER_RETURN_IF_ERROR(chosen_locator.AdoptTokenOf(client));
   MUSTER_ASSIGN_OR_RETURN(Report report, RunCheck(client, job, join, options));
-  return Preflight{std::move(report), me->node_rank, alone};
+  return PreflightResult{std::move(report), membership->node_rank, alone};
 }
 
-// The others need the store that this node hosts, though it is not among them.
+// Keeps this node's store running for the other nodes, although this node failed the check. Waits
+// up to `timeout` for them to join, and returns once they have all left.
 void HostUntilDone(Server& server, const Deadline& deadline, absl::Duration timeout) {
   PrintInfo("this node stays out of the job, but goes on hosting its store");
-  // Between attempts, and before the first, there are no members for a while.
+  // The store has no members for a while before the first attempt and between attempts, so an empty
+  // store does not end the wait at once.
   absl::Time until = Now() + timeout;
   absl::SleepFor(absl::Seconds(1));
   while (Now() < until && !deadline.cancelled()) {
     if (server.CountMembers() > 0) until = Now() + absl::Seconds(5);
-    absl::SleepFor(kLookInterval);
+    absl::SleepFor(kStatusPollInterval);
   }
 }
 
@@ -115,7 +125,8 @@ absl::Status CheckBeforeRun(const Options& options, absl::Duration last_call,
                             absl::Duration join_timeout, discovery::StoreLocator& locator,
                             const Deadline& deadline) {
   bool alone = false;
-  absl::StatusOr<Preflight> preflight = RunPreflight(last_call, options, locator, deadline, alone);
+  absl::StatusOr<PreflightResult> preflight =
+      RunPreflight(last_call, options, locator, deadline, alone);
   while (discovery::StoreWentAway(preflight.status()) && !deadline.Passed()) {
     preflight = RunPreflight(last_call, options, locator, deadline, alone);
   }

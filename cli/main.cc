@@ -1,3 +1,5 @@
+// The entry point of `muster`: the table of commands, the top-level help, and the dispatch to a
+// command, including the hidden ones that muster runs as its own child processes.
 #include <algorithm>
 #include <array>
 #include <variant>
@@ -13,7 +15,7 @@
 #include "check/run/worker_main.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/completion.h"
-#include "cli/output.h"
+#include "cli/print_result.h"
 #include "client/bridge/python_bridge.h"
 #include "launcher/keeper.h"
 #include "launcher/torchrun_worker_store.h"
@@ -26,14 +28,14 @@
 namespace muster::cli {
 namespace {
 
-struct Entry {
+struct CommandEntry {
   absl::string_view section;
   absl::string_view name;
   absl::string_view summary;
   std::variant<Command*, ReportingCommand*> run;
 };
 
-constexpr auto kCommands = std::to_array<Entry>({
+constexpr auto kCommands = std::to_array<CommandEntry>({
     {"Jobs", "serve", "Run a store for the nodes to meet at", Serve},
     {"Jobs", "check", "Test that these nodes and GPUs can train together", Check},
     {"Jobs", "run", "Start this node's workers, in place of torchrun", Run},
@@ -59,7 +61,7 @@ std::string Overview() {
       "muster gets the processes of a training job talking, or says who is missing and why.\n\n"
       "Usage: muster COMMAND [FLAGS]\n";
   absl::string_view section;
-  for (const Entry& entry : kCommands) {
+  for (const CommandEntry& entry : kCommands) {
     if (std::exchange(section, entry.section) != entry.section)
       absl::StrAppend(&text, "\n", section, ":\n");
     absl::StrAppendFormat(&text, "  %-12s%s\n", entry.name, entry.summary);
@@ -77,35 +79,35 @@ std::string Overview() {
          "refused.\n";
 }
 
-const Entry* Find(const std::string& name) {
+const CommandEntry* Find(const std::string& name) {
   const auto* entry = std::find_if(kCommands.begin(), kCommands.end(),
-                                   [&name](const Entry& e) { return e.name == name; });
+                                   [&name](const CommandEntry& e) { return e.name == name; });
   return entry == kCommands.end() ? nullptr : entry;
 }
 
-absl::StatusOr<int> Succeeded(const absl::Status& status) {
+absl::StatusOr<int> ZeroIfOk(const absl::Status& status) {
   if (!status.ok()) return status;
   return 0;
 }
 
-absl::StatusOr<int> Invoke(const Entry& entry, Invocation& invocation) {
-  if (auto* const* plain = std::get_if<Command*>(&entry.run))
-    return Succeeded((*plain)(invocation));
+absl::StatusOr<int> Invoke(const CommandEntry& entry, Invocation& invocation) {
+  if (auto* const* plain = std::get_if<Command*>(&entry.run)) return ZeroIfOk((*plain)(invocation));
   return (*std::get_if<ReportingCommand*>(&entry.run))(invocation);
 }
 
+// Returns a command's flags for shell completion, without running the command.
 std::vector<FlagInfo> FlagsOf(const std::string& command) {
   Invocation invocation;
   invocation.command = command;
   invocation.listed_flags.emplace();
-  if (const Entry* entry = Find(command)) Invoke(*entry, invocation).IgnoreError();
+  if (const CommandEntry* entry = Find(command)) Invoke(*entry, invocation).IgnoreError();
   return invocation.listed_flags.value_or(std::vector<FlagInfo>());
 }
 
 absl::Status PrintCandidates(std::vector<std::string> words) {
   std::vector<Candidate> commands;
   commands.reserve(kCommands.size());
-  for (const Entry& entry : kCommands)
+  for (const CommandEntry& entry : kCommands)
     commands.push_back({std::string(entry.name), std::string(entry.summary)});
   return Print(CompleteWords(std::move(words), commands, FlagsOf));
 }
@@ -118,16 +120,16 @@ absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocat
     return bridge::RunBridge({words.begin() + 1, words.end()});
   if (words[0] == launcher::kTorchrunWorkerStoreCommand) return launcher::RunTorchrunWorkerStore();
   if (words[0] == kCompleteCommand)
-    return Succeeded(PrintCandidates({words.begin() + 1, words.end()}));
+    return ZeroIfOk(PrintCandidates({words.begin() + 1, words.end()}));
   if (words[0] == "--version" || words[0] == "version")
-    return Succeeded(Print(absl::StrCat("muster ", Version(), "\n")));
+    return ZeroIfOk(Print(absl::StrCat("muster ", Version(), "\n")));
   if (words[0] == "help") words[0] = "--help";
 
   const auto command =
       words.begin() + static_cast<ptrdiff_t>(std::min(FindCommandWord(words), words.size()));
   if (command == words.end() && (words[0] == "--help" || words[0] == "-h"))
-    return Succeeded(Print(Overview()));
-  const Entry* entry = command == words.end() ? nullptr : Find(*command);
+    return ZeroIfOk(Print(Overview()));
+  const CommandEntry* entry = command == words.end() ? nullptr : Find(*command);
   if (entry == nullptr) {
     return UsageError(command == words.end() ? "no command was given"
                                              : "unknown command " + Quoted(*command))
@@ -148,8 +150,8 @@ void QuietenGrpc() {
 
 int Main(std::vector<std::string> words) {
   QuietenGrpc();
-  // Debian's Abseil searches for deadlocks at every lock that gRPC takes, at a cost that grows with
-  // the connections.
+  // Debian's build of Abseil checks for deadlocks each time gRPC takes a lock, at a cost that grows
+  // with the number of connections.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   Invocation invocation;
   const absl::StatusOr<int> exit_code = Dispatch(std::move(words), invocation);

@@ -1,6 +1,8 @@
-// Debian 12's static libraries, and code that is compiled there, call functions that older versions
-// of glibc lack. Defining them here lets the executable run on 2.34, which is RHEL 9's. Linked
-// against 2.28 (see cmake/Dependencies.cmake), it runs on that too, which is RHEL 8's.
+// Definitions of the functions that older versions of glibc lack.
+//
+// Debian 12's static libraries, and code that is compiled there, call these. Defining them here
+// lets the executable run on glibc 2.34, which is RHEL 9's. If it is linked against 2.28 (see
+// cmake/Dependencies.cmake), it also runs on that version, which is RHEL 8's.
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
@@ -81,8 +83,8 @@ extern "C" const char* sigabbrev_np(int signal) noexcept {
   return signal > 0 && signal <= SIGSYS ? kNames[static_cast<size_t>(signal)] : nullptr;
 }
 
-// Since glibc 2.30, whose own is used if it is there. Without it a wait is timed by the wall clock,
-// so setting that clock back lengthens the waits that are under way.
+// Since glibc 2.30. This calls glibc's version if there is one. Otherwise it times the wait by the
+// wall clock, so setting that clock back lengthens the waits that are under way.
 extern "C" int pthread_cond_clockwait(pthread_cond_t* condition, pthread_mutex_t* mutex,
                                       clockid_t clock, const timespec* deadline) {
   static auto* const glibcs = reinterpret_cast<decltype(pthread_cond_clockwait)*>(

@@ -7,7 +7,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "base/tls.h"
-#include "discovery/scheduler.h"
+#include "discovery/scheduler_allocation.h"
 
 namespace muster::discovery {
 namespace {
@@ -15,7 +15,8 @@ namespace {
 using Hosting = RendezvousConfig::Hosting;
 
 constexpr uint16_t kTorchrunPort = 29500;
-// Jobs that may share a host start from a port of their name's, below those that the kernel picks.
+// Where jobs may share a host, each uses a port in 20000-28999 that is derived from its name. If
+// that is taken, the next seven are tried. The range is below the kernel's ephemeral ports.
 constexpr uint32_t kJobPortFirst = 20000;
 constexpr uint32_t kJobPortCount = 9000;
 constexpr int kJobPortTries = 8;
@@ -24,8 +25,9 @@ uint16_t PortOfJob(const std::string& job) {
   return static_cast<uint16_t>(kJobPortFirst + HashOfName(job, kJobPortCount));
 }
 
-// In a worker, these are its launcher's.
-std::optional<std::string> OwnVariable(const Variables& variables, const char* name) {
+// Returns the variable, or nullopt inside a worker of `muster run`. There MUSTER_ADDR and
+// MUSTER_JOB describe the outer launcher's job, which a nested one must not join.
+std::optional<std::string> VariableUnlessWorker(const Variables& variables, const char* name) {
   return variables.Get("MUSTER_ATTEMPT") ? std::nullopt : variables.Get(name);
 }
 
@@ -78,25 +80,26 @@ void UseScheduler(const RendezvousFlags& flags, const Allocation& allocation,
   if (flags.master_port) {
     config.endpoint.port = static_cast<uint16_t>(*flags.master_port);
   } else if (!allocation.port) {
-    config.ports = kJobPortTries;
+    config.port_count = kJobPortTries;
   }
 }
 
-// `bound` says that only the scheduler's nodes can be in the job.
-absl::Status SizeBy(const RendezvousFlags& flags, const Allocation& allocation, bool bound,
-                    RendezvousConfig& config) {
-  if (flags.nodes_max == 0 || bound) MUSTER_RETURN_IF_ERROR(allocation.objection);
+// Takes the number of nodes, the node rank and the hosts from the scheduler, where the flags give
+// none. `scheduler_nodes_only` says that no node from outside the allocation can join the job.
+absl::Status SizeFromScheduler(const RendezvousFlags& flags, const Allocation& allocation,
+                               bool scheduler_nodes_only, RendezvousConfig& config) {
+  if (flags.nodes_max == 0 || scheduler_nodes_only) MUSTER_RETURN_IF_ERROR(allocation.nodes_error);
   if (flags.nodes_max == 0 && allocation.nodes > 0) {
     config.nodes_min = config.nodes_max = allocation.nodes;
     config.nodes_source = allocation.nodes_source;
   }
-  if (bound && allocation.nodes > 0 && config.nodes_min > allocation.nodes) {
+  if (scheduler_nodes_only && allocation.nodes > 0 && config.nodes_min > allocation.nodes) {
     return UsageError("the scheduler started fewer nodes than the job needs")
         .Note(absl::StrCat(config.nodes_min, " (from ", config.nodes_source, "), but only ",
                            allocation.nodes, " (from ", allocation.nodes_source, ")"))
         .Hint("leave --nnodes out, or ask the scheduler for more");
   }
-  const bool exact = config.nodes_min == config.nodes_max && allocation.objection.ok() &&
+  const bool exact = config.nodes_min == config.nodes_max && allocation.nodes_error.ok() &&
                      (allocation.nodes == 0 || allocation.nodes == config.nodes_max);
   if (exact && !config.node_rank && allocation.node_rank < config.nodes_max) {
     config.node_rank = allocation.node_rank;
@@ -105,6 +108,8 @@ absl::Status SizeBy(const RendezvousFlags& flags, const Allocation& allocation, 
   return absl::OkStatus();
 }
 
+// Returns all the hosts on which the job can run, or none if the scheduler does not name them all.
+// `by_flags` says that torchrun's flags gave the store's address.
 std::vector<std::string> ScheduledHosts(const Variables& variables,
                                         const std::optional<Allocation>& allocation, bool by_flags,
                                         int nodes_max) {
@@ -113,39 +118,43 @@ std::vector<std::string> ScheduledHosts(const Variables& variables,
   if (const auto list = variables.Get("SLURM_JOB_NODELIST"); list && by_flags) {
     hosts = ExpandHosts(*list).value_or(hosts);
   }
-  // They may also be in several jobs, of which this node knows one.
+  // They may also be in several Slurm jobs, and this node knows the hosts of only its own.
   if (by_flags && hosts.size() < static_cast<size_t>(nodes_max)) return {};
   return hosts;
 }
 
-// Sets the config's token. If that is a job's token, it puts the config's job under that job.
-absl::Status UseToken(const NodeContext& context, bool named_by_user, RendezvousConfig& config) {
-  absl::StatusOr<FoundToken> found = context.token;
-  const bool given = !config.credentials.token.empty() || context.variables.Get(kTokenVariable);
+// Sets the config's token. A token that opens only one job also decides the job's name: under a
+// token for `team`, an unnamed job becomes `team`, and `slurm-7.3` becomes `team/slurm-7.3`.
+absl::Status UseToken(const NodeEnvironment& environment, bool named_by_user,
+                      RendezvousConfig& config) {
+  absl::StatusOr<FoundToken> found = environment.token;
+  const bool given = !config.credentials.token.empty() || environment.variables.Get(kTokenVariable);
   // A node that is alone needs no token file, so a faulty one does not stop it.
   const bool alone = config.hosting == Hosting::kAlone;
   if (!found.ok() && alone && !given) return absl::OkStatus();
   MUSTER_ASSIGN_OR_RETURN(config.token, std::move(found));
   const std::optional<Token> token = config.token.token;
   if (!token || token->job().empty()) return absl::OkStatus();
-  // A job's token in the user's file is for someone's `muster serve`, and not for a hosted store.
-  if (alone || (config.embedded() && !config.token.given)) {
+  // A one-job token in the user's token file was issued for some `muster serve`, so a store that a
+  // node hosts does not use it.
+  if (alone || (config.hosted_by_node() && !config.token.given)) {
     config.token = {};
     return absl::OkStatus();
   }
   if (!named_by_user && config.given_name.empty()) {
     config.job = token->job();
-  } else if (!named_by_user || config.embedded()) {
-    // At `muster serve` the user's name stands, since others may look for the job under it.
+  } else if (!named_by_user || config.hosted_by_node()) {
+    // At `muster serve`, a name that the user gave is left as it is, since others may look for the
+    // job under that name.
     config.job = token->Qualify(config.job);
   }
   return token->ForJob(config.job).status();
 }
 
 absl::StatusOr<RendezvousConfig> ChooseStoreAndJob(const RendezvousFlags& flags,
-                                                   const NodeContext& context,
+                                                   const NodeEnvironment& environment,
                                                    std::vector<std::string>& warnings) {
-  const Variables& variables = context.variables;
+  const Variables& variables = environment.variables;
   RendezvousConfig config;
   config.credentials = flags.credentials;
   config.silence_limit = flags.silence_limit;
@@ -160,26 +169,28 @@ absl::StatusOr<RendezvousConfig> ChooseStoreAndJob(const RendezvousFlags& flags,
     config.nodes_source = flags.nodes_source;
   }
   const std::optional<std::string> named =
-      flags.job ? flags.job : OwnVariable(variables, "MUSTER_JOB");
+      flags.job ? flags.job : VariableUnlessWorker(variables, "MUSTER_JOB");
   config.job = named.value_or("default");
   if (flags.standalone) return config;
 
   const std::optional<std::string> address =
-      flags.address ? flags.address : OwnVariable(variables, "MUSTER_ADDR");
+      flags.address ? flags.address : VariableUnlessWorker(variables, "MUSTER_ADDR");
   if (!address && flags.nodes_max == 1) return config;
-  MUSTER_ASSIGN_OR_RETURN(const auto allocation, ReadAllocation(context, flags.nodes_max));
+  MUSTER_ASSIGN_OR_RETURN(const auto allocation, ReadAllocation(environment, flags.nodes_max));
   if (allocation && !allocation->warning.empty()) warnings.push_back(allocation->warning);
   const bool by_flags =
       !address && (flags.endpoint || flags.master_address ||
                    (!allocation && (flags.master_port || flags.node_rank || !flags.is_static)));
-  // torchrun takes no size from a scheduler, and its nodes may come from several of Slurm's steps.
+  // With torchrun's flags and no --nnodes, the job has one node. torchrun takes no size from a
+  // scheduler, and its nodes may come from several Slurm steps.
   if (by_flags && flags.nodes_max == 0) return config;
   if (!named && by_flags && variables.Get("SLURM_JOB_ID"))
     config.job = "slurm-" + *variables.Get("SLURM_JOB_ID");
   if (!named && !by_flags)
     config.job = allocation ? allocation->job : JobFromVariables(variables).value_or("default");
   if (allocation) {
-    MUSTER_RETURN_IF_ERROR(SizeBy(flags, *allocation, !by_flags && (!address || !named), config));
+    MUSTER_RETURN_IF_ERROR(
+        SizeFromScheduler(flags, *allocation, !by_flags && (!address || !named), config));
   }
 
   config.scheduled_hosts = ScheduledHosts(variables, allocation, by_flags, config.nodes_max);
@@ -203,17 +214,17 @@ absl::StatusOr<RendezvousConfig> ChooseStoreAndJob(const RendezvousFlags& flags,
 }  // namespace
 
 absl::StatusOr<RendezvousConfig> ResolveRendezvousConfig(const RendezvousFlags& flags,
-                                                         const NodeContext& context,
+                                                         const NodeEnvironment& environment,
                                                          std::vector<std::string>& warnings) {
-  const Variables& variables = context.variables;
-  MUSTER_ASSIGN_OR_RETURN(RendezvousConfig config, ChooseStoreAndJob(flags, context, warnings));
+  const Variables& variables = environment.variables;
+  MUSTER_ASSIGN_OR_RETURN(RendezvousConfig config, ChooseStoreAndJob(flags, environment, warnings));
   if (config.job != kDefaultJob) config.given_name = config.job;
   MUSTER_RETURN_IF_ERROR(
-      UseToken(context, flags.job || OwnVariable(variables, "MUSTER_JOB"), config));
+      UseToken(environment, flags.job || VariableUnlessWorker(variables, "MUSTER_JOB"), config));
   if (config.hosting == Hosting::kAlone) {
     // A node that is alone talks only to its own store on loopback, which does not speak TLS.
     config.credentials.without_tls = true;
-  } else if (config.embedded() &&
+  } else if (config.hosted_by_node() &&
              (!flags.credentials.tls_ca.empty() || variables.Get(kTlsCaVariable))) {
     return UsageError("TLS was asked for, but a store that a node hosts does not speak it")
         .Hint("run `muster serve --tls-cert FILE --tls-key FILE`, and name it with --addr");

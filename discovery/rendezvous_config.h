@@ -1,5 +1,6 @@
-// Decides, from flags and the environment alone, where a job's nodes meet and who hosts that store.
-// `muster run` and `muster check` both do so, and so find each other's.
+// Decides, from flags and the environment alone, at which store a job's nodes meet and who hosts
+// it. `muster run` and `muster check` share this code, so the same flags lead both to the same
+// store.
 //
 // The decision is a pure function of the values passed in, so any thread may call it.
 #pragma once
@@ -13,16 +14,16 @@
 #include "base/address.h"
 #include "base/credentials.h"
 #include "base/token_file.h"
-#include "discovery/node_context.h"
+#include "discovery/node_environment.h"
 
 namespace muster::discovery {
 
-// What the user said.
+// The rendezvous flags as the user gave them, before a scheduler's values are filled in.
 struct RendezvousFlags {
   // --addr, which may be a file:// URL.
   std::optional<std::string> address;
   std::optional<std::string> job;
-  // Zero if not given.
+  // The range of --nnodes. Both are zero if it was not given.
   int nodes_min = 0;
   int nodes_max = 0;
   std::string nodes_source = "--nnodes";
@@ -35,6 +36,7 @@ struct RendezvousFlags {
 
   // torchrun's flags.
   bool standalone = false;
+  // Whether --rdzv-backend is `static`, which is torchrun's default.
   bool is_static = true;
   std::optional<std::string> endpoint;
   std::optional<std::string> master_address;
@@ -42,28 +44,33 @@ struct RendezvousFlags {
   std::optional<bool> is_host;
 };
 
+// Where the job's store is, and as which job and node this process joins it.
 struct RendezvousConfig {
+  // Who hosts the store.
   enum class Hosting {
-    kAlone,    // This process, on loopback.
-    kNever,    // `muster serve`.
+    kAlone,    // This process, on loopback, for a job of one node.
+    kNever,    // No node: the store is a `muster serve`.
     kOther,    // Another node.
     kThis,     // This node.
     kIfLocal,  // Whichever node finds that the address is its own.
     kByFile,   // Whichever node first locks `file`.
   };
 
-  bool embedded() const { return hosting != Hosting::kNever; }
+  // Returns whether the store runs inside one of the job's nodes, rather than as `muster serve`.
+  bool hosted_by_node() const { return hosting != Hosting::kNever; }
 
   Hosting hosting = Hosting::kAlone;
   Endpoint endpoint;
-  // The store is on the first free port of this many, from the endpoint's on.
-  int ports = 1;
+  // The number of consecutive ports, starting at the endpoint's, that the store may be on. Its host
+  // takes the first that is free.
+  int port_count = 1;
+  // The flag that changes the port, for errors.
   std::string port_flag;
   std::string file;
 
   std::string job;
-  // The name that the user or a scheduler gave, to which `job` may add the token's job. It is empty
-  // where nothing but their commands tells two jobs apart.
+  // The job's name as the user or a scheduler gave it. `job` may have the token's job as a prefix
+  // to this. It is empty for an unnamed job, which only its command tells apart from other jobs.
   std::string given_name;
   int nodes_min = 1;
   int nodes_max = 1;
@@ -72,20 +79,20 @@ struct RendezvousConfig {
   std::vector<std::string> hosts;
   // Whether `hosts` is the user's list rather than the scheduler's.
   bool hosts_from_user = false;
-  // Where a scheduler names all the hosts that the job can run on: those.
+  // All the hosts on which the job can run, if a scheduler names them all. Otherwise it is empty.
   std::vector<std::string> scheduled_hosts;
   FoundToken token;
-  // For every client of this process, and for its children.
+  // The credentials for every client in this process, and for its child processes.
   Credentials credentials;
   std::vector<Subnet> allow;
   Ip bind;
   absl::Duration silence_limit = kSilenceLimit;
 };
 
-// Returns where the job meets. It adds to `warnings` what the user should be told, also if it
-// fails.
+// Returns the config for this node. It adds to `warnings` what the user should be told, even if it
+// then fails.
 absl::StatusOr<RendezvousConfig> ResolveRendezvousConfig(const RendezvousFlags& flags,
-                                                         const NodeContext& context,
+                                                         const NodeEnvironment& environment,
                                                          std::vector<std::string>& warnings);
 
 }  // namespace muster::discovery

@@ -22,12 +22,14 @@ namespace {
 
 constexpr std::string_view kFirstLine = "muster store\n";
 constexpr absl::Duration kTouchInterval = absl::Seconds(1);
-// Some file systems keep times in whole seconds, and a busy one answers late.
+// A file counts as abandoned once it has not changed for this long. That is several touches, since
+// some file systems keep times in whole seconds, and a busy one answers late.
 constexpr absl::Duration kStaleTime = absl::Seconds(5);
-// One is used up for each node that dies while it takes over.
+// Each node that dies while it takes over the file uses up one claim number.
 constexpr int kClaimsMax = 100;
 
-// `fd` must outlive the thread.
+// Starts a thread that updates the file's modification time every second. `fd` must outlive the
+// thread.
 std::jthread KeepTouching(int fd) {
   return std::jthread([fd](const std::stop_token& stop) {
     std::mutex mutex;
@@ -64,13 +66,14 @@ std::optional<RendezvousFile::Snapshot> RendezvousFile::TakeSnapshot(const std::
 
 RendezvousFile::~RendezvousFile() {
   DropClaim();
-  // Removing it would let one node lock the old file and another a new one.
+  // The file is emptied rather than removed. Otherwise one node could lock the old file, and
+  // another a new one of the same name.
   if (!written_.empty() && written_.starts_with(TakeSnapshot(path_).value_or(Snapshot()).text)) {
     std::ignore = ftruncate(file_.get(), 0);
   }
 }
 
-absl::Status RendezvousFile::Fault(absl::string_view doing) const {
+absl::Status RendezvousFile::FileError(absl::string_view doing) const {
   return UsageError(absl::StrCat("cannot ", doing, " ", Quoted(path_), ": ", ErrnoText(errno)))
       .Hint("name a file in a folder that all the nodes can write, on a file system with locks");
 }
@@ -78,7 +81,7 @@ absl::Status RendezvousFile::Fault(absl::string_view doing) const {
 absl::StatusOr<std::optional<RendezvousFile::Entry>> RendezvousFile::Read() {
   DropClaim();
   file_ = Fd(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
-  if (!file_.valid()) return Fault("open");
+  if (!file_.valid()) return FileError("open");
   observed_.Update(TakeSnapshot(file_.get()));
   const std::string& text = observed_.snapshot.text;
   if (!text.starts_with(kFirstLine) && !kFirstLine.starts_with(text)) {
@@ -95,15 +98,17 @@ absl::StatusOr<std::optional<RendezvousFile::Entry>> RendezvousFile::Read() {
 absl::StatusOr<bool> RendezvousFile::Lock() {
   if (flock(file_.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno == EWOULDBLOCK) return false;
-    return Fault("lock");
+    return FileError("lock");
   }
-  // The caller may have spent seconds on dialling since Read().
+  // The caller may have spent seconds trying to reach the store since Read(), so look at the file
+  // again.
   if (Snapshot latest = TakeSnapshot(path_).value_or(Snapshot());
       latest.text == observed_.snapshot.text) {
     observed_.Update(std::move(latest));
   }
   if (names_store_ && !observed_.IsStale()) {
-    // If the file was touched since this node last got the lock, its host holds the lock too.
+    // If the file was touched since this node last got the lock, its host is alive and holds the
+    // lock too. So locks on this file system do not hold across hosts.
     if (last_locked_ && last_locked_->text == observed_.snapshot.text &&
         last_locked_->modified != observed_.snapshot.modified) {
       locks_are_local_ = true;
@@ -145,25 +150,26 @@ absl::StatusOr<bool> RendezvousFile::Claim() {
     claim_ = Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
     if (claim_.valid()) {
       claim_number_ = number;
-      toucher_ = KeepTouching(claim_.get());
+      touch_thread_ = KeepTouching(claim_.get());
       return true;
     }
     if (errno != EEXIST) break;
     claims_[number].Update(TakeSnapshot(path).value_or(Snapshot()));
     if (!claims_[number].IsStale()) return false;
   }
-  return Fault("create a file beside");
+  return FileError("create a file beside");
 }
 
 void RendezvousFile::DropClaim() {
-  toucher_ = {};
+  touch_thread_ = {};
   if (!claim_.valid()) return;
   claim_.Close();
   unlink(ClaimPath(claim_number_).c_str());
 }
 
 absl::Status RendezvousFile::Write(const Entry& entry) {
-  // This node's claim went stale if it was frozen after Lock().
+  // If this process was frozen after Lock(), its claim went stale, and another node may have taken
+  // over.
   if (TakeSnapshot(path_) != observed_.snapshot) {
     return Failure("another node took over " + Quoted(path_) + " while this one started a store")
         .Note("locks on that file system do not hold across hosts")
@@ -174,11 +180,11 @@ absl::Status RendezvousFile::Write(const Entry& entry) {
   const int fd = file_.get();
   if (ftruncate(fd, 0) != 0 || lseek(fd, 0, SEEK_SET) != 0 || !WriteAll(fd, written_) ||
       fsync(fd) != 0) {
-    return Fault("write");
+    return FileError("write");
   }
   for (int stale = 0; stale < claim_number_; ++stale) unlink(ClaimPath(stale).c_str());
   DropClaim();
-  toucher_ = KeepTouching(fd);
+  touch_thread_ = KeepTouching(fd);
   return absl::OkStatus();
 }
 

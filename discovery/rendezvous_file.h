@@ -1,9 +1,12 @@
 // A file on a shared file system through which nodes find a store, and agree on who hosts it.
 //
-// The host holds a lock on the file. Some file systems keep locks within one host, so two more
-// things keep a second store from starting. The host touches the file every second, and no node
-// takes over a file that names a store until it has gone untouched for a while. And a node takes
-// over only while it holds a claim, which is a file beside this one that only one node can create.
+// The host holds a lock on the file. On some file systems a lock holds only within one host, so two
+// more rules keep a second store from starting. First, the host touches the file every second, and
+// no node takes over a file that names a store until it has gone untouched for a while. Second, a
+// node takes over only while it holds a claim, which is a file beside this one that only one node
+// can create.
+//
+// The StoreLocator owns the object, and calls it from one thread.
 #pragma once
 
 #include <cstdint>
@@ -31,24 +34,24 @@ class RendezvousFile {
   // Empties the file if it still holds what this process wrote.
   ~RendezvousFile();
 
-  // Opens the file afresh, which is what makes NFS show another host's write. Nothing if no store
-  // is named in it. A file that holds anything else is refused.
+  // Returns the store that the file names, or nullopt if it names none. Fails if muster did not
+  // write the file. Each call reopens the file, since NFS shows another host's write only then.
   absl::StatusOr<std::optional<Entry>> Read();
-  // After Read(). Returns whether this process is to host the store. After false or kUnavailable,
-  // the caller should start again from Read() a little later.
+  // Call after Read(). Returns whether this process is to host the store. After false or
+  // kUnavailable, the caller should start again from Read() a little later.
   absl::StatusOr<bool> Lock();
-  // After Lock() has returned true.
+  // Publishes this process's store in the file. Call it after Lock() has returned true.
   absl::Status Write(const Entry& entry);
 
  private:
   struct Snapshot {
     std::string text;
-    // By the file system's clock, so it is only ever compared with itself.
+    // This comes from the file system's clock, so it is compared only with other such times.
     absl::Time modified;
     bool operator==(const Snapshot&) const = default;
   };
 
-  // A file's last snapshot, and when this process first saw it so.
+  // A file's latest snapshot, and the time at which this process first saw the file in that state.
   struct Observation {
     void Update(Snapshot latest);
     bool IsStale() const;
@@ -60,7 +63,7 @@ class RendezvousFile {
   static Snapshot TakeSnapshot(int fd);
   static std::optional<Snapshot> TakeSnapshot(const std::string& path);
 
-  absl::Status Fault(absl::string_view doing) const;
+  absl::Status FileError(absl::string_view doing) const;
   absl::Status StoreMayBeRunning() const;
   std::string ClaimPath(int number) const;
   // Returns whether this process now holds the claim.
@@ -80,7 +83,7 @@ class RendezvousFile {
   int claim_number_ = 0;
   std::string written_;
   // Touches the claim while there is one, and the file once it is written.
-  std::jthread toucher_;
+  std::jthread touch_thread_;
 };
 
 }  // namespace muster::discovery

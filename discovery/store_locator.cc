@@ -20,24 +20,28 @@ namespace muster::discovery {
 namespace {
 
 constexpr absl::Duration kRelocateInterval = absl::Milliseconds(200);
-constexpr absl::Duration kLookTimeout = absl::Seconds(2);
-// A store looks a scheduler's hosts up again when it refuses one, and a name server may remember
-// for 30 s that a name did not exist.
-constexpr absl::Duration kLateNameTime = absl::Seconds(45);
+constexpr absl::Duration kProbeTimeout = absl::Seconds(2);
+// How long a node keeps trying after a hosted store has refused it. The store looks up the
+// scheduler's hosts again after each refusal, but a name server may remember for 30 s that a name
+// did not exist.
+constexpr absl::Duration kDnsRetryTime = absl::Seconds(45);
 constexpr absl::Duration kLingerTime = absl::Seconds(2);
 
-Deadline Briefly(const Deadline& deadline) { return {Now() + kLookTimeout, deadline.cancelled}; }
+Deadline ProbeDeadline(const Deadline& deadline) {
+  return {Now() + kProbeTimeout, deadline.cancelled};
+}
 
 bool IsThisHost(const std::string& host, const Deadline& deadline) {
   if (ShortHostName(host) == ShortHostName(HostName())) return true;
-  const std::vector<Ip> ips = Resolve(host, Briefly(deadline)).value_or(std::vector<Ip>());
+  const std::vector<Ip> ips = Resolve(host, ProbeDeadline(deadline)).value_or(std::vector<Ip>());
   return std::any_of(ips.begin(), ips.end(), [](const Ip& ip) { return Listen(ip, 0).error == 0; });
 }
 
-// The store's own token, where the user gave none.
+// Returns the token for a store that this node hosts. That is the user's token, which is created if
+// necessary, or else a random one.
 Token ChooseStoreToken(const RendezvousConfig& config) {
   if (config.token.token) return *config.token.token;
-  // Without the file, only this process can act as the store's owner. Its job runs all the same.
+  // With a random token, only this process can act as the store's owner. The job runs all the same.
   if (config.hosting == RendezvousConfig::Hosting::kAlone || config.token.given)
     return Token::Random();
   const Token token = MakeUserToken().value_or(Token::Random());
@@ -45,10 +49,12 @@ Token ChooseStoreToken(const RendezvousConfig& config) {
 }
 
 bool MayBeAdmittedLater(const RendezvousConfig& config) {
-  return config.embedded() && !config.scheduled_hosts.empty() && !config.token.given;
+  return config.hosted_by_node() && !config.scheduled_hosts.empty() && !config.token.given;
 }
 
-Error NotYet(std::string headline) { return {absl::StatusCode::kUnavailable, std::move(headline)}; }
+Error RetryableError(std::string headline) {
+  return {absl::StatusCode::kUnavailable, std::move(headline)};
+}
 
 }  // namespace
 
@@ -57,21 +63,23 @@ bool StoreWentAway(const absl::Status& error) {
 }
 
 ClientOptions StoreLocator::OptionsFor(std::string address, std::string job) const {
-  // Nodes compare their commands through JoinOptions::agree.
+  // `command` is empty, which matches any, since nodes compare their commands through
+  // JoinOptions::agree.
   return WithCredentials(
       {.address = std::move(address),
        .job = std::move(job),
        .token = token_,
        .command = std::vector<std::string>(),
-       .may_apply = config_.embedded() && !(config_.token.given && config_.token.token)},
+       .may_apply = config_.hosted_by_node() && !(config_.token.given && config_.token.token)},
       config_.credentials);
 }
 
 StoreLocator::StoreLocator(RendezvousConfig config) : config_(std::move(config)) {}
 
-absl::Status StoreLocator::TakeTokenOf(const Client& member) {
-  // The host keeps the owner's token, and at `muster serve` there is no other.
-  if (server_ != nullptr || !config_.embedded()) return absl::OkStatus();
+absl::Status StoreLocator::AdoptTokenOf(const Client& member) {
+  // The node that hosts the store keeps the owner's token, and `muster serve` issues no tokens to
+  // members.
+  if (server_ != nullptr || !config_.hosted_by_node()) return absl::OkStatus();
   MUSTER_ASSIGN_OR_RETURN(token_, member.TokenFor(config_.job));
   return absl::OkStatus();
 }
@@ -87,7 +95,7 @@ absl::StatusOr<Client> StoreLocator::Connect(const std::string& job, const Deadl
                                              bool quiet_collectives) {
   const absl::Time started = Now();
   std::optional<Client> client;
-  std::string told;
+  std::string last_printed;
   absl::Time refused_since = absl::InfiniteFuture();
   while (true) {
     const absl::StatusOr<Endpoint> endpoint = Locate(deadline);
@@ -105,7 +113,7 @@ absl::StatusOr<Client> StoreLocator::Connect(const std::string& job, const Deadl
     }
     if (absl::IsPermissionDenied(status) && MayBeAdmittedLater(config_) && !deadline.Passed()) {
       refused_since = std::min(refused_since, Now());
-      if (Now() - refused_since > kLateNameTime) return status;
+      if (Now() - refused_since > kDnsRetryTime) return status;
       client.reset();
       absl::SleepFor(kRelocateInterval);
     } else if (!absl::IsUnavailable(status)) {
@@ -113,7 +121,7 @@ absl::StatusOr<Client> StoreLocator::Connect(const std::string& job, const Deadl
     }
 
     Error error(status);
-    if (config_.embedded() && error.os_error() == ECONNREFUSED) {
+    if (config_.hosted_by_node() && error.os_error() == ECONNREFUSED) {
       error.Hint(config_.hosting == RendezvousConfig::Hosting::kIfLocal
                      ? "nobody is hosting it: start the node that has that address, or give one "
                        "node `--rdzv-conf is_host=1`"
@@ -121,7 +129,7 @@ absl::StatusOr<Client> StoreLocator::Connect(const std::string& job, const Deadl
     }
     if (deadline.Passed()) return error.Note("gave up after " + DescribeDuration(Now() - started));
     if (Now() - started >= kProgressInterval &&
-        std::exchange(told, error.headline()) != error.headline()) {
+        std::exchange(last_printed, error.headline()) != error.headline()) {
       PrintWaiting(error.Text());
     }
   }
@@ -132,17 +140,17 @@ absl::StatusOr<Endpoint> StoreLocator::Locate(const Deadline& deadline) {
   if (server_ != nullptr) return own_endpoint_;
   if (config_.hosting == Hosting::kByFile) return LocateByFile(deadline);
   if (config_.hosting == Hosting::kAlone) {
-    MUSTER_RETURN_IF_ERROR(Host(Ip::Loopback(), 0));
+    MUSTER_RETURN_IF_ERROR(StartStore(Ip::Loopback(), 0));
   } else if (config_.hosting == Hosting::kThis || (config_.hosting == Hosting::kIfLocal &&
                                                    IsThisHost(config_.endpoint.host, deadline))) {
-    MUSTER_RETURN_IF_ERROR(HostAtEndpoint(deadline));
+    MUSTER_RETURN_IF_ERROR(StartStoreAtEndpoint(deadline));
   }
   if (server_ != nullptr) return own_endpoint_;
-  if (config_.ports > 1) return FindAmongPorts(deadline);
+  if (config_.port_count > 1) return FindAmongPorts(deadline);
   return config_.endpoint;
 }
 
-absl::Status StoreLocator::Host(const Ip& bind, uint16_t port) {
+absl::Status StoreLocator::StartStore(const Ip& bind, uint16_t port) {
   ServerOptions options;
   options.bind = bind;
   options.port = port;
@@ -153,11 +161,11 @@ absl::Status StoreLocator::Host(const Ip& bind, uint16_t port) {
   options.token = token;
   options.token_required = config_.token.given && config_.token.token;
   if (config_.hosting != RendezvousConfig::Hosting::kAlone && !options.token_required) {
-    if (!nearby_) nearby_.emplace(config_);
-    options.may_apply = std::bind_front(&NearbyHosts::Contains, &*nearby_);
+    if (!allowlist_) allowlist_.emplace(config_);
+    options.may_apply = std::bind_front(&ApplicantAllowlist::Contains, &*allowlist_);
   }
   options.limits.silence = config_.silence_limit;
-  // Members are told everything else themselves.
+  // Only problems with callers are printed, since the store reports everything else to its members.
   options.log = [](const core::Event& event) {
     if (event.type == core::Event::Type::kCallerProblem) PrintWarning(event.text);
   };
@@ -167,17 +175,19 @@ absl::Status StoreLocator::Host(const Ip& bind, uint16_t port) {
   return absl::OkStatus();
 }
 
-absl::Status StoreLocator::HostAtEndpoint(const Deadline& deadline) {
+absl::Status StoreLocator::StartStoreAtEndpoint(const Deadline& deadline) {
   const Ip local = config_.bind.is_wildcard() ? Ip::Loopback() : config_.bind;
   const auto a_store_is_there = [&] {
-    return config_.ports == 1 &&
-           Identify(local, config_.endpoint.port, Briefly(deadline)).kind == Identity::Kind::kStore;
+    return config_.port_count == 1 &&
+           Identify(local, config_.endpoint.port, ProbeDeadline(deadline)).kind ==
+               Identity::Kind::kStore;
   };
-  // That is another launcher on this host, or `muster serve`. If it is another job's, it says so.
+  // A store that is already there belongs to another launcher on this host, or is a `muster serve`,
+  // so this node uses it. If it belongs to another job, it says so when this node calls it.
   if (a_store_is_there()) return absl::OkStatus();
   absl::Status status;
-  for (int i = 0; i < config_.ports; ++i) {
-    status = Host(config_.bind, static_cast<uint16_t>(config_.endpoint.port + i));
+  for (int i = 0; i < config_.port_count; ++i) {
+    status = StartStore(config_.bind, static_cast<uint16_t>(config_.endpoint.port + i));
     if (!absl::IsAlreadyExists(status)) return status;
   }
   return a_store_is_there() ? absl::OkStatus() : status;
@@ -185,15 +195,15 @@ absl::Status StoreLocator::HostAtEndpoint(const Deadline& deadline) {
 
 absl::StatusOr<Endpoint> StoreLocator::FindAmongPorts(const Deadline& deadline) const {
   const auto [host, first] = config_.endpoint;
-  Error error =
-      NotYet(absl::StrCat("cannot find the store of job ", Quoted(config_.job), " on ", host));
-  const absl::StatusOr<std::vector<Ip>> ips = Resolve(host, Briefly(deadline));
+  Error error = RetryableError(
+      absl::StrCat("cannot find the store of job ", Quoted(config_.job), " on ", host));
+  const absl::StatusOr<std::vector<Ip>> ips = Resolve(host, ProbeDeadline(deadline));
   if (!ips.ok())
     return error.Note(absl::StrCat("the name does not resolve: ", ips.status().message()));
   MUSTER_ASSIGN_OR_RETURN(const std::string digest, DigestOfJob(config_.job));
   for (const Ip& ip : *ips) {
-    for (auto port = first; port < first + config_.ports; ++port) {
-      const Identity identity = Identify(ip, port, Briefly(deadline));
+    for (auto port = first; port < first + config_.port_count; ++port) {
+      const Identity identity = Identify(ip, port, ProbeDeadline(deadline));
       if (identity.job_digest == digest) {
         return Endpoint{ip.ToString(), port};
       }
@@ -205,16 +215,16 @@ absl::StatusOr<Endpoint> StoreLocator::FindAmongPorts(const Deadline& deadline) 
     }
   }
   return error.Hint(absl::StrCat("node 0 hosts it on a port from ", first, " to ",
-                                 first + config_.ports - 1, ", once it has started"));
+                                 first + config_.port_count - 1, ", once it has started"));
 }
 
 absl::StatusOr<Endpoint> StoreLocator::LocateByFile(const Deadline& deadline) {
   if (!file_) file_.emplace(config_.file);
   MUSTER_ASSIGN_OR_RETURN(const std::optional<RendezvousFile::Entry> entry, file_->Read());
-  Error error = NotYet("cannot reach the store that is named in " + Quoted(config_.file));
+  Error error = RetryableError("cannot reach the store that is named in " + Quoted(config_.file));
   for (const std::string& address : entry ? entry->addresses : std::vector<std::string>()) {
     const Identity identity =
-        Identify(Ip::Parse(address).value_or(Ip::Loopback()), entry->port, Briefly(deadline));
+        Identify(Ip::Parse(address).value_or(Ip::Loopback()), entry->port, ProbeDeadline(deadline));
     const Endpoint endpoint = {address, entry->port};
     if (identity.IsStore(entry->identity)) return endpoint;
     error.Note(absl::StrCat(endpoint.ToString(), ": ", identity.description));
@@ -224,9 +234,9 @@ absl::StatusOr<Endpoint> StoreLocator::LocateByFile(const Deadline& deadline) {
     return error.Hint(
         "another node holds that file; check firewalls, and that it admits this host with --allow");
 
-  // Nodes that waited at a store that died are still dialling its port.
-  if (!entry || !Host(config_.bind, entry->port).ok())
-    MUSTER_RETURN_IF_ERROR(Host(config_.bind, 0));
+  // Try the previous store's port first, since nodes that were waiting at that store still call it.
+  if (!entry || !StartStore(config_.bind, entry->port).ok())
+    MUSTER_RETURN_IF_ERROR(StartStore(config_.bind, 0));
   RendezvousFile::Entry own = {server_->identity(), server_->port(), {}};
   for (const Interface& interface : Interfaces()) {
     if (config_.bind.is_wildcard()) own.addresses.push_back(interface.ip.ToString());

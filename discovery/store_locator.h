@@ -1,4 +1,8 @@
-// Carries out a plan: hosts the store if that falls to this node, and reaches it.
+// Finds the store that a RendezvousConfig describes and connects to it. If this node is to host the
+// store, it starts the store first.
+//
+// `muster run` and `muster check` each own a locator, and call it on their main thread. The locator
+// owns the store that it hosts.
 #pragma once
 
 #include <memory>
@@ -6,7 +10,7 @@
 #include <string>
 
 #include "base/socket.h"
-#include "discovery/nearby_hosts.h"
+#include "discovery/applicant_allowlist.h"
 #include "discovery/rendezvous_config.h"
 #include "discovery/rendezvous_file.h"
 #include "muster/client.h"
@@ -17,42 +21,48 @@ namespace muster::discovery {
 class StoreLocator {
  public:
   explicit StoreLocator(RendezvousConfig config);
-  // A store hosted here stays a moment longer, until its members have had their result.
+  // If the store is hosted here, waits up to two seconds for its members to receive their result
+  // and leave.
   ~StoreLocator();
 
-  // Returns a client of `job` that is in contact with the store, and says why that takes long.
-  // `quiet_collectives` is passed on in ClientOptions.
+  // Returns a client of `job` that is in contact with the store. It keeps trying until `deadline`,
+  // and prints the reason if that takes long. `quiet_collectives` is passed on in ClientOptions.
   absl::StatusOr<Client> Connect(const std::string& job, const Deadline& deadline,
                                  bool quiet_collectives = false);
 
+  // Returns the options for a client of `job` at `address`, with this node's credentials.
   ClientOptions OptionsFor(std::string address, std::string job) const;
-  // Later clients use the token that `member` has for the job, which a hosted store may have given
-  // it.
-  absl::Status TakeTokenOf(const Client& member);
+  // Makes later clients use the token that `member` has for the job. A store that another node
+  // hosts may have issued that token when `member` joined.
+  absl::Status AdoptTokenOf(const Client& member);
 
   const RendezvousConfig& config() const { return config_; }
-  // Null unless the store is hosted here.
+  // Returns the store if this process hosts it, and otherwise null.
   Server* server() const { return server_.get(); }
 
  private:
-  // Where to dial. kUnavailable means "not known yet".
+  // Returns the store's address, after starting the store if this node is to host it. kUnavailable
+  // means that the address is not known yet, and the caller should try again.
   absl::StatusOr<Endpoint> Locate(const Deadline& deadline);
   absl::StatusOr<Endpoint> LocateByFile(const Deadline& deadline);
+  // Probes the ports that the store may be on, and returns the one at which this job's store
+  // answers.
   absl::StatusOr<Endpoint> FindAmongPorts(const Deadline& deadline) const;
-  absl::Status Host(const Ip& bind, uint16_t port);
-  absl::Status HostAtEndpoint(const Deadline& deadline);
+  absl::Status StartStore(const Ip& bind, uint16_t port);
+  absl::Status StartStoreAtEndpoint(const Deadline& deadline);
 
   const RendezvousConfig config_;
   std::optional<RendezvousFile> file_;
-  // For ClientOptions::token.
+  // The value of ClientOptions::token for new clients.
   std::string token_;
-  // It must outlive the server.
-  std::optional<NearbyHosts> nearby_;
+  // The server calls this, so it is declared first and outlives the server.
+  std::optional<ApplicantAllowlist> allowlist_;
   std::unique_ptr<Server> server_;
   Endpoint own_endpoint_;
 };
 
-// Whether `error`, from a join, means only that a store went away, so that the next may be tried.
+// Returns whether a join's `error` means only that the store stopped or restarted, so that the
+// caller may connect and join again.
 bool StoreWentAway(const absl::Status& error);
 
 }  // namespace muster::discovery

@@ -17,8 +17,8 @@
 #include "base/time.h"
 #include "base/token_file.h"
 #include "client/session.h"
-#include "discovery/node_context.h"
-#include "discovery/scheduler.h"
+#include "discovery/node_environment.h"
+#include "discovery/scheduler_allocation.h"
 #include "proto/messages.h"
 
 namespace muster::discovery {
@@ -26,10 +26,10 @@ namespace {
 
 constexpr const char* kNotHost = "is_host=0";
 
-// Zero if the process has gone.
+// Returns the parent of `pid`, or zero if that process has exited.
 pid_t ParentOf(pid_t pid) {
   const std::string stat = ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
-  // After the name come the state and the parent.
+  // The process's name in parentheses is followed by its state and its parent.
   const std::vector<std::string> fields = absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ');
   pid_t parent = 0;
   return fields.size() > 2 && fields[1] != "Z" && absl::SimpleAtoi(fields[2], &parent) ? parent : 0;
@@ -41,7 +41,9 @@ bool IsGoneOrAncestor(pid_t pid) {
   return ancestor == pid || ParentOf(pid) == 0;
 }
 
-// In a job without a name, it also says if the calling shell is to be rank 0.
+// Asks the store for the job's TCPStore port. In an unnamed job the request also says whether the
+// calling shell will run rank 0, so that the store can notice two jobs starting on one port. An
+// earlier such shell on this host is replaced if it has exited or is an ancestor of this process.
 absl::StatusOr<int> AskForPort(Session& session) {
   v1::Request request;
   v1::TorchPortRequest& port = *request.mutable_torch_port();
@@ -60,7 +62,8 @@ absl::StatusOr<int> AskForPort(Session& session) {
   return static_cast<int>(reply->number());
 }
 
-// PyTorch would try a closed port for minutes, and then say only that it timed out.
+// Fails unless a store answers at `endpoint`. PyTorch would try a closed port for minutes, and then
+// say only that it timed out.
 absl::Status CheckReachable(const Endpoint& endpoint, const std::string& job) {
   constexpr absl::Duration kTime = absl::Seconds(5);
   Error error(absl::StatusCode::kUnavailable, absl::StrCat("cannot reach ", endpoint.ToString(),
@@ -79,9 +82,10 @@ absl::Status CheckReachable(const Endpoint& endpoint, const std::string& job) {
 
 absl::StatusOr<std::optional<std::string>> JobOfScheduler(const Credentials& credentials) {
   if (JobFromEnvironment()) return std::nullopt;
-  const NodeContext context = ReadNodeContext(credentials);
-  MUSTER_ASSIGN_OR_RETURN(const FoundToken found, context.token);
-  const std::optional<Allocation> allocation = ReadAllocation(context, 0).value_or(std::nullopt);
+  const NodeEnvironment environment = ReadNodeEnvironment(credentials);
+  MUSTER_ASSIGN_OR_RETURN(const FoundToken found, environment.token);
+  const std::optional<Allocation> allocation =
+      ReadAllocation(environment, 0).value_or(std::nullopt);
   if (!allocation) return std::nullopt;
   if (!allocation->warning.empty()) PrintWarning(allocation->warning);
   const std::optional<std::string> job = SchedulersJobName(*allocation);
@@ -103,15 +107,18 @@ absl::StatusOr<std::map<std::string, std::string>> RequestTorchVariables(
       {"MUSTER_JOB", session->job()},
       {"MASTER_ADDR", endpoint.host},
       {"MASTER_PORT", absl::StrCat(port)},
-      // Keeps rank 0 from hosting a store. Up to torch 2.5 it needs the next one too.
+      // This keeps rank 0 from hosting a store. Up to torch 2.5, it works only if the next variable
+      // is set too.
       {"TORCHELASTIC_USE_AGENT_STORE", "True"},
       {"TORCHELASTIC_RESTART_COUNT", Env("TORCHELASTIC_RESTART_COUNT").value_or("0")},
       {"PET_RDZV_ENDPOINT", endpoint.ToString()},
       {"PET_RDZV_CONF", kNotHost},
   };
-  // The token's job would become a named one, in which the processes of two jobs meet.
+  // If the job's name came only from the token, MUSTER_JOB is left out. Setting it would make the
+  // job a named one, where the store no longer keeps the processes of two different jobs apart.
   if (!session->job_is_named() && session->job() != kDefaultJob) variables.erase("MUSTER_JOB");
-  // Workers inherit the shell's variables, which end up in experiment trackers and crash reports.
+  // The token is narrowed to this job, since workers inherit the shell's variables, and those end
+  // up in experiment trackers and crash reports.
   if (const std::optional<Token> token = session->token(); token && Env(kTokenVariable)) {
     MUSTER_ASSIGN_OR_RETURN(const Token narrowed, token->ForJob(session->job()));
     variables[kTokenVariable] = narrowed.Text();

@@ -19,7 +19,8 @@
 namespace muster::launcher {
 namespace {
 
-// Forked children keep the parent's end of the input open, so its death must be looked for.
+// The agent's forked children keep its end of the input open, so the input may not end when the
+// agent dies. This process therefore checks this often whether its parent has changed.
 constexpr int kAgentPollMilliseconds = 200;
 constexpr absl::Duration kResolveTimeout = absl::Seconds(5);
 
@@ -31,9 +32,10 @@ absl::StatusOr<std::unique_ptr<Server>> StartTorchrunWorkerStore() {
   WorkerStoreOptions workers = {.job = settings.value("job", ""),
                                 .on_finding = nullptr,
                                 .users = settings.value("users", std::vector<uid_t>())};
-  // A worker that starts a container often runs as root there.
+  // Root is admitted too, since a worker that starts a container often runs as root there.
   workers.users.push_back(0);
-  // Only a node's --local-addr can be a name. Its other addresses are listed too.
+  // Only a node's --local-addr can be a host name. If that does not resolve it is skipped, since
+  // the node's other addresses are listed too.
   const Deadline deadline = {Now() + kResolveTimeout};
   for (const std::string& host : settings.value("hosts", std::vector<std::string>())) {
     const std::vector<Ip> ips = Resolve(host, deadline).value_or(std::vector<Ip>());
@@ -53,7 +55,8 @@ absl::StatusOr<std::unique_ptr<Server>> StartTorchrunWorkerStore() {
 }  // namespace
 
 int RunTorchrunWorkerStore() {
-  // Schedulers signal every process of a job. The agent decides what comes of that.
+  // Schedulers signal every process of a job. This one ignores them, so that torchrun's agent alone
+  // decides how to react.
   for (const int number : {SIGPIPE, SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) {
     signal(number, SIG_IGN);
   }

@@ -1,10 +1,10 @@
-// The store that the torchrun backend gives its agents and workers: `muster python-worker-store`.
-// It speaks only PyTorch's protocol, and only to the job's nodes. Only python/muster may rely on
-// this.
+// The hidden command `muster python-worker-store`, which is the store that torchrun's agents and
+// workers use under `--rdzv-backend=muster`. It speaks only the TCPStore protocol, and only to the
+// job's nodes. python/muster starts and owns the process, and nothing else may rely on it.
 //
 // It reads one line of JSON, with the `job`, the nodes' `hosts`, and the `users` whose nodes are on
-// this host. It writes one, with its `port` or an `error`, and serves until its input ends or its
-// parent dies.
+// this host. It writes one line, with its `port` or an `error`, and then serves until its input
+// ends or its parent dies.
 #pragma once
 
 namespace muster::launcher {

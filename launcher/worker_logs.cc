@@ -13,7 +13,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/this_host.h"
-#include "launcher/command.h"
+#include "launcher/worker_command.h"
 
 namespace muster::launcher {
 namespace {
@@ -44,19 +44,21 @@ absl::StatusOr<Fd> OpenLog(const fs::path& path) {
   return Failure(absl::StrCat("cannot write ", Quoted(path.string()), ": ", ErrnoText(errno)));
 }
 
-// A terminal of the same size as `console`, if that is one, so that progress bars draw as usual.
-absl::StatusOr<Pipe> OpenLike(int console) {
+// Opens a pseudo-terminal of the same size as `console` if that is a terminal, so that progress
+// bars draw as usual. Otherwise it opens a pipe.
+absl::StatusOr<Pipe> OpenPipeOrTerminal(int console) {
   winsize size{};
   if (console < 0 || ioctl(console, TIOCGWINSZ, &size) != 0) return Pipe::Open();
   constexpr int kFlags = O_RDWR | O_NOCTTY | O_CLOEXEC;
-  Fd ours(posix_openpt(kFlags));
-  Fd theirs(unlockpt(ours.get()) == 0 ? ioctl(ours.get(), TIOCGPTPEER, kFlags) : -1);
+  Fd launcher_end(posix_openpt(kFlags));
+  Fd worker_end(unlockpt(launcher_end.get()) == 0 ? ioctl(launcher_end.get(), TIOCGPTPEER, kFlags)
+                                                  : -1);
   termios mode{};
-  if (tcgetattr(theirs.get(), &mode) != 0) return Pipe::Open();
+  if (tcgetattr(worker_end.get(), &mode) != 0) return Pipe::Open();
   cfmakeraw(&mode);
-  tcsetattr(theirs.get(), TCSANOW, &mode);
-  ioctl(theirs.get(), TIOCSWINSZ, &size);
-  return Pipe{std::move(ours), std::move(theirs)};
+  tcsetattr(worker_end.get(), TCSANOW, &mode);
+  ioctl(worker_end.get(), TIOCSWINSZ, &size);
+  return Pipe{std::move(launcher_end), std::move(worker_end)};
 }
 
 }  // namespace
@@ -88,29 +90,29 @@ absl::Status WorkerLogs::Prepare(const std::string& id) {
   return MakePrivateFolder(folder_);
 }
 
-absl::StatusOr<Wiring> WorkerLogs::Wire(int first_rank) {
+absl::StatusOr<WorkerStdio> WorkerLogs::OpenStdio(int first_rank) {
   const fs::path attempt =
       folder_.empty() ? folder_ : folder_ / absl::StrCat("attempt_", attempts_++);
-  Wiring wiring;
+  WorkerStdio stdio;
   for (int local_rank = 0; local_rank < options_.workers; ++local_rank) {
-    Wiring::Worker worker;
+    WorkerStdio::Worker worker;
     if (!attempt.empty()) {
       MUSTER_RETURN_IF_ERROR(MakeFolder(attempt / absl::StrCat(local_rank)));
       worker.error_file = attempt / absl::StrCat(local_rank) / "error.json";
     }
     const int rank = first_rank + local_rank;
     MUSTER_ASSIGN_OR_RETURN(worker.out,
-                            WireStream(local_rank, rank, StreamChoice::kStdout, attempt, wiring));
+                            OpenStream(local_rank, rank, StreamChoice::kStdout, attempt, stdio));
     MUSTER_ASSIGN_OR_RETURN(worker.err,
-                            WireStream(local_rank, rank, StreamChoice::kStderr, attempt, wiring));
-    worker.stderr_route = wiring.routes.size() - 1;
-    wiring.workers.push_back(std::move(worker));
+                            OpenStream(local_rank, rank, StreamChoice::kStderr, attempt, stdio));
+    worker.stderr_route = stdio.routes.size() - 1;
+    stdio.workers.push_back(std::move(worker));
   }
-  return wiring;
+  return stdio;
 }
 
-absl::StatusOr<Fd> WorkerLogs::WireStream(int local_rank, int rank, int stream,
-                                          const fs::path& attempt, Wiring& wiring) const {
+absl::StatusOr<Fd> WorkerLogs::OpenStream(int local_rank, int rank, int stream,
+                                          const fs::path& attempt, WorkerStdio& stdio) const {
   const LogOptions& logs = options_.logs;
   const bool is_stdout = stream == StreamChoice::kStdout;
   const std::string name = is_stdout ? "stdout.log" : "stderr.log";
@@ -118,7 +120,7 @@ absl::StatusOr<Fd> WorkerLogs::WireStream(int local_rank, int rank, int stream,
   const bool redirected = !teed && logs.redirects.Has(local_rank, stream);
   const bool shown = !redirected && (logs.shown.empty() || logs.shown.contains(local_rank));
 
-  Route route;
+  OutputRoute route;
   if (shown) route.console = is_stdout ? STDOUT_FILENO : STDERR_FILENO;
   if ((teed || redirected) && !attempt.empty()) {
     MUSTER_ASSIGN_OR_RETURN(route.file, OpenLog(attempt / absl::StrCat(local_rank) / name));
@@ -139,9 +141,9 @@ absl::StatusOr<Fd> WorkerLogs::WireStream(int local_rank, int rank, int stream,
     route.filters = filters->second;
     MUSTER_ASSIGN_OR_RETURN(route.filtered, OpenLog(attempt / ("filtered_" + name)));
   }
-  MUSTER_ASSIGN_OR_RETURN(Pipe pipe, OpenLike(teed ? -1 : route.console));
+  MUSTER_ASSIGN_OR_RETURN(Pipe pipe, OpenPipeOrTerminal(teed ? -1 : route.console));
   route.source = std::move(pipe.read);
-  wiring.routes.push_back(std::move(route));
+  stdio.routes.push_back(std::move(route));
   return std::move(pipe.write);
 }
 

@@ -1,4 +1,4 @@
-// `muster check`.
+// `muster check`, which parses its flags, runs the cluster check, and prints and saves the report.
 #include <filesystem>
 #include <fstream>
 
@@ -17,7 +17,7 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/credential_flags.h"
 #include "cli/flags/hosting_flags.h"
-#include "cli/output.h"
+#include "cli/print_result.h"
 #include "proto/messages.h"
 
 namespace muster::cli {
@@ -39,7 +39,7 @@ void DeclareSize(Parser& parser, const std::string& names, std::optional<uint64_
   });
 }
 
-void DeclareMeetingFlags(Parser& parser, discovery::RendezvousFlags& rendezvous) {
+void DeclareRendezvousFlags(Parser& parser, discovery::RendezvousFlags& rendezvous) {
   parser.Option(
       "--nnodes", "N", "How many nodes take part (default: the scheduler's, or --hosts, else 1)",
       [&rendezvous](const std::string& value) { return TakeNodes(value, "--nnodes", rendezvous); });
@@ -73,7 +73,7 @@ void DeclareMeetingFlags(Parser& parser, discovery::RendezvousFlags& rendezvous)
   DeclareCredentialFlags(parser, rendezvous.credentials);
 }
 
-// Kubeflow describes a job by torchrun's variables.
+// Reads torchrun's PET_ variables, with which Kubeflow describes a job. Flags override them.
 absl::Status ReadTorchrunVariables(discovery::RendezvousFlags& rendezvous) {
   if (const auto nodes = Env("PET_NNODES"))
     MUSTER_RETURN_IF_ERROR(TakeNodes(*nodes, "PET_NNODES", rendezvous));
@@ -144,6 +144,7 @@ void DeclareTestFlags(Parser& parser, check::Options& options) {
                 });
 }
 
+// Fills in the sizes of the sweep. For example, `-b 8 -e 64 -f 2` gives 8, 16, 32 and 64 bytes.
 absl::Status PlanSweep(std::optional<uint64_t> smallest, std::optional<int> factor,
                        check::Options& options) {
   if (!smallest)
@@ -160,15 +161,16 @@ absl::Status PlanSweep(std::optional<uint64_t> smallest, std::optional<int> fact
   return absl::OkStatus();
 }
 
-// Whole or not at all, since every node may write the same file on a shared file system.
-absl::Status WriteWhole(const std::optional<std::string>& path, const std::string& text) {
+// Writes `text` to `path`, if one was given. A regular file is replaced atomically, since every
+// node may write the same file on a shared file system.
+absl::Status WriteOutputFile(const std::optional<std::string>& path, const std::string& text) {
   if (!path) return absl::OkStatus();
   std::error_code error;
   const auto found = std::filesystem::symlink_status(*path, error);
   if (!std::filesystem::exists(found) || std::filesystem::is_regular_file(found)) {
     return ReplaceFile(*path, text);
   }
-  // A link, a pipe or a device such as /dev/stdout must stay what it is.
+  // A link, a pipe or a device such as /dev/stdout must not be replaced, so it is written in place.
   if (std::ofstream(*path) << text << std::flush) return absl::OkStatus();
   return Failure(absl::StrCat("cannot write ", Quoted(*path), ": ", ErrnoText(errno)));
 }
@@ -193,7 +195,7 @@ absl::StatusOr<int> Check(Invocation& invocation) {
   std::optional<std::string> good;
   std::optional<std::string> bad;
   MUSTER_RETURN_IF_ERROR(ReadTorchrunVariables(rendezvous));
-  DeclareMeetingFlags(parser, rendezvous);
+  DeclareRendezvousFlags(parser, rendezvous);
   parser.Duration("--timeout", timeout, "How long to wait for the store and the other nodes");
   parser.Integer("--require-gpus", required_gpus, 0, kWorkersMax,
                  "Fail if this node has fewer usable GPUs");
@@ -227,9 +229,9 @@ absl::StatusOr<int> Check(Invocation& invocation) {
 
   MUSTER_RETURN_IF_ERROR(
       Print(invocation.json ? SortJson(ToJson(report)) + "\n" : check::Render(report)));
-  MUSTER_RETURN_IF_ERROR(WriteWhole(page, page ? check::RenderHtml(report) : ""));
-  MUSTER_RETURN_IF_ERROR(WriteWhole(good, report.good_hosts() + "\n"));
-  MUSTER_RETURN_IF_ERROR(WriteWhole(bad, report.bad_hosts() + "\n"));
+  MUSTER_RETURN_IF_ERROR(WriteOutputFile(page, page ? check::RenderHtml(report) : ""));
+  MUSTER_RETURN_IF_ERROR(WriteOutputFile(good, report.good_hosts() + "\n"));
+  MUSTER_RETURN_IF_ERROR(WriteOutputFile(bad, report.bad_hosts() + "\n"));
   return report.passed() ? 0 : 1;
 }
 

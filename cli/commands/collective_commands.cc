@@ -1,3 +1,5 @@
+// `muster barrier`, `muster broadcast` and `muster allgather`, which let shell scripts take part in
+// collectives.
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/error.h"
@@ -8,7 +10,7 @@
 #include "base/variables.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/client_flags.h"
-#include "cli/output.h"
+#include "cli/print_result.h"
 #include "client/convert.h"
 
 namespace muster::cli {
@@ -16,12 +18,13 @@ namespace {
 
 constexpr int kRankMax = INT32_MAX;
 
-// How a script takes part: as a guest, or for its launcher's rank under `muster run`.
+// Declares the flags that the three commands share, and decides how the script takes part. In a
+// worker of `muster run` it acts for that worker's rank, and otherwise it is a guest.
 class Participant {
  public:
   explicit Participant(Parser& parser) : flags_(Declare(parser), "the store and the other ranks") {}
 
-  // Call after parsing.
+  // Returns a client that is ready for the collective. Call it after parsing.
   absl::StatusOr<Client> Connect() {
     MUSTER_ASSIGN_OR_RETURN(Client client, flags_.Connect());
     const bool launched =
@@ -117,14 +120,14 @@ absl::Status Broadcast(Invocation& invocation) {
                  "The rank whose value counts (default: the lowest)");
   MUSTER_ASSIGN_OR_RETURN(const auto operands, parser.Parse(1, 2));
   MUSTER_ASSIGN_OR_RETURN(Client client, participant.Connect());
-  std::string mine;
+  std::string own_value;
   if (participant.IsRoot()) {
     if (operands.size() < 2)
       return UsageError("this rank is the broadcast's root, so it needs a VALUE");
-    MUSTER_ASSIGN_OR_RETURN(mine, ReadValue(operands[1]));
+    MUSTER_ASSIGN_OR_RETURN(own_value, ReadValue(operands[1]));
   }
   MUSTER_ASSIGN_OR_RETURN(const std::string value,
-                          client.Broadcast(operands[0], mine, participant.options()));
+                          client.Broadcast(operands[0], own_value, participant.options()));
   return PrintValue(invocation, value);
 }
 
@@ -138,10 +141,10 @@ absl::Status AllGather(Invocation& invocation) {
        "muster allgather hosts \"$(hostname)\" --rank 2 --world-size 4 > hostfile"});
   Participant participant(parser);
   MUSTER_ASSIGN_OR_RETURN(const auto operands, parser.Parse(2, 2));
-  MUSTER_ASSIGN_OR_RETURN(const std::string mine, ReadValue(operands[1]));
+  MUSTER_ASSIGN_OR_RETURN(const std::string own_value, ReadValue(operands[1]));
   MUSTER_ASSIGN_OR_RETURN(Client client, participant.Connect());
   MUSTER_ASSIGN_OR_RETURN(const auto values,
-                          client.AllGather(operands[0], mine, participant.options()));
+                          client.AllGather(operands[0], own_value, participant.options()));
   if (invocation.json) return PrintValues(invocation, "values", values);
   MUSTER_ASSIGN_OR_RETURN(const auto lines, OneLineEach(values, participant.options().group));
   return PrintValues(invocation, "values", lines);

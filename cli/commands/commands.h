@@ -1,4 +1,7 @@
-// The subcommands. Each parses, calls and prints, and returns its exit code or an error to show.
+// Declares the subcommands. Each parses its flags, calls a library and prints the result. It
+// returns its exit code, or an error for main() to print.
+//
+// main() owns the Invocation, and calls the command on the main thread.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -6,9 +9,9 @@
 
 namespace muster::cli {
 
-// For commands whose exit code follows from their error alone.
+// A command whose exit code follows from the status that it returns.
 using Command = absl::Status(Invocation&);
-// For those that report failure by themselves.
+// A command that may print a failure by itself, and so returns its own exit code.
 using ReportingCommand = absl::StatusOr<int>(Invocation&);
 
 ReportingCommand Serve;

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/output.h"
+#include "cli/print_result.h"
 
 namespace muster::cli {
 namespace {
@@ -18,7 +18,7 @@ struct Shell {
   const char* script;
 };
 
-// Bash splits words at `:` and `=`, so the line is split again here.
+// Bash splits words at `:` and `=` too, so its script splits the line again, at spaces only.
 constexpr auto kShells = std::to_array<Shell>({
     {"bash", R"sh(_muster() {
   local line=${COMP_LINE:0:COMP_POINT} words
@@ -51,13 +51,14 @@ complete -c muster -f -n '__muster_complete | string length -q' -a '(__muster_co
 constexpr auto kLeadingOptions = std::to_array<absl::string_view>(
     {"--addr", "--job", "--timeout", "--token-file", "--tls-ca", "--tls-cert", "--tls-key"});
 
-// Whether a flag of `command` may follow `arguments`.
+// Returns whether a flag of `command` may follow `arguments`.
 bool FlagMayFollow(const std::string& command, const std::vector<std::string>& arguments,
                    const std::vector<FlagInfo>& flags) {
   bool is_value = false;
   for (std::string word : arguments) {
     if (std::exchange(is_value, false)) continue;
-    // What follows the script's name is the script's.
+    // The words after `--` are operands, and those after a script's name are that script's
+    // arguments.
     if (word == "--" || (command == "run" && !word.starts_with("-"))) return false;
     std::replace(word.begin(), word.end(), '_', '-');
     is_value = !word.empty() && std::any_of(flags.begin(), flags.end(), [&word](const auto& flag) {

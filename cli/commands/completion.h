@@ -3,7 +3,7 @@
 //   muster complete-words check --nnodes 4 --rep
 //
 // and offers what that prints. Each command's parser is asked for its flags, so they cannot differ
-// from those that it takes.
+// from those that it takes. The functions keep no state, and main() calls them on the main thread.
 #pragma once
 
 #include <functional>
@@ -16,8 +16,9 @@ namespace muster::cli {
 
 inline constexpr const char* kCompleteCommand = "complete-words";
 
-// Flags may come before the command, as in `muster --job llama status`. Returns the command's
-// index: the size of `words` if it has yet to come, and more if a flag's value has.
+// Returns the index of the command in `words`, where flags may come first, as in `--job llama
+// status`. Returns words.size() if there is no command yet, and more than that if the last word is
+// a flag that still needs its value.
 size_t FindCommandWord(const std::vector<std::string>& words);
 
 struct Candidate {
@@ -28,8 +29,8 @@ struct Candidate {
 // Returns the flags of the command that has this name.
 using FlagsOfCommand = std::function<std::vector<FlagInfo>(const std::string& command)>;
 
-// `words` follow `muster`, and the last is the one being typed. Gives a line for each way to finish
-// it: the word, a tab and a summary. With none, shells offer file names.
+// Returns the completions of the last of `words`, which are the words typed after `muster`. Each is
+// a line with the word, a tab and a summary. If there is none, shells offer file names.
 std::string CompleteWords(std::vector<std::string> words, const std::vector<Candidate>& commands,
                           const FlagsOfCommand& flags_of);
 

@@ -9,13 +9,14 @@
 #include "base/token_file.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/client_flags.h"
-#include "cli/output.h"
+#include "cli/print_result.h"
 #include "discovery/torch_variables.h"
 
 namespace muster::cli {
 namespace {
 
-// It sets `job` to the one that was asked for, also if it then fails.
+// Parses the flags and prints the variables. Sets `job` to the job that was asked for, even if it
+// then fails.
 absl::Status PrintVariables(const Invocation& invocation, Parser& parser, ClientFlags& flags,
                             std::optional<std::string>& job) {
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
@@ -49,7 +50,7 @@ absl::Status PrintTorchVariables(Invocation& invocation) {
   if (status.ok() || invocation.json || invocation.listed_flags) return status;
   Error error(status);
   std::string text;
-  // A script that carries on must not do so in the job of an earlier `muster env`.
+  // A script that ignores this failure must not run in the job of an earlier `muster env`.
   if (discovery::HasEarlierTorchVariables()) {
     text = absl::StrCat("unset ", absl::StrJoin(discovery::kTorchPortVariables, " "), "\n");
     if (job) absl::StrAppend(&text, "export MUSTER_JOB=", ShellWord(*job), "\n");
@@ -60,7 +61,7 @@ absl::Status PrintTorchVariables(Invocation& invocation) {
           "first token again, or run each job in a subshell");
     }
   }
-  // `eval` takes no notice of this command's exit code, only of what it prints.
+  // `eval` ignores this command's exit code, so `false` is printed to make the `eval` fail.
   if (isatty(STDOUT_FILENO) == 0) Print(text + "false\n").IgnoreError();
   return error;
 }

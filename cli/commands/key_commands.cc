@@ -1,9 +1,11 @@
+// The commands that read and write keys: `muster set`, `get`, `wait`, `add`, `append`, `delete` and
+// `list`.
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/client_flags.h"
-#include "cli/output.h"
+#include "cli/print_result.h"
 
 namespace muster::cli {
 

@@ -1,10 +1,11 @@
+// `muster reset`, which deletes a job's keys and fails the calls that wait in it.
 #include "absl/strings/str_cat.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/client_flags.h"
-#include "cli/output.h"
+#include "cli/print_result.h"
 
 namespace muster::cli {
 

@@ -8,8 +8,8 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/hosting_flags.h"
 #include "cli/flags/run_flags.h"
-#include "cli/output.h"
-#include "launcher/launch.h"
+#include "cli/print_result.h"
+#include "launcher/main_loop.h"
 #include "launcher/worker_count.h"
 
 namespace muster::cli {

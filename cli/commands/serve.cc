@@ -1,3 +1,4 @@
+// `muster serve`, which runs a store until it is told to stop, and prints how to reach it.
 #include <malloc.h>
 #include <unistd.h>
 
@@ -13,7 +14,7 @@
 #include "base/version.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/serve_flags.h"
-#include "cli/output.h"
+#include "cli/print_result.h"
 #include "server/grpc_log.h"
 #include "server/log.h"
 #include "server/server.h"
@@ -24,7 +25,7 @@ namespace {
 
 using EventType = core::Event::Type;
 
-// The addresses at which workers may reach the store, likeliest first.
+// Returns the addresses at which workers may reach the store, the likeliest first.
 std::vector<Ip> ReachableAt(const ServerOptions& options) {
   if (!options.bind.is_wildcard()) return {options.bind};
   std::vector<Ip> ips;
@@ -45,8 +46,8 @@ std::string DescribeAccess(const ServerOptions& options) {
                       options.allow.empty() ? "" : ", and the ranges of --allow without it");
 }
 
-absl::Status Announce(const Invocation& invocation, const ServerOptions& options,
-                      const Server& server, const Token& token) {
+absl::Status AnnounceAddress(const Invocation& invocation, const ServerOptions& options,
+                             const Server& server, const Token& token) {
   const uint16_t port = server.port();
   std::vector<std::string> hosts;
   std::string all;
@@ -69,7 +70,7 @@ absl::Status Announce(const Invocation& invocation, const ServerOptions& options
   log(absl::StrCat("its status page is ", tls ? "https" : "http", "://", address,
                    "/ (password: the token)"));
   if (invocation.json) return PrintIfJson(invocation, "address", address);
-  // What is not a terminal is most often a log.
+  // The token is printed only on a terminal, since other output usually ends up in a log.
   const bool terminal = isatty(STDOUT_FILENO) != 0;
   if (!terminal && !options.token_required) {
     log("a host that does not share that file needs MUSTER_TOKEN, which `muster token` prints");
@@ -78,44 +79,45 @@ absl::Status Announce(const Invocation& invocation, const ServerOptions& options
                             terminal ? " MUSTER_TOKEN=" + ShellWord(token.Text()) : "", "\n"));
 }
 
-absl::Status ServeUntilOver(const Invocation& invocation, ServerOptions options,
-                            const Credentials& credentials) {
+absl::Status ServeUntilStopped(const Invocation& invocation, ServerOptions options,
+                               const Credentials& credentials) {
   MUSTER_ASSIGN_OR_RETURN(const Token token, FindOrMakeToken(credentials.token));
   options.token = token;
   options.token_required = !credentials.token.empty() || Env(kTokenVariable);
 
-  // glibc grows a thread's own heap with one system call for every few pages, and the main heap in
-  // larger steps. With many new connections that is a twentieth of the store's work.
+  // Use only the main heap. glibc grows a thread's own heap with one system call for every few
+  // pages, and the main heap in larger steps. With many new connections, those calls are a
+  // twentieth of the store's work.
   mallopt(M_ARENA_MAX, 1);
 
-  // Blocked before any thread starts, so that only sigwait() takes them.
+  // These signals are blocked before any thread starts, so that only sigwait() receives them.
   sigset_t stop;
   sigemptyset(&stop);
   sigaddset(&stop, SIGTERM);
   sigaddset(&stop, SIGINT);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
-  // Whoever read the address or the log may go away, and the store must not go with them.
+  // The process that reads the address or the log may exit, and that must not kill the store.
   signal(SIGPIPE, SIG_IGN);
-  // A limit on file size is then a full disk.
+  // A write past the limit on file size then fails as on a full disk, instead of killing the store.
   signal(SIGXFSZ, SIG_IGN);
 
   std::mutex mutex;
-  std::optional<absl::Status> over;  // Guarded by mutex.
+  std::optional<absl::Status> stop_reason;  // Guarded by mutex.
   options.on_stop_needed = [&](const absl::Status& why) {
     const std::lock_guard lock(mutex);
-    over = why;
+    stop_reason = why;
     kill(getpid(), SIGTERM);
   };
   MUSTER_ASSIGN_OR_RETURN(const std::unique_ptr<Server> server, Server::Start(options));
-  MUSTER_RETURN_IF_ERROR(Announce(invocation, options, *server, token));
+  MUSTER_RETURN_IF_ERROR(AnnounceAddress(invocation, options, *server, token));
   NotifySystemd("READY=1");
   int received = 0;
   sigwait(&stop, &received);
   NotifySystemd("STOPPING=1");
   const std::lock_guard lock(mutex);
-  if (over && !over->ok()) return *over;
-  options.log({EventType::kStore,
-               over ? "stopping, since its jobs are done" : "stopping on " + SignalName(received)});
+  if (stop_reason && !stop_reason->ok()) return *stop_reason;
+  options.log({EventType::kStore, stop_reason ? "stopping, since its jobs are done"
+                                              : "stopping on " + SignalName(received)});
   return absl::OkStatus();
 }
 
@@ -137,7 +139,7 @@ absl::StatusOr<int> Serve(Invocation& invocation) {
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
   options.log = std::bind_front(WriteLog, format);
   RouteGrpcLog(format);
-  const absl::Status status = ServeUntilOver(invocation, options, credentials);
+  const absl::Status status = ServeUntilStopped(invocation, options, credentials);
   if (status.ok()) return 0;
   if (format == LogFormat::kText) return status;
   options.log({EventType::kStoreProblem, Printable(Error(status).OneLine())});

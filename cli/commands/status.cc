@@ -1,3 +1,5 @@
+// `muster status`, which prints a store's jobs, their members and what they wait for, once or
+// continuously.
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -14,7 +16,7 @@
 #include "base/time.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/client_flags.h"
-#include "cli/output.h"
+#include "cli/print_result.h"
 #include "client/session.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
@@ -28,7 +30,7 @@ std::string Indented(absl::string_view text) {
   return absl::StrCat("  ", absl::StrReplaceAll(text, {{"\n", "\n  "}}), "\n");
 }
 
-std::string Condition(const v1::MemberState& member) {
+std::string DescribeMemberState(const v1::MemberState& member) {
   const std::string when =
       member.has_since() ? " at " + FormatClock(FromProto(member.since())) : "";
   if (member.presence() == v1::LOST) return "lost" + when;
@@ -50,7 +52,7 @@ std::string RenderAttempt(const v1::JobStatus& job) {
   }
   Table table({"ranks", "where", "state"});
   for (const v1::MemberState& member : job.members()) {
-    table.Add({member.ranks(), DescribePlace(member), Condition(member)});
+    table.Add({member.ranks(), DescribePlace(member), DescribeMemberState(member)});
   }
   return text + table.Render("    ");
 }
@@ -61,8 +63,8 @@ std::string RenderTorchClients(const v1::JobStatus& job) {
   if (job.torch_clients().empty()) return text;
   Table table({"ranks", "where", "state"});
   for (const v1::MemberState& client : job.torch_clients()) {
-    table.Add(
-        {client.ranks().empty() ? "?" : client.ranks(), DescribePlace(client), Condition(client)});
+    table.Add({client.ranks().empty() ? "?" : client.ranks(), DescribePlace(client),
+               DescribeMemberState(client)});
   }
   return text + table.Render("    ");
 }
@@ -87,7 +89,7 @@ std::string Render(const std::string& address, const v1::StoreStatus& store,
   return text;
 }
 
-// The first lines of `text`, cut to fit the terminal.
+// Returns as many of the first lines of `text` as fit on the terminal.
 std::string FitScreen(const std::string& text) {
   winsize size{};
   if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_row < 3 || size.ws_col == 0)
@@ -103,7 +105,7 @@ std::string FitScreen(const std::string& text) {
 }
 
 // Shows the status whenever it changes, through outages and restarts of the store, until killed.
-absl::Status KeepShowing(const Invocation& invocation, const ClientFlags& flags,
+absl::Status WatchStatus(const Invocation& invocation, const ClientFlags& flags,
                          const v1::Request& request) {
   const bool screen = !invocation.json && IsScreen(STDOUT_FILENO);
   ClientOptions options = flags.Options();
@@ -129,8 +131,8 @@ absl::Status KeepShowing(const Invocation& invocation, const ClientFlags& flags,
     }
     if (screen) text = "\x1b[H\x1b[J" + FitScreen(text);
     if (text == last) continue;
-    const bool apart = !screen && !invocation.json && !last.empty();
-    MUSTER_RETURN_IF_ERROR(Print(apart ? "\n" + text : text));
+    const bool needs_blank_line = !screen && !invocation.json && !last.empty();
+    MUSTER_RETURN_IF_ERROR(Print(needs_blank_line ? "\n" + text : text));
     last = std::move(text);
   }
 }
@@ -148,7 +150,7 @@ absl::Status Status(Invocation& invocation) {
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
   v1::Request request;
   request.mutable_status()->set_all_jobs(!flags.job);
-  if (watch) return KeepShowing(invocation, flags, request);
+  if (watch) return WatchStatus(invocation, flags, request);
   MUSTER_ASSIGN_OR_RETURN(const auto session, Session::Create(flags.Options()));
   MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, session->Call(request));
   return Print(invocation.json ? ToJson(reply.status()) + "\n"

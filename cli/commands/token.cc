@@ -1,9 +1,9 @@
-// `muster token`.
+// `muster token`, which prints the user's token, or one that opens a single job.
 #include "base/error.h"
 #include "base/token_file.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/credential_flags.h"
-#include "cli/output.h"
+#include "cli/print_result.h"
 #include "proto/validate.h"
 
 namespace muster::cli {
@@ -22,7 +22,8 @@ absl::Status PrintToken(Invocation& invocation) {
   DeclareCredentialFlag(parser, kTokenFlag, credentials);
   parser.Json();
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
-  // Most likely an unset variable, and falling back would give away every job.
+  // An empty name most likely comes from an unset shell variable. Treating it as no --job would
+  // print the token that opens every job.
   if (job == "") return UsageError("--job: the name is empty");
   MUSTER_RETURN_IF_ERROR(ValidateName("job name", job.value_or("")));
   MUSTER_ASSIGN_OR_RETURN(const Token own, FindOrMakeToken(credentials.token));

@@ -21,7 +21,8 @@ ClientFlags::ClientFlags(Parser& parser, const std::string& waits_for,
   parser.Option("--job", "NAME",
                 "The job (default: MUSTER_JOB, else Slurm's or the token's, else `default`)",
                 [this](const std::string& value) -> absl::Status {
-                  // Most likely an unset variable, and falling back would mix two jobs.
+                  // An empty name most likely comes from an unset shell variable. Using the default
+                  // job instead could mix two jobs.
                   if (value.empty()) return UsageError("the name is empty");
                   job = value;
                   return absl::OkStatus();
@@ -37,7 +38,8 @@ void ClientFlags::DeclareAllAttempts(Parser& parser) {
 }
 
 ClientOptions ClientFlags::Options() const {
-  // What a script runs cannot be told from the muster command that it calls.
+  // `command` is empty, which matches any, since this process's command line says nothing about the
+  // script that called it.
   return WithCredentials({.address = address.value_or(""),
                           .job = job.value_or(""),
                           .timeout = timeout,

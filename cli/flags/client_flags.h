@@ -1,4 +1,6 @@
 // The flags and operands that every command which calls a store shares.
+//
+// A command keeps its ClientFlags on the stack beside its Parser, and uses both on the main thread.
 #pragma once
 
 #include <optional>
@@ -12,17 +14,19 @@
 
 namespace muster::cli {
 
-// For commands that a person types to look or tidy, and that should not sit waiting for a store.
+// The default timeout of commands such as `status` and `reset`. A person types these, and should
+// not be kept waiting for a store that is not there.
 inline constexpr absl::Duration kInspectionTimeout = absl::Seconds(5);
 
 struct ClientFlags {
-  // `waits_for` completes the help of --timeout, as in "the key".
+  // Declares the flags in `parser`. `waits_for`, such as "the key", completes the help text "How
+  // long to wait for ...".
   ClientFlags(Parser& parser, const std::string& waits_for,
               absl::Duration default_timeout = kDefaultTimeout);
   ClientFlags(const ClientFlags&) = delete;
   ClientFlags& operator=(const ClientFlags&) = delete;
 
-  // For a command that reads or updates keys.
+  // Declares --all-attempts, for a command that reads or updates keys.
   void DeclareAllAttempts(Parser& parser);
 
   ClientOptions Options() const;
@@ -35,7 +39,7 @@ struct ClientFlags {
   Credentials credentials;
 };
 
-// The operand itself, or standard input if it is "-".
+// Returns `operand`, or all of standard input if `operand` is "-".
 absl::StatusOr<std::string> ReadValue(const std::string& operand);
 
 }  // namespace muster::cli

@@ -15,7 +15,7 @@ absl::Status CredentialFlag::Take(const std::string& path, Credentials& credenti
     credentials.token_source = "--token-file, which overrides MUSTER_TOKEN";
     return absl::OkStatus();
   }
-  // Workers are given the path too, and may change their working folder.
+  // The path is made absolute, since workers are given it too and may change their working folder.
   std::error_code no_working_folder;
   const std::string absolute = std::filesystem::absolute(path, no_working_folder);
   credentials.*field = absolute.empty() ? path : absolute;

@@ -16,7 +16,7 @@ struct CredentialFlag {
   // `credentials`.
   absl::Status Take(const std::string& path, Credentials& credentials) const;
 
-  // Without the dashes.
+  // The flag's name, without the leading dashes.
   const char* name;
   std::string Credentials::*field;
   const char* help;

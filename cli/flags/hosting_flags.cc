@@ -53,7 +53,7 @@ absl::StatusOr<discovery::RendezvousConfig> ResolveRendezvous(
     const discovery::RendezvousFlags& rendezvous) {
   std::vector<std::string> warnings;
   absl::StatusOr<discovery::RendezvousConfig> config = discovery::ResolveRendezvousConfig(
-      rendezvous, discovery::ReadNodeContext(rendezvous.credentials), warnings);
+      rendezvous, discovery::ReadNodeEnvironment(rendezvous.credentials), warnings);
   for (const std::string& warning : warnings) PrintWarning(warning);
   return config;
 }

@@ -1,4 +1,7 @@
-// Values that every command which may host a store takes.
+// Parses the values of the flags that the commands which may host a store share: `serve`, `run` and
+// `check`.
+//
+// The functions keep no state. Commands call them on the main thread.
 #pragma once
 
 #include <string>
@@ -10,11 +13,13 @@
 
 namespace muster::cli {
 
+// Parses --bind, which is an IP address or a host name, without a port.
 absl::StatusOr<Ip> ParseBindAddress(const std::string& text);
-// Adds a list of ranges to `allow`.
+// Parses --allow, which is a comma-separated list of CIDR ranges, and adds them to `allow`.
 absl::Status TakeAllowed(const std::string& text, std::vector<Subnet>& allow);
 absl::StatusOr<absl::Duration> ParseSilenceLimit(const std::string& text);
-// Reads "N" or "MIN:MAX".
+// Parses a number of nodes, "N" or "MIN:MAX", into `rendezvous`. `source` is the flag or variable
+// that gave it, for errors.
 absl::Status TakeNodes(const std::string& text, const std::string& source,
                        discovery::RendezvousFlags& rendezvous);
 

@@ -12,21 +12,21 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/time.h"
-#include "cli/output.h"
+#include "cli/print_result.h"
 
 namespace muster::cli {
 namespace {
 
 constexpr size_t kHelpColumn = 28;
 
-// "-" and "-5" are operands.
+// Returns whether `word` is a flag. "-" and negative numbers such as "-5" are operands.
 bool LooksLikeFlag(const std::string& word) {
   return word.size() > 1 && word[0] == '-' && word[1] != '.' && (word[1] < '0' || word[1] > '9');
 }
 
 }  // namespace
 
-absl::Status BlameFlag(const absl::Status& status, const std::string& source) {
+absl::Status AttributeToFlag(const absl::Status& status, const std::string& source) {
   Error error(status);
   if (status.ok() || error.subject() == source) return status;
   return error.During(source);
@@ -34,7 +34,7 @@ absl::Status BlameFlag(const absl::Status& status, const std::string& source) {
 
 Parser::Parser(Invocation& invocation, Help help)
     : invocation_(invocation), help_(std::move(help)), app_(std::make_unique<CLI::App>()) {
-  // Operands are left to us, because CLI11 would split one such as "[a,b]".
+  // Parse() collects the operands itself, because CLI11 would split one such as "[a,b]".
   app_->allow_extras();
   app_->set_help_flag("-h,--help", "Show this help");
 }
@@ -50,11 +50,11 @@ void Parser::Option(const std::string& names, const std::string& value_name,
   CLI::Option* option = app_->add_option(names, CLI::callback_t(), help)
                             ->type_name(value_name)
                             ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
-  takers_.emplace_back([option, take = std::move(take)]() -> absl::Status {
+  value_handlers_.emplace_back([option, take = std::move(take)]() -> absl::Status {
     for (const std::string& value : option->results()) {
       const absl::Status status = take(value);
       if (status.ok()) continue;
-      return BlameFlag(status, option->get_name());
+      return AttributeToFlag(status, option->get_name());
     }
     return absl::OkStatus();
   });
@@ -94,7 +94,7 @@ std::string Parser::Usage() const {
                       help_.operands);
 }
 
-absl::Status Parser::Mistake(std::string headline) const {
+absl::Status Parser::UsageErrorWithHelp(std::string headline) const {
   return UsageError(std::move(headline))
       .Note("usage: " + Usage())
       .Hint(absl::StrCat(
@@ -132,23 +132,23 @@ absl::StatusOr<std::vector<std::string>> Parser::Parse(size_t operands_min, size
   } catch (const CLI::ArgumentMismatch& error) {
     // CLI11 gives the flag's name only at the start of its message.
     const std::string text = error.what();
-    return Mistake(text.substr(0, text.find(':')) + " needs a value");
+    return UsageErrorWithHelp(text.substr(0, text.find(':')) + " needs a value");
   } catch (const CLI::Error& error) {
-    return Mistake(error.what());
+    return UsageErrorWithHelp(error.what());
   }
 
   std::vector<std::string> operands = app_->remaining();
   if (const auto flag = std::find_if(operands.begin(), operands.end(), LooksLikeFlag);
       flag != operands.end()) {
-    // Without its value, which may be a secret.
-    return Mistake("unknown flag " + Quoted(flag->substr(0, flag->find('='))));
+    // The flag's value is left out, since it may be a secret.
+    return UsageErrorWithHelp("unknown flag " + Quoted(flag->substr(0, flag->find('='))));
   }
   if (separator != all.end()) operands.insert(operands.end(), separator + 1, all.end());
   if (operands.size() < operands_min)
-    return Mistake(absl::StrCat("`", invocation_.command, "` needs ", help_.operands));
+    return UsageErrorWithHelp(absl::StrCat("`", invocation_.command, "` needs ", help_.operands));
   if (operands.size() > operands_max)
-    return Mistake("unexpected argument " + Quoted(operands[operands_max]));
-  for (const auto& take : takers_) MUSTER_RETURN_IF_ERROR(take());
+    return UsageErrorWithHelp("unexpected argument " + Quoted(operands[operands_max]));
+  for (const auto& take : value_handlers_) MUSTER_RETURN_IF_ERROR(take());
   return operands;
 }
 

@@ -1,10 +1,12 @@
-// Parses one subcommand's arguments, with CLI11 behind it so that only one file compiles that.
+// Parses one subcommand's arguments. It wraps CLI11, so that only one file has to compile that
+// library.
 //
 //   Parser parser(invocation, {"KEY", "Waits for a key and prints it.", "muster get ready"});
 //   parser.Duration("--timeout", timeout, "How long to wait");
 //   MUSTER_ASSIGN_OR_RETURN(const auto operands, parser.Parse(1, 1));
 //
-// Long flags may be spelt with underscores, and the last of a repeated flag wins.
+// Long flags may be spelt with underscores, and the last of a repeated flag wins. Each command
+// keeps its Parser on the stack, and uses it on the main thread.
 #pragma once
 
 #include <cstdint>
@@ -45,7 +47,7 @@ struct Invocation {
 
 // Returns `status` with the name of the flag or variable `source` before its headline, unless the
 // error says through Error::About() that it names `source` already.
-absl::Status BlameFlag(const absl::Status& status, const std::string& source);
+absl::Status AttributeToFlag(const absl::Status& status, const std::string& source);
 
 struct Help {
   // What follows the flags in the usage line.
@@ -62,10 +64,11 @@ class Parser {
   Parser(Invocation& invocation, Help help);
   ~Parser();
 
-  // `names` are separated by commas. Targets must outlive Parse(), and keep their value if the flag
-  // is not given.
+  // Each of the following declares a flag. `names` are separated by commas, as in "-e,--size".
+  // Targets must outlive Parse(), and keep their value if the flag is not given.
   void Switch(const std::string& names, bool& target, const std::string& help);
-  // `take` is called with each value given. An error that it returns is put down to this flag.
+  // `take` is called with each value given. An error that it returns is reported with this flag's
+  // name.
   void Option(const std::string& names, const std::string& value_name, const std::string& help,
               std::function<absl::Status(const std::string&)> take);
   void Text(const std::string& names, const std::string& value_name,
@@ -81,13 +84,14 @@ class Parser {
 
  private:
   std::string Usage() const;
-  absl::Status Mistake(std::string headline) const;
+  absl::Status UsageErrorWithHelp(std::string headline) const;
 
   Invocation& invocation_;
   const Help help_;
   std::unique_ptr<CLI::App> app_;
-  // Run after parsing, in the order declared.
-  std::vector<std::function<absl::Status()>> takers_;
+  // These store the flags' values. They run after parsing, in the order in which the flags were
+  // declared.
+  std::vector<std::function<absl::Status()>> value_handlers_;
 };
 
 }  // namespace muster::cli

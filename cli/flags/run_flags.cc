@@ -53,7 +53,8 @@ Take TakeSwitch(bool& target) {
   return TakeParsed(target, [](Text) { return absl::StatusOr<bool>(true); });
 }
 
-// Refuses every value but those in `harmless`.
+// Handles a flag that selects one of torchrun's Python plug-ins, which muster cannot load. It
+// refuses every value but those in `harmless`.
 Take NeedsPlugIn(std::vector<std::string> harmless) {
   return [harmless = std::move(harmless)](Text value, Text source) -> absl::Status {
     if (std::count(harmless.begin(), harmless.end(), value) > 0) return absl::OkStatus();
@@ -66,6 +67,7 @@ Take NeedsPlugIn(std::vector<std::string> harmless) {
 
 absl::Status Ignore(Text /*value*/, Text /*source*/) { return absl::OkStatus(); }
 
+// Parses --redirects or --tee: "3" for every worker, or "0:1,1:2" by local rank.
 absl::StatusOr<StreamChoice> ParseStreams(Text text) {
   StreamChoice choice;
   for (const absl::string_view part : absl::StrSplit(text, ',')) {
@@ -93,7 +95,7 @@ absl::StatusOr<std::set<int>> ParseLocalRanks(Text text) {
   return ranks;
 }
 
-// Two commas stand for one that is part of a filter.
+// Handles a comma-separated list of filters, in which ",," stands for a literal comma.
 Take TakeFilters(launcher::LogOptions& logs, int stream) {
   return [&logs, stream](Text value, Text /*source*/) {
     const std::string marked = absl::StrReplaceAll(value, {{",,", "\n"}});
@@ -130,10 +132,10 @@ absl::StatusOr<std::string> ParseLocalRankStyle(Text style) {
 class FlagTable {
  public:
   explicit FlagTable(RunRequest& request)
-      : request_(request), options_(request.options), wishes_(request.rendezvous) {}
+      : request_(request), options_(request.options), rendezvous_(request.rendezvous) {}
 
   std::vector<RunFlag> Flags() {
-    std::vector<RunFlag> flags = OfRendezvous();
+    std::vector<RunFlag> flags = RendezvousRows();
     for (RunFlag& flag : flags) {
       if (flag.name == "nnodes") continue;
       flag.take = [this, take = std::move(flag.take)](Text value, Text source) {
@@ -141,8 +143,8 @@ class FlagTable {
         return take(value, source);
       };
     }
-    for (RunFlag& flag : OfWorkers()) flags.push_back(std::move(flag));
-    for (RunFlag& flag : OfMuster()) {
+    for (RunFlag& flag : WorkerRows()) flags.push_back(std::move(flag));
+    for (RunFlag& flag : MusterRows()) {
       flag.origin = RunFlag::Origin::kMuster;
       flags.push_back(std::move(flag));
     }
@@ -171,23 +173,23 @@ class FlagTable {
   }
 
  private:
-  std::vector<RunFlag> OfRendezvous() {
+  std::vector<RunFlag> RendezvousRows() {
     return {
         {"nnodes", "N|MIN:MAX", "How many nodes (default: the scheduler's, else 1)",
-         [this](Text value, Text source) { return TakeNodes(value, source, wishes_); }},
+         [this](Text value, Text source) { return TakeNodes(value, source, rendezvous_); }},
         {"node-rank", "N", "This node's place (default: assigned)",
-         TakeNumber(wishes_.node_rank, kWorldSizeMax)},
-        {"standalone", "", "Use no other node or store", TakeSwitch(wishes_.standalone)},
+         TakeNumber(rendezvous_.node_rank, kWorldSizeMax)},
+        {"standalone", "", "Use no other node or store", TakeSwitch(rendezvous_.standalone)},
         {"master-addr", "HOST", "Node 0, which then hosts the store",
-         TakeText(wishes_.master_address)},
+         TakeText(rendezvous_.master_address)},
         {"master-port", "N", "Its port, and the one that workers get",
-         TakeNumber(wishes_.master_port, UINT16_MAX)},
+         TakeNumber(rendezvous_.master_port, UINT16_MAX)},
         {"rdzv-endpoint", "HOST[:PORT]", "The node that hosts the store",
-         TakeText(wishes_.endpoint)},
+         TakeText(rendezvous_.endpoint)},
         {"rdzv-id", "NAME", "The same as --job", TakeText(rdzv_id_)},
         {"rdzv-backend", "NAME", "static or c10d, which differ in who hosts",
          [this](Text value, Text source) {
-           wishes_.is_static = value == "static";
+           rendezvous_.is_static = value == "static";
            connect_only_ = value == "muster";
            return NeedsPlugIn({"static", "c10d", "muster"})(value, source);
          }},
@@ -196,16 +198,16 @@ class FlagTable {
     };
   }
 
-  std::vector<RunFlag> OfWorkers() {
-    constexpr auto kPlain = RunFlag::Origin::kTorchrunWithoutVariable;
-    constexpr auto kUsual = RunFlag::Origin::kTorchrun;
+  std::vector<RunFlag> WorkerRows() {
+    constexpr auto kWithoutVariable = RunFlag::Origin::kTorchrunWithoutVariable;
+    constexpr auto kWithVariable = RunFlag::Origin::kTorchrun;
     launcher::LogOptions& logs = options_.logs;
     return {
         {"nproc-per-node", "N", "Or gpu, cpu or auto (default: one per GPU)",
          TakeText(request_.workers)},
         {"max-restarts", "N", "For the whole run (default: 0)",
          TakeNumber(options_.max_restarts, INT32_MAX)},
-        {"module", "", "SCRIPT is a Python module", TakeSwitch(module_), kUsual, 'm'},
+        {"module", "", "SCRIPT is a Python module", TakeSwitch(module_), kWithVariable, 'm'},
         {"no-python", "", "SCRIPT is a program", TakeSwitch(no_python_)},
         {"run-path", "", "", TakeSwitch(run_path_)},
         {"role", "NAME", "For ROLE_NAME and log prefixes", TakeText(options_.role)},
@@ -216,9 +218,9 @@ class FlagTable {
         {"log-dir", "DIR", "For logs and error files (default: a temporary one)",
          TakeText(logs.folder)},
         {"redirects", "0-3", "Send stdout (1), stderr (2) or both (3) to files; or RANK:N,...",
-         TakeParsed(logs.redirects, ParseStreams), kUsual, 'r'},
+         TakeParsed(logs.redirects, ParseStreams), kWithVariable, 'r'},
         {"tee", "0-3", "The same, and to the console with a prefix",
-         TakeParsed(logs.tee, ParseStreams), kUsual, 't'},
+         TakeParsed(logs.tee, ParseStreams), kWithVariable, 't'},
         {"log-line-prefix-template", "T", "With ${rank}, ${local_rank}, ${role_name}, ${hostname}",
          TakeText(logs.prefix)},
         {"local-ranks-filter", "LIST", "The local ranks that reach the console",
@@ -233,48 +235,48 @@ class FlagTable {
         {"monitor-interval", "TIME", "", Ignore},
         {"start-method", "NAME", "", Ignore},
         {"event-log-handler", "NAME", "", NeedsPlugIn({"null", "console"})},
-        {"logs-specs", "NAME", "", NeedsPlugIn({"default"}), kPlain},
-        {"print-completion", "SHELL", "", NeedsPlugIn({}), kPlain},
-        {"use-env", "", "", TakeSwitch(use_env_), kPlain},
+        {"logs-specs", "NAME", "", NeedsPlugIn({"default"}), kWithoutVariable},
+        {"print-completion", "SHELL", "", NeedsPlugIn({}), kWithoutVariable},
+        {"use-env", "", "", TakeSwitch(use_env_), kWithoutVariable},
         {"numa-binding", "MODE", "",
          [](Text /*value*/, Text source) {
            PrintWarning(source + " has no effect under muster; bind with numactl or the scheduler");
            return absl::OkStatus();
          },
-         kPlain},
-        {"help", "", "Show this help", TakeSwitch(help_), kPlain, 'h'},
+         kWithoutVariable},
+        {"help", "", "Show this help", TakeSwitch(help_), kWithoutVariable, 'h'},
     };
   }
 
-  std::vector<RunFlag> OfMuster() {
+  std::vector<RunFlag> MusterRows() {
     std::vector<RunFlag> flags = {
         {"addr", "HOST[:PORT]", "The store, or file:///shared/path (default: MUSTER_ADDR)",
-         TakeText(wishes_.address)},
+         TakeText(rendezvous_.address)},
         {"job", "NAME", "The job (default: MUSTER_JOB, else the scheduler's)",
          [this](Text value, Text /*source*/) -> absl::Status {
-           wishes_.job = value;
+           rendezvous_.job = value;
            return value.empty() ? UsageError("the name is empty") : absl::OkStatus();
          }},
         {"timeout", "TIME", "How long to wait for the store and the nodes (default: 10m)",
          TakeParsed(options_.timeout, ParseDuration)},
         {"hosts", "LIST|FILE", "The nodes expected, so that absent ones are named",
-         TakeParsed(wishes_.hosts, ReadHosts)},
+         TakeParsed(rendezvous_.hosts, ReadHosts)},
         {"check", "", "Run `muster check` first, and leave bad nodes out",
          TakeSwitch(request_.check)},
         {"local-rank-arg", "STYLE", "Pass the local rank as an argument: dash, underscore or none",
          TakeParsed(options_.program.local_rank_flag, ParseLocalRankStyle)},
         {"allow", "CIDR", "Addresses that a store hosted here admits without a token",
-         [this](Text value, Text /*source*/) { return TakeAllowed(value, wishes_.allow); }},
+         [this](Text value, Text /*source*/) { return TakeAllowed(value, rendezvous_.allow); }},
         {"allow-uneven", "", "With --check: accept nodes with fewer GPUs or links than the others",
          TakeSwitch(request_.allow_uneven)},
         {"bind", "ADDR", "Where this node listens (default: everywhere)",
-         TakeParsed(wishes_.bind, ParseBindAddress)},
+         TakeParsed(rendezvous_.bind, ParseBindAddress)},
         {"silence-limit", "TIME", "When a store hosted here gives a node up (default: 30s)",
-         TakeParsed(wishes_.silence_limit, ParseSilenceLimit)},
+         TakeParsed(rendezvous_.silence_limit, ParseSilenceLimit)},
     };
     for (const CredentialFlag& flag : kCredentialFlags) {
       flags.push_back({flag.name, "FILE", flag.help, [this, flag](Text path, Text /*source*/) {
-                         return flag.Take(path, wishes_.credentials);
+                         return flag.Take(path, rendezvous_.credentials);
                        }});
     }
     return flags;
@@ -295,7 +297,7 @@ class FlagTable {
       } else if (bool is_host = false; key == "is_host") {
         if (!absl::SimpleAtob(value, &is_host))
           return UsageError("is_host must be 0 or 1, not " + Quoted(value));
-        wishes_.is_host = is_host;
+        rendezvous_.is_host = is_host;
       }
     }
     return absl::OkStatus();
@@ -303,29 +305,34 @@ class FlagTable {
 
   absl::Status FinishRendezvous() {
     if (rdzv_id_ == "none") rdzv_id_.reset();
-    if (rdzv_id_ && wishes_.job && rdzv_id_ != wishes_.job) {
-      return UsageError(absl::StrCat("--job ", Quoted(*wishes_.job), " contradicts --rdzv-id ",
+    if (rdzv_id_ && rendezvous_.job && rdzv_id_ != rendezvous_.job) {
+      return UsageError(absl::StrCat("--job ", Quoted(*rendezvous_.job), " contradicts --rdzv-id ",
                                      Quoted(*rdzv_id_)));
     }
-    if (rdzv_id_) wishes_.job = rdzv_id_;
-    if (wishes_.endpoint && !wishes_.address && (by_file_ || connect_only_)) {
-      wishes_.address = (by_file_ ? "file://" : "") + *wishes_.endpoint;
+    if (rdzv_id_) rendezvous_.job = rdzv_id_;
+    if (rendezvous_.endpoint && !rendezvous_.address && (by_file_ || connect_only_)) {
+      rendezvous_.address = (by_file_ ? "file://" : "") + *rendezvous_.endpoint;
     }
-    if (wishes_.standalone && (wishes_.nodes_min > 1 || wishes_.address)) {
-      return UsageError(absl::StrCat(
-          "--standalone contradicts ",
-          wishes_.address ? "--addr" : absl::StrCat(wishes_.nodes_source, " ", wishes_.nodes_min)));
+    if (rendezvous_.standalone && (rendezvous_.nodes_min > 1 || rendezvous_.address)) {
+      return UsageError(
+          absl::StrCat("--standalone contradicts ",
+                       rendezvous_.address
+                           ? "--addr"
+                           : absl::StrCat(rendezvous_.nodes_source, " ", rendezvous_.nodes_min)));
     }
-    // Under c10d, torchrun makes nothing of these, so scripts give every node the same.
-    if (!wishes_.is_static && wishes_.endpoint) wishes_.master_address.reset();
-    if (wishes_.standalone) wishes_.nodes_max = wishes_.nodes_min = 1;
-    if (wishes_.master_port != 0) options_.master_port = wishes_.master_port;
-    if (wishes_.is_static && wishes_.endpoint && !wishes_.address && !Env("MUSTER_ADDR")) {
+    // Under c10d, torchrun ignores --master-addr if there is an endpoint, so scripts may pass any
+    // value for it.
+    if (!rendezvous_.is_static && rendezvous_.endpoint) rendezvous_.master_address.reset();
+    if (rendezvous_.standalone) rendezvous_.nodes_max = rendezvous_.nodes_min = 1;
+    if (rendezvous_.master_port != 0) options_.master_port = rendezvous_.master_port;
+    if (rendezvous_.is_static && rendezvous_.endpoint && !rendezvous_.address &&
+        !Env("MUSTER_ADDR")) {
       options_.master_port.reset();  // The endpoint overrides it.
     }
-    if (wishes_.node_rank && wishes_.nodes_max > 0 && *wishes_.node_rank >= wishes_.nodes_max) {
-      return UsageError(absl::StrCat("node rank ", *wishes_.node_rank, " contradicts ",
-                                     wishes_.nodes_source, " ", wishes_.nodes_max))
+    if (rendezvous_.node_rank && rendezvous_.nodes_max > 0 &&
+        *rendezvous_.node_rank >= rendezvous_.nodes_max) {
+      return UsageError(absl::StrCat("node rank ", *rendezvous_.node_rank, " contradicts ",
+                                     rendezvous_.nodes_source, " ", rendezvous_.nodes_max))
           .Hint("node ranks count from 0");
     }
     return absl::OkStatus();
@@ -333,7 +340,7 @@ class FlagTable {
 
   RunRequest& request_;
   launcher::Options& options_;
-  discovery::RendezvousFlags& wishes_;
+  discovery::RendezvousFlags& rendezvous_;
   std::optional<std::string> rdzv_id_;
   bool help_ = false;
   bool module_ = false;

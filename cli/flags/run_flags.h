@@ -1,4 +1,6 @@
-// The flags of `muster run`: torchrun's, and a few more.
+// Parses the flags of `muster run`, which are torchrun's and a few of muster's own.
+//
+// The result is a plain value that the caller owns. The command calls this on the main thread.
 #pragma once
 
 #include <optional>
@@ -8,25 +10,26 @@
 #include "absl/status/status.h"
 #include "cli/flags/parser.h"
 #include "discovery/rendezvous_config.h"
-#include "launcher/options.h"
+#include "launcher/run_options.h"
 
 namespace muster::cli {
 
 struct RunRequest {
   launcher::Options options;
   discovery::RendezvousFlags rendezvous;
-  // A number, "gpu", "cpu" or "auto". Unset means muster's default.
+  // The value of --nproc-per-node: a number, "gpu", "cpu" or "auto". Unset means muster's default.
   std::optional<std::string> workers;
   // Whether the command carries one of torchrun's own rendezvous flags.
   bool torchrun_style = false;
   bool check = false;
   bool allow_uneven = false;
-  // Set instead of all else by --help.
+  // The help text for the flags, if --help was given. The other fields then mean nothing.
   std::string help;
 };
 
 absl::StatusOr<RunRequest> ParseRunFlags(const std::vector<std::string>& words);
 
+// Returns the flags for shell completion.
 std::vector<FlagInfo> ListRunFlags();
 
 }  // namespace muster::cli

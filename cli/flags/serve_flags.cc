@@ -55,7 +55,8 @@ void DeclarePath(Parser& parser, const std::string& name, const std::string& kin
                  std::string& target, const std::string& help) {
   parser.Option(name, kind, help, [&target](const std::string& path) -> absl::Status {
     target = path;
-    // Most likely an unset variable, and the store would then run without what was asked for.
+    // An empty path most likely comes from an unset shell variable. Accepting it would run the
+    // store without the TLS or the saved state that was asked for.
     return path.empty() ? UsageError("the path is empty") : absl::OkStatus();
   });
 }

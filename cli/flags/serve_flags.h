@@ -1,4 +1,5 @@
-// The flags of `muster serve`.
+// Declares the flags of `muster serve`. The command owns the values that they fill in, and calls
+// this on the main thread.
 #pragma once
 
 #include "base/credentials.h"
@@ -8,6 +9,7 @@
 
 namespace muster::cli {
 
+// `options`, `credentials` and `format` must outlive the parser's Parse().
 void DeclareServeFlags(Parser& parser, ServerOptions& options, Credentials& credentials,
                        LogFormat& format);
 

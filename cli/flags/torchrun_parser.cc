@@ -23,7 +23,8 @@ absl::StatusOr<const RunFlag*> MatchFlag(const std::string& typed,
   for (const RunFlag& flag : flags) {
     if (is_long ? flag.name == name : flag.letter == typed[1]) return &flag;
   }
-  // torchrun's flags first, so that ours never make one of its prefixes unclear.
+  // Prefixes are matched against torchrun's flags first, so that muster's own flags never make a
+  // prefix ambiguous that torchrun accepts.
   for (const bool ours : {false, true}) {
     std::vector<std::string> names;
     const RunFlag* match = nullptr;
@@ -44,18 +45,18 @@ absl::StatusOr<const RunFlag*> MatchFlag(const std::string& typed,
       .Hint("`muster run --help` lists the flags; the script's own go after its name");
 }
 
-absl::Status Give(const RunFlag& flag, const std::string& value, const std::string& source) {
-  return BlameFlag(flag.take(value, source), source);
+absl::Status ApplyValue(const RunFlag& flag, const std::string& value, const std::string& source) {
+  return AttributeToFlag(flag.take(value, source), source);
 }
 
-absl::Status GiveFromVariable(const RunFlag& flag) {
+absl::Status ApplyVariable(const RunFlag& flag) {
   const std::string variable =
       "PET_" + absl::AsciiStrToUpper(absl::StrReplaceAll(flag.name, {{"-", "_"}}));
   const std::optional<std::string> value = Env(variable.c_str());
   if (!value || flag.origin != RunFlag::Origin::kTorchrun) return absl::OkStatus();
-  if (!flag.value_name.empty()) return Give(flag, *value, variable);
+  if (!flag.value_name.empty()) return ApplyValue(flag, *value, variable);
   MUSTER_ASSIGN_OR_RETURN(const int64_t on, ParseInteger(*value, variable, INT64_MIN, INT64_MAX));
-  return on != 0 ? Give(flag, "1", variable) : absl::OkStatus();
+  return on != 0 ? ApplyValue(flag, "1", variable) : absl::OkStatus();
 }
 
 }  // namespace
@@ -80,16 +81,17 @@ absl::StatusOr<std::vector<std::string>> ParseLikeTorchrun(const std::vector<std
       }
       value = *word;
     }
-    // Only muster's own flags may add up.
+    // torchrun keeps only the last value of a repeated flag. Those of muster's own flags, such as
+    // --allow, accumulate.
     if (flag->origin != RunFlag::Origin::kMuster) given[flag].clear();
     given[flag].push_back(std::move(value));
   }
   if (word != words.end() && *word == "--") ++word;
 
   for (const RunFlag& flag : flags) {
-    if (!given.contains(&flag)) MUSTER_RETURN_IF_ERROR(GiveFromVariable(flag));
+    if (!given.contains(&flag)) MUSTER_RETURN_IF_ERROR(ApplyVariable(flag));
     for (const std::string& value : given[&flag])
-      MUSTER_RETURN_IF_ERROR(Give(flag, value, "--" + flag.name));
+      MUSTER_RETURN_IF_ERROR(ApplyValue(flag, value, "--" + flag.name));
   }
   return std::vector<std::string>(word, words.end());
 }

@@ -1,5 +1,8 @@
 // Reads a command line as torchrun does, which CLI11 cannot: flags end at the first operand, may be
-// shortened to any prefix that is clear, and fall back on PET_ variables.
+// shortened to any unambiguous prefix, and fall back on PET_ variables.
+//
+// The functions keep no state, and the caller owns the flags. `muster run` calls them on the main
+// thread.
 #pragma once
 
 #include <functional>
@@ -12,11 +15,13 @@
 namespace muster::cli {
 
 struct RunFlag {
+  // Whose flag it is. Only a kTorchrun flag can also be set by a PET_ variable.
   enum class Origin { kTorchrun, kTorchrunWithoutVariable, kMuster };
 
-  // Without the dashes.
+  // The flag's name, without the leading dashes.
   std::string name;
-  // Empty for a switch, which is given "1" if it is on.
+  // The value's name in --help. It is empty for a switch, whose `take` gets "1" if the switch is
+  // on.
   std::string value_name;
   // Empty for a flag that is accepted only so that torchrun's commands keep working.
   std::string help;
@@ -26,11 +31,12 @@ struct RunFlag {
   char letter = 0;
 };
 
-// Gives each flag that is set its last value, in the order of `flags`, and returns the operands.
+// Calls `take` for each flag that is set, in the order of `flags`, and returns the operands. A
+// repeated flag of torchrun's gets only its last value, and one of muster's gets each value.
 absl::StatusOr<std::vector<std::string>> ParseLikeTorchrun(const std::vector<std::string>& words,
                                                            const std::vector<RunFlag>& flags);
 
-// These give the flags that have help: as text for --help, and as data for shell completion.
+// These return the flags that have help: as text for --help, and as data for shell completion.
 std::string DescribeFlags(const std::vector<RunFlag>& flags);
 std::vector<FlagInfo> ListFlags(const std::vector<RunFlag>& flags);
 

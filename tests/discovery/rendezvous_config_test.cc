@@ -19,8 +19,8 @@ using ::testing::IsEmpty;
 class RendezvousConfigTest : public ::testing::Test {
  protected:
   absl::StatusOr<RendezvousConfig> Resolve() {
-    context_.variables = Variables(variables_);
-    return ResolveRendezvousConfig(flags_, context_, warnings_);
+    environment_.variables = Variables(variables_);
+    return ResolveRendezvousConfig(flags_, environment_, warnings_);
   }
 
   void RunUnderSlurm(const std::string& node_rank) {
@@ -33,7 +33,7 @@ class RendezvousConfigTest : public ::testing::Test {
 
   RendezvousFlags flags_;
   std::map<std::string, std::string> variables_;
-  NodeContext context_;
+  NodeEnvironment environment_;
   std::vector<std::string> warnings_;
 };
 
@@ -85,8 +85,8 @@ TEST_F(RendezvousConfigTest, ASchedulersWarningIsReturnedEvenWithAnError) {
 
 TEST_F(RendezvousConfigTest, AnIndexedJobsPodsMeetAtTheFirstUnderTheirDomain) {
   variables_ = {{"JOB_COMPLETION_INDEX", "1"}};
-  context_.host_name = "train-1";
-  context_.hosts_file = "10.0.0.2\ttrain-1.pods.team.svc\ttrain-1\n";
+  environment_.host_name = "train-1";
+  environment_.hosts_file = "10.0.0.2\ttrain-1.pods.team.svc\ttrain-1\n";
   flags_.nodes_min = flags_.nodes_max = 2;
   const RendezvousConfig config = Resolve().value();
   EXPECT_EQ(config.endpoint.host, "train-0.pods.team.svc");
@@ -103,7 +103,7 @@ TEST_F(RendezvousConfigTest, AStoreThatANodeHostsRefusesTlsFromAFlagOrAVariable)
 }
 
 TEST_F(RendezvousConfigTest, AFaultyTokenFileStopsOnlyANodeThatNeedsIt) {
-  context_.token = absl::PermissionDeniedError("others can read it");
+  environment_.token = absl::PermissionDeniedError("others can read it");
   EXPECT_TRUE(Resolve().ok());
   flags_.address = "store";
   EXPECT_TRUE(absl::IsPermissionDenied(Resolve().status()));

@@ -1,4 +1,4 @@
-#include "discovery/nearby_hosts.h"
+#include "discovery/applicant_allowlist.h"
 
 #include <algorithm>
 #include <chrono>
@@ -16,14 +16,14 @@ constexpr absl::Duration kLookUpTimeout = absl::Seconds(5);
 
 }  // namespace
 
-// --allow takes the place of the private ranges.
-NearbyHosts::NearbyHosts(const RendezvousConfig& config)
+// If the user gave --allow, its ranges replace the private ones. The server checks those itself.
+ApplicantAllowlist::ApplicantAllowlist(const RendezvousConfig& config)
     : names_(config.scheduled_hosts), admits_private_(names_.empty() && config.allow.empty()) {
   if (admits_private_ && !config.endpoint.host.empty()) {
     const std::vector<Ip> named =
         Resolve(config.endpoint.host, {Now() + kLookUpTimeout}).value_or(std::vector<Ip>());
     for (const Interface& interface : AllInterfaces()) {
-      if (std::ranges::find(named, interface.ip) != named.end()) links_.push_back(interface.link);
+      if (std::ranges::find(named, interface.ip) != named.end()) subnets_.push_back(interface.link);
     }
   }
   // Another launcher may run on this host.
@@ -35,20 +35,20 @@ NearbyHosts::NearbyHosts(const RendezvousConfig& config)
   changed_.wait_for(lock, kFirstLookUpWait, [this] { return looked_up_; });
 }
 
-bool NearbyHosts::Contains(const Ip& ip) {
-  if ((admits_private_ && IsPrivate(ip)) || AnyContains(links_, ip)) return true;
+bool ApplicantAllowlist::Contains(const Ip& ip) {
+  if ((admits_private_ && IsPrivate(ip)) || AnyContains(subnets_, ip)) return true;
   const std::lock_guard lock(mutex_);
   if (addresses_.contains(ip)) return true;
-  wanted_ = true;
+  lookup_needed_ = true;
   changed_.notify_all();
   return false;
 }
 
-void NearbyHosts::LookUp(const std::stop_token& stop) {
+void ApplicantAllowlist::LookUp(const std::stop_token& stop) {
   const auto stopped = [&stop] { return stop.stop_requested(); };
   std::unique_lock lock(mutex_);
-  while (changed_.wait(lock, stop, [this] { return wanted_; }) && !stopped()) {
-    wanted_ = false;
+  while (changed_.wait(lock, stop, [this] { return lookup_needed_; }) && !stopped()) {
+    lookup_needed_ = false;
     for (const std::string& name : names_) {
       if (stopped()) return;
       lock.unlock();

@@ -1,4 +1,4 @@
-#include "launcher/descendants.h"
+#include "launcher/descendant_processes.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -20,7 +20,8 @@
 namespace muster::launcher {
 namespace {
 
-// A process that is stuck in a driver can outlive even SIGKILL.
+// KillDescendants() gives up after this long, since a process that is stuck in a driver can outlive
+// even SIGKILL.
 constexpr absl::Duration kKillTime = absl::Seconds(10);
 constexpr absl::Duration kReapPause = absl::Milliseconds(2);
 constexpr size_t kNamedProcessesMax = 16;
@@ -55,7 +56,7 @@ ProcessTable ReadProcessTable() {
   return table;
 }
 
-// Returns whether any child is left.
+// Reaps the children that have exited, and returns whether any child is left.
 bool ReapAll() {
   pid_t pid = 0;
   while ((pid = waitpid(-1, nullptr, WNOHANG)) > 0) {
@@ -91,7 +92,8 @@ std::string DescribeProcesses(const std::vector<ProcessInfo>& processes) {
 void KillDescendants() {
   for (const absl::Time end = Now() + kKillTime; ReapAll() && Now() < end;) {
     ProcessTable table = ReadProcessTable();
-    // Only a child's pid is sure not to be reused. Its own children come here once it has died.
+    // Only direct children are killed, since any other pid could be reused in the meantime. When a
+    // child dies, its children become this process's, and the next round kills them.
     for (const ProcessInfo& child : table.by_parent[getpid()]) kill(child.pid, SIGKILL);
     absl::SleepFor(kReapPause);
   }

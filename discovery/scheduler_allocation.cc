@@ -1,4 +1,4 @@
-#include "discovery/scheduler.h"
+#include "discovery/scheduler_allocation.h"
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -12,9 +12,9 @@
 namespace muster::discovery {
 namespace {
 
-// Zero if it is unset.
-absl::StatusOr<int> NumberIn(const Variables& variables, const char* variable,
-                             int64_t max = kWorldSizeMax) {
+// Returns the number in `variable`, or zero if the variable is unset.
+absl::StatusOr<int> ReadNumber(const Variables& variables, const char* variable,
+                               int64_t max = kWorldSizeMax) {
   MUSTER_ASSIGN_OR_RETURN(const int64_t number,
                           ParseInteger(variables.Get(variable).value_or("0"), variable, 0, max));
   return static_cast<int>(number);
@@ -31,19 +31,19 @@ absl::StatusOr<Allocation> FromSlurm(const Variables& variables, const std::stri
                                 variables.Get("SLURM_STEP_ID").value_or("0"));
   allocation.nodes = static_cast<int>(hosts->size());
   allocation.nodes_source = "SLURM_STEP_NODELIST";
-  MUSTER_ASSIGN_OR_RETURN(allocation.node_rank, NumberIn(variables, "SLURM_NODEID"));
+  MUSTER_ASSIGN_OR_RETURN(allocation.node_rank, ReadNumber(variables, "SLURM_NODEID"));
 
   const char* tasks_source =
       variables.Get("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS";
-  MUSTER_ASSIGN_OR_RETURN(const int tasks, NumberIn(variables, tasks_source));
+  MUSTER_ASSIGN_OR_RETURN(const int tasks, ReadNumber(variables, tasks_source));
   if (tasks != 0 && tasks != allocation.nodes) {
-    allocation.objection =
+    allocation.nodes_error =
         UsageError("muster needs one Slurm task on each node, and starts the workers itself")
             .Note(absl::StrCat(Count(static_cast<uint64_t>(tasks), "task"), " (from ", tasks_source,
                                "), but ", Count(hosts->size(), "node"),
                                " (from SLURM_STEP_NODELIST)"))
             .Hint("use `srun --ntasks-per-node=1`");
-  } else if (const int each = NumberIn(variables, "SLURM_NTASKS_PER_NODE").value_or(1);
+  } else if (const int each = ReadNumber(variables, "SLURM_NTASKS_PER_NODE").value_or(1);
              tasks != 0 && each > 1) {
     allocation.warning =
         absl::StrCat("Slurm started ", Count(static_cast<uint64_t>(tasks), "task"), " (from ",
@@ -62,32 +62,34 @@ absl::StatusOr<Allocation> FromSkyPilot(const Variables& variables, const std::s
   allocation.job = variables.Get("SKYPILOT_TASK_ID").value_or("default");
   allocation.nodes = static_cast<int>(allocation.hosts.size());
   allocation.nodes_source = "SKYPILOT_NODE_IPS";
-  MUSTER_ASSIGN_OR_RETURN(allocation.node_rank, NumberIn(variables, "SKYPILOT_NODE_RANK"));
+  MUSTER_ASSIGN_OR_RETURN(allocation.node_rank, ReadNumber(variables, "SKYPILOT_NODE_RANK"));
   return allocation;
 }
 
-// A PyTorchJob, whose RANK and WORLD_SIZE count pods.
+// Reads the variables of a Kubeflow PyTorchJob, whose RANK and WORLD_SIZE count pods and not
+// workers.
 absl::StatusOr<Allocation> FromKubeflow(const Variables& variables, const std::string& master) {
   Allocation allocation;
   allocation.head = master;
   allocation.job = "default";
   allocation.nodes_source = "WORLD_SIZE";
-  MUSTER_ASSIGN_OR_RETURN(allocation.port, NumberIn(variables, "MASTER_PORT", UINT16_MAX));
-  MUSTER_ASSIGN_OR_RETURN(allocation.nodes, NumberIn(variables, "WORLD_SIZE"));
-  MUSTER_ASSIGN_OR_RETURN(allocation.node_rank, NumberIn(variables, "RANK"));
+  MUSTER_ASSIGN_OR_RETURN(allocation.port, ReadNumber(variables, "MASTER_PORT", UINT16_MAX));
+  MUSTER_ASSIGN_OR_RETURN(allocation.nodes, ReadNumber(variables, "WORLD_SIZE"));
+  MUSTER_ASSIGN_OR_RETURN(allocation.node_rank, ReadNumber(variables, "RANK"));
   return allocation;
 }
 
-// Pods are called JOB-INDEX, and reach each other under their subdomain.
-absl::StatusOr<std::optional<Allocation>> FromIndexedJob(const NodeContext& context,
+// The pods of an Indexed Job are named JOB-INDEX, and reach each other under their subdomain.
+// Returns nullopt if this host's name does not have that form.
+absl::StatusOr<std::optional<Allocation>> FromIndexedJob(const NodeEnvironment& environment,
                                                          const std::string& index, int nodes) {
-  const std::string name(ShortHostName(context.host_name));
+  const std::string name(ShortHostName(environment.host_name));
   absl::string_view job = name;
   if (!absl::ConsumeSuffix(&job, "-" + index)) return std::nullopt;
-  // The kubelet writes the pod's full name here.
+  // The subdomain comes from the pod's full name, which the kubelet writes to /etc/hosts.
   std::string domain = absl::StrCat(".", job);
   for (const absl::string_view word :
-       absl::StrSplit(context.hosts_file, absl::ByAnyChar(" \t\n"))) {
+       absl::StrSplit(environment.hosts_file, absl::ByAnyChar(" \t\n"))) {
     if (absl::StartsWith(word, name + ".")) domain = std::string(word.substr(name.size()));
   }
   Allocation allocation;
@@ -96,7 +98,7 @@ absl::StatusOr<std::optional<Allocation>> FromIndexedJob(const NodeContext& cont
   allocation.job = std::string(job);
   for (int i = 0; i < nodes; ++i) allocation.hosts.push_back(absl::StrCat(job, "-", i, domain));
   MUSTER_ASSIGN_OR_RETURN(allocation.node_rank,
-                          NumberIn(context.variables, "JOB_COMPLETION_INDEX"));
+                          ReadNumber(environment.variables, "JOB_COMPLETION_INDEX"));
   return allocation;
 }
 
@@ -111,9 +113,10 @@ std::optional<std::string> SchedulersJobName(const Allocation& allocation) {
   return std::string(name);
 }
 
-absl::StatusOr<std::optional<Allocation>> ReadAllocation(const NodeContext& context, int nodes) {
-  const Variables& variables = context.variables;
-  // Under a launcher these describe that launcher's job.
+absl::StatusOr<std::optional<Allocation>> ReadAllocation(const NodeEnvironment& environment,
+                                                         int nodes) {
+  const Variables& variables = environment.variables;
+  // Inside a worker of torchrun or `muster run`, the scheduler's variables describe the outer job.
   if (variables.Get("TORCHELASTIC_RUN_ID")) return std::nullopt;
   if (const auto list = variables.Get("SLURM_STEP_NODELIST")) return FromSlurm(variables, *list);
   if (const auto ips = variables.Get("SKYPILOT_NODE_IPS")) return FromSkyPilot(variables, *ips);
@@ -123,7 +126,7 @@ absl::StatusOr<std::optional<Allocation>> ReadAllocation(const NodeContext& cont
     return FromKubeflow(variables, *master);
   }
   if (const auto index = variables.Get("JOB_COMPLETION_INDEX"))
-    return FromIndexedJob(context, *index, nodes);
+    return FromIndexedJob(environment, *index, nodes);
   return std::nullopt;
 }
 

@@ -1,4 +1,4 @@
-#include "launcher/failure.h"
+#include "launcher/worker_failure.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -21,9 +21,9 @@ namespace muster::launcher {
 namespace {
 
 constexpr size_t kQuotedLineBytes = 400;
-// An ending has no field for a hint, so one travels among its details behind this mark. Launchers
-// of other releases read the mark too, so it must not be reworded.
-constexpr absl::string_view kHintMark = "hint: ";
+// An ending has no field for a hint, so a hint is sent as a detail that starts with this prefix.
+// Launchers of other releases read the prefix too, so it must not be reworded.
+constexpr absl::string_view kHintPrefix = "hint: ";
 
 bool Mentions(const std::vector<std::string>& lines, std::initializer_list<const char*> phrases) {
   return std::any_of(lines.begin(), lines.end(), [phrases](const std::string& line) {
@@ -34,7 +34,7 @@ bool Mentions(const std::vector<std::string>& lines, std::initializer_list<const
 
 }  // namespace
 
-bool WorkerFailure::IsCasualty() const {
+bool WorkerFailure::IsSecondary() const {
   return Mentions(last_lines, {"Connection closed by peer", "Connection reset by peer",
                                "Broken pipe", "ncclRemoteError", "remote process exited",
                                "DistNetworkError", "PeerFailedError"});
@@ -60,13 +60,13 @@ Ending WorkerFailure::Describe() const {
 }
 
 void AddHint(absl::string_view hint, Ending& ending) {
-  ending.details.push_back(absl::StrCat(kHintMark, hint));
+  ending.details.push_back(absl::StrCat(kHintPrefix, hint));
 }
 
 Error DescribeEnding(const Ending& ending) {
   Error error = Failure(ending.cause);
   for (absl::string_view detail : ending.details) {
-    if (absl::ConsumePrefix(&detail, kHintMark)) {
+    if (absl::ConsumePrefix(&detail, kHintPrefix)) {
       error.Hint(std::string(detail));
     } else {
       error.Note(std::string(detail));

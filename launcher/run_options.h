@@ -1,4 +1,7 @@
-// What `muster run` was asked to do.
+// The options of `muster run` that concern the launcher: the program, its logs, restarts and
+// timeouts. Those that say where the nodes meet are in discovery/rendezvous_config.h.
+//
+// These are plain values. Launch() owns a copy, which any thread may read once the launcher runs.
 #pragma once
 
 #include <csignal>
@@ -13,7 +16,8 @@
 
 namespace muster::launcher {
 
-// Which of each worker's streams something applies to, as torchrun counts them.
+// The streams of each worker to which --redirects or --tee applies. As in torchrun, 0 is neither, 1
+// is stdout, 2 is stderr and 3 is both.
 struct StreamChoice {
   static constexpr int kStdout = 1;
   static constexpr int kStderr = 2;
@@ -23,19 +27,21 @@ struct StreamChoice {
     return ((it == by_local_rank.end() ? others : it->second) & stream) != 0;
   }
 
+  // The streams of the workers that `by_local_rank` does not list.
   int others = 0;
   std::map<int, int> by_local_rank;
 };
 
 struct LogOptions {
-  // Empty means a new temporary folder, and /dev/null no files.
+  // Empty means a new temporary folder. "/dev/null" means that no files are written.
   std::string folder;
   StreamChoice redirects;
   StreamChoice tee;
   std::string prefix = "[${role_name}${local_rank}]:";
-  // The local ranks that reach the console. Empty means all.
+  // The local ranks whose output reaches the console. Empty means all.
   std::set<int> shown;
-  // By stream: teed lines that hold any of these also go to a file that all ranks share.
+  // The key is kStdout or kStderr. Under --tee, a line that contains any of these strings is also
+  // written to a file that all the node's workers share.
   std::map<int, std::vector<std::string>> filters;
 };
 
@@ -44,7 +50,8 @@ struct Program {
   Kind kind = Kind::kScript;
   std::string name;
   std::vector<std::string> arguments;
-  // Such as "--local-rank", to be passed with the worker's local rank. May be empty.
+  // The flag, such as "--local-rank", with which each worker is passed its local rank. If it is
+  // empty, no such flag is passed.
   std::string local_rank_flag;
 };
 
@@ -54,20 +61,21 @@ struct Options {
   int workers = 1;
   int max_restarts = 0;
   std::string role = "default";
-  // For TORCHELASTIC_RUN_ID. Launch() sets it, and leaves it empty to mean the run id.
+  // The value of TORCHELASTIC_RUN_ID. Launch() sets it, or leaves it empty to use the job's run id.
   std::string elastic_id;
-  // The address to offer peers before any other.
+  // The address that other nodes should try first to reach this one.
   std::optional<std::string> local_address;
-  // The port that workers get. Unset means any.
+  // The workers' MASTER_PORT. Unset means any free port.
   std::optional<int> master_port;
   bool virtual_local_rank = false;
   std::vector<int> stop_signals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
-  // For the store and the other nodes, at each attempt.
+  // How long to wait for the store and the other nodes, at each attempt.
   absl::Duration timeout = absl::Minutes(10);
+  // How long an elastic rendezvous waits for more nodes once it has the minimum.
   absl::Duration last_call = absl::Seconds(30);
-  // Between asking workers to stop and killing them.
+  // The time between asking workers to stop and killing them.
   absl::Duration grace = absl::Seconds(30);
-  // Other launchers must show it to call this one. They learn it through the store.
+  // Other launchers must send this secret when they call this one. They learn it through the store.
   std::string peer_secret = RandomHex(32);
 };
 

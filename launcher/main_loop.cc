@@ -1,4 +1,4 @@
-#include "launcher/launch.h"
+#include "launcher/main_loop.h"
 
 #include <unistd.h>
 
@@ -13,25 +13,28 @@
 #include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
-#include "launcher/attempt.h"
-#include "launcher/command.h"
-#include "launcher/failure.h"
-#include "launcher/setup.h"
+#include "launcher/attempt_bootstrap.h"
+#include "launcher/run_attempt.h"
+#include "launcher/worker_command.h"
+#include "launcher/worker_failure.h"
 #include "proto/command.h"
 
 namespace muster::launcher {
 namespace {
 
-// Beyond the workers' grace: for killing them, and for telling the store and the peers.
+// The time that a stop may take beyond Options::grace, to kill the workers and to tell the store
+// and the other launchers.
 constexpr absl::Duration kStopMargin = absl::Seconds(20);
-// After a separate store restarts, running nodes get this long to take their places back before
-// waiting ones join, so that spares do not start a second world.
+// After `muster serve` restarts, the running nodes get this long to rejoin before waiting ones do.
+// Otherwise spares could start a second copy of the job.
 constexpr absl::Duration kRestoreTime = absl::Seconds(8);
-// The pre-flight has gathered the nodes, so a long last call would only wait for the bad ones.
+// The pre-flight has already gathered the nodes, so a long last call would only wait for those that
+// failed it.
 constexpr absl::Duration kLastCallAfterPreflight = absl::Seconds(5);
 
-absl::StatusOr<JoinOptions> MakeJoin(const Options& options,
-                                     const discovery::RendezvousConfig& config) {
+// Returns the options with which this node joins each rendezvous.
+absl::StatusOr<JoinOptions> MakeJoinOptions(const Options& options,
+                                            const discovery::RendezvousConfig& config) {
   JoinOptions join;
   join.sized_in_nodes = true;
   join.world_size = config.nodes_max;
@@ -43,7 +46,8 @@ absl::StatusOr<JoinOptions> MakeJoin(const Options& options,
   join.hosts = config.hosts;
   join.supervises = true;
   join.hold_place = options.grace + kStopMargin;
-  // The folder may differ from node to node. Nodes of different roles run different programs.
+  // Only the program's file name must agree, since its folder may differ from node to node. Nodes
+  // of different roles may run different programs.
   join.agree["the program of role " + Quoted(options.role)] =
       Printable(std::filesystem::path(options.program.name).filename().string());
   join.agree["--max-restarts"] = absl::StrCat(options.max_restarts);
@@ -54,13 +58,16 @@ absl::StatusOr<JoinOptions> MakeJoin(const Options& options,
   if (config.given_name.empty()) {
     work["the user" + role] = Printable(UserName(geteuid()));
     work["the program's path" + role] = Printable(FullPathIfFile(options.program.name));
-    // Modules, and the files that arguments name, are looked for there.
+    // The working folder matters because modules, and the files that arguments name, are looked up
+    // there.
     std::error_code deleted;
     work["the working folder" + role] = Printable(std::filesystem::current_path(deleted).string());
-    // At a shared store, nothing else tells such a node from one of another job.
-    if (!config.embedded() && !config.node_rank) join.agree.insert(work.begin(), work.end());
+    // At `muster serve`, a node with no job name and no node rank could belong to any job, so these
+    // values must agree too.
+    if (!config.hosted_by_node() && !config.node_rank) join.agree.insert(work.begin(), work.end());
   }
-  // A job of one node has no spares.
+  // The store uses `work` to tell this job's spares from another job's. A job of one node has no
+  // spares.
   if (config.nodes_max > 1) {
     MUSTER_ASSIGN_OR_RETURN(join.work,
                             ShortDigest(absl::StrJoin(work, "\n", absl::PairFormatter("="))));
@@ -74,15 +81,15 @@ class Launcher {
            std::vector<std::string> program, JoinOptions join)
       : signals_(options.stop_signals, options.grace + kStopMargin),
         logs_(options),
-        venue_(config),
-        station_{options, venue_, signals_, logs_, std::move(program)},
+        locator_(config),
+        context_{options, locator_, signals_, logs_, std::move(program)},
         join_(std::move(join)) {}
 
   absl::Status Run(const Preflight& preflight) {
-    const Options& options = station_.options;
+    const Options& options = context_.options;
     MUSTER_RETURN_IF_ERROR(
-        logs_.Prepare(options.elastic_id.empty() ? venue_.config().job : options.elastic_id));
-    if (preflight) MUSTER_RETURN_IF_ERROR(UnlessStopped(preflight(venue_, MakePatience())));
+        logs_.Prepare(options.elastic_id.empty() ? locator_.config().job : options.elastic_id));
+    if (preflight) MUSTER_RETURN_IF_ERROR(UnlessStopped(preflight(locator_, MakeDeadline())));
     while (true) {
       const absl::Status joined = Join();
       if (absl::IsOutOfRange(joined)) {
@@ -90,64 +97,73 @@ class Launcher {
         return absl::OkStatus();
       }
       MUSTER_RETURN_IF_ERROR(UnlessStopped(joined));
-      MUSTER_RETURN_IF_ERROR(venue_.TakeTokenOf(*station_.client));
-      const AttemptResult result = Interruptibly([this] { return RunAttempt(station_, join_); });
-      MUSTER_RETURN_IF_ERROR(result.fault);
+      MUSTER_RETURN_IF_ERROR(locator_.AdoptTokenOf(*context_.client));
+      const AttemptResult result = Interruptibly([this] { return RunAttempt(context_, join_); });
+      MUSTER_RETURN_IF_ERROR(result.start_error);
       if (result.ending.outcome == Ending::Outcome::kFinished) return absl::OkStatus();
-      if (!result.go_on) return DescribeEnding(result.ending);
+      if (!result.rejoin) return DescribeEnding(result.ending);
       AnnounceRestart(result.ending);
-      // In a world that can shrink, the order of the last attempt takes the place of node ranks.
+      // In an elastic job, a node no longer asks for its node rank after the first attempt. The
+      // nodes keep the order that they had in the last one.
       if (join_.world_size_min != join_.world_size) join_.rank.reset();
     }
   }
 
  private:
-  Deadline MakePatience() const {
-    return {Now() + station_.options.timeout, [this] { return signals_.stopped_by() != 0; }};
+  Deadline MakeDeadline() const {
+    return {Now() + context_.options.timeout, [this] { return signals_.stopped_by() != 0; }};
   }
 
+  // Returns `status`, except that an error after a stop signal is replaced by one that names the
+  // signal.
   absl::Status UnlessStopped(absl::Status status) const {
     if (status.ok() || signals_.stopped_by() == 0) return status;
     return Failure("stopped by " + SignalName(signals_.stopped_by()));
   }
 
-  // Runs `work`, whose waits in the store a stop signal cuts short unless it takes signals itself.
+  // Runs `work`. A stop signal closes the client, which cancels any call that `work` is waiting in,
+  // unless `work` has installed a signal handler of its own.
   template <typename Work>
   std::invoke_result_t<Work> Interruptibly(Work work) {
-    const Signals::Scope scope(signals_, [client = station_.client](int /*signal*/, bool stops) {
+    const Signals::Scope scope(signals_, [client = context_.client](int /*signal*/, bool stops) {
       if (stops) client->Close();
     });
     return work();
   }
 
+  // Connects to the store if necessary, and joins the next attempt. Tries again if the store goes
+  // away in the meantime.
   absl::Status Join() {
-    const discovery::RendezvousConfig& config = venue_.config();
-    Deadline deadline = MakePatience();
+    const discovery::RendezvousConfig& config = locator_.config();
+    Deadline deadline = MakeDeadline();
     for (bool store_changed = false;;) {
-      if (station_.client == nullptr || !station_.client->AwaitStore(absl::ZeroDuration()).ok()) {
-        MUSTER_ASSIGN_OR_RETURN(Client client, venue_.Connect(config.job, deadline));
-        station_.client = std::make_shared<Client>(std::move(client));
+      if (context_.client == nullptr || !context_.client->AwaitStore(absl::ZeroDuration()).ok()) {
+        MUSTER_ASSIGN_OR_RETURN(Client client, locator_.Connect(config.job, deadline));
+        context_.client = std::make_shared<Client>(std::move(client));
         const Deadline restoring = {Now() + kRestoreTime, deadline.cancelled};
-        while (store_changed && !config.embedded() && !restoring.Passed()) {
+        while (store_changed && !config.hosted_by_node() && !restoring.Passed()) {
           absl::SleepFor(absl::Milliseconds(50));
         }
       }
       JoinOptions join = join_;
-      // Whole seconds read better in a diagnosis.
+      // The timeout is rounded up, since whole seconds read better in an error.
       join.timeout =
-          std::min(absl::Ceil(Until(deadline.time), absl::Seconds(1)), station_.options.timeout);
-      absl::Status status = Interruptibly([&] { return station_.client->Join(join).status(); });
+          std::min(absl::Ceil(Until(deadline.time), absl::Seconds(1)), context_.options.timeout);
+      absl::Status status = Interruptibly([&] { return context_.client->Join(join).status(); });
       if (status.ok() || signals_.stopped_by() != 0) return status;
       store_changed = discovery::StoreWentAway(status);
       if (store_changed && !deadline.Passed()) {
-        station_.client.reset();
+        context_.client.reset();
       } else if (config.nodes_max > 1 && Diagnose(status).queued) {
-        deadline = MakePatience();  // A spare waits for as long as the job runs.
+        deadline = MakeDeadline();  // A spare waits for as long as the job runs.
       } else if (config.nodes_min < config.nodes_max && join_.rank &&
                  absl::IsFailedPrecondition(status)) {
-        join_.rank.reset();  // A survivor has moved up to that node rank.
+        join_.rank.reset();  // Another node took that node rank when the job shrank.
       } else if (config.nodes_max > 1 || !(absl::IsOutOfRange(status) || absl::IsAborted(status))) {
-        return status;  // A job of one node has no spares: what queues behind it is another job.
+        // Any other error is final. The condition exempts a job of one node from the two errors
+        // that spares get: it has no spares, so it was queued behind another job, and it tries
+        // again.
+        return status;
       }
     }
   }
@@ -156,17 +172,17 @@ class Launcher {
     if (ending.outcome == Ending::Outcome::kResized) {
       return PrintInfo(Printable(ending.cause) + "; restarting with the nodes that are here");
     }
-    const int used = station_.client->membership().value_or(Membership()).restart_count + 1;
+    const int used = context_.client->membership().value_or(Membership()).restart_count + 1;
     PrintWarning(
         DescribeEnding(ending)
-            .Note(absl::StrCat("restart ", used, " of ", station_.options.max_restarts, " follows"))
+            .Note(absl::StrCat("restart ", used, " of ", context_.options.max_restarts, " follows"))
             .Text());
   }
 
   Signals signals_;
   WorkerLogs logs_;
-  discovery::StoreLocator venue_;
-  Station station_;
+  discovery::StoreLocator locator_;
+  LauncherContext context_;
   JoinOptions join_;
 };
 
@@ -186,7 +202,7 @@ absl::Status Launch(Options options, const discovery::RendezvousConfig& config,
   if (preflight) options.last_call = std::min(options.last_call, kLastCallAfterPreflight);
   MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> program, FindProgram(options.program));
   if (options.virtual_local_rank) MUSTER_RETURN_IF_ERROR(DeviceOf(options.workers - 1).status());
-  MUSTER_ASSIGN_OR_RETURN(JoinOptions join, MakeJoin(options, config));
+  MUSTER_ASSIGN_OR_RETURN(JoinOptions join, MakeJoinOptions(options, config));
   return Launcher(options, config, std::move(program), std::move(join)).Run(preflight);
 }
 

@@ -1,4 +1,7 @@
-// Results, on stdout. Each returns an error if they cannot be written.
+// Prints a command's result on stdout, as text or, with --json, as JSON. Each function that prints
+// returns an error if stdout cannot be written.
+//
+// The functions keep no state. Commands call them on the main thread.
 #pragma once
 
 #include <cstdint>
@@ -22,15 +25,17 @@ using JsonValue = std::variant<bool, int64_t, std::string, std::vector<std::stri
 absl::Status PrintIfJson(const Invocation& invocation, const std::string& name,
                          const JsonValue& value);
 
-// With its keys in order, since Protobuf gives maps in an order that differs between processes.
+// Returns `json` with its keys sorted, since Protobuf writes maps in an order that differs between
+// processes.
 std::string SortJson(const std::string& json);
 
-// Exactly the bytes, except on a terminal, where they are made safe and end a line.
+// Prints exactly the bytes of `value`. On a terminal, however, it escapes unprintable bytes and
+// ends the last line.
 absl::Status PrintValue(const Invocation& invocation, const std::string& value);
-// Whether some reader of lines would take `text` for more than one.
+// Returns whether `text` contains a newline or a carriage return.
 bool HasLineBreak(absl::string_view text);
-// One per line. A value that holds a line break is escaped on a terminal. Elsewhere it is an error,
-// and nothing is printed.
+// Prints one value on each line. A value that holds a line break is escaped on a terminal.
+// Elsewhere it is an error, and nothing is printed.
 absl::Status PrintValues(const Invocation& invocation, const std::string& name,
                          const std::vector<std::string>& values);
 absl::Status PrintNumber(const Invocation& invocation, const std::string& name, int64_t number);

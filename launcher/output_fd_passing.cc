@@ -1,4 +1,4 @@
-#include "launcher/route_transfer.h"
+#include "launcher/output_fd_passing.h"
 
 #include <sys/socket.h>
 
@@ -11,9 +11,9 @@
 namespace muster::launcher {
 namespace {
 
-// A packet holds this, then the prefix and the filters. Those come from the command line, so they
-// hold no NUL, and NULs separate them. Its descriptors are the source, the file and the filtered
-// file, less those that the route lacks.
+// A packet holds this header, and then the prefix and the filters, separated by NULs. They come
+// from the command line, so they contain no NUL themselves. The packet's descriptors are the
+// route's `source`, `file` and `filtered`, in that order, without those that the route lacks.
 struct RouteHeader {
   int console;
   bool has_file;
@@ -27,12 +27,12 @@ struct alignas(cmsghdr) ControlBuffer {
   std::array<char, CMSG_SPACE(sizeof(RouteDescriptors))> bytes{};
 };
 
-// More than a socket of the default size lets one packet hold.
+// This is more than one packet can hold on a socket with the default buffer size.
 constexpr size_t kRouteTextBytesMax = size_t{256} << 10;
 
 }  // namespace
 
-bool SendRoute(int socket, const Route& route) {
+bool SendOutputRoute(int socket, const OutputRoute& route) {
   RouteHeader header = {route.console, route.file.valid(), route.filtered.valid(),
                         route.prefix.has_value()};
   std::string text = route.prefix.value_or("");
@@ -53,7 +53,7 @@ bool SendRoute(int socket, const Route& route) {
   return sendmsg(socket, &message, MSG_NOSIGNAL) > 0;
 }
 
-std::optional<Route> ReceiveRoute(int socket) {
+std::optional<OutputRoute> ReceiveOutputRoute(int socket) {
   RouteHeader header{};
   std::string text(kRouteTextBytesMax, 0);
   std::array<iovec, 2> parts = {{{&header, sizeof header}, {text.data(), text.size()}}};
@@ -68,7 +68,7 @@ std::optional<Route> ReceiveRoute(int socket) {
   text.resize(static_cast<size_t>(got) - sizeof header);
   const std::vector<std::string> words = absl::StrSplit(text, '\0');
 
-  Route route;
+  OutputRoute route;
   route.source = Fd(fds[0]);
   if (header.has_file) route.file = Fd(fds[1]);
   if (header.has_filtered) route.filtered = Fd(fds[header.has_file ? 2 : 1]);

@@ -1,4 +1,6 @@
-// Puts a worker's failure into words, and into torchrun's error file.
+// Describes a worker's failure, both as the attempt's ending and in torchrun's error file.
+//
+// WorkerFailure is a plain value and the functions keep no state, so any thread may call them.
 #pragma once
 
 #include <string>
@@ -12,20 +14,24 @@ namespace muster::launcher {
 struct WorkerFailure {
   int rank = 0;
   int pid = 0;
-  // waitpid()'s.
+  // The status from waitpid().
   int status = 0;
+  // The last lines of the worker's stderr.
   std::vector<std::string> last_lines;
   std::string error_file;
 
-  // Whether it seems to have died only because a peer had.
-  bool IsCasualty() const;
+  // Returns whether the worker seems to have died only because another one did, as when its last
+  // lines say "Connection reset by peer".
+  bool IsSecondary() const;
+  // Returns an ending that names the worker, says how it exited and quotes its last lines.
   Ending Describe() const;
 };
 
 // Adds a hint to `ending`, which DescribeEnding() then shows as one.
 void AddHint(absl::string_view hint, Ending& ending);
 
-// The same text on every node.
+// Returns the error to show for `ending`. It depends on nothing else, so every node prints the same
+// text.
 Error DescribeEnding(const Ending& ending);
 
 // Writes the launcher's own TORCHELASTIC_ERROR_FILE, if it has one. `local` is the failure behind

@@ -1,4 +1,6 @@
 // Finds, names and kills the processes that descend from a given one, by reading /proc.
+//
+// The functions keep no state, so any thread may call them.
 #pragma once
 
 #include <sys/types.h>
@@ -19,10 +21,10 @@ struct ProcessInfo {
 // Returns the running descendants of `ancestor`, parents before their children.
 std::vector<ProcessInfo> FindDescendants(pid_t ancestor);
 
-// For example "`aws` (pid 412), `gzip` (pid 413)". A long list ends with "and 5 more".
+// Returns a list such as "`aws` (pid 412), `gzip` (pid 413)". A long one ends like "and 5 more".
 std::string DescribeProcesses(const std::vector<ProcessInfo>& processes);
 
-// Kills every descendant of this process, which must be a subreaper.
+// Kills and reaps every descendant of this process, which must be a subreaper.
 void KillDescendants();
 
 }  // namespace muster::launcher

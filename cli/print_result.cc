@@ -1,4 +1,4 @@
-#include "cli/output.h"
+#include "cli/print_result.h"
 
 #include <unistd.h>
 

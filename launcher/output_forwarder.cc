@@ -1,4 +1,4 @@
-#include "launcher/output_pump.h"
+#include "launcher/output_forwarder.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -22,61 +22,63 @@ namespace {
 
 constexpr size_t kTailBytes = 8192;
 constexpr size_t kTailLines = 12;
-// A line that grows past this is broken, so that a progress bar cannot fill the memory.
+// A line that grows past this is split, so that a progress bar cannot fill the memory.
 constexpr size_t kLineBytesMax = size_t{1} << 20;
+// How long LastLines() waits for the thread to read what is still in the pipe.
 constexpr absl::Duration kCatchUpTime = absl::Milliseconds(300);
-// More reads than any pipe holds, in case something that could not be killed keeps writing.
+// The most reads of one stream when stopping. It is enough to empty any pipe, and it ends the loop
+// if a process that could not be killed keeps writing.
 constexpr int kLastReadsMax = 1024;
 
 }  // namespace
 
-OutputPump::OutputPump(std::vector<Route> routes) : stop_(eventfd(0, EFD_CLOEXEC)) {
-  for (Route& route : routes) {
+OutputForwarder::OutputForwarder(std::vector<OutputRoute> routes) : stop_(eventfd(0, EFD_CLOEXEC)) {
+  for (OutputRoute& route : routes) {
     fcntl(route.source.get(), F_SETFL, O_NONBLOCK);
     streams_.push_back({std::move(route), "", ""});
   }
   thread_ = std::thread([this] { Run(); });
 }
 
-OutputPump::~OutputPump() { Stop(); }
+OutputForwarder::~OutputForwarder() { Stop(); }
 
-void OutputPump::AwaitEnd() {
+void OutputForwarder::AwaitEnd() {
   if (thread_.joinable()) thread_.join();
 }
 
-void OutputPump::Stop() {
+void OutputForwarder::Stop() {
   eventfd_write(stop_.get(), 1);
   AwaitEnd();
 }
 
-std::vector<Route> OutputPump::TakeOpenRoutes() {
+std::vector<OutputRoute> OutputForwarder::TakeOpenRoutes() {
   Stop();
-  std::vector<Route> routes;
+  std::vector<OutputRoute> routes;
   for (Stream& stream : streams_) {
     if (stream.route.source.valid()) routes.push_back(std::move(stream.route));
   }
   return routes;
 }
 
-void OutputPump::Run() {
+void OutputForwarder::Run() {
   const auto is_open = [](const Stream& stream) { return stream.route.source.valid(); };
   std::vector<pollfd> fds(streams_.size() + 1, {stop_.get(), POLLIN, 0});
   while (fds.back().revents == 0 && std::any_of(streams_.begin(), streams_.end(), is_open)) {
     for (size_t i = 0; i < streams_.size(); ++i) fds[i].fd = streams_[i].route.source.get();
     poll(fds.data(), fds.size(), -1);
     for (size_t i = 0; i < streams_.size(); ++i) {
-      if (fds[i].revents != 0) Pump(streams_[i]);
+      if (fds[i].revents != 0) ForwardChunk(streams_[i]);
     }
   }
   for (Stream& stream : streams_) {
-    for (int i = 0; i < kLastReadsMax && Pump(stream); ++i) {
+    for (int i = 0; i < kLastReadsMax && ForwardChunk(stream); ++i) {
     }
-    PassLines(stream, /*at_end=*/true);
+    ForwardLines(stream, /*at_end=*/true);
   }
 }
 
-bool OutputPump::Pump(Stream& stream) {
-  Route& route = stream.route;
+bool OutputForwarder::ForwardChunk(Stream& stream) {
+  OutputRoute& route = stream.route;
   std::array<char, 65536> buffer{};
   std::unique_lock lock(mutex_);
   const ssize_t got = read(route.source.get(), buffer.data(), buffer.size());
@@ -97,15 +99,15 @@ bool OutputPump::Pump(Stream& stream) {
   }
   if (route.prefix) {
     absl::StrAppend(&stream.partial_line, bytes);
-    PassLines(stream, stream.partial_line.size() > kLineBytesMax);
+    ForwardLines(stream, stream.partial_line.size() > kLineBytesMax);
   } else if (route.console >= 0) {
     WriteAll(route.console, bytes);
   }
   return true;
 }
 
-void OutputPump::PassLines(Stream& stream, bool at_end) {
-  const Route& route = stream.route;
+void OutputForwarder::ForwardLines(Stream& stream, bool at_end) {
+  const OutputRoute& route = stream.route;
   std::string& pending = stream.partial_line;
   if (at_end && !pending.empty() && pending.back() != '\n') pending += '\n';
   size_t start = 0;
@@ -122,7 +124,7 @@ void OutputPump::PassLines(Stream& stream, bool at_end) {
   pending.erase(0, start);
 }
 
-std::vector<std::string> OutputPump::LastLines(size_t index) {
+std::vector<std::string> OutputForwarder::LastLines(size_t index) {
   const Stream& stream = streams_[index];
   std::unique_lock lock(mutex_);
   for (const absl::Time end = Now() + kCatchUpTime; Now() < end;) {
@@ -134,7 +136,7 @@ std::vector<std::string> OutputPump::LastLines(size_t index) {
   }
   std::vector<std::string> lines;
   for (absl::string_view line : absl::StrSplit(stream.tail, '\n', absl::SkipWhitespace())) {
-    // Of a line that a progress bar redrew, only the last drawing counts.
+    // A progress bar redraws its line after each carriage return, so keep only the last version.
     line = absl::StripTrailingAsciiWhitespace(line);
     lines.emplace_back(line.substr(line.rfind('\r') + 1));
   }

@@ -1,4 +1,7 @@
-// One attempt's workers on this node, under their keeper.
+// The launcher's handle on this node's worker processes in one attempt. It starts them through a
+// keeper (see keeper.h), signals them, reports their exits and forwards their output.
+//
+// The Agent in run_attempt.cc owns it. Only the main thread may call it, except where noted.
 #pragma once
 
 #include <functional>
@@ -11,8 +14,8 @@
 
 #include "base/fd.h"
 #include "base/system/child.h"
-#include "launcher/descendants.h"
-#include "launcher/output_pump.h"
+#include "launcher/descendant_processes.h"
+#include "launcher/output_forwarder.h"
 #include "launcher/worker_logs.h"
 
 namespace muster::launcher {
@@ -22,16 +25,16 @@ struct WorkerSpec {
   std::map<std::string, std::string> environment;
 };
 
-class Workers {
+class WorkerProcesses {
  public:
   // `shared_environment` applies to the keeper, and so to every worker, before each one's own.
   // `on_exit` is called once for each worker, on another thread, with waitpid()'s status.
-  static absl::StatusOr<std::unique_ptr<Workers>> Start(
+  static absl::StatusOr<std::unique_ptr<WorkerProcesses>> Start(
       const std::vector<WorkerSpec>& specs, const EnvironmentChanges& shared_environment,
-      Wiring wiring, std::function<void(int local_rank, int status)> on_exit);
-  // Unless they were released, kills whatever is left of them and of their descendants. Passes on
+      WorkerStdio stdio, std::function<void(int local_rank, int status)> on_exit);
+  // Kills the workers and their descendants that still run, unless they were released, and forwards
   // their last output.
-  ~Workers();
+  ~WorkerProcesses();
 
   // These two may be called on any thread.
   void Signal(int signal) const;
@@ -46,16 +49,16 @@ class Workers {
   std::vector<ProcessInfo> AwaitLeftovers(absl::Time deadline);
   // Sends SIGTERM to the leftovers that have not had it together with their worker.
   void TerminateLeftovers() const;
-  // Lets the leftovers outlive this process. The keeper stays to pass on their output.
+  // Lets the leftovers outlive this process. The keeper stays to forward their output.
   void ReleaseLeftovers();
 
  private:
-  Workers() = default;
+  WorkerProcesses() = default;
 
-  bool SendOrder(uint8_t order) const;
+  bool SendControl(uint8_t control) const;
 
   std::vector<size_t> stderr_routes_;
-  std::optional<OutputPump> pump_;
+  std::optional<OutputForwarder> forwarder_;
   Fd socket_;
   std::optional<Child> keeper_;
   std::vector<int> pids_;

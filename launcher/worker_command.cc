@@ -1,4 +1,4 @@
-#include "launcher/command.h"
+#include "launcher/worker_command.h"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "launcher/peers.h"
+#include "launcher/peer_link.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -19,17 +19,17 @@ constexpr absl::Duration kPeerCallTimeout = absl::Seconds(3);
 constexpr absl::Duration kPeerReadTimeout = absl::Milliseconds(500);
 constexpr size_t kCallsAtOnce = 32;
 
-PeerAnswer CallAt(const std::string& address, const Peer& peer, const std::string& bytes,
+PeerAnswer CallAt(const std::string& address, const PeerAddress& peer, const std::string& bytes,
                   const Deadline& deadline) {
   const SocketResult socket =
       Connect(Ip::Parse(address).value_or(Ip::Loopback()), peer.port, deadline);
   if (socket.error != 0)
-    return socket.error == ECONNREFUSED ? PeerAnswer::kGone : PeerAnswer::kSilent;
+    return socket.error == ECONNREFUSED ? PeerAnswer::kGone : PeerAnswer::kNoAnswer;
   SendAll(socket.fd.get(), bytes, deadline);
   shutdown(socket.fd.get(), SHUT_WR);
   return ReceiveUpTo(socket.fd.get(), peer.token.size(), deadline) == peer.token
-             ? PeerAnswer::kThere
-             : PeerAnswer::kSilent;
+             ? PeerAnswer::kAlive
+             : PeerAnswer::kNoAnswer;
 }
 
 }  // namespace
@@ -69,28 +69,28 @@ PeerListener::~PeerListener() {
 
 uint16_t PeerListener::port() const { return LocalPort(socket_.get()); }
 
-PeerAnswer CallPeer(const Peer& peer, PeerMessage message) {
+PeerAnswer CallPeer(const PeerAddress& peer, PeerMessage message) {
   message.set_token(peer.token);
   const std::string bytes = message.SerializeAsString();
-  std::atomic<bool> settled = false;
-  const Deadline deadline = {Now() + kPeerCallTimeout, [&settled] { return settled.load(); }};
+  std::atomic<bool> answered = false;
+  const Deadline deadline = {Now() + kPeerCallTimeout, [&answered] { return answered.load(); }};
   std::vector<std::future<PeerAnswer>> calls;
   for (const std::string& address : peer.addresses) {
-    calls.push_back(std::async(std::launch::async, [&, likeliest = calls.empty()] {
+    calls.push_back(std::async(std::launch::async, [&, is_first = calls.empty()] {
       const PeerAnswer answer = CallAt(address, peer, bytes, deadline);
-      // Another address may be one that every host has, as docker0's is, so its refusal says
-      // nothing.
-      if (answer == PeerAnswer::kGone && !likeliest) return PeerAnswer::kSilent;
-      if (answer != PeerAnswer::kSilent) settled = true;
+      // Only a refusal at the first address counts. A later one may be an address that every host
+      // has, such as docker0's, and then it is this host that refused.
+      if (answer == PeerAnswer::kGone && !is_first) return PeerAnswer::kNoAnswer;
+      if (answer != PeerAnswer::kNoAnswer) answered = true;
       return answer;
     }));
   }
-  PeerAnswer best = PeerAnswer::kSilent;
+  PeerAnswer best = PeerAnswer::kNoAnswer;
   for (std::future<PeerAnswer>& call : calls) best = std::min(best, call.get());
   return best;
 }
 
-void CallPeers(const std::vector<Peer>& peers, const PeerMessage& message) {
+void CallPeers(const std::vector<PeerAddress>& peers, const PeerMessage& message) {
   std::atomic<size_t> next = 0;
   const absl::Time deadline = Now() + kPeerCallTimeout;
   std::vector<std::jthread> callers;

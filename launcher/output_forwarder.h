@@ -1,0 +1,71 @@
+// Forwards workers' output to log files and the console, on a thread of its own. A console that
+// blocks therefore holds up the workers, as it would without a launcher, but not their supervision.
+//
+// WorkerProcesses owns the forwarder, and a keeper makes another for the processes that outlive the
+// launcher. Only the owner's thread may call it.
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/fd.h"
+
+namespace muster::launcher {
+
+// One output stream of one worker, and the places to which it is copied.
+struct OutputRoute {
+  Fd source;
+  // The log file. It is invalid if the stream has none.
+  Fd file;
+  // The launcher's stdout or stderr, or -1 if the stream is not shown.
+  int console = -1;
+  // With a prefix, only whole lines reach the console. Without one, bytes are forwarded as they
+  // arrive.
+  std::optional<std::string> prefix;
+  // Whole lines that contain any of `filters` are also written to `filtered`.
+  std::vector<std::string> filters;
+  Fd filtered;
+};
+
+class OutputForwarder {
+ public:
+  explicit OutputForwarder(std::vector<OutputRoute> routes);
+  // Forwards all that has been written so far, and stops.
+  ~OutputForwarder();
+
+  // Returns the last lines of route number `index`. Call it after the route's writer has exited.
+  std::vector<std::string> LastLines(size_t index);
+
+  // Returns when every writer has closed its route and all the output has been forwarded.
+  void AwaitEnd();
+  // Forwards all that has been written so far, stops, and returns the routes that still have a
+  // writer.
+  std::vector<OutputRoute> TakeOpenRoutes();
+
+ private:
+  struct Stream {
+    OutputRoute route;
+    std::string partial_line;
+    // The most recent output, for LastLines(). mutex_ guards it, and is also held while the source
+    // is read, so that LastLines() misses no bytes between the two.
+    std::string tail;
+  };
+
+  void Run();
+  void Stop();
+  // Reads once from the stream and forwards the bytes. Returns false if there was nothing to read.
+  bool ForwardChunk(Stream& stream);
+  // Forwards the complete lines in `partial_line`. With `at_end`, it also forwards an unfinished
+  // one.
+  static void ForwardLines(Stream& stream, bool at_end);
+
+  std::vector<Stream> streams_;
+  std::mutex mutex_;
+  Fd stop_;
+  std::thread thread_;
+};
+
+}  // namespace muster::launcher
