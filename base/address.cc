@@ -15,7 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster {
 namespace {

@@ -9,7 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster {
 

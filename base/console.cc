@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "absl/strings/str_cat.h"
+#include "base/environment_variables.h"
 #include "base/file_io.h"
-#include "base/variables.h"
 
 namespace muster {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster {
 namespace {
@@ -30,6 +30,7 @@ Error::Error(absl::StatusCode code, std::string headline)
 Error::Error(const absl::Status& status) : code_(status.code()) {
   const auto payload = status.GetPayload(kPartsPayload);
   if (!payload.has_value()) {
+    if (status.message().empty()) return;
     notes_ = absl::StrSplit(status.message(), '\n');
     headline_ = std::move(notes_.front());
     notes_.erase(notes_.begin());

@@ -7,9 +7,6 @@
 
 #include "absl/status/statusor.h"
 
-// Forwarding includes, until every user includes these headers itself.
-#include "base/file_io.h"
-
 namespace muster {
 
 class Fd {

@@ -14,8 +14,8 @@
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/message_text.h"
 #include "base/random_hex.h"
-#include "base/text.h"
 
 namespace muster {
 namespace {

@@ -15,7 +15,7 @@
 #include "base/file_io.h"
 #include "base/host_list.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster {
 namespace {

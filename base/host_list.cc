@@ -12,8 +12,8 @@
 #include "absl/strings/str_split.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/message_text.h"
 #include "base/natural_order.h"
-#include "base/text.h"
 
 namespace muster {
 namespace {

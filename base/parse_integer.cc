@@ -3,7 +3,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster {
 

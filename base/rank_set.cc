@@ -8,7 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster {
 namespace {

@@ -10,9 +10,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "base/environment_variables.h"
 #include "base/file_io.h"
-#include "base/text.h"
-#include "base/variables.h"
+#include "base/message_text.h"
 
 namespace muster {
 namespace {

@@ -8,10 +8,6 @@
 #include <cstdint>
 #include <string>
 
-// Forwarding includes, until every user includes these headers itself.
-#include "base/network_interfaces.h"
-#include "base/variables.h"
-
 namespace muster {
 
 // Returns this host's name, made printable, or "unknown" if it cannot be read.

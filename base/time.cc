@@ -17,7 +17,7 @@
 #include "absl/time/clock.h"
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/file_io.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster {
 

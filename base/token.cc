@@ -11,8 +11,8 @@
 #include "base/crypto.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/message_text.h"
 #include "base/random_hex.h"
-#include "base/text.h"
 
 namespace muster {
 namespace {

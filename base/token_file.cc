@@ -9,14 +9,14 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/file_io.h"
 #include "base/limits.h"
+#include "base/message_text.h"
 #include "base/random_hex.h"
-#include "base/text.h"
 #include "base/this_host.h"
-#include "base/variables.h"
 
 namespace muster {
 namespace {

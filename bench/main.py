@@ -18,7 +18,7 @@ from pathlib import Path
 import plot
 import report
 import servers
-import works
+import workloads
 
 # PyTorch's store looks up the name of every client, and stalls unless the hosts file has it.
 HOSTS = "127.0.0.1 localhost {name}\n::ffff:127.0.0.1 localhost\n"
@@ -31,7 +31,9 @@ PLOT = "startup.svg"
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:10} {work.__doc__}" for name, work in works.BENCHMARKS.items())
+    listing = "\n".join(
+        f"  {name:10} {work.__doc__}" for name, work in workloads.BENCHMARKS.items()
+    )
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description=__doc__,
@@ -47,8 +49,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="write every run's figures there")
     add("--page", type=Path, metavar="FILE", help="refresh the figures in docs/performance.md")
     arguments = parser.parse_args()
-    arguments.names = arguments.names or list(works.BENCHMARKS)
-    if unknown := [name for name in arguments.names if name not in works.BENCHMARKS]:
+    arguments.names = arguments.names or list(workloads.BENCHMARKS)
+    if unknown := [name for name in arguments.names if name not in workloads.BENCHMARKS]:
         parser.error(f"there is no benchmark named {unknown[0]}")
     if arguments.runs is not None and arguments.runs < 1:
         parser.error("--runs must be at least 1")
@@ -89,11 +91,11 @@ def describe_machine() -> str:
     )
 
 
-def measure(name: str, sizes: works.Sizes, runs: int) -> report.Results:
+def measure(name: str, sizes: workloads.Sizes, runs: int) -> report.Results:
     results: report.Results = {}
     for run in range(runs):
         print(f"{name}: run {run + 1} of {runs}", file=sys.stderr)
-        for work, side, figures in works.BENCHMARKS[name](sizes):
+        for work, side, figures in workloads.BENCHMARKS[name](sizes):
             results.setdefault((work, side), []).append(figures)
     return results
 
@@ -113,7 +115,7 @@ def main() -> None:
     os.environ.pop("MUSTER_TOKEN", None)
     os.environ["XDG_CONFIG_HOME"] = str(servers.BUILD / "bench-config")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Stop the servers on SIGTERM too.
-    sizes = works.TINY if arguments.tiny else works.Sizes()
+    sizes = workloads.TINY if arguments.tiny else workloads.Sizes()
     machine = describe_machine()
     print(machine, end="\n\n", flush=True)
     records: list[dict[str, object]] = []

@@ -4,9 +4,9 @@ the figures derived from them, such as ratios between sides."""
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
-import works
+import workloads
 from driver import Figures
-from works import Side, Sizes
+from workloads import Side, Sizes
 
 # The figures of each run, keyed by the names of the work and of the side.
 Results = dict[tuple[str, str], list[Figures]]
@@ -62,31 +62,31 @@ def derive(benchmark: str, results: Results, sizes: Sizes) -> Iterator[Derived]:
         ratio = median(work, above.name) / median(work, below.name)
         return f"{work}: CPU of {above.name} ÷ {below.name}", ratio
 
-    muster, nodes, stock = works.MUSTER, works.MUSTER_NODES, works.TCPSTORE
-    huge = works.start_up(sizes.huge)
+    muster, nodes, stock = workloads.MUSTER, workloads.MUSTER_NODES, workloads.TCPSTORE
+    huge = workloads.start_up(sizes.huge)
     match benchmark:
         case "startup":
-            yield cpu_ratio(works.start_up(sizes.startup), stock, nodes)
-            yield cpu_ratio(works.barrier(sizes.startup), stock, nodes)
-            yield cpu_ratio(works.start_up(sizes.startup), works.MUSTER_WIRE, stock)
+            yield cpu_ratio(workloads.start_up(sizes.startup), stock, nodes)
+            yield cpu_ratio(workloads.barrier(sizes.startup), stock, nodes)
+            yield cpu_ratio(workloads.start_up(sizes.startup), workloads.MUSTER_TCPSTORE, stock)
         case "per-rank":
-            yield cpu_ratio(works.barrier(sizes.per_rank), muster, works.GRPC)
+            yield cpu_ratio(workloads.barrier(sizes.per_rank), muster, workloads.GRPC)
         case "gather":
-            yield cpu_ratio(works.all_gather(sizes.per_rank), stock, muster)
+            yield cpu_ratio(workloads.all_gather(sizes.per_rank), stock, muster)
         case "wire":
-            yield cpu_ratio(works.GLOO, works.MUSTER_WIRE, stock)
-            yield cpu_ratio(works.ADDS, stock, works.MUSTER_WIRE)
+            yield cpu_ratio(workloads.GLOO, workloads.MUSTER_TCPSTORE, stock)
+            yield cpu_ratio(workloads.ADDS, stock, workloads.MUSTER_TCPSTORE)
         case "meet":
-            ours = median(works.RENDEZVOUS, muster.name, "wall_ms")
-            theirs = median(works.RENDEZVOUS, works.C10D, "wall_ms")
-            yield f"{works.RENDEZVOUS}: wall time of c10d ÷ muster", theirs / ours
+            ours = median(workloads.RENDEZVOUS, muster.name, "wall_ms")
+            theirs = median(workloads.RENDEZVOUS, workloads.C10D, "wall_ms")
+            yield f"{workloads.RENDEZVOUS}: wall time of c10d ÷ muster", theirs / ours
         case "durable":
-            ours = median(works.DURABLE, muster.name, "writes_per_s")
-            theirs = median(works.DURABLE, works.ETCD.name, "writes_per_s")
-            yield f"{works.DURABLE}: rate of muster ÷ etcd", ours / theirs
+            ours = median(workloads.DURABLE, muster.name, "writes_per_s")
+            theirs = median(workloads.DURABLE, workloads.ETCD.name, "writes_per_s")
+            yield f"{workloads.DURABLE}: rate of muster ÷ etcd", ours / theirs
         case "scale":
-            yield cpu_ratio(huge, nodes, works.GRPC_NODES)
-            growth = median(huge, nodes.name) / median(works.start_up(sizes.medium), nodes.name)
+            yield cpu_ratio(huge, nodes, workloads.GRPC_NODES)
+            growth = median(huge, nodes.name) / median(workloads.start_up(sizes.medium), nodes.name)
             yield f"{huge}: CPU ÷ that of {sizes.medium:,} ranks", growth
             peak = max(run["peak_mib"] for run in results[huge, nodes.name])
             yield f"{huge}: peak memory in the worst run, MiB", peak

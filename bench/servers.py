@@ -56,8 +56,8 @@ def holds_within(seconds: float, condition: Callable[[], bool]) -> bool:
 
 
 def peer_command(name: str) -> list[str]:
-    """Returns the command that runs Redis or etcd: the copy that bench/fetch_redis_and_etcd.sh has unpacked, or
-    else the one on PATH."""
+    """Returns the command that runs Redis or etcd: the copy that bench/fetch_redis_and_etcd.sh has
+    unpacked, or else the one on PATH."""
     path = shutil.which(name, path=f"{PEERS}/usr/bin:{os.environ['PATH']}")
     require(path is not None, f"`{name}` is missing; bench/fetch_redis_and_etcd.sh fetches it")
     libraries = ":".join(map(str, PEERS.glob("usr/lib/*-linux-*")))

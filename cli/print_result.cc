@@ -10,8 +10,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/error.h"
-#include "base/fd.h"
-#include "base/text.h"
+#include "base/file_io.h"
+#include "base/message_text.h"
 
 namespace muster::cli {
 namespace {

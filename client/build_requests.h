@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "base/variables.h"
+#include "base/environment_variables.h"
 #include "muster/types.h"
 #include "muster/v1/store.pb.h"
 

@@ -1,9 +1,9 @@
 #include "muster/client.h"
 
+#include "base/environment_variables.h"
 #include "base/error.h"
-#include "base/variables.h"
 #include "client/build_requests.h"
-#include "client/convert.h"
+#include "client/proto_conversion.h"
 #include "client/session.h"
 #include "proto/messages.h"
 

@@ -4,9 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/identify.h"
+#include "base/identify_listener.h"
+#include "base/message_text.h"
 #include "base/socket.h"
-#include "base/text.h"
 #include "base/time.h"
 
 namespace muster {

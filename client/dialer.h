@@ -13,7 +13,7 @@
 #include "absl/time/time.h"
 #include "base/address.h"
 #include "base/fd.h"
-#include "base/identify.h"
+#include "base/identify_listener.h"
 #include "client/tls_tunnel.h"
 
 namespace muster {

@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/console.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/network_interfaces.h"
@@ -16,9 +17,8 @@
 #include "base/socket.h"
 #include "base/this_host.h"
 #include "base/time.h"
-#include "base/variables.h"
 #include "client/build_requests.h"
-#include "client/convert.h"
+#include "client/proto_conversion.h"
 #include "proto/messages.h"
 #include "proto/operations.h"
 #include "proto/validate.h"

@@ -43,11 +43,11 @@ foreach(name IN LISTS names)
 endforeach()
 
 # An executable needs the glibc that it was linked against. So where `scripts/setup old-glibc` has
-# installed glibc 2.28, `muster` is linked against that, and cli/old_glibc.cc adds what it lacks.
+# installed glibc 2.28, `muster` is linked against that. cli/old_glibc_shims.cc adds what it lacks.
 function(muster_link_for_old_glibc)
   file(GLOB installed CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/build/env-glibc-2-28/.installed)
   execute_process(COMMAND getconf GNU_LIBC_VERSION OUTPUT_VARIABLE own_glibc ERROR_QUIET)
-  # That is Debian 12's. Newer systems' libraries call functions that old_glibc.cc does not have.
+  # That is Debian 12's. Newer systems' libraries call functions that those shims do not have.
   if(NOT installed OR NOT own_glibc MATCHES "^glibc 2\\.36")
     return()
   endif()

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/network_interfaces.h"
 #include "base/socket.h"
-#include "base/this_host.h"
 #include "base/time.h"
 
 namespace muster::discovery {

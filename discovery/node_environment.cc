@@ -1,6 +1,6 @@
 #include "discovery/node_environment.h"
 
-#include "base/fd.h"
+#include "base/file_io.h"
 #include "base/this_host.h"
 
 namespace muster::discovery {

@@ -9,8 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "base/credentials.h"
+#include "base/environment_variables.h"
 #include "base/token_file.h"
-#include "base/variables.h"
 
 namespace muster::discovery {
 

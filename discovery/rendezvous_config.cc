@@ -2,10 +2,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/host_list.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
+#include "base/stable_hash.h"
 #include "base/tls.h"
 #include "discovery/scheduler_allocation.h"
 

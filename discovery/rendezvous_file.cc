@@ -13,8 +13,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/error.h"
+#include "base/file_io.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "base/time.h"
 
 namespace muster::discovery {

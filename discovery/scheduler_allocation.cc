@@ -4,10 +4,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/host_list.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
+#include "base/parse_integer.h"
 
 namespace muster::discovery {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "gpu/software_fault.h"
 
 namespace muster::gpu {

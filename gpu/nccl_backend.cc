@@ -1,8 +1,8 @@
 #include "gpu/nccl_backend.h"
 
 #include "absl/strings/str_cat.h"
+#include "base/byte_size.h"
 #include "base/error.h"
-#include "base/text.h"
 #include "gpu/nccl_id_exchange.h"
 #include "gpu/nccl_init.h"
 #include "gpu/nccl_wait.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
-#include "base/this_host.h"
 
 namespace muster::gpu {
 namespace {

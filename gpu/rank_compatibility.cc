@@ -6,10 +6,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/host_list.h"
+#include "base/message_text.h"
 #include "base/rank_set.h"
-#include "base/text.h"
 #include "base/this_host.h"
 #include "proto/messages.h"
 

@@ -13,8 +13,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
-#include "base/fd.h"
-#include "base/text.h"
+#include "base/file_io.h"
+#include "base/message_text.h"
 #include "base/time.h"
 
 namespace muster::launcher {

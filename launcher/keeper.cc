@@ -16,7 +16,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/system/child.h"
+#include "base/system/child_process.h"
 #include "launcher/descendant_processes.h"
 #include "launcher/launcher.pb.h"
 #include "launcher/output_fd_passing.h"

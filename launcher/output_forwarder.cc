@@ -15,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "base/console.h"
 #include "base/error.h"
+#include "base/file_io.h"
 #include "base/time.h"
 
 namespace muster::launcher {

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "base/text.h"
+#include "base/random_hex.h"
 
 namespace muster::launcher {
 

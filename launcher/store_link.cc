@@ -4,10 +4,10 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "base/time.h"
-#include "client/convert.h"
 #include "client/credentials.h"
+#include "client/proto_conversion.h"
 #include "proto/messages.h"
 
 namespace muster::launcher {

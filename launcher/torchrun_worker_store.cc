@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/console.h"
 #include "base/error.h"
-#include "base/fd.h"
+#include "base/file_io.h"
 #include "base/socket.h"
 #include "base/time.h"
 #include "proto/messages.h"

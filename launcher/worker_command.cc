@@ -8,9 +8,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
-#include "base/system/programs.h"
-#include "base/text.h"
+#include "base/message_text.h"
+#include "base/system/find_program.h"
 #include "base/this_host.h"
 
 namespace muster::launcher {

@@ -7,7 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "base/console.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
+#include "base/parse_integer.h"
 
 namespace muster::launcher {
 namespace {

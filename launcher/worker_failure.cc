@@ -11,9 +11,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/console.h"
-#include "base/fd.h"
-#include "base/system/child.h"
-#include "base/text.h"
+#include "base/environment_variables.h"
+#include "base/file_io.h"
+#include "base/message_text.h"
+#include "base/system/child_process.h"
 #include "base/this_host.h"
 #include "base/time.h"
 

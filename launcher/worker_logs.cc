@@ -10,8 +10,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/console.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
+#include "base/random_hex.h"
 #include "base/this_host.h"
 #include "launcher/worker_command.h"
 

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "base/fd.h"
-#include "base/system/child.h"
+#include "base/system/child_process.h"
 #include "launcher/descendant_processes.h"
 #include "launcher/output_forwarder.h"
 #include "launcher/worker_logs.h"

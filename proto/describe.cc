@@ -2,8 +2,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/host_list.h"
+#include "base/message_text.h"
 #include "base/rank_set.h"
-#include "base/text.h"
 #include "base/time.h"
 #include "proto/messages.h"
 #include "proto/problem.h"

@@ -2,9 +2,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/address.h"
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "base/time.h"
 #include "proto/messages.h"
 #include "proto/operations.h"

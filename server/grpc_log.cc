@@ -6,8 +6,8 @@
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
-#include "base/text.h"
-#include "base/this_host.h"
+#include "base/environment_variables.h"
+#include "base/message_text.h"
 #include "base/time.h"
 
 // Newer versions of gRPC log through Abseil.

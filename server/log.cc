@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/this_host.h"
+#include "base/environment_variables.h"
 
 namespace muster {
 namespace {

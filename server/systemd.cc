@@ -5,8 +5,8 @@
 
 #include <cstddef>
 
+#include "base/environment_variables.h"
 #include "base/fd.h"
-#include "base/this_host.h"
 
 namespace muster {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "base/random_hex.h"
 #include "base/rank_set.h"
-#include "base/text.h"
 #include "base/token_file.h"
 #include "bench/fatal_error.h"
 #include "bench/load/grpc_connection.h"

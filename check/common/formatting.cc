@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "base/host_list.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster::check {
 

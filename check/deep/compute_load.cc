@@ -5,8 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/byte_size.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "check/deep/gpu_context.h"
 #include "check/deep/memory_patterns.h"
 #include "gpu/nvml.h"

@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/file_io.h"
 #include "check/common/rdma_port_state.h"
 #include "check/probes/rdma_ports.h"
 #include "gpu/cuda_driver.h"

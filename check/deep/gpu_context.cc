@@ -2,8 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "base/byte_size.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster::check {
 namespace {

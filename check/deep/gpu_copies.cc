@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "base/byte_size.h"
 #include "base/error.h"
-#include "base/text.h"
 #include "check/deep/gpu_context.h"
 #include "gpu/nvml.h"
 

@@ -4,8 +4,9 @@
 #include <array>
 
 #include "absl/strings/str_format.h"
+#include "base/byte_size.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster::check {
 namespace {

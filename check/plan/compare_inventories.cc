@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/network_interfaces.h"
 #include "check/common/findings.h"
 #include "check/common/formatting.h"
 #include "check/common/probe_results.h"

@@ -5,7 +5,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "check/common/findings.h"
 #include "check/common/formatting.h"
 #include "check/common/nccl_transport.h"

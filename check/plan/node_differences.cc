@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "check/common/findings.h"
 #include "check/common/formatting.h"
 

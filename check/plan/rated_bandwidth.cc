@@ -4,6 +4,7 @@
 #include <numeric>
 #include <vector>
 
+#include "base/network_interfaces.h"
 #include "check/common/nccl_transport.h"
 
 namespace muster::check {

@@ -4,7 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "base/text.h"
+#include "base/byte_size.h"
+#include "base/message_text.h"
 #include "check/common/formatting.h"
 #include "check/common/phase_names.h"
 #include "check/plan/classification.h"

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "check/common/formatting.h"
 #include "check/common/nccl_transport.h"
 #include "check/common/phase_names.h"

@@ -7,7 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/host_list.h"
-#include "base/text.h"
+#include "base/message_text.h"
+#include "base/network_interfaces.h"
 #include "check/common/findings.h"
 #include "check/plan/node_differences.h"
 

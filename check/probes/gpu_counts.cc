@@ -7,7 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "base/fd.h"
+#include "base/file_io.h"
 
 namespace muster::check {
 

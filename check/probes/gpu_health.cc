@@ -7,7 +7,8 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "base/text.h"
+#include "base/byte_size.h"
+#include "base/message_text.h"
 #include "check/common/probe_results.h"
 #include "gpu/nvml.h"
 

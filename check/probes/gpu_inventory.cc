@@ -2,8 +2,9 @@
 
 #include <net/if.h>
 
-#include "base/text.h"
-#include "base/this_host.h"
+#include "base/environment_variables.h"
+#include "base/message_text.h"
+#include "base/network_interfaces.h"
 #include "base/time.h"
 #include "check/common/probe_results.h"
 #include "check/probes/find_nccl_library.h"

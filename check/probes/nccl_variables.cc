@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/strings/match.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster::check {
 namespace {

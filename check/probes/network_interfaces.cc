@@ -10,9 +10,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "base/fd.h"
-#include "base/text.h"
-#include "base/this_host.h"
+#include "base/environment_variables.h"
+#include "base/file_io.h"
+#include "base/message_text.h"
+#include "base/network_interfaces.h"
 #include "check/common/nccl_name_filter.h"
 #include "gpu/software_fault.h"
 

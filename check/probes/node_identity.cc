@@ -3,9 +3,11 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "base/environment_variables.h"
 #include "base/host_list.h"
+#include "base/message_text.h"
+#include "base/network_interfaces.h"
 #include "base/socket.h"
-#include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
 

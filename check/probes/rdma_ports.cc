@@ -6,8 +6,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "base/fd.h"
-#include "base/text.h"
+#include "base/file_io.h"
+#include "base/message_text.h"
 
 namespace muster::check {
 namespace {

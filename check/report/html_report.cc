@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "base/time.h"
 #include "check/common/formatting.h"
 #include "check/report/render_report.h"

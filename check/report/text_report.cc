@@ -7,8 +7,8 @@
 #include "absl/strings/str_split.h"
 #include "base/console.h"
 #include "base/error.h"
-#include "base/table.h"
-#include "base/text.h"
+#include "base/message_text.h"
+#include "base/text_table.h"
 #include "check/common/formatting.h"
 #include "check/report/report_sections.h"
 

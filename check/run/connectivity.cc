@@ -6,8 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
+#include "base/network_interfaces.h"
+#include "base/random_hex.h"
 #include "base/socket.h"
-#include "base/text.h"
 #include "base/time.h"
 #include "check/run/echo_server.h"
 #include "gpu/software_fault.h"

@@ -6,7 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster::check {
 namespace {

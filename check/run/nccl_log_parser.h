@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/strings/string_view.h"
-#include "base/system/child.h"
+#include "base/system/child_process.h"
 #include "check/common/check.pb.h"
 
 namespace muster::check {

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/console.h"
-#include "base/fd.h"
+#include "base/file_io.h"
 #include "base/time.h"
 
 namespace muster::check {

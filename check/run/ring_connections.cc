@@ -13,8 +13,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/error.h"
+#include "base/random_hex.h"
 #include "base/socket.h"
-#include "base/text.h"
 #include "base/this_host.h"
 #include "base/time.h"
 

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "check/plan/evaluate_nccl_network.h"
 #include "check/run/connectivity.h"
 #include "check/run/worker_runner.h"

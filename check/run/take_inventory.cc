@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "check/common/probe_results.h"
 #include "check/probes/gpu_counts.h"
 #include "check/probes/host_resources.h"

@@ -7,7 +7,7 @@
 
 #include "base/console.h"
 #include "base/error.h"
-#include "base/fd.h"
+#include "base/file_io.h"
 #include "base/time.h"
 #include "check/common/check.pb.h"
 #include "check/deep/compute_load.h"

@@ -11,7 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "base/system/child.h"
+#include "base/system/child_process.h"
 #include "check/common/check.pb.h"
 
 namespace muster::check {

@@ -2,16 +2,15 @@
 // collectives.
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
+#include "base/parse_integer.h"
 #include "base/rank_set.h"
-#include "base/text.h"
-#include "base/this_host.h"
 #include "base/time.h"
-#include "base/variables.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/client_flags.h"
 #include "cli/print_result.h"
-#include "client/convert.h"
+#include "client/build_requests.h"
 
 namespace muster::cli {
 namespace {

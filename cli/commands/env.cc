@@ -3,9 +3,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
-#include "base/text.h"
-#include "base/this_host.h"
+#include "base/message_text.h"
 #include "base/token_file.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/client_flags.h"

@@ -2,7 +2,8 @@
 // `list`.
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
+#include "base/parse_integer.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/client_flags.h"
 #include "cli/print_result.h"

@@ -6,9 +6,11 @@
 #include <mutex>
 
 #include "absl/strings/str_cat.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
-#include "base/system/child.h"
-#include "base/text.h"
+#include "base/message_text.h"
+#include "base/network_interfaces.h"
+#include "base/system/child_process.h"
 #include "base/this_host.h"
 #include "base/token_file.h"
 #include "base/version.h"

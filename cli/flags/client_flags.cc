@@ -4,7 +4,7 @@
 
 #include "base/address.h"
 #include "base/error.h"
-#include "base/fd.h"
+#include "base/file_io.h"
 #include "cli/flags/credential_flags.h"
 #include "client/credentials.h"
 

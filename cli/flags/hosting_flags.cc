@@ -5,8 +5,9 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/message_text.h"
+#include "base/parse_integer.h"
 #include "base/socket.h"
-#include "base/text.h"
 #include "base/time.h"
 
 namespace muster::cli {

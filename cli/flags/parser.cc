@@ -10,7 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
+#include "base/parse_integer.h"
 #include "base/time.h"
 #include "cli/print_result.h"
 

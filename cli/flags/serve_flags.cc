@@ -2,9 +2,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/parse_integer.h"
 #include "base/time.h"
 #include "cli/flags/credential_flags.h"
 #include "cli/flags/hosting_flags.h"

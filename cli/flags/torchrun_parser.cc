@@ -9,9 +9,10 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
-#include "base/text.h"
-#include "base/this_host.h"
+#include "base/message_text.h"
+#include "base/parse_integer.h"
 
 namespace muster::cli {
 namespace {

@@ -12,16 +12,16 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/file_io.h"
 #include "base/network_interfaces.h"
 #include "base/this_host.h"
 #include "base/token_file.h"
-#include "base/variables.h"
 #include "base/version.h"
 #include "client/build_requests.h"
-#include "client/convert.h"
+#include "client/proto_conversion.h"
 #include "client/session.h"
 #include "proto/messages.h"
 

@@ -11,8 +11,9 @@
 #include "absl/strings/str_split.h"
 #include "base/crypto.h"
 #include "base/error.h"
+#include "base/message_text.h"
+#include "base/network_interfaces.h"
 #include "base/socket.h"
-#include "base/text.h"
 #include "base/this_host.h"
 
 namespace muster::net {

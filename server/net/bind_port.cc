@@ -5,10 +5,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/error.h"
-#include "base/identify.h"
+#include "base/identify_listener.h"
+#include "base/network_interfaces.h"
 #include "base/socket.h"
-#include "base/text.h"
-#include "base/this_host.h"
 #include "base/time.h"
 #include "server/net/port_holder.h"
 

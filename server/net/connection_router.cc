@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/identify.h"
-#include "base/text.h"
+#include "base/identify_listener.h"
+#include "base/message_text.h"
 #include "server/core/torch/connections.h"
 
 namespace muster::net {

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/random_hex.h"
 #include "proto/operations.h"
 #include "proto/signer.h"
 #include "server/net/grpc_call.h"

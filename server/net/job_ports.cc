@@ -2,8 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
+#include "base/message_text.h"
 #include "base/socket.h"
-#include "base/text.h"
+#include "base/stable_hash.h"
 #include "base/time.h"
 
 namespace muster::net {

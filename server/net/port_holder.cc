@@ -19,6 +19,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/fd.h"
+#include "base/file_io.h"
 #include "base/socket.h"
 #include "base/this_host.h"
 #include "server/net/socket_table.h"

@@ -8,8 +8,8 @@
 
 #include "base/address.h"
 #include "base/error.h"
-#include "base/fd.h"
-#include "base/text.h"
+#include "base/file_io.h"
+#include "base/message_text.h"
 
 namespace muster::net {
 namespace {

@@ -11,6 +11,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "base/file_io.h"
 #include "base/socket.h"
 
 namespace muster::net {

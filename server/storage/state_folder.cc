@@ -10,7 +10,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "base/text.h"
+#include "base/file_io.h"
+#include "base/message_text.h"
 #include "base/this_host.h"
 
 namespace muster {

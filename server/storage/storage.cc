@@ -13,7 +13,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/file_io.h"
+#include "base/message_text.h"
 
 namespace muster {
 namespace {

@@ -16,6 +16,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/fd.h"
+#include "base/file_io.h"
 #include "server/core/common/change_tracker.h"
 #include "server/storage/sqlite.h"
 #include "server/storage/state_folder.h"

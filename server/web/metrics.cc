@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "base/fd.h"
+#include "base/file_io.h"
 #include "base/version.h"
 
 namespace muster::web {

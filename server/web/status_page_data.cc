@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
-#include "base/text.h"
+#include "base/byte_size.h"
+#include "base/message_text.h"
+#include "base/natural_order.h"
 #include "base/time.h"
 #include "base/version.h"
 #include "proto/describe.h"

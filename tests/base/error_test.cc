@@ -44,11 +44,15 @@ TEST(Error, SaysWhichFlagABadNumberCameFrom) {
   EXPECT_EQ(Error(ParseInteger("x", "--port", 0, 9).status()).subject(), "--port");
 }
 
-TEST(Error, KeepsItsHintThroughPlainText) {
-  const std::string text = Failure("it broke").Note("first").Hint("mend it").Text();
-  const Error recovered(absl::InternalError(text));
-  EXPECT_EQ(recovered.hint(), "mend it");
-  EXPECT_EQ(recovered.Text(), text);
+TEST(Error, KeepsEveryLineOfAnotherLibrarysStatus) {
+  const Error error(absl::InternalError("it broke\nfirst\nsecond"));
+  EXPECT_EQ(error.headline(), "it broke");
+  EXPECT_THAT(error.notes(), ElementsAre("first", "second"));
+}
+
+TEST(Error, CanBeMadeFromAStatusWithoutAMessage) {
+  EXPECT_EQ(Error(absl::OkStatus()).headline(), "");
+  EXPECT_EQ(Error(absl::CancelledError()).headline(), "");
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // How flags and a scheduler's variables decide where a job's nodes meet.
 #include "discovery/rendezvous_config.h"
+#include "base/environment_variables.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

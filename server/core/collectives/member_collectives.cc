@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
 #include "proto/problem.h"

@@ -1,9 +1,10 @@
 #include "server/core/collectives/round.h"
 
 #include "absl/strings/str_cat.h"
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "base/time.h"
 #include "proto/describe.h"
 #include "proto/operations.h"

@@ -4,7 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "base/token.h"
 
 namespace muster::core {

@@ -1,8 +1,9 @@
 #include "server/core/common/quota.h"
 
 #include "absl/strings/str_cat.h"
+#include "base/byte_size.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster::core {
 

@@ -5,7 +5,8 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
-#include "base/text.h"
+#include "base/message_text.h"
+#include "base/natural_order.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
 

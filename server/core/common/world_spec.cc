@@ -1,7 +1,7 @@
 #include "server/core/common/world_spec.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "proto/describe.h"
 
 namespace muster::core {

@@ -6,7 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "base/error.h"
 #include "base/host_list.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
 #include "proto/operations.h"

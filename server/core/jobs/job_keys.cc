@@ -1,6 +1,6 @@
 // The part of Job that decides which keys a session sees and may write.
 #include "absl/strings/str_cat.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "base/token.h"
 #include "proto/describe.h"
 #include "proto/problem.h"

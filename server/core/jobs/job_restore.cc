@@ -1,7 +1,7 @@
 // The part of Job that lets a launcher lose contact with the store and take its place back, even at
 // a store that has restarted without its state.
 #include "absl/strings/str_cat.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
 #include "proto/problem.h"

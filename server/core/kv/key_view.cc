@@ -1,7 +1,7 @@
 #include "server/core/kv/key_view.h"
 
 #include "absl/strings/str_cat.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "proto/problem.h"
 
 namespace muster::core {

@@ -1,7 +1,7 @@
 #include "server/core/kv/key_writer.h"
 #include "absl/strings/str_cat.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster::core {
 

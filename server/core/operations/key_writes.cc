@@ -4,9 +4,10 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "server/core/kv/key_writer.h"
 #include "server/core/operations/handlers.h"
 

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/host_list.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "base/time.h"
 #include "proto/describe.h"
 #include "proto/problem.h"

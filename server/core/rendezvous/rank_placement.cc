@@ -4,8 +4,8 @@
 #include <map>
 #include <tuple>
 
+#include "base/natural_order.h"
 #include "base/rank_set.h"
-#include "base/text.h"
 
 namespace muster::core {
 namespace {

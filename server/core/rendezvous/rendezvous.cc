@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "base/time.h"
 #include "proto/command.h"
 #include "proto/describe.h"

@@ -6,7 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "base/limits.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "server/core/torch/codec.h"
 
 namespace muster::core::torch {

@@ -5,8 +5,8 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "base/byte_size.h"
 #include "base/limits.h"
-#include "base/text.h"
 
 namespace muster::core::torch {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/core/torch/duplicate_rank_zero.h"
 
-#include "base/text.h"
+#include "base/message_text.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
 #include "proto/problem.h"

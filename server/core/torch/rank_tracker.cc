@@ -1,7 +1,7 @@
 #include "server/core/torch/rank_tracker.h"
 
 #include "absl/strings/str_cat.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "proto/describe.h"
 #include "proto/problem.h"
 #include "server/core/common/rank_summary.h"

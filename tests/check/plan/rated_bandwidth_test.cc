@@ -1,4 +1,5 @@
 #include "check/plan/rated_bandwidth.h"
+#include "base/network_interfaces.h"
 
 #include <gtest/gtest.h>
 

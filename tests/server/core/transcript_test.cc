@@ -11,8 +11,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "base/fd.h"
-#include "base/this_host.h"
+#include "base/environment_variables.h"
+#include "base/file_io.h"
 #include "tests/server/core/transcript_runner.h"
 
 namespace muster::core {

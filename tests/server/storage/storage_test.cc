@@ -1,6 +1,7 @@
 // Tests that Storage keeps every commit through a power loss, recognises a full disk, and refuses a
 // folder that is damaged or is not its own without changing it.
 #include "server/storage/storage.h"
+#include "base/file_io.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

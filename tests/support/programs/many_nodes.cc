@@ -8,7 +8,7 @@
 #include <iostream>
 
 #include "absl/strings/str_format.h"
-#include "base/this_host.h"
+#include "base/environment_variables.h"
 #include "base/token_file.h"
 #include "muster/v1/store.pb.h"
 

@@ -8,8 +8,8 @@
 
 #include "absl/strings/escaping.h"
 #include "base/console.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
-#include "base/this_host.h"
 #include "gpu/nccl_id_exchange.h"
 #include "muster/nccl.h"
 

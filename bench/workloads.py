@@ -85,7 +85,7 @@ class Side:
 
 MUSTER_NODES = Side("muster, by node", servers.muster, "muster", RANKS_PER_NODE)
 MUSTER = Side("muster", servers.muster, "muster")
-MUSTER_WIRE = Side("muster, TCPStore protocol", servers.muster, "torch")
+MUSTER_TCPSTORE = Side("muster, TCPStore protocol", servers.muster, "torch")
 GRPC_NODES = Side("bare gRPC, by node", servers.bare_grpc, "echo", RANKS_PER_NODE)
 GRPC = Side("bare gRPC", servers.bare_grpc, "echo")
 EPOLL = Side("bare epoll", servers.bare_epoll, "torch")
@@ -135,8 +135,8 @@ def _start_then_barriers(ranks: int, barriers: int, sides: list[Side]) -> Sample
 
 
 def startup(sizes: Sizes) -> Samples:
-    """Start-up and barrier, with a connection for each node or on PyTorch's wire."""
-    sides = [MUSTER_NODES, GRPC_NODES, MUSTER_WIRE, EPOLL, TCPSTORE]
+    """Start-up and barrier, with a connection for each node or over the TCPStore protocol."""
+    sides = [MUSTER_NODES, GRPC_NODES, MUSTER_TCPSTORE, EPOLL, TCPSTORE]
     return _start_then_barriers(sizes.startup, sizes.barriers, sides)
 
 
@@ -155,10 +155,10 @@ def gather(sizes: Sizes) -> Samples:
 
 
 def wire(sizes: Sizes) -> Samples:
-    """gloo's address exchange and pipelined adds, on PyTorch's wire."""
+    """gloo's address exchange and pipelined adds, over the TCPStore protocol."""
     phases = [(GLOO, sizes.gloo, "gloo"), (ADDS, sizes.adders, f"add {sizes.adds_each}")]
     for work, clients, phase in phases:
-        for side in (MUSTER_WIRE, EPOLL, TCPSTORE):
+        for side in (MUSTER_TCPSTORE, EPOLL, TCPSTORE):
             with side.driver(clients) as driver:
                 driver.run("connect")
                 yield work, side.name, driver.run(phase)
@@ -236,7 +236,7 @@ def neighbour(sizes: Sizes) -> Samples:
 def curve(sizes: Sizes) -> Samples:
     """Start-up at several sizes, for the plot."""
     for ranks in sizes.curve:
-        for side in (MUSTER_NODES, GRPC_NODES, MUSTER, MUSTER_WIRE, TCPSTORE):
+        for side in (MUSTER_NODES, GRPC_NODES, MUSTER, MUSTER_TCPSTORE, TCPSTORE):
             if ranks // side.ranks_each <= sizes.connections_max:
                 with side.driver(ranks) as driver:
                     yield start_up(ranks), side.name, driver.run("start") | {"ranks": ranks}

@@ -1,4 +1,4 @@
-#include "base/identify.h"
+#include "base/identify_listener.h"
 
 #include <poll.h>
 
@@ -9,7 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "base/crypto.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster {
 namespace {

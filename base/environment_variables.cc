@@ -1,4 +1,4 @@
-#include "base/variables.h"
+#include "base/environment_variables.h"
 
 #include <unistd.h>
 

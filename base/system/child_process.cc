@@ -1,4 +1,4 @@
-#include "base/system/child.h"
+#include "base/system/child_process.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -15,7 +15,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/file_io.h"
-#include "base/text.h"
+#include "base/message_text.h"
 #include "base/time.h"
 
 namespace muster {

@@ -1,4 +1,4 @@
-#include "base/text.h"
+#include "base/message_text.h"
 
 #include <gtest/gtest.h>
 

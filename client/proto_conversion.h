@@ -6,9 +6,6 @@
 #include "muster/types.h"
 #include "muster/v1/store.pb.h"
 
-// Forwarding includes, until every user includes these headers itself.
-#include "client/build_requests.h"
-
 namespace muster {
 
 v1::Ending ToProto(const Ending& ending);

@@ -8,13 +8,6 @@
 
 #include "absl/strings/string_view.h"
 
-// Forwarding includes, until every user includes these headers itself.
-#include "base/byte_size.h"
-#include "base/natural_order.h"
-#include "base/parse_integer.h"
-#include "base/random_hex.h"
-#include "base/stable_hash.h"
-
 namespace muster {
 
 // Some editors on Windows put these bytes at the start of a UTF-8 file.

@@ -1,11 +1,11 @@
-#include "client/convert.h"
+#include "client/proto_conversion.h"
 
 #include <utility>
 #include <vector>
 
 #include "base/error.h"
+#include "base/message_text.h"
 #include "base/rank_set.h"
-#include "base/text.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
 

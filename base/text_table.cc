@@ -1,9 +1,9 @@
-#include "base/table.h"
+#include "base/text_table.h"
 
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "base/text.h"
+#include "base/message_text.h"
 
 namespace muster {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/system/programs.h"
+#include "base/system/find_program.h"
 
 #include <unistd.h>
 
@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "base/system/child.h"
-#include "base/variables.h"
+#include "base/environment_variables.h"
+#include "base/system/child_process.h"
 
 namespace muster {
 namespace {
