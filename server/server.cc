@@ -218,7 +218,7 @@ absl::StatusOr<core::Store> Recover(Storage& storage, const core::Options& core_
   // A full disk does not stop a store that has earlier state, because that can still be read.
   if (!written.ok() && (is_new || !absl::IsResourceExhausted(written))) return written;
   if (!is_new && options.log) {
-    options.log({EventType::kStore, absl::StrCat("restored ", Count(store.stats().jobs, "job"),
+    options.log({EventType::kStore, absl::StrCat("loaded ", Count(store.stats().jobs, "job"),
                                                  " from ", Quoted(options.state_folder))});
   }
   return store;

@@ -167,4 +167,4 @@ def test_finished_jobs_do_not_pile_up(durable, jobs):
     warm = run(0, 1000)
     assert run(1000, jobs) - warm < 4 * MIB
     durable.crash()
-    assert "restored 100 jobs" in durable.process.err
+    assert "loaded 100 jobs" in durable.process.err

@@ -28,7 +28,7 @@ def test_a_job_carries_on_through_a_restart(durable, how):
     assert b.call("all_gather", name="g", value="from b") == a.result() == ["from a", "from b"]
     job = user.run(MUSTER, "status", "--json").json["jobs"][0]
     assert (job["run_id"], job["attempt"]["lost"]) == (before[0]["run_id"], [])
-    assert "restored 1 job" in durable.process.err
+    assert "loaded 1 job" in durable.process.err
 
 
 def test_a_barrier_that_failed_before_a_restart_still_fails_for_a_latecomer(durable):
