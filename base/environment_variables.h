@@ -1,5 +1,5 @@
-// Reads environment variables, either from this process or from a copy. Code that takes a copy
-// (Variables) can be pure.
+// Reads environment variables, and derives the default job name from them. A function that should
+// not depend on this process's environment takes a Variables argument, which a test can fill in.
 //
 // The caller owns its Variables, which never change, so any thread may read them. Any thread may
 // also read this process's environment, provided that none calls setenv() meanwhile.

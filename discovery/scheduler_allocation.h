@@ -28,8 +28,8 @@ struct Allocation {
   std::string nodes_source;
   // The hosts in node-rank order. Empty if the scheduler does not name them.
   std::vector<std::string> hosts;
-  // An error if `nodes` is not the number of launchers, as when Slurm starts several tasks on each
-  // node.
+  // OK if the scheduler started one process on each node. Otherwise it says why `nodes` cannot be
+  // used as the number of launchers, as when Slurm starts several tasks on each node.
   absl::Status nodes_error;
   // Something that the user should be told about how the job was started. Empty if there is
   // nothing.

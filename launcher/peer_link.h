@@ -1,9 +1,10 @@
 // Direct TCP calls from one launcher to another. Launchers use them to check that a node is alive
-// and to spread an attempt's ending, which the store cannot do for a node that has lost its
-// connection. They also carry the workers' pids to node 0. Each call is one connection with one
-// PeerMessage.
+// and to tell each other that an attempt has ended. The store can do neither for a node that has
+// lost its connection to it. The calls also carry the workers' pids to node 0. Each call is one
+// connection with one PeerMessage.
 //
-// The StoreLink owns the listener. The two functions block, and any thread may call them.
+// The StoreLink (store_link.h) owns the PeerListener. The two functions block, and any thread may
+// call them.
 #pragma once
 
 #include <functional>

@@ -80,7 +80,7 @@ class RunningServer final : public Server {
                 std::bind_front(&web::HttpRoutes::Respond, &routes_)),
         done_check_alarm_(loop_, [this] { CheckIfDone(); }) {}
 
-  absl::Status Serve(Fd socket, const std::optional<net::ServerTls>& tls) {
+  absl::Status Serve(Fd socket, const std::optional<net::ServerCertificate>& tls) {
     tls_ = tls;
     port_ = LocalPort(socket.get());
     if (!options_.torch_only) MUSTER_RETURN_IF_ERROR(router_.StartGrpc(tls));
@@ -190,7 +190,7 @@ class RunningServer final : public Server {
 
   const ServerOptions options_;
   const std::string identity_;
-  std::optional<net::ServerTls> tls_;
+  std::optional<net::ServerCertificate> tls_;
   EventLoop loop_;
   net::AccessControl access_;
   // The job that TCPStore clients get on the main port, and the receiver of findings about them.
@@ -253,9 +253,9 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
                                       .auxiliary_job_suffix = kCheckSuffix,
                                       .history_key = kVerdictKey};
   MUSTER_RETURN_IF_ERROR(core_options.CheckRoomFor(std::max(options.default_world_size, 1U)));
-  MUSTER_ASSIGN_OR_RETURN(
-      const auto tls,
-      net::ServerTls::Load(options.tls_certificate, options.tls_key, options.tls_client_ca));
+  MUSTER_ASSIGN_OR_RETURN(const auto tls,
+                          net::ServerCertificate::Load(options.tls_certificate, options.tls_key,
+                                                       options.tls_client_ca));
   std::unique_ptr<Storage> storage;
   core::Store store(core_options, Now());
   if (core_options.durable) {

@@ -15,7 +15,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/file_io.h"
-#include "check/common/rdma_port_state.h"
+#include "check/common/network_predicates.h"
 #include "check/probes/rdma_ports.h"
 #include "gpu/cuda_driver.h"
 #include "gpu/nvml.h"

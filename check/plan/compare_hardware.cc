@@ -9,7 +9,7 @@
 #include "check/common/findings.h"
 #include "check/common/formatting.h"
 #include "check/common/nccl_name_filter.h"
-#include "check/common/rdma_port_state.h"
+#include "check/common/network_predicates.h"
 #include "check/plan/node_differences.h"
 
 namespace muster::check {

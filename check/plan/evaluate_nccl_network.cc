@@ -8,9 +8,8 @@
 #include "base/message_text.h"
 #include "check/common/findings.h"
 #include "check/common/formatting.h"
-#include "check/common/nccl_transport.h"
+#include "check/common/network_predicates.h"
 #include "check/common/probe_results.h"
-#include "check/common/rdma_port_state.h"
 #include "check/plan/node_differences.h"
 
 namespace muster::check {

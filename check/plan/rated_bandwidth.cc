@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/network_interfaces.h"
-#include "check/common/nccl_transport.h"
+#include "check/common/network_predicates.h"
 
 namespace muster::check {
 namespace {

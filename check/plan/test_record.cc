@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "base/message_text.h"
 #include "check/common/formatting.h"
-#include "check/common/nccl_transport.h"
+#include "check/common/network_predicates.h"
 #include "check/common/phase_names.h"
 #include "check/plan/rated_bandwidth.h"
 

@@ -9,7 +9,7 @@
 #include "check/common/probe_results.h"
 #include "check/probes/find_nccl_library.h"
 #include "check/probes/gpu_health.h"
-#include "check/probes/nccl_variables.h"
+#include "check/probes/read_nccl_variables.h"
 #include "gpu/cuda_driver.h"
 #include "gpu/nccl_library.h"
 #include "gpu/software_fault.h"

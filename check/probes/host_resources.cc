@@ -13,8 +13,8 @@
 #include "base/byte_size.h"
 #include "base/error.h"
 #include "base/file_io.h"
+#include "check/common/network_predicates.h"
 #include "check/common/probe_results.h"
-#include "check/common/rdma_port_state.h"
 #include "check/probes/rdma_ports.h"
 
 namespace muster::check {

@@ -28,8 +28,8 @@ namespace muster::core {
 class Store {
  public:
   Store(Options options, absl::Time now);
-  // Rebuilds the store that saved `records`, with the same id. Its clients get the silence limit in
-  // which to reconnect.
+  // Rebuilds the store that saved `records`, with the same id. To give its clients time to
+  // reconnect, it counts none of them as lost until the silence limit has passed.
   static absl::StatusOr<Store> Load(Options options, std::vector<Record> records, absl::Time now);
   Store(Store&&) noexcept;
   Store& operator=(Store&&) noexcept;
@@ -57,7 +57,8 @@ class Store {
     size_t jobs = 0;
     uint64_t bytes = 0;
     uint64_t requests = 0;
-    // Whether a job other than an auxiliary one has run, and now no job is running or forming.
+    // Whether a job has run, and now no job is running or forming. A job that only prepares for
+    // another (see Options::auxiliary_job_suffix) does not count as having run.
     bool done = false;
   };
   Stats stats() const;

@@ -22,7 +22,7 @@ ConnectionRouter::ConnectionRouter(EventLoop& loop, runtime::Engine& engine, Acc
       http_(loop, engine.store().options().limits.first_bytes),
       tcp_store_(loop, engine) {}
 
-absl::Status ConnectionRouter::StartGrpc(const std::optional<ServerTls>& tls) {
+absl::Status ConnectionRouter::StartGrpc(const std::optional<ServerCertificate>& tls) {
   tls_ = tls;
   MUSTER_ASSIGN_OR_RETURN(
       grpc_,

@@ -13,7 +13,7 @@
 #include "server/net/grpc_server.h"
 #include "server/net/http_server.h"
 #include "server/net/protocol_detection.h"
-#include "server/net/tcp_store_server.h"
+#include "server/net/tcp_store_sockets.h"
 #include "server/net/unauthenticated_connections.h"
 
 namespace muster::net {
@@ -29,7 +29,7 @@ class ConnectionRouter {
 
   // Starts the gRPC server. Without it, only TCPStore and HTTP are served. Call it before the loop
   // runs.
-  absl::Status StartGrpc(const std::optional<ServerTls>& tls);
+  absl::Status StartGrpc(const std::optional<ServerCertificate>& tls);
   // Stops the gRPC server. Call it from another thread while the loop still runs, as
   // GrpcServer::Stop() requires.
   void StopGrpc();
@@ -59,9 +59,9 @@ class ConnectionRouter {
   const HttpHandler http_handler_;
   UnauthenticatedConnections unauthenticated_{kUnauthenticatedPerHostMax, kUnauthenticatedMax};
   HttpServer http_;
-  TcpStoreServer tcp_store_;
+  TcpStoreSockets tcp_store_;
   std::unique_ptr<GrpcServer> grpc_;
-  std::optional<ServerTls> tls_;
+  std::optional<ServerCertificate> tls_;
   uint64_t connections_max_ = 0;
 };
 

@@ -58,7 +58,7 @@ void Configure(grpc::ServerBuilder& builder, const StoreLimits& limits) {
                              static_cast<int>(kWorldSizeMax));
 }
 
-std::shared_ptr<grpc::ServerCredentials> Credentials(const ServerTls& tls) {
+std::shared_ptr<grpc::ServerCredentials> Credentials(const ServerCertificate& tls) {
   grpc::SslServerCredentialsOptions options(
       tls.client_ca.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
                             : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
@@ -93,7 +93,7 @@ class HealthService final : public grpc::Service {
 class RunningGrpcServer final : public GrpcServer {
  public:
   RunningGrpcServer(EventLoop& loop, runtime::Engine& engine, GrpcCallerTracker callers,
-                    const std::optional<ServerTls>& tls)
+                    const std::optional<ServerCertificate>& tls)
       : loop_(loop) {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
@@ -162,10 +162,9 @@ class RunningGrpcServer final : public GrpcServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(EventLoop& loop,
-                                                              runtime::Engine& engine,
-                                                              GrpcCallerTracker callers,
-                                                              const std::optional<ServerTls>& tls) {
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Start(
+    EventLoop& loop, runtime::Engine& engine, GrpcCallerTracker callers,
+    const std::optional<ServerCertificate>& tls) {
   auto server = std::make_unique<RunningGrpcServer>(loop, engine, std::move(callers), tls);
   if (!server->started()) return Failure("cannot start gRPC").Hint("GRPC_VERBOSITY=debug says why");
   return std::unique_ptr<GrpcServer>(std::move(server));

@@ -12,7 +12,7 @@
 #include "base/fd.h"
 #include "base/system/event_loop.h"
 #include "server/net/grpc_caller.h"
-#include "server/net/server_tls.h"
+#include "server/net/server_certificate.h"
 #include "server/runtime/engine.h"
 
 namespace muster::net {
@@ -20,9 +20,9 @@ namespace muster::net {
 class GrpcServer {
  public:
   // Call this before the loop runs.
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(EventLoop& loop, runtime::Engine& engine,
-                                                           GrpcCallerTracker callers,
-                                                           const std::optional<ServerTls>& tls);
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Start(
+      EventLoop& loop, runtime::Engine& engine, GrpcCallerTracker callers,
+      const std::optional<ServerCertificate>& tls);
   virtual ~GrpcServer() = default;
 
   // Hands a connection to gRPC. Call it from the event loop. `encrypted` may be set only if the

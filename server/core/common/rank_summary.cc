@@ -51,7 +51,7 @@ void RankSummary::Add(RankState rank_state) {
 std::vector<v1::MemberState> RankSummary::States() const {
   std::multimap<uint32_t, v1::MemberState> ordered;
   for (const auto& [key, group] : groups_) {
-    if (group.size() > singly_max_ || key.first == v1::NOT_SEEN) {
+    if (group.size() > listed_max_ || key.first == v1::NOT_SEEN) {
       ordered.insert(Merge(group));
     } else {
       for (const RankState& rank_state : group) ordered.insert(Merge({&rank_state, 1}));

@@ -25,14 +25,16 @@ struct RankState {
   v1::Presence presence = v1::NOT_SEEN;
   // Null if the process is unknown. It must outlive the RankSummary.
   const v1::Process* process = nullptr;
+  // What the process waits for, such as "at barrier `load`", or the empty string.
   std::string waiting = {};
+  // When it entered this state, if that is known.
   std::optional<absl::Time> since = std::nullopt;
 };
 
 class RankSummary {
  public:
-  // Up to `singly_max` processes in the same state are listed singly, with their pids.
-  explicit RankSummary(size_t singly_max = 8) : singly_max_(singly_max) {}
+  // Up to `listed_max` processes in the same state are listed one by one, with their pids.
+  explicit RankSummary(size_t listed_max = 8) : listed_max_(listed_max) {}
 
   void Add(RankState rank_state);
 
@@ -49,7 +51,7 @@ class RankSummary {
   void AppendTo(v1::Problem& problem, absl::string_view noun = "rank") const;
 
  private:
-  size_t singly_max_;
+  size_t listed_max_;
   std::map<std::pair<v1::Presence, std::string>, std::vector<RankState>> groups_;
 };
 

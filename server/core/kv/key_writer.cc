@@ -1,4 +1,7 @@
 #include "server/core/kv/key_writer.h"
+
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "base/limits.h"
 #include "base/message_text.h"
@@ -16,6 +19,11 @@ std::string KeptName(const KeySpace& keys, absl::string_view key) {
 uint64_t KeyWriter::Growth(absl::string_view key, size_t value_bytes) const {
   return view_.Hides(keys_, key) ? kKeyOverheadBytes + KeptName(keys_, key).size() + value_bytes
                                  : keys_.Growth(key, value_bytes);
+}
+
+absl::Status KeyWriter::CheckFits(uint64_t growth, size_t reply_bytes) const {
+  return keys_.quota().CheckFits(
+      std::max<uint64_t>(growth, reply_bytes > kSmallBytes ? reply_bytes : 0));
 }
 
 void KeyWriter::Update(absl::string_view key, absl::FunctionRef<void()> change) {

@@ -26,6 +26,11 @@ enum class OldValue { kMatters, kIgnored };
 // that is left over from an earlier attempt is refused instead.
 void WriteKeys(const Operation& operation, const KeyNames& keys, OldValue old_value,
                absl::FunctionRef<WriteResult(KeyWriter&)> write) {
+  // With such a row the reply would not be cached, and a resent request would apply twice.
+  if (IsReadOnly(operation.whole_request)) {
+    return operation.call.Fail(absl::InternalError(
+        "this operation writes keys, but its row in proto/operations.h says that it only reads"));
+  }
   Job& job = operation.job();
   const KeyView view = job.ViewOf(operation.session());
   if (auto refusal = job.RefuseLateWrite(operation.session(), view, keys)) {
@@ -61,7 +66,7 @@ void HandleSet(Operation& operation, v1::SetRequest& request) {
       growth += request.if_absent() ? writer.Growth(entry.key(), entry.value().size())
                                     : writer.keys().Growth(entry.key(), entry.value().size());
     }
-    MUSTER_RETURN_IF_ERROR(writer.keys().quota().CheckFits(growth));
+    MUSTER_RETURN_IF_ERROR(writer.CheckFits(growth, /*reply_bytes=*/0));
     for (v1::Entry& entry : *request.mutable_entries()) {
       if (request.if_absent()) writer.KeepIfHidden(entry.key());
       writer.Replace(entry.key(), std::move(*entry.mutable_value()));
@@ -88,7 +93,7 @@ void HandleAdd(Operation& operation, v1::AddRequest& request) {
     if (__builtin_add_overflow(number, request.delta(), &sum)) {
       return refusal(absl::StrCat("it holds ", number, ", and the sum would overflow 64 bits"));
     }
-    MUSTER_RETURN_IF_ERROR(writer.keys().quota().CheckFits(writer.Growth(key, 0)));
+    MUSTER_RETURN_IF_ERROR(writer.CheckFits(writer.Growth(key, 0), /*reply_bytes=*/0));
     writer.Update(key, [&] { writer.keys().Put(key, absl::StrCat(sum)); });
     return NumberReply(sum);
   });
@@ -101,12 +106,10 @@ void HandleCompareSet(Operation& operation, v1::CompareSetRequest& request) {
     v1::Reply reply;
     reply.set_written(held == nullptr ? !request.has_expected()
                                       : request.has_expected() && *held == request.expected());
-    // The reply repeats the value and is cached until it is acknowledged, so it needs room too.
     const size_t value_bytes =
         reply.written() || held == nullptr ? request.desired().size() : held->size();
-    MUSTER_RETURN_IF_ERROR(writer.keys().quota().CheckFits(
-        std::max<uint64_t>(reply.written() ? writer.Growth(key, value_bytes) : 0,
-                           value_bytes > kSmallBytes ? value_bytes : 0)));
+    MUSTER_RETURN_IF_ERROR(
+        writer.CheckFits(reply.written() ? writer.Growth(key, value_bytes) : 0, value_bytes));
     if (reply.written()) {
       reply.add_values(request.desired());
       writer.Update(key, [&] { writer.keys().Put(key, std::move(*request.mutable_desired())); });
@@ -128,7 +131,7 @@ void HandleAppend(Operation& operation, v1::AppendRequest& request) {
                        FormatBytes(kValueBytesMax)));
     }
     MUSTER_RETURN_IF_ERROR(
-        writer.keys().quota().CheckFits(writer.Growth(key, 0) + request.value().size()));
+        writer.CheckFits(writer.Growth(key, 0) + request.value().size(), /*reply_bytes=*/0));
     size_t length = 0;
     writer.Update(key, [&] { length = writer.keys().Append(key, request.value()); });
     return NumberReply(static_cast<int64_t>(length));

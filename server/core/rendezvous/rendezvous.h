@@ -19,13 +19,15 @@ namespace muster::core {
 
 // A process that waits to join.
 struct Joiner {
-  // Returns how much of the world it fills: its ranks, or 1 where the world is sized in nodes.
+  // Returns how much it counts toward the job's size: its number of ranks, or 1 if that size is
+  // given in nodes.
   uint32_t width() const;
   // Returns the ranks or the node rank that it asked for, if it asked.
   RankSet positions() const;
 
   Call call;
-  // Its world has been through CompleteWorld(), and its rank_count is at least one.
+  // Defaults are filled in: its `world` has a minimum and a maximum, and its `rank_count` is at
+  // least one.
   v1::JoinRequest request;
   absl::Duration timeout;
   // Its first rank in an earlier attempt of the current run.
@@ -49,8 +51,8 @@ class Rendezvous {
   struct Hooks {
     // Returns the job's latest attempt, or null.
     std::function<const Attempt*()> previous;
-    // Is called when Close() may give a new result, as when a joiner has gone or the last call is
-    // over.
+    // Is called when Close() may give a new result, as when a joiner has gone or the wait for more
+    // than the minimum number of members (torchrun's `last_call_timeout`) is over.
     std::function<void()> changed;
   };
   using Roster = std::vector<std::pair<Joiner, Placement>>;

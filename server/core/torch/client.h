@@ -1,7 +1,7 @@
 // The state of one PyTorch client that its TcpStore needs: its pending output, and what it waits
 // for.
 //
-// Connections owns it. Only the thread that calls the Store may use it.
+// The `Connections` object owns it. Only the thread that calls the Store may use it.
 #pragma once
 
 #include <list>
@@ -39,9 +39,11 @@ struct Client {
 
   Context& context;
   const LinkId link;
-  // Its host is its IP address until gloo's key gives a name. Its pid is zero before torch 2.5.
+  // `host` is the client's IP address, until the client writes a gloo key that holds its host name.
+  // `pid` is zero for PyTorch before 2.5, which does not send it.
   v1::Process process;
   std::string output = {};
+  // Whether this client's own requests are being handled at this moment.
   bool busy = false;
   std::unique_ptr<Wait> wait = nullptr;
 };

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "check/common/nccl_transport.h"
+#include "check/common/network_predicates.h"
 
 namespace muster::check {
 namespace {

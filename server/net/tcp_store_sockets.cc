@@ -1,4 +1,4 @@
-#include "server/net/tcp_store_server.h"
+#include "server/net/tcp_store_sockets.h"
 
 #include <sys/socket.h>
 
@@ -13,9 +13,9 @@ constexpr size_t kReadBytes = size_t{64} << 10;
 
 // One client's socket. It is read only while no reply waits to be sent, which applies back-pressure
 // to a client that does not read.
-class TcpStoreServer::Connection final : public runtime::Link {
+class TcpStoreSockets::Connection final : public runtime::Link {
  public:
-  Connection(TcpStoreServer& server, Fd socket)
+  Connection(TcpStoreSockets& server, Fd socket)
       : server_(server),
         socket_(std::move(socket)),
         link_(server.engine_.Register(*this)),
@@ -77,7 +77,7 @@ class TcpStoreServer::Connection final : public runtime::Link {
     server_.engine_.Close(link_);
   }
 
-  TcpStoreServer& server_;
+  TcpStoreSockets& server_;
   const Fd socket_;
   const core::LinkId link_;
   Watch readable_;
@@ -88,13 +88,13 @@ class TcpStoreServer::Connection final : public runtime::Link {
   bool core_has_more_ = false;
 };
 
-TcpStoreServer::TcpStoreServer(EventLoop& loop, runtime::Engine& engine)
+TcpStoreSockets::TcpStoreSockets(EventLoop& loop, runtime::Engine& engine)
     : loop_(loop), engine_(engine), read_buffer_(kReadBytes) {}
 
-TcpStoreServer::~TcpStoreServer() = default;
+TcpStoreSockets::~TcpStoreSockets() = default;
 
-void TcpStoreServer::Adopt(Fd socket, const Ip& peer, const std::string& job,
-                           bool admitted_to_job) {
+void TcpStoreSockets::Adopt(Fd socket, const Ip& peer, const std::string& job,
+                            bool admitted_to_job) {
   auto connection = std::make_unique<Connection>(*this, std::move(socket));
   const Connection* const key = connection.get();
   connections_[key] = std::move(connection);

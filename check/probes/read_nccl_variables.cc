@@ -1,4 +1,4 @@
-#include "check/probes/nccl_variables.h"
+#include "check/probes/read_nccl_variables.h"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "server/net/server_tls.h"
+#include "server/net/server_certificate.h"
 
 #include <arpa/inet.h>
 #include <openssl/ssl.h>
@@ -39,16 +39,15 @@ std::string TextOfName(const GENERAL_NAME* name) {
 
 }  // namespace
 
-absl::StatusOr<std::optional<ServerTls>> ServerTls::Load(const std::string& certificate,
-                                                         const std::string& key,
-                                                         const std::string& client_ca) {
+absl::StatusOr<std::optional<ServerCertificate>> ServerCertificate::Load(
+    const std::string& certificate, const std::string& key, const std::string& client_ca) {
   if (certificate.empty() && key.empty()) {
     if (client_ca.empty()) return std::nullopt;
     return UsageError("--tls-client-ca needs --tls-cert and --tls-key");
   }
   // OpenSSL checks the files here, because gRPC would accept faulty ones and then fail each
   // handshake.
-  ServerTls tls;
+  ServerCertificate tls;
   MUSTER_ASSIGN_OR_RETURN(tls.context, LoadTls(client_ca, certificate, key));
   MUSTER_ASSIGN_OR_RETURN(tls.certificate, ReadFile(certificate));
   MUSTER_ASSIGN_OR_RETURN(tls.key, ReadFile(key));
@@ -70,13 +69,13 @@ absl::StatusOr<std::optional<ServerTls>> ServerTls::Load(const std::string& cert
   return tls;
 }
 
-bool ServerTls::Covers(const std::string& host) const {
+bool ServerCertificate::Covers(const std::string& host) const {
   X509* const own = SSL_CTX_get0_certificate(context.get());
   return (Ip::Parse(host) ? X509_check_ip_asc(own, host.c_str(), 0)
                           : X509_check_host(own, host.data(), host.size(), 0, nullptr)) == 1;
 }
 
-std::vector<std::string> ServerTls::Hosts() const {
+std::vector<std::string> ServerCertificate::Hosts() const {
   X509* const own = SSL_CTX_get0_certificate(context.get());
   std::vector<std::string> hosts;
   auto* names =

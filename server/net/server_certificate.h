@@ -1,8 +1,8 @@
 // Loads and checks a store's TLS certificate and key, and holds them in the forms that the gRPC and
 // HTTP servers need.
 //
-// A ServerTls is a value whose copies share one OpenSSL context. It does not change after Load(),
-// so any thread may read it.
+// A ServerCertificate is a value whose copies share one OpenSSL context. It does not change after
+// Load(), so any thread may read it.
 #pragma once
 
 #include <optional>
@@ -14,11 +14,11 @@
 
 namespace muster::net {
 
-struct ServerTls {
+struct ServerCertificate {
   // Loads the files at these paths. Returns nullopt if all three are empty, which means no TLS.
-  static absl::StatusOr<std::optional<ServerTls>> Load(const std::string& certificate,
-                                                       const std::string& key,
-                                                       const std::string& client_ca);
+  static absl::StatusOr<std::optional<ServerCertificate>> Load(const std::string& certificate,
+                                                               const std::string& key,
+                                                               const std::string& client_ca);
 
   // Returns whether the certificate is valid for that name or IP address.
   bool Covers(const std::string& host) const;

@@ -1,8 +1,8 @@
 // Moves bytes between the sockets of PyTorch's TCPStore clients and the core, which implements the
 // protocol (server/core/torch/).
 //
-// The ConnectionRouter owns the TcpStoreServer, which owns its connections. Only the event loop's
-// callbacks may call it.
+// The ConnectionRouter owns the TcpStoreSockets object, which owns its connections. Only the event
+// loop's callbacks may call it.
 #pragma once
 
 #include <memory>
@@ -15,12 +15,13 @@
 
 namespace muster::net {
 
-class TcpStoreServer {
+class TcpStoreSockets {
  public:
-  TcpStoreServer(EventLoop& loop, runtime::Engine& engine);
-  ~TcpStoreServer();
+  TcpStoreSockets(EventLoop& loop, runtime::Engine& engine);
+  ~TcpStoreSockets();
 
-  // Takes over a connection to the port of `job`. core::TorchOpened explains `admitted_to_job`.
+  // Takes over a connection to the port of `job`. Unless `admitted_to_job` is set, the client may
+  // use only the keys of an attempt whose key prefix it knows.
   void Adopt(Fd socket, const Ip& peer, const std::string& job, bool admitted_to_job);
 
  private:

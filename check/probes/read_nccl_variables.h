@@ -6,8 +6,9 @@
 
 namespace muster::check {
 
-// Adds this process's NCCL_* variables and FI_PROVIDER to `inventory`, and to its node's traits.
-// Variables that may safely differ between nodes, such as NCCL_DEBUG, are left out.
+// Adds this process's NCCL_* variables and FI_PROVIDER to `inventory`, and to its node's `traits`,
+// which are the settings that the check compares between nodes. Variables that may safely differ
+// between nodes, such as NCCL_DEBUG, are left out.
 void ReadNcclVariables(Inventory& inventory);
 
 }  // namespace muster::check

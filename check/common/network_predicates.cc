@@ -1,4 +1,4 @@
-#include "check/common/nccl_transport.h"
+#include "check/common/network_predicates.h"
 
 #include <algorithm>
 
