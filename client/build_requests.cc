@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -28,7 +29,7 @@ absl::StatusOr<uint32_t> RequireAtLeast(int minimum, int value, absl::string_vie
 // Returns `given`, else the number in `text`, which is the value of `variable`, if either is set.
 absl::StatusOr<std::optional<int>> GivenOrVariable(std::optional<int> given, const char* variable,
                                                    const std::optional<std::string>& text) {
-  if (given || !text) return given;
+  if (given || !text || absl::StripAsciiWhitespace(*text).empty()) return given;
   MUSTER_ASSIGN_OR_RETURN(const int64_t value, ParseInteger(*text, variable, 0, INT32_MAX));
   return std::optional(static_cast<int>(value));
 }
@@ -48,10 +49,10 @@ absl::StatusOr<v1::Request> MakeAttachRequest(const Variables& variables, std::o
 
 absl::Status FillWorld(const JoinOptions& options, std::optional<int> size, v1::World& world) {
   world.set_unit(options.sized_in_nodes ? v1::World::NODES : v1::World::RANKS);
-  if (!size) {
-    if (!options.sized_in_nodes && !options.world_size_min) return absl::OkStatus();
-    return UsageError("a world that is elastic or sized in nodes needs `world_size`");
-  }
+  const bool is_from_variable = size && !options.world_size;
+  if (!size) size = options.world_size_min;
+  // The store then uses its default size, or refuses the request.
+  if (!size) return absl::OkStatus();
   MUSTER_ASSIGN_OR_RETURN(const uint32_t max, RequireAtLeast(1, *size, "the world size"));
   MUSTER_ASSIGN_OR_RETURN(
       const uint32_t min,
@@ -61,7 +62,7 @@ absl::Status FillWorld(const JoinOptions& options, std::optional<int> size, v1::
   MUSTER_ASSIGN_OR_RETURN(const uint32_t spares, RequireAtLeast(0, options.spares, "the spares"));
   world.set_spares(spares);
   *world.mutable_last_call() = ToProto(options.last_call);
-  world.set_source(options.world_size ? options.world_size_source : "WORLD_SIZE");
+  world.set_source(is_from_variable ? "WORLD_SIZE" : options.world_size_source);
   return absl::OkStatus();
 }
 
@@ -88,8 +89,8 @@ absl::StatusOr<v1::Request> MakeJoinRequest(const JoinOptions& options, const st
   std::optional<int> size = options.world_size;
   if (!options.sized_in_nodes) {
     MUSTER_ASSIGN_OR_RETURN(rank, GivenOrVariable(rank, "RANK", variables.Get("RANK")));
-    MUSTER_ASSIGN_OR_RETURN(size, GivenOrVariable(size, "WORLD_SIZE", variables.Get("WORLD_SIZE")));
     if (IsLaunchedWorker(job, variables)) return MakeAttachRequest(variables, rank);
+    MUSTER_ASSIGN_OR_RETURN(size, GivenOrVariable(size, "WORLD_SIZE", variables.Get("WORLD_SIZE")));
   }
   v1::Request request;
   v1::JoinRequest& join = *request.mutable_join();

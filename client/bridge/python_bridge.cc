@@ -12,10 +12,12 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
 #include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/file_io.h"
+#include "base/message_text.h"
 #include "base/network_interfaces.h"
 #include "base/this_host.h"
 #include "base/token_file.h"
@@ -51,33 +53,52 @@ bool ReadLine(int channel, std::string& line) {
   return true;
 }
 
-absl::Status WrongType() { return UsageError("an argument has the wrong type or is out of range"); }
-
-// Returns `value` as an int, or nullopt if it is null. The JSON library alone would silently
-// convert 1.5 or 2^40 to an int.
-absl::StatusOr<std::optional<int>> ReadInteger(const nlohmann::json& value) {
-  if (value.is_null()) return std::nullopt;
-  const auto number = value.get<double>();
-  if (number != std::floor(number) || number < INT_MIN || number > INT_MAX) return WrongType();
-  return std::optional(static_cast<int>(number));
+absl::Status WrongType(absl::string_view argument = "an argument") {
+  return UsageError(absl::StrCat(argument, " has the wrong type or is out of range"));
 }
 
-// This and the next two functions throw nlohmann::json::exception for a field of the wrong type.
+// Stores the argument `name` in `value`, or returns an error that names it.
+template <typename Value>
+absl::Status ReadArgument(const nlohmann::json& fields, const char* name, Value& value) {
+  try {
+    fields.at(name).get_to(value);
+    return absl::OkStatus();
+  } catch (const nlohmann::json::exception&) {
+    return WrongType(Quoted(name));
+  }
+}
+
+// This is the same for an int that may be null. The JSON library alone would silently convert 1.5
+// or 2^40 to an int.
+absl::Status ReadArgument(const nlohmann::json& fields, const char* name,
+                          std::optional<int>& value) {
+  if (fields.at(name).is_null()) return absl::OkStatus();
+  double number = 0;
+  MUSTER_RETURN_IF_ERROR(ReadArgument(fields, name, number));
+  if (number != std::floor(number) || number < INT_MIN || number > INT_MAX) {
+    return WrongType(Quoted(name));
+  }
+  value = static_cast<int>(number);
+  return absl::OkStatus();
+}
+
+// This and the next two functions throw nlohmann::json::exception for a malformed call.
 absl::StatusOr<JoinOptions> ReadJoinOptions(const nlohmann::json& fields) {
   JoinOptions options;
-  MUSTER_ASSIGN_OR_RETURN(options.world_size, ReadInteger(fields.at("world_size")));
-  MUSTER_ASSIGN_OR_RETURN(options.world_size_min, ReadInteger(fields.at("world_size_min")));
-  MUSTER_ASSIGN_OR_RETURN(options.rank, ReadInteger(fields.at("rank")));
-  MUSTER_ASSIGN_OR_RETURN(const std::optional<int> rank_count,
-                          ReadInteger(fields.at("rank_count")));
+  MUSTER_RETURN_IF_ERROR(ReadArgument(fields, "world_size", options.world_size));
+  MUSTER_RETURN_IF_ERROR(ReadArgument(fields, "world_size_min", options.world_size_min));
+  MUSTER_RETURN_IF_ERROR(ReadArgument(fields, "rank", options.rank));
+  std::optional<int> rank_count;
+  MUSTER_RETURN_IF_ERROR(ReadArgument(fields, "rank_count", rank_count));
   options.rank_count = rank_count.value_or(options.rank_count);
+  MUSTER_RETURN_IF_ERROR(ReadArgument(fields, "world_size_source", options.world_size_source));
+  MUSTER_RETURN_IF_ERROR(ReadArgument(fields, "hosts", options.hosts));
+  MUSTER_RETURN_IF_ERROR(ReadArgument(fields, "agree", options.agree));
+  // The package has already converted the rest to numbers and booleans.
   options.timeout = absl::Seconds(fields.at("timeout").get<double>());
   options.last_call = absl::Seconds(fields.at("last_call").get<double>());
   options.hold_place = absl::Seconds(fields.at("hold_place").get<double>());
   fields.at("sized_in_nodes").get_to(options.sized_in_nodes);
-  fields.at("world_size_source").get_to(options.world_size_source);
-  fields.at("hosts").get_to(options.hosts);
-  fields.at("agree").get_to(options.agree);
   fields.at("fail_on_conflict").get_to(options.fail_on_conflict);
   return options;
 }
@@ -104,8 +125,12 @@ absl::StatusOr<v1::Reply> AnswerCall(Session& session, std::string& line,
     reply.set_number(IsLaunchedWorker(session.job(), variables) ? 1 : 0);
     return reply;
   }
+  if (verb != "call") {
+    return Failure("the Python package and this executable are of different versions")
+        .Hint("install the muster-store wheel again, which brings its own executable");
+  }
   v1::Request request;
-  if (verb != "call" || !FromJson(line, request)) return WrongType();
+  if (!FromJson(line, request)) return WrongType();
   // Here `waited` stands for the call's timeout, which not every request has a field for.
   const absl::Duration timeout = FromProto(request.waited());
   request.clear_waited();

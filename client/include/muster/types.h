@@ -82,8 +82,8 @@ struct Roster {
 // that the launcher holds for that worker. Otherwise it asks for the rank in RANK and the world
 // size in WORLD_SIZE, where those are set.
 struct JoinOptions {
-  // The number of ranks, or of nodes if `sized_in_nodes` is set. The store's default applies if
-  // neither this nor WORLD_SIZE is set.
+  // The number of ranks, or of nodes if `sized_in_nodes` is set. If neither this nor WORLD_SIZE is
+  // set, `world_size_min` applies, or else the store's default, which counts ranks.
   std::optional<int> world_size = std::nullopt;
   // The first rank that this process asks for, or its node rank if `sized_in_nodes` is set. The
   // store assigns one if neither this nor RANK is set.
