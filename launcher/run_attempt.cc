@@ -60,8 +60,11 @@ class Agent {
 
   AttemptResult Run() {
     AttemptResult result;
-    result.start_error = Start();
+    result.start_error = SetUpAttempt();
+    // The handler must be in place before the first worker runs, or that worker could miss a
+    // signal.
     const Signals::Scope scope(context_.signals, std::bind_front(&Agent::OnSignal, this));
+    if (result.start_error.ok()) result.start_error = StartWorkers();
     const Ending proposal =
         result.start_error.ok() ? Supervise() : EndingForStartError(result.start_error);
     if (absl::IsAborted(result.start_error) || absl::IsCancelled(result.start_error))
@@ -93,19 +96,25 @@ class Agent {
   void OnSignal(int signal, bool stops) {
     Update([&] {
       if (stops) store_link_.client()->MarkStopping();
-      // Signals that arrive while the workers start are passed on once they have. A stop signal
-      // need not be kept, since Supervise() checks for one.
-      if (workers_ == nullptr && starting_ && !stops) held_signals_.push_back(signal);
-      if (workers_ == nullptr) return;
-      // A second Ctrl-C kills the workers at once.
-      if (stops && signalled_ && signal == SIGINT) return workers_->KillAll();
-      workers_->Signal(signal);
-      signalled_ = signalled_ || stops;
+      // Signals that arrive while the workers start are passed on once they all have.
+      if (workers_ == nullptr) {
+        held_signals_.emplace_back(signal, stops);
+      } else {
+        PassOn(signal, stops);
+      }
     });
   }
 
-  // Bootstraps the attempt with the other nodes, and starts this node's workers.
-  absl::Status Start() {
+  // Sends a signal to the workers. The caller holds the mutex.
+  void PassOn(int signal, bool stops) {
+    // A second Ctrl-C kills the workers at once.
+    if (stops && signalled_ && signal == SIGINT) return workers_->KillAll();
+    workers_->Signal(signal);
+    signalled_ = signalled_ || stops;
+  }
+
+  // Sets up the attempt with the other nodes.
+  absl::Status SetUpAttempt() {
     const discovery::RendezvousConfig& config = context_.locator.config();
     uint16_t peer_port = 0;
     if (membership_.node_count > 1) {
@@ -125,7 +134,11 @@ class Agent {
           " of ", membership_.world_size, "; MASTER_ADDR=", bootstrap_.master_address,
           " MASTER_PORT=", bootstrap_.master_port));
     }
+    return absl::OkStatus();
+  }
 
+  absl::Status StartWorkers() {
+    const discovery::RendezvousConfig& config = context_.locator.config();
     MUSTER_ASSIGN_OR_RETURN(WorkerStdio stdio, context_.logs.OpenStdio(membership_.rank));
     // Workers get a token that opens only this job, since their environment ends up in experiment
     // trackers and crash reports.
@@ -138,7 +151,6 @@ class Agent {
       specs.back().environment[kTokenVariable] = token;
       ++local_rank;
     }
-    Update([this] { starting_ = true; });
     MUSTER_ASSIGN_OR_RETURN(
         auto workers,
         WorkerProcesses::Start(specs, config.credentials.ToVariables(), std::move(stdio),
@@ -147,7 +159,7 @@ class Agent {
                                }));
     Update([&] {
       workers_ = std::move(workers);
-      for (const int signal : held_signals_) workers_->Signal(signal);
+      for (const auto& [signal, stops] : held_signals_) PassOn(signal, stops);
     });
     store_link_.ReportPids(workers_->pids());
     return absl::OkStatus();
@@ -399,9 +411,8 @@ class Agent {
   bool in_contact_ = true;
   // Whether the workers have been asked to stop.
   bool signalled_ = false;
-  // Set just before the workers start, since the first one may be running before `workers_` is set.
-  bool starting_ = false;
-  std::vector<int> held_signals_;
+  // The signals that came before `workers_` was set, each with whether it stops the job.
+  std::vector<std::pair<int, bool>> held_signals_;
   // The local rank and waitpid() status of each worker that has exited, in the order of exiting.
   std::vector<std::pair<int, int>> exits_;
   std::unique_ptr<WorkerProcesses> workers_;

@@ -42,6 +42,21 @@ def test_signals_reach_the_workers_and_sigterm_allows_the_grace_period(host):
     assert launcher.out.count("got TERM") == 1
 
 
+def test_a_signal_that_comes_while_other_workers_start_reaches_a_running_worker(host):
+    # Rank 0 signals its launcher, which is its keeper's parent, while the later ranks still start.
+    script = """
+    [ $RANK = 0 ] || exit 0
+    trap 'echo got USR1; exit' USR1
+    trap : TERM
+    read -r _ _ _ launcher _ </proc/$PPID/stat
+    kill -USR1 $launcher
+    while :; do sleep 0.05; done
+    """
+    launcher = launch(host, script=script, workers=64)
+    launcher.expect("got USR1")
+    launcher.finish(None)
+
+
 def test_a_second_ctrl_c_skips_the_grace_period(host):
     script = 'trap "echo got" INT; echo ready; while :; do sleep 0.05; done'
     launcher = launch(host, "--shutdown-timeout=1h", script=script)
