@@ -11,8 +11,13 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "base/limits.h"
 
 namespace muster::core {
+
+// Returns how many of the `bytes` of a wait or a reply need room in a quota. A small one needs
+// none, so that it works even when the quota is full.
+inline uint64_t BytesIfLarge(uint64_t bytes) { return bytes > kSmallBytes ? bytes : 0; }
 
 class Quota {
  public:

@@ -63,7 +63,7 @@ void KeyWaits::Await(const Call& call, KeyView view, const v1::Request& request)
 
   uint64_t bytes = 0;
   for (const std::string& key : keys) bytes += sizeof(std::string) + key.size();
-  if (const auto room = keys_.quota().CheckFits(bytes > kSmallBytes ? bytes : 0); !room.ok()) {
+  if (const auto room = keys_.quota().CheckFits(BytesIfLarge(bytes)); !room.ok()) {
     return call.Fail(room);
   }
   wait.reservation.Set(bytes);
@@ -122,7 +122,7 @@ void KeyWaits::AnswerWithValues(const Wait& wait) {
   if (const uint64_t limit = context_.options.reply_bytes_max(); bytes > limit) {
     return wait.call.Fail(ReplyTooLarge(limit, "get fewer keys at a time"));
   }
-  const uint64_t counted = bytes > kSmallBytes ? bytes : 0;
+  const uint64_t counted = BytesIfLarge(bytes);
   if (counted > 0) shared_.reset();
   if (const uint64_t limit = context_.options.limits.bytes;
       *context_.reply_bytes + counted > limit) {

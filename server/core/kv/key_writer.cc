@@ -22,8 +22,7 @@ uint64_t KeyWriter::Growth(absl::string_view key, size_t value_bytes) const {
 }
 
 absl::Status KeyWriter::CheckFits(uint64_t growth, size_t reply_bytes) const {
-  return keys_.quota().CheckFits(
-      std::max<uint64_t>(growth, reply_bytes > kSmallBytes ? reply_bytes : 0));
+  return keys_.quota().CheckFits(std::max(growth, BytesIfLarge(reply_bytes)));
 }
 
 void KeyWriter::Update(absl::string_view key, absl::FunctionRef<void()> change) {

@@ -27,7 +27,7 @@ std::string Named(absl::string_view key) { return "key " + Quoted(absl::StripPre
 uint64_t WaitBytes(const Request& request) {
   uint64_t bytes = 0;
   for (const absl::string_view key : request.keys) bytes += 3 * (kKeyOverheadBytes + key.size());
-  return bytes > kSmallBytes ? bytes : 0;
+  return BytesIfLarge(bytes);
 }
 
 uint64_t QueuedBytes(absl::string_view key, absl::string_view value) {
