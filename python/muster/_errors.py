@@ -60,6 +60,10 @@ class CancelledError(MusterError):
     """The client was closed."""
 
 
+class RunOverError(CancelledError):
+    """The run that a spare waited on has finished. Only the torchrun backend waits as a spare."""
+
+
 _BY_CODE: dict[str, type[MusterError]] = {
     "INVALID": InvalidError,
     "TIMED_OUT": TimedOutError,
@@ -70,7 +74,7 @@ _BY_CODE: dict[str, type[MusterError]] = {
     "NO_STORE": NoStoreError,
     "STATE_LOST": StateLostError,
     "CANCELLED": CancelledError,
-    "RUN_OVER": CancelledError,
+    "RUN_OVER": RunOverError,
 }
 
 
