@@ -16,6 +16,7 @@ import sys
 from pathlib import Path
 
 import plot
+import recovery
 import report
 import servers
 import workloads
@@ -24,16 +25,15 @@ import workloads
 HOSTS = "127.0.0.1 localhost {name}\n::ffff:127.0.0.1 localhost\n"
 # This variable holds our pid once isolate() has entered the namespaces.
 ISOLATED = "MUSTER_BENCH_ISOLATED"
+BENCHMARKS = workloads.BENCHMARKS | {"recovery": recovery.recovery}
 # These benchmarks get fewer runs, because each run takes a minute or more.
-SLOW_RUNS = {"idle": 3, "quiet": 3, "curve": 3}
+SLOW_RUNS = {"idle": 3, "quiet": 3, "curve": 3, "recovery": 3}
 RUNS = 9
 PLOT = "startup.svg"
 
 
 def parse_arguments() -> argparse.Namespace:
-    listing = "\n".join(
-        f"  {name:10} {work.__doc__}" for name, work in workloads.BENCHMARKS.items()
-    )
+    listing = "\n".join(f"  {name:10} {work.__doc__}" for name, work in BENCHMARKS.items())
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description=__doc__,
@@ -49,8 +49,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="write every run's figures there")
     add("--page", type=Path, metavar="FILE", help="refresh the figures in docs/performance.md")
     arguments = parser.parse_args()
-    arguments.names = arguments.names or list(workloads.BENCHMARKS)
-    if unknown := [name for name in arguments.names if name not in workloads.BENCHMARKS]:
+    arguments.names = arguments.names or list(BENCHMARKS)
+    if unknown := [name for name in arguments.names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark named {unknown[0]}")
     if arguments.runs is not None and arguments.runs < 1:
         parser.error("--runs must be at least 1")
@@ -95,7 +95,7 @@ def measure(name: str, sizes: workloads.Sizes, runs: int) -> report.Results:
     results: report.Results = {}
     for run in range(runs):
         print(f"{name}: run {run + 1} of {runs}", file=sys.stderr)
-        for work, side, figures in workloads.BENCHMARKS[name](sizes):
+        for work, side, figures in BENCHMARKS[name](sizes):
             results.setdefault((work, side), []).append(figures)
     return results
 
