@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <mutex>
+
 #include "absl/strings/str_cat.h"
 #include "base/environment_variables.h"
 #include "base/file_io.h"
@@ -9,11 +11,29 @@
 namespace muster {
 namespace {
 
+struct Sink {
+  std::mutex mutex;
+  std::function<void(std::string)> take;
+};
+
+Sink& TheSink() {
+  static Sink& sink = *new Sink;
+  return sink;
+}
+
 void Print(Colour colour, absl::string_view label, absl::string_view text) {
-  WriteAll(STDERR_FILENO, absl::StrCat(Paint(STDERR_FILENO, colour, label), " ", text, "\n"));
+  std::string message = absl::StrCat(Paint(STDERR_FILENO, colour, label), " ", text, "\n");
+  if (const std::lock_guard lock(TheSink().mutex); TheSink().take)
+    return TheSink().take(std::move(message));
+  WriteAll(STDERR_FILENO, message);
 }
 
 }  // namespace
+
+void SetConsoleSink(std::function<void(std::string)> sink) {
+  const std::lock_guard lock(TheSink().mutex);
+  TheSink().take = std::move(sink);
+}
 
 bool IsScreen(int fd) { return isatty(fd) != 0 && Env("TERM") != "dumb"; }
 

@@ -10,6 +10,11 @@
 
 namespace muster {
 
+// The versions of store.proto's public part, and of its messages for `muster run` together with
+// launcher/agent/peer.proto. Raise one when old and new programs would misunderstand each other.
+inline constexpr uint32_t kProtocolVersion = 1;
+inline constexpr uint32_t kLauncherProtocolVersion = 2;
+
 inline constexpr uint16_t kDefaultPort = 29400;
 // The job of a client that does not name one.
 inline constexpr const char* kDefaultJob = "default";

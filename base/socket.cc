@@ -84,23 +84,32 @@ SocketResult Accept(int listener, SocketAddress* peer) {
   return {std::move(fd)};
 }
 
-SocketResult Connect(const Ip& ip, uint16_t port, const Deadline& deadline, uint32_t scope) {
+SocketResult StartConnect(const Ip& ip, uint16_t port, uint32_t scope) {
   SocketResult result = Open(ip);
   if (result.error != 0) return result;
-  const int fd = result.fd.get();
   sockaddr_storage storage{};
   const socklen_t length = ip.ToSockaddr(port, storage);
   if (!ip.is_v4()) reinterpret_cast<sockaddr_in6&>(storage).sin6_scope_id = scope;
-  if (connect(fd, reinterpret_cast<sockaddr*>(&storage), length) != 0) {
-    if (errno != EINPROGRESS) return {Fd(), errno};
-    if (!AwaitReady(fd, POLLOUT, deadline)) return {Fd(), ETIMEDOUT};
-    int error = 0;
-    socklen_t size = sizeof error;
-    getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size);
-    if (error != 0) return {Fd(), error};
+  if (connect(result.fd.get(), reinterpret_cast<sockaddr*>(&storage), length) != 0 &&
+      errno != EINPROGRESS) {
+    return {Fd(), errno};
   }
+  return result;
+}
+
+int FinishConnect(int fd) {
+  int error = 0;
+  socklen_t size = sizeof error;
+  getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size);
   // Retrying a closed local port can connect a socket to itself, which would then hold that port.
-  if (PeerAddress(fd) == LocalAddress(fd)) return {Fd(), ECONNREFUSED};
+  return error == 0 && PeerAddress(fd) == LocalAddress(fd) ? ECONNREFUSED : error;
+}
+
+SocketResult Connect(const Ip& ip, uint16_t port, const Deadline& deadline, uint32_t scope) {
+  SocketResult result = StartConnect(ip, port, scope);
+  if (result.error != 0) return result;
+  if (!AwaitReady(result.fd.get(), POLLOUT, deadline)) return {Fd(), ETIMEDOUT};
+  if (const int error = FinishConnect(result.fd.get()); error != 0) return {Fd(), error};
   return result;
 }
 

@@ -42,6 +42,10 @@ SocketResult Accept(int listener, SocketAddress* peer = nullptr);
 // Opens a connection. The error is ETIMEDOUT if the deadline passes first. `scope` is the index of
 // the interface through which to reach a link-local IPv6 address.
 SocketResult Connect(const Ip& ip, uint16_t port, const Deadline& deadline, uint32_t scope = 0);
+// These are the two halves of Connect(), for a caller that must not wait. Call the second once the
+// socket is ready for writing. It returns zero or an errno value.
+SocketResult StartConnect(const Ip& ip, uint16_t port, uint32_t scope = 0);
+int FinishConnect(int fd);
 
 // Returns the addresses of `host`, with IPv4 first. Nothing is cached. An error's message is the
 // resolver's reason.

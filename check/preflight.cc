@@ -106,20 +106,6 @@ absl::StatusOr<PreflightResult> RunPreflight(absl::Duration last_call, Options o
   return PreflightResult{std::move(report), membership->node_rank, alone};
 }
 
-// Keeps this node's store running for the other nodes, although this node failed the check. Waits
-// up to `timeout` for them to join, and returns once they have all left.
-void HostUntilDone(Server& server, const Deadline& deadline, absl::Duration timeout) {
-  PrintInfo("this node stays out of the job, but goes on hosting its store");
-  // The store has no members for a while before the first attempt and between attempts, so an empty
-  // store does not end the wait at once.
-  absl::Time until = Now() + timeout;
-  absl::SleepFor(absl::Seconds(1));
-  while (Now() < until && !deadline.cancelled()) {
-    if (server.CountMembers() > 0) until = Now() + absl::Seconds(5);
-    absl::SleepFor(kStatusPollInterval);
-  }
-}
-
 }  // namespace
 
 absl::Status CheckBeforeRun(const Options& options, absl::Duration last_call,
@@ -145,7 +131,7 @@ absl::Status CheckBeforeRun(const Options& options, absl::Duration last_call,
         .Hint("replace the bad nodes, add spares, or lower the minimum with --nnodes MIN:MAX");
   }
   if (report.nodes(preflight->node).usable()) return absl::OkStatus();
-  if (locator.server() != nullptr) HostUntilDone(*locator.server(), deadline, join_timeout);
+  locator.HostUntilDone(join_timeout, deadline.cancelled);
   return Failure("this node did not pass the check, so the job goes on without it");
 }
 

@@ -17,7 +17,7 @@
 #include "cli/commands/completion.h"
 #include "cli/print_result.h"
 #include "client/bridge/python_bridge.h"
-#include "launcher/keeper.h"
+#include "launcher/process/keeper.h"
 #include "launcher/torchrun_worker_store.h"
 #include "proto/messages.h"
 

@@ -71,10 +71,7 @@ void Client::MarkStopping() { session_->MarkStopping(); }
 const std::string& Client::job() const { return session_->job(); }
 std::string Client::address() const { return session_->endpoint().ToString(); }
 absl::StatusOr<std::string> Client::TokenFor(const std::string& job) const {
-  const std::optional<Token> token = session_->token();
-  if (!token) return std::string(kNoToken);
-  MUSTER_ASSIGN_OR_RETURN(const Token narrowed, token->ForJob(job));
-  return narrowed.Text();
+  return session_->TokenFor(job);
 }
 std::vector<std::string> Client::addresses() const { return session_->addresses(); }
 std::optional<Membership> Client::membership() const { return session_->membership(); }

@@ -31,8 +31,6 @@ constexpr absl::Duration kBackOffMin = absl::Milliseconds(20);
 constexpr absl::Duration kBackOffMax = absl::Milliseconds(500);
 // A store may take this long to answer the hello when thousands of clients connect at once.
 constexpr absl::Duration kHelloTimeout = absl::Seconds(15);
-// A request tells the store how much of its timeout it has used up only if that is more than this.
-constexpr absl::Duration kWaitedMin = absl::Milliseconds(1);
 constexpr absl::Duration kCancelPollInterval = absl::Milliseconds(50);
 constexpr absl::Duration kGoodbyeTimeout = absl::Milliseconds(100);
 
@@ -82,24 +80,25 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, 
   MUSTER_RETURN_IF_ERROR(ValidateName("job name", options.job));
   if (!options.on_progress)
     options.on_progress = [](const std::string& text) { PrintWaiting(text); };
-  MUSTER_ASSIGN_OR_RETURN(const v1::HelloRequest attempt, MakeAttemptFields(options));
+  MUSTER_ASSIGN_OR_RETURN(v1::HelloRequest identity, MakeAttemptFields(options));
+  identity.set_client_id(RandomHex(32));
+  identity.set_job(options.job);
   MUSTER_ASSIGN_OR_RETURN(TlsContext tls, ChooseTls(options));
   return std::unique_ptr<Session>(new Session(std::move(options), *std::move(endpoint),
-                                              std::move(tls), std::move(login), attempt, owner,
+                                              std::move(tls), std::move(login), identity, owner,
                                               job_is_named));
 }
 
 Session::Session(ClientOptions options, Endpoint endpoint, TlsContext tls, TokenLogin login,
-                 v1::HelloRequest attempt, pid_t owner, bool job_is_named)
+                 v1::HelloRequest identity, pid_t owner, bool job_is_named)
     : options_(std::move(options)),
       endpoint_(std::move(endpoint)),
       tls_(std::move(tls)),
-      client_id_(RandomHex(32)),
       pid_(getpid()),
       owner_(owner),
       job_is_named_(job_is_named),
-      attempt_fields_(std::move(attempt)),
       login_(std::move(login)),
+      state_(std::move(identity), [this](const v1::Request& request) { stream_->Write(request); }),
       thread_([this] { Run(); }) {}
 
 Session::~Session() { Close(); }
@@ -110,7 +109,7 @@ void Session::Close() {
   if (inherited()) return;
   std::call_once(closed_, [this] {
     Lock lock(mutex_);
-    if (connected_ && fatal_error_.ok()) {
+    if (state_.connected() && fatal_error_.ok()) {
       lock.unlock();
       v1::Request goodbye;
       goodbye.mutable_goodbye();
@@ -142,28 +141,34 @@ absl::StatusOr<v1::Reply> Session::Call(v1::Request request, Timeout timeout, co
 
 absl::StatusOr<v1::Reply> Session::SendAndAwait(v1::Request request, absl::Duration timeout,
                                                 const Hooks& hooks) {
-  PendingCall pending = {std::move(request), Now() + timeout};
+  const bool is_quiet = options_.quiet_collectives && MutableCollectiveOf(request) != nullptr;
+  const bool is_read_only = IsReadOnly(request);
+  PendingCall pending = {Now() + timeout, request.has_goodbye(), !is_quiet};
   Lock lock(mutex_);
   if (!fatal_error_.ok()) return fatal_error_;
-  const uint64_t id = ++last_id_;
-  pending.request.set_id(id);
+  const uint64_t id = state_.Start(std::move(request), pending.deadline, Now());
   pending_[id] = &pending;
-  if (connected_) Send(pending);
   AwaitResult(pending, timeout, hooks, lock);
   pending_.erase(id);
+  const bool was_sent = state_.Abandon(id);
   if (pending.result) return *std::move(pending.result);
 
-  if (connected_) {
-    v1::Request cancel;
-    cancel.set_cancel(id);
-    stream_->Write(cancel);
-  }
   if (hooks.cancelled && hooks.cancelled()) return absl::CancelledError("cancelled");
   Error error(DescribeOutage(timeout, /*final=*/true));
-  if (pending.sent && !IsReadOnly(pending.request)) {
-    error.Note("the request was sent, so it may have been applied");
-  }
+  if (was_sent && !is_read_only) error.Note("the request was sent, so it may have been applied");
   return error;
+}
+
+void Session::Observe(Observer observer) {
+  const Lock lock(mutex_);
+  observer_ = std::move(observer);
+  if (state_.connected()) observer_.on_connected(state_.connection(), addresses_, local_address_);
+}
+
+void Session::Post(uint64_t connection, uint64_t tag, v1::Request request, absl::Time deadline) {
+  const Lock lock(mutex_);
+  if (!state_.connected() || connection != state_.connection()) return;
+  posted_[state_.StartOnce(std::move(request), deadline, Now())] = tag;
 }
 
 void Session::AwaitResult(PendingCall& pending, absl::Duration timeout, const Hooks& hooks,
@@ -178,7 +183,7 @@ void Session::AwaitResult(PendingCall& pending, absl::Duration timeout, const Ho
       text = std::string(ToStatus(*std::exchange(pending.progress, std::nullopt)).message());
     } else if (Now() >= next_check) {
       next_check = Now() + kProgressInterval;
-      const std::string dial_error = !connected_ && dial_error_ ? dial_error_->summary : "";
+      const std::string dial_error = !state_.connected() && dial_error_ ? dial_error_->summary : "";
       if (std::exchange(reported_summary, dial_error) != dial_error && !dial_error.empty() &&
           Now() < pending.deadline) {
         text = std::string(DescribeOutage(Until(pending.deadline), /*final=*/false).message());
@@ -198,7 +203,7 @@ void Session::AwaitResult(PendingCall& pending, absl::Duration timeout, const Ho
 
 absl::Status Session::DescribeOutage(absl::Duration time, bool final) const {
   const std::string store = "the store at " + endpoint_.ToString();
-  if (connected_ || !dial_error_) {
+  if (state_.connected() || !dial_error_) {
     return Error(absl::StatusCode::kUnavailable,
                  absl::StrCat(store, " gave no answer within ", DescribeDuration(time)))
         .Hint("check that its process is running and not stopped, and the network to its host");
@@ -210,7 +215,7 @@ absl::Status Session::DescribeOutage(absl::Duration time, bool final) const {
 Error Session::DescribeDialError() const {
   const DialError dial_error = dial_error_.value_or(DialError{"the connection closed", "", ""});
   return Error(dial_error.code,
-               absl::StrCat(store_id_.empty() ? "cannot reach" : "lost contact with",
+               absl::StrCat(state_.has_connected() ? "lost contact with" : "cannot reach",
                             " the store at ", endpoint_.ToString(), ": ", dial_error.summary))
       .Note(dial_error.note)
       .Hint(dial_error.hint)
@@ -221,20 +226,9 @@ absl::Status Session::AwaitStore(absl::Duration timeout) {
   if (inherited()) return Call({}).status();
   Lock lock(mutex_);
   connected_or_failed_.wait_for(lock, absl::ToChronoNanoseconds(std::min(timeout, kTimeoutMax)),
-                                [this] { return connected_ || !fatal_error_.ok(); });
-  if (connected_ || !fatal_error_.ok()) return fatal_error_;
+                                [this] { return state_.connected() || !fatal_error_.ok(); });
+  if (state_.connected() || !fatal_error_.ok()) return fatal_error_;
   return DescribeDialError();
-}
-
-void Session::Send(PendingCall& pending) {
-  pending.sent = true;
-  const absl::Duration timeout = TimeoutOf(pending.request);
-  if (const absl::Duration waited = timeout - Until(pending.deadline); waited > kWaitedMin) {
-    *pending.request.mutable_waited() = ToProto(waited);
-  }
-  pending.request.mutable_acknowledged()->Assign(to_acknowledge_.begin(), to_acknowledge_.end());
-  to_acknowledge_.clear();
-  stream_->Write(pending.request);
 }
 
 void Session::FailPermanently(const absl::Status& error) {
@@ -280,11 +274,12 @@ void Session::OnDialError(DialError dial_error) {
   const Lock lock(mutex_);
   // A client that has connected before keeps trying whatever the error. It may be admitted again,
   // and giving up would lose its session.
-  if (!store_id_.empty()) dial_error.code = absl::StatusCode::kUnavailable;
+  if (state_.has_connected()) dial_error.code = absl::StatusCode::kUnavailable;
   // A tentative error does not replace a definite one from an earlier try, which says more.
   if (!dial_error.tentative || !dial_error_ || dial_error_->tentative)
     dial_error_ = std::move(dial_error);
   if (dial_error_->code != absl::StatusCode::kUnavailable) FailPermanently(DescribeDialError());
+  if (observer_.on_disconnected) observer_.on_disconnected(DescribeDialError());
 }
 
 bool Session::RunConnection(Connection connection) {
@@ -309,7 +304,10 @@ bool Session::RunConnection(Connection connection) {
 
   lock.lock();
   stream_ = nullptr;
-  connected_ = false;
+  if (state_.connected() && observer_.on_disconnected)
+    observer_.on_disconnected(DescribeDialError());
+  state_.Disconnect();
+  posted_.clear();
   if (!hello_or_error.ok() && !absl::IsUnavailable(hello_or_error.status()))
     FailPermanently(hello_or_error.status());
   return hello.has_value();
@@ -344,41 +342,25 @@ v1::Request Session::MakeHello(const Ip& local) {
       addresses.push_back(interface.ip.ToString());
     }
   }
-  v1::Request request;
-  v1::HelloRequest& hello = *request.mutable_hello() = attempt_fields_;
-  hello.set_client_id(client_id_);
-  hello.set_generation(++generation_);
-  hello.set_job(options_.job);
-  hello.mutable_process()->set_host(HostName());
-  hello.mutable_process()->set_pid(static_cast<uint32_t>(owner_));
-  hello.mutable_process()->mutable_addresses()->Assign(addresses.begin(), addresses.end());
+  v1::Process process;
+  process.set_host(HostName());
+  process.set_pid(static_cast<uint32_t>(owner_));
+  process.mutable_addresses()->Assign(addresses.begin(), addresses.end());
 
   const Lock lock(mutex_);
   addresses_ = std::move(addresses);
-  request.set_id(++last_id_);
-  hello.set_store_id(store_id_);
-  hello.set_recorded_generation(recorded_generation_);
-  for (const auto& [id, pending] : pending_) hello.add_unanswered(id);
-  to_acknowledge_.clear();
-  return request;
+  local_address_ = local.is_loopback() ? "" : local.ToString();
+  return state_.MakeHello(std::move(process));
 }
 
 void Session::Resume(const v1::HelloReply& hello) {
   const Lock lock(mutex_);
-  if (!store_id_.empty() && !hello.resumed()) {
-    return FailPermanently(
-        Error(absl::StatusCode::kDataLoss, "the store has forgotten this client")
-            .Note("it was out of contact for too long, or its job was reset meanwhile")
-            .Hint("make a new client, and join again"));
-  }
-  store_id_ = hello.store_id();
-  recorded_generation_ = std::max(recorded_generation_, hello.recorded_generation());
-  connected_ = true;
+  if (const absl::Status resumed = state_.Resume(hello, Now()); !resumed.ok())
+    return FailPermanently(resumed);
   dial_error_.reset();
   connected_or_failed_.notify_all();
-  for (const auto& [id, pending] : pending_) {
-    if (!pending->result) Send(*pending);
-  }
+  if (observer_.on_connected)
+    observer_.on_connected(state_.connection(), addresses_, local_address_);
 }
 
 void Session::HandleReply(v1::Reply reply) {
@@ -386,23 +368,26 @@ void Session::HandleReply(v1::Reply reply) {
   if (reply.ping()) {
     // A bridge must not report its Python process as alive while that is stopped.
     if (IsStopped(owner_)) return;
-    v1::Request pong;
-    pong.mutable_pong()->set_stopping(stopping_);
-    return stream_->Write(pong);
+    return state_.AnswerPing(stopping_);
   }
   // An error without an id means that the store could not even parse a request.
   if (reply.id() == 0 && reply.has_error()) return FailPermanently(ToStatus(reply.error()));
   if (!reply.membership().token().empty()) {
     login_.AdoptMemberToken(std::exchange(*reply.mutable_membership()->mutable_token(), ""));
   }
-  if (!reply.has_progress()) to_acknowledge_.push_back(reply.id());
+  if (!state_.Receive(reply)) return;
+  if (const auto posted = posted_.find(reply.id()); posted != posted_.end()) {
+    const uint64_t tag = posted->second;
+    if (!reply.has_progress()) posted_.erase(posted);
+    return observer_.on_reply(tag, std::move(reply));
+  }
   const auto it = pending_.find(reply.id());
   if (it == pending_.end() || it->second->result) return;
   PendingCall& pending = *it->second;
   // The store closes the connection after a goodbye, and that must not cause a reconnect.
-  if (pending.request.has_goodbye()) finished_ = true;
+  if (pending.is_goodbye) finished_ = true;
   if (reply.has_progress()) {
-    if (options_.quiet_collectives && MutableCollectiveOf(pending.request) != nullptr) return;
+    if (!pending.wants_progress) return;
     pending.progress = std::move(*reply.mutable_progress());
   } else if (reply.has_error()) {
     pending.result = ToStatus(reply.error());
@@ -420,6 +405,13 @@ std::vector<std::string> Session::addresses() const {
 std::optional<Token> Session::token() const {
   const Lock lock(mutex_);
   return login_.accepted();
+}
+
+absl::StatusOr<std::string> Session::TokenFor(const std::string& job) const {
+  const std::optional<Token> accepted = token();
+  if (!accepted) return std::string(kNoToken);
+  MUSTER_ASSIGN_OR_RETURN(const Token narrowed, accepted->ForJob(job));
+  return narrowed.Text();
 }
 
 std::optional<Membership> Session::membership() const {

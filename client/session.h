@@ -1,10 +1,10 @@
 // A client's session with a store, which survives the loss of any one connection.
 //
 // The session's own thread connects, exchanges hellos, reads replies and answers pings. When the
-// connection breaks, it reconnects and resends the requests that are unanswered.
+// connection breaks, it reconnects. A SessionState decides what is sent, and resent.
 //
-// A Client, the Python bridge or a command owns the Session. Any thread may call it, and blocks in
-// Call() until its reply comes.
+// A Client, the Python bridge, a launcher or a command owns the Session. Any thread may call it, and
+// blocks in Call() until its reply comes.
 #pragma once
 
 #include <sys/types.h>
@@ -25,6 +25,7 @@
 #include "base/error.h"
 #include "client/dialer.h"
 #include "client/grpc_stream.h"
+#include "client/session_state.h"
 #include "client/token_login.h"
 #include "muster/types.h"
 
@@ -40,6 +41,19 @@ class Session {
     std::function<bool()> cancelled;
   };
 
+  // For an owner that must not block. These are called with the session's mutex held, so they may
+  // only hand their arguments to another thread.
+  struct Observer {
+    // `connection` numbers the session's connections. `local_address` is empty if it is loopback.
+    std::function<void(uint64_t connection, const std::vector<std::string>& addresses,
+                       const std::string& local_address)>
+        on_connected;
+    // Is called when the connection ends, and again after each failed try to make another.
+    std::function<void(const absl::Status& reason)> on_disconnected;
+    // Is called with each reply to Post(), including progress reports and errors.
+    std::function<void(uint64_t tag, v1::Reply)> on_reply;
+  };
+
   // Checks the options and starts connecting in the background. `owner` is the process that the
   // store is told about: this one, or the Python process for which this is the bridge.
   // `job_is_unnamed` says that the user did not choose the name in `options`: an earlier session
@@ -53,6 +67,11 @@ class Session {
   // time taken to reach the store.
   absl::StatusOr<v1::Reply> Call(v1::Request request, Timeout timeout = {},
                                  const Hooks& hooks = {});
+  // Starts calling `observer`, at once if the session is connected.
+  void Observe(Observer observer);
+  // Sends `request` without waiting. It is dropped, and never resent, if `connection` ends first.
+  // `deadline` is when its timeout runs out.
+  void Post(uint64_t connection, uint64_t tag, v1::Request request, absl::Time deadline);
   // These three implement the Client methods of the same names.
   absl::Status AwaitStore(absl::Duration timeout);
   void Close();
@@ -63,20 +82,23 @@ class Session {
   // unrelated programs of one user may end up in such a job.
   bool job_is_named() const { return job_is_named_; }
   const Endpoint& endpoint() const { return endpoint_; }
+  std::string address() const { return endpoint_.ToString(); }
   // Returns whether this is a copy in a forked child, which must be neither used nor destroyed.
   bool inherited() const;
   std::vector<std::string> addresses() const;
   // Returns TokenLogin::accepted().
   std::optional<Token> token() const;
+  // Implements Client::TokenFor().
+  absl::StatusOr<std::string> TokenFor(const std::string& job) const;
   std::optional<Membership> membership() const;
   void set_membership(std::optional<Membership> membership);
 
  private:
   // A call that waits for its reply. It lives on the caller's stack, and mutex_ guards it.
   struct PendingCall {
-    v1::Request request;
     absl::Time deadline;
-    bool sent = false;
+    bool is_goodbye = false;
+    bool wants_progress = true;
     std::optional<v1::Problem> progress = std::nullopt;
     std::optional<absl::StatusOr<v1::Reply>> result = std::nullopt;
     std::condition_variable changed = {};
@@ -84,7 +106,7 @@ class Session {
   using Lock = std::unique_lock<std::mutex>;
 
   Session(ClientOptions options, Endpoint endpoint, TlsContext tls, TokenLogin login,
-          v1::HelloRequest attempt, pid_t owner, bool job_is_named);
+          v1::HelloRequest identity, pid_t owner, bool job_is_named);
 
   // These two run on callers' threads. The first sends a request that has been validated, and
   // cancels it at the store if no result comes. The second waits for the result and reports
@@ -114,27 +136,22 @@ class Session {
   void Resume(const v1::HelloReply& hello);
   void HandleReply(v1::Reply reply);
 
-  // The caller of these two must hold mutex_.
-  void Send(PendingCall& pending);
   // Fails all present and future calls with the first error given, and stops the session's thread.
+  // The caller must hold mutex_.
   void FailPermanently(const absl::Status& error);
 
   const ClientOptions options_;
   const Endpoint endpoint_;
   const TlsContext tls_;
-  const std::string client_id_;
   // The process that created the session, by which inherited() detects a fork.
   const pid_t pid_;
   const pid_t owner_;
   const bool job_is_named_;
-  // The fields of the hello that say which attempt's keys this client sees.
-  const v1::HelloRequest attempt_fields_;
   std::atomic<bool> stopping_ = false;
   // Set once the session's thread should stop reconnecting and exit.
   std::atomic<bool> finished_ = false;
   std::once_flag closed_;
-  // Only the session's thread uses these two. `generation_` counts the hellos that it has made.
-  uint64_t generation_ = 0;
+  // Only the session's thread uses this.
   absl::Duration silence_limit_ = kSilenceLimit;
 
   mutable std::mutex mutex_;
@@ -144,19 +161,16 @@ class Session {
   TokenLogin login_;
   // Null while there is no connection.
   Stream* stream_ = nullptr;
-  // Whether the store has answered the hello on `stream_`, so that requests may be sent.
-  bool connected_ = false;
-  // Empty until a store has first answered.
-  std::string store_id_;
-  uint64_t recorded_generation_ = 0;
+  SessionState state_;
   std::vector<std::string> addresses_;
+  std::string local_address_;
   std::optional<DialError> dial_error_;
   // OK until FailPermanently() is called.
   absl::Status fatal_error_;
-  uint64_t last_id_ = 0;
+  // These two are by request id. The second holds the tags of posted requests.
   std::map<uint64_t, PendingCall*> pending_;
-  // The ids of replies that have arrived. The next request tells the store that it may forget them.
-  std::vector<uint64_t> to_acknowledge_;
+  std::map<uint64_t, uint64_t> posted_;
+  Observer observer_;
   std::optional<Membership> membership_;
 
   std::thread thread_;

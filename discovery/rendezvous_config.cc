@@ -33,6 +33,14 @@ std::optional<std::string> VariableUnlessWorker(const Variables& variables, cons
   return variables.Get("MUSTER_ATTEMPT") ? std::nullopt : variables.Get(name);
 }
 
+std::string LaunchId(const Variables& variables) {
+  if (const auto given = VariableUnlessWorker(variables, "MUSTER_LAUNCH_ID")) return *given;
+  const auto step = VariableUnlessWorker(variables, "SLURM_STEP_ID");
+  if (!step || !variables.Get("SLURM_JOB_ID")) return "";
+  return absl::StrCat("slurm ", *variables.Get("SLURM_JOB_ID"), ".", *step, " ",
+                      variables.Get("SLURM_RESTART_COUNT").value_or("0"));
+}
+
 absl::Status UseAddress(const std::string& address, RendezvousConfig& config) {
   if (absl::string_view path = address; absl::ConsumePrefix(&path, "file://")) {
     if (path.empty()) return UsageError("`file://` needs a path, as in file:///shared/job.muster");
@@ -221,6 +229,7 @@ absl::StatusOr<RendezvousConfig> ResolveRendezvousConfig(const RendezvousFlags& 
   const Variables& variables = environment.variables;
   MUSTER_ASSIGN_OR_RETURN(RendezvousConfig config, ChooseStoreAndJob(flags, environment, warnings));
   if (config.job != kDefaultJob) config.given_name = config.job;
+  config.launch_id = Printable(LaunchId(variables));
   MUSTER_RETURN_IF_ERROR(
       UseToken(environment, flags.job || VariableUnlessWorker(variables, "MUSTER_JOB"), config));
   if (config.hosting == Hosting::kAlone) {

@@ -72,6 +72,9 @@ struct RendezvousConfig {
   // The job's name as the user or a scheduler gave it. `job` may have the token's job as a prefix
   // to this. It is empty for an unnamed job, which only its command tells apart from other jobs.
   std::string given_name;
+  // What the scheduler calls this launch of the job. A process that it starts in place of one that
+  // failed has the same, and a job that is submitted again has another. Empty if it is not known.
+  std::string launch_id;
   int nodes_min = 1;
   int nodes_max = 1;
   std::string nodes_source = "the default of --nnodes";

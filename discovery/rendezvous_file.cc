@@ -29,16 +29,18 @@ constexpr absl::Duration kStaleTime = absl::Seconds(5);
 // Each node that dies while it takes over the file uses up one claim number.
 constexpr int kClaimsMax = 100;
 
-// Starts a thread that updates the file's modification time every second. `fd` must outlive the
-// thread.
-std::jthread KeepTouching(int fd) {
-  return std::jthread([fd](const std::stop_token& stop) {
+// How long after a touch the store may still act. It is less than kStaleTime by one touch.
+constexpr absl::Duration kAuthorityTime = absl::Seconds(4);
+
+// Starts a thread that calls `touch` every second, until that returns false.
+std::jthread KeepTouching(std::function<bool()> touch) {
+  return std::jthread([touch = std::move(touch)](const std::stop_token& stop) {
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any stopped;
     while (!stopped.wait_for(lock, stop, absl::ToChronoMilliseconds(kTouchInterval),
-                             [&stop] { return stop.stop_requested(); })) {
-      futimens(fd, nullptr);
+                             [&stop] { return stop.stop_requested(); }) &&
+           touch()) {
     }
   });
 }
@@ -151,7 +153,10 @@ absl::StatusOr<bool> RendezvousFile::Claim() {
     claim_ = Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR));
     if (claim_.valid()) {
       claim_number_ = number;
-      touch_thread_ = KeepTouching(claim_.get());
+      touch_thread_ = KeepTouching([fd = claim_.get()] {
+        futimens(fd, nullptr);
+        return true;
+      });
       return true;
     }
     if (errno != EEXIST) break;
@@ -168,7 +173,8 @@ void RendezvousFile::DropClaim() {
   unlink(ClaimPath(claim_number_).c_str());
 }
 
-absl::Status RendezvousFile::Write(const Entry& entry) {
+absl::Status RendezvousFile::Write(const Entry& entry, std::function<void(absl::Time)> confirm) {
+  confirm(Now() + kAuthorityTime);
   // If this process was frozen after Lock(), its claim went stale, and another node may have taken
   // over.
   if (TakeSnapshot(path_) != observed_.snapshot) {
@@ -185,7 +191,15 @@ absl::Status RendezvousFile::Write(const Entry& entry) {
   }
   for (int stale = 0; stale < claim_number_; ++stale) unlink(ClaimPath(stale).c_str());
   DropClaim();
-  touch_thread_ = KeepTouching(fd);
+  touch_thread_ = KeepTouching([this, fd, confirm = std::move(confirm)] {
+    const absl::Time began = Now();
+    const bool touched = futimens(fd, nullptr) == 0;
+    const std::optional<Snapshot> latest = TakeSnapshot(path_);
+    // An error other than a missing file, as when a file server is away, may pass.
+    taken_over_ = latest ? latest->text != written_ : errno == ENOENT;
+    if (touched && latest && !taken_over_) confirm(began + kAuthorityTime);
+    return !taken_over_;
+  });
   return absl::OkStatus();
 }
 

@@ -77,11 +77,11 @@ ClientOptions StoreLocator::OptionsFor(std::string address, std::string job) con
 
 StoreLocator::StoreLocator(RendezvousConfig config) : config_(std::move(config)) {}
 
-absl::Status StoreLocator::AdoptTokenOf(const Client& member) {
+absl::Status StoreLocator::AdoptToken(absl::StatusOr<std::string> token) {
   // The node that hosts the store keeps the owner's token, and `muster serve` issues no tokens to
   // members.
   if (server_ != nullptr || !config_.hosted_by_node()) return absl::OkStatus();
-  MUSTER_ASSIGN_OR_RETURN(token_, member.TokenFor(config_.job));
+  MUSTER_ASSIGN_OR_RETURN(token_, std::move(token));
   return absl::OkStatus();
 }
 
@@ -92,30 +92,72 @@ StoreLocator::~StoreLocator() {
   }
 }
 
+void StoreLocator::HostUntilDone(absl::Duration timeout, const std::function<bool()>& cancelled) {
+  if (server_ == nullptr) return;
+  PrintInfo("this node stays out of the job, but goes on hosting its store");
+  // The store has no members for a while before the first attempt and between attempts, so an empty
+  // store does not end the wait at once.
+  absl::Time until = Now() + timeout;
+  absl::SleepFor(absl::Seconds(1));
+  while (Now() < until && !cancelled()) {
+    if (server_->CountMembers() > 0) until = Now() + absl::Seconds(5);
+    absl::SleepFor(kRelocateInterval);
+  }
+}
+
 absl::StatusOr<Client> StoreLocator::Connect(const std::string& job, const Deadline& deadline,
                                              bool quiet_collectives) {
   const absl::Time started = Now();
   std::optional<Client> client;
   std::string last_printed;
+  const auto try_store = [&](const std::string& address) {
+    if (!client || client->address() != address) {
+      ClientOptions options = OptionsFor(address, job);
+      options.quiet_collectives = quiet_collectives;
+      MUSTER_ASSIGN_OR_RETURN(client, Client::Create(options));
+    }
+    const absl::Status status = client->AwaitStore(kRelocateInterval);
+    if (!status.ok() && !absl::IsUnavailable(status)) client.reset();
+    return status;
+  };
+  MUSTER_RETURN_IF_ERROR(Reach(try_store, deadline, [&](const Error& error) {
+    if (Now() - started >= kProgressInterval &&
+        std::exchange(last_printed, error.headline()) != error.headline()) {
+      PrintWaiting(error.Text());
+    }
+  }));
+  return *std::move(client);
+}
+
+absl::StatusOr<std::unique_ptr<Session>> StoreLocator::OpenSession(
+    const std::string& job, const Deadline& deadline,
+    const std::function<void(const Error&)>& on_problem) {
+  std::unique_ptr<Session> session;
+  const auto try_store = [&](const std::string& address) {
+    if (session == nullptr || session->address() != address) {
+      MUSTER_ASSIGN_OR_RETURN(session, Session::Create(OptionsFor(address, job)));
+    }
+    const absl::Status status = session->AwaitStore(kRelocateInterval);
+    if (!status.ok() && !absl::IsUnavailable(status)) session.reset();
+    return status;
+  };
+  MUSTER_RETURN_IF_ERROR(Reach(try_store, deadline, on_problem));
+  return session;
+}
+
+absl::Status StoreLocator::Reach(const std::function<absl::Status(const std::string&)>& try_store,
+                                 const Deadline& deadline,
+                                 const std::function<void(const Error&)>& on_problem) {
+  const absl::Time started = Now();
   absl::Time refused_since = absl::InfiniteFuture();
   while (true) {
     const absl::StatusOr<Endpoint> endpoint = Locate(deadline);
-    absl::Status status = endpoint.status();
-    if (endpoint.ok()) {
-      if (!client || client->address() != endpoint->ToString()) {
-        ClientOptions options = OptionsFor(endpoint->ToString(), job);
-        options.quiet_collectives = quiet_collectives;
-        MUSTER_ASSIGN_OR_RETURN(client, Client::Create(options));
-      }
-      status = client->AwaitStore(kRelocateInterval);
-      if (status.ok()) return *std::move(client);
-    } else if (absl::IsUnavailable(status)) {
-      absl::SleepFor(kRelocateInterval);
-    }
+    const absl::Status status = endpoint.ok() ? try_store(endpoint->ToString()) : endpoint.status();
+    if (status.ok()) return status;
+    if (absl::IsUnavailable(endpoint.status())) absl::SleepFor(kRelocateInterval);
     if (absl::IsPermissionDenied(status) && MayBeAdmittedLater(config_) && !deadline.Passed()) {
       refused_since = std::min(refused_since, Now());
       if (Now() - refused_since > kDnsRetryTime) return status;
-      client.reset();
       absl::SleepFor(kRelocateInterval);
     } else if (!absl::IsUnavailable(status)) {
       return status;
@@ -129,15 +171,26 @@ absl::StatusOr<Client> StoreLocator::Connect(const std::string& job, const Deadl
                      : "nobody is hosting it: node 0 does, once it has started");
     }
     if (deadline.Passed()) return error.Note("gave up after " + DescribeDuration(Now() - started));
-    if (Now() - started >= kProgressInterval &&
-        std::exchange(last_printed, error.headline()) != error.headline()) {
-      PrintWaiting(error.Text());
-    }
+    on_problem(error);
   }
+}
+
+bool StoreLocator::HasMovedFrom(const std::string& address, const Deadline& deadline) {
+  if (config_.hosting != RendezvousConfig::Hosting::kByFile) return false;
+  const absl::StatusOr<Endpoint> endpoint = Locate(deadline);
+  return endpoint.ok() && endpoint->ToString() != address;
+}
+
+void StoreLocator::StopStoreIfReplaced() {
+  if (!file_ || !file_->is_taken_over()) return;
+  PrintWarning(Quoted(config_.file) + " no longer names this node's store, so that is stopped");
+  file_.reset();
+  server_.reset();
 }
 
 absl::StatusOr<Endpoint> StoreLocator::Locate(const Deadline& deadline) {
   using Hosting = RendezvousConfig::Hosting;
+  StopStoreIfReplaced();
   if (server_ != nullptr) return own_endpoint_;
   if (config_.hosting == Hosting::kByFile) return LocateByFile(deadline);
   if (config_.hosting == Hosting::kAlone) {
@@ -243,7 +296,12 @@ absl::StatusOr<Endpoint> StoreLocator::LocateByFile(const Deadline& deadline) {
     if (config_.bind.is_wildcard()) own.addresses.push_back(interface.ip.ToString());
   }
   own.addresses.push_back(own_endpoint_.host);
-  MUSTER_RETURN_IF_ERROR(file_->Write(own));
+  const absl::Status written =
+      file_->Write(own, [server = server_.get()](absl::Time until) { server->ConfirmAuthority(until); });
+  if (!written.ok()) {
+    server_.reset();
+    return written;
+  }
   return own_endpoint_;
 }
 

@@ -1,8 +1,8 @@
 // Finds the store that a RendezvousConfig describes and connects to it. If this node is to host the
 // store, it starts the store first.
 //
-// `muster run` and `muster check` each own a locator, and call it on their main thread. The locator
-// owns the store that it hosts.
+// `muster run` and `muster check` each own a locator, and call it from one thread at a time. The
+// locator owns the store that it hosts.
 #pragma once
 
 #include <memory>
@@ -10,6 +10,7 @@
 #include <string>
 
 #include "base/socket.h"
+#include "client/session.h"
 #include "discovery/applicant_allowlist.h"
 #include "discovery/rendezvous_config.h"
 #include "discovery/rendezvous_file.h"
@@ -29,18 +30,35 @@ class StoreLocator {
   // and prints the reason if that takes long. `quiet_collectives` is passed on in ClientOptions.
   absl::StatusOr<Client> Connect(const std::string& job, const Deadline& deadline,
                                  bool quiet_collectives = false);
+  // Is like Connect(), for a caller that shows the reasons itself. It gets each with `on_problem`.
+  absl::StatusOr<std::unique_ptr<Session>> OpenSession(
+      const std::string& job, const Deadline& deadline,
+      const std::function<void(const Error&)>& on_problem);
+  // Returns whether the job's store is no longer at `address`, which can happen only under `file://`.
+  // If the store's host has gone, this node may take over.
+  bool HasMovedFrom(const std::string& address, const Deadline& deadline);
+  // Stops the store that this node hosts if another node has taken over from it.
+  void StopStoreIfReplaced();
+  // Keeps this node's store running for the other nodes, although this node takes no part. Waits up
+  // to `timeout` for them to join, and returns once they have all left or `cancelled` returns true.
+  void HostUntilDone(absl::Duration timeout, const std::function<bool()>& cancelled);
 
   // Returns the options for a client of `job` at `address`, with this node's credentials.
   ClientOptions OptionsFor(std::string address, std::string job) const;
   // Makes later clients use the token that `member` has for the job. A store that another node
   // hosts may have issued that token when `member` joined.
-  absl::Status AdoptTokenOf(const Client& member);
+  absl::Status AdoptTokenOf(const Client& member) { return AdoptToken(member.TokenFor(config_.job)); }
+  absl::Status AdoptTokenOf(const Session& member) { return AdoptToken(member.TokenFor(config_.job)); }
 
   const RendezvousConfig& config() const { return config_; }
   // Returns the store if this process hosts it, and otherwise null.
-  Server* server() const { return server_.get(); }
+  const std::shared_ptr<Server>& server() const { return server_; }
 
  private:
+  // Calls `try_store` with the store's address until that returns OK, or fails for good.
+  absl::Status Reach(const std::function<absl::Status(const std::string& address)>& try_store,
+                     const Deadline& deadline, const std::function<void(const Error&)>& on_problem);
+  absl::Status AdoptToken(absl::StatusOr<std::string> token);
   // Returns the store's address, after starting the store if this node is to host it. kUnavailable
   // means that the address is not known yet, and the caller should try again.
   absl::StatusOr<Endpoint> Locate(const Deadline& deadline);
@@ -52,12 +70,13 @@ class StoreLocator {
   absl::Status StartStoreAtEndpoint(const Deadline& deadline);
 
   const RendezvousConfig config_;
-  std::optional<RendezvousFile> file_;
   // The value of ClientOptions::token for new clients.
   std::string token_;
   // The server calls this, so it is declared first and outlives the server.
   std::optional<ApplicantAllowlist> allowlist_;
-  std::unique_ptr<Server> server_;
+  std::shared_ptr<Server> server_;
+  // It calls the server, so it is declared after it.
+  std::optional<RendezvousFile> file_;
   Endpoint own_endpoint_;
 };
 

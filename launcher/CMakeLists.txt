@@ -1,2 +1,6 @@
-muster_private_proto(launcher generated)
-muster_library(launcher GENERATED ${generated} USES muster_discovery nlohmann_json::nlohmann_json)
+# Each folder may use only those that come before it in this list.
+foreach(folder agent process runtime)
+  add_subdirectory(${folder})
+endforeach()
+
+muster_library(launcher USES muster_launcher_runtime nlohmann_json::nlohmann_json)

@@ -66,6 +66,7 @@ v1::Problem DescribeEnding(absl::string_view job, const v1::AttemptState& attemp
                                ending.outcome() == v1::Ending::FAILED ? " failed" : " ended",
                                ending.cause().empty() ? "" : ": ", Printable(ending.cause())));
   for (const std::string& detail : ending.details()) problem.add_notes(Printable(detail));
+  problem.set_hint(Printable(ending.hint()));
   return problem;
 }
 

@@ -40,6 +40,8 @@
   ROW(end,         End,        kFreesSpace)       \
   ROW(watch,       Watch,      kReads)            \
   ROW(notice,      Notice,     kWrites)           \
+  ROW(report,      Report,     kFreesSpace)       \
+  ROW(renew,       Renew,      kReads)            \
   ROW(status,      Status,     kInspectsStore)    \
   ROW(reset,       Reset,      kFreesSpace)       \
   ROW(torch_port,  TorchPort,  kWrites)

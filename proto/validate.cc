@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/message_text.h"
+#include "base/rank_set.h"
 #include "base/time.h"
 #include "proto/messages.h"
 #include "proto/operations.h"
@@ -56,6 +57,12 @@ absl::Status CheckDuration(absl::string_view what, absl::Duration duration) {
 }
 
 absl::Status CheckMessage(const v1::HelloRequest& hello) {
+  if (hello.protocol() != 0 && hello.protocol() != kProtocolVersion) {
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 absl::StrCat("this client speaks version ", hello.protocol(),
+                              " of muster's protocol, and the store version ", kProtocolVersion))
+        .Hint("run the same release of muster everywhere");
+  }
   const size_t id_bytes = hello.client_id().size();
   if (id_bytes < kClientIdBytesMin || id_bytes > kClientIdBytesMax) {
     return UsageError(absl::StrCat("client_id must have ", kClientIdBytesMin, " to ",
@@ -112,7 +119,64 @@ absl::Status CheckRestore(const v1::JoinRequest& join) {
   return CheckCount("the number of ranks", ranks, kWorldSizeMax);
 }
 
+absl::Status CheckPlace(const v1::NodeReport& report) {
+  const v1::AttemptInfo& attempt = report.attempt();
+  const v1::NodeReport::Place& place = report.place();
+  const absl::Duration lease = FromProto(attempt.lease());
+  if (attempt.run_id().empty() || attempt.number() == 0 || attempt.world_size() > kWorldSizeMax ||
+      attempt.node_count() > attempt.world_size() || place.node_rank() >= attempt.node_count() ||
+      place.rank_count() == 0 ||
+      uint64_t{place.rank()} + place.rank_count() > attempt.world_size() ||
+      lease < kSilenceLimitMin || lease > kTimeoutMax) {
+    return UsageError("the report's place does not fit its attempt");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckMessage(const v1::NodeReport& report) {
+  // The two sets of nodes grow with the job. The store passes the rest on to every member.
+  MUSTER_RETURN_IF_ERROR(CheckSize(
+      "the report",
+      report.ByteSizeLong() - report.finished_nodes().size() - report.dead_nodes().size(),
+      2 * kTextBytesMax));
+  for (const std::string* name :
+       {&report.attempt().run_id(), &report.launch_id(), &report.contact().network(),
+        &report.contact().address(), &report.world().source()}) {
+    MUSTER_RETURN_IF_ERROR(ValidateName("report's name", *name));
+  }
+  if (Printable(report.attempt().run_id()) != report.attempt().run_id())
+    return UsageError("the run id is not plain text");
+  if (report.work().size() > kWorkBytesMax) return UsageError("a report's `work` is too long");
+  if (!v1::NodeReport::Workers_IsValid(report.workers()))
+    return UsageError("the workers' state is unknown");
+  MUSTER_RETURN_IF_ERROR(CheckDuration("the last word's age", FromProto(report.last_word_age())));
+  for (const std::string* set :
+       {&report.exited_ranks(), &report.finished_nodes(), &report.dead_nodes()}) {
+    MUSTER_RETURN_IF_ERROR(RankSet::Parse(*set).status());
+  }
+  return report.has_place() ? CheckPlace(report) : absl::OkStatus();
+}
+
+absl::Status CheckLauncher(const v1::JoinRequest& join) {
+  if (join.launcher().protocol() != kLauncherProtocolVersion) {
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 absl::StrCat("this launcher speaks version ", join.launcher().protocol(),
+                              " of the launchers' protocol, and the store version ",
+                              kLauncherProtocolVersion))
+        .Hint("run the same release of muster on every node and for the store");
+  }
+  if (!join.supervises() || join.world().unit() != v1::World::NODES || join.has_restore() ||
+      join.best_effort() || join.launcher().report().from_keeper()) {
+    return UsageError("a launcher joins with `supervises` and a world sized in nodes");
+  }
+  MUSTER_RETURN_IF_ERROR(CheckSize("the launcher's part of the join",
+                                   join.launcher().ByteSizeLong() - join.launcher().report().ByteSizeLong(),
+                                   kTextBytesMax));
+  return CheckMessage(join.launcher().report());
+}
+
 absl::Status CheckMessage(const v1::JoinRequest& join) {
+  if (join.has_launcher()) MUSTER_RETURN_IF_ERROR(CheckLauncher(join));
   const v1::World& world = join.world();
   if (!v1::World::Unit_IsValid(world.unit())) return UsageError("the world's unit is unknown");
   if (world.max() != 0 && (world.min() == 0 || world.min() > world.max())) {

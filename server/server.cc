@@ -141,6 +141,10 @@ class RunningServer final : public Server {
     return RunOnLoop([this] { return engine_.store().stats().torch_connections; });
   }
 
+  void ConfirmAuthority(absl::Time until) override {
+    loop_.Post([this, until] { engine_.Submit(core::ConfirmAuthority{until}); });
+  }
+
   void RenewWorkers(WorkerStoreOptions options) override {
     RunOnLoop([this, &options] {
       torch_job_ = options.job;

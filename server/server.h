@@ -105,6 +105,9 @@ class Server {
   virtual size_t CountMembers() = 0;
   virtual size_t CountTorchConnections() = 0;
 
+  // See core::ConfirmAuthority. `until` is a time of Now().
+  virtual void ConfirmAuthority(absl::Time until) = 0;
+
   // Prepares for a new set of workers: disconnects all TCPStore clients, and gives later ones an
   // empty store.
   virtual void RenewWorkers(WorkerStoreOptions options) = 0;

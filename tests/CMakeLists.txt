@@ -15,6 +15,6 @@ endfunction()
 # Builds every program that ctest runs.
 add_custom_target(unit_tests)
 
-foreach(folder base check client discovery doubles fuzz gpu proto server support/programs)
+foreach(folder base check client discovery doubles fuzz gpu launcher/agent proto server support/programs)
   add_subdirectory(${folder})
 endforeach()

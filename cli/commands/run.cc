@@ -9,8 +9,8 @@
 #include "cli/flags/hosting_flags.h"
 #include "cli/flags/run_flags.h"
 #include "cli/print_result.h"
-#include "launcher/main_loop.h"
-#include "launcher/worker_count.h"
+#include "launcher/launch.h"
+#include "launcher/process/worker_count.h"
 
 namespace muster::cli {
 

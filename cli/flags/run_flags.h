@@ -10,7 +10,7 @@
 #include "absl/status/status.h"
 #include "cli/flags/parser.h"
 #include "discovery/rendezvous_config.h"
-#include "launcher/run_options.h"
+#include "launcher/process/run_options.h"
 
 namespace muster::cli {
 

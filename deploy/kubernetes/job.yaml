@@ -25,6 +25,10 @@ spec:
           command: [muster, run, --check, --nnodes, "2", --max-restarts, "3", train.py]
           env:
             - {name: MUSTER_ADDR, value: muster}
+            # With this, a pod that is replaced after the job has finished does not train again.
+            - name: MUSTER_LAUNCH_ID
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['controller-uid']"}
             - name: MUSTER_TOKEN
               valueFrom:
                 secretKeyRef: {name: muster, key: token}

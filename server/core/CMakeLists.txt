@@ -1,5 +1,5 @@
 # Each folder may use only those that come before it in this list.
-foreach(folder common sessions kv collectives rendezvous torch jobs persist operations)
+foreach(folder common sessions kv collectives rendezvous launchers torch jobs persist operations)
   add_subdirectory(${folder})
 endforeach()
 

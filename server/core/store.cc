@@ -173,6 +173,8 @@ class Store::Impl {
     jobs_.Get(expect.job).torch().shared().observer().ExpectWorkers(std::move(expect.workers));
   }
 
+  void On(const ConfirmAuthority& confirm) { context_.authority_until = confirm.until; }
+
   // Returns the origins from which this caller's PyTorch clients may connect. These include its
   // IPv6 addresses, because PyTorch prefers IPv6 where a name has both kinds and muster's client
   // prefers IPv4.

@@ -39,8 +39,7 @@ def test_an_elastic_job_shrinks_and_grows_and_keeps_its_nodes_in_order(
 
 def test_a_spare_replaces_a_lost_node_and_an_unneeded_spare_exits_0(user, launch_waiting, tmp_path):
     launchers = [launch_waiting(user, "--nnodes=2") for _ in range(2)]
-    for launcher in launchers:
-        await_up(launcher)
+    lost_rank, _ = (await_up(launcher)[0] for launcher in launchers)
     used = launch_waiting(user, "--nnodes=2")
     used.expect("the job is already running")
     unused = launch_waiting(user, "--nnodes=2", "--timeout=1")
@@ -48,9 +47,9 @@ def test_a_spare_replaces_a_lost_node_and_an_unneeded_spare_exits_0(user, launch
         lambda: user.run(MUSTER, "status", "--json").json["jobs"][0]["attempt"]["queued"] == 2
     )
     launchers[0].kill()
-    assert await_up(used, 2)[:2] == (1, 2)
+    assert await_up(used, 2)[:2] == (lost_rank, 2)
     (tmp_path / "go").touch()
-    assert ranks([launchers[1], used])[1] == ["1/2"]
+    assert ranks([launchers[1], used])[1] == [f"{lost_rank}/2"]
     assert "without needing this spare node" in unused.finish().err
 
 

@@ -29,6 +29,7 @@ enum class RecordKind {
   kPort = 9,
   // It has the name of a key, and holds the name of the attempt whose worker wrote that key.
   kKeyWriter = 10,
+  kRun = 11,
 };
 
 struct RecordId {

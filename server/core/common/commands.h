@@ -78,6 +78,13 @@ struct ExpectWorkers {
   std::vector<v1::Process> workers;
 };
 
+// The store renews no lease and starts no attempt of launchers after `until`, unless this comes
+// again. A store that another could take over from, as under `file://`, is sent this each time that
+// it has checked that none has.
+struct ConfirmAuthority {
+  absl::Time until;
+};
+
 // The answer to PortWanted.
 struct PortGranted {
   LinkId link;
@@ -93,7 +100,7 @@ struct Tick {};
 struct Shutdown {};
 
 using Command = std::variant<Opened, LoggedIn, Received, Closed, TorchOpened, TorchInput,
-                             RenewWorkers, ExpectWorkers, PortGranted, Tick, Shutdown>;
+                             RenewWorkers, ExpectWorkers, ConfirmAuthority, PortGranted, Tick, Shutdown>;
 
 // Send a reply on a link.
 struct Send {

@@ -59,6 +59,8 @@ struct Context {
   // No client counts as lost before this time, because the store itself was paused or has
   // restarted.
   absl::Time grace_until = absl::InfinitePast();
+  // See ConfirmAuthority.
+  absl::Time authority_until = absl::InfiniteFuture();
   std::mt19937_64 random;
   // Numbers sessions, attempts and replies in order of age, so that no order depends on addresses
   // in memory.

@@ -1,1 +1,1 @@
-muster_library(core_jobs USES muster_core_rendezvous muster_core_torch)
+muster_library(core_jobs USES muster_core_rendezvous muster_core_launchers muster_core_torch)

@@ -21,8 +21,11 @@ Job::Job(Context& context, std::string name)
                  [this](v1::Problem& problem) { AddFailedMembers(problem); }),
       torch_(context, name_, keys_),
       guest_collectives_(context, quota_, name_),
+      launchers_(context, name_, MakeLauncherHooks()),
       rendezvous_(context, name_,
-                  {[this] { return attempt_.get(); }, [this] { MaybeStartSoon(); }}) {}
+                  {[this] { return attempt_.get(); }, [this] { MaybeStartSoon(); },
+                   [this](const Session& session) { launchers_.RemoveJoiner(session); },
+                   [this] { return launchers_.DescribeObstacle(); }}) {}
 
 const Job::Assignment* Job::FindAssignment(const Session& session) const {
   const auto it = assignments_.find(session.serial());
@@ -41,11 +44,15 @@ const Job::Assignment* Job::RequireAssignment(const Call& call) const {
 void Job::Remove(const Session& session, v1::Presence how) {
   // In a container that restarts, the next process may have the same pid.
   NoteMemberProcess(session, /*present=*/false);
+  launchers_.Disconnect(session);
   const Assignment* assignment = FindAssignment(session);
   if (assignment == nullptr) return;
   last_used_ = context_.now;
   if (!assignment->attached) {
-    assignment->attempt->Remove(assignment->ranks.first(), how);
+    // A launcher's goodbye does not show that its workers have succeeded. Only its reports do.
+    const bool is_launcher = launchers_.run() != nullptr && assignment->attempt->running() &&
+                             !assignment->ranks.Minus(assignment->attempt->gone()).empty();
+    assignment->attempt->Remove(assignment->ranks.first(), is_launcher ? v1::LOST : how);
     if (how == v1::LOST) key_waits_.NotifyNow();
   }
   if (how == v1::EXITED) Forget(session);
@@ -85,11 +92,14 @@ void Job::Reset(const Call& call, bool force) {
     ending.set_outcome(v1::Ending::FAILED);
     ending.set_cause("the job was " + by_whom);
     ending.set_last(true);
-    attempt_->End(ending);
+    EndAttempt(*attempt_, ending);
     attempt_->ReleasePlaces();
   }
   context_.forget_lost(name_);
   context_.release_port(name_);
+  // Launchers that are between two attempts, or out of contact, must not go on after a reset.
+  if (launchers_.run() != nullptr && (assignments_.empty() || !launchers_.run()->over()))
+    launchers_.RetireRun();
   if (assignments_.empty()) attempt_.reset();
   v1::Reply reply;
   reply.set_number(static_cast<int64_t>(keys_.size()));
@@ -127,7 +137,7 @@ bool Job::active() const {
 }
 
 bool Job::unused() const {
-  return key_waits_.idle() && guest_collectives_.idle() && rendezvous_.idle() &&
+  return key_waits_.idle() && guest_collectives_.idle() && rendezvous_.idle() && launchers_.idle() &&
          assignments_.empty() && !torch_.in_use();
 }
 
@@ -148,6 +158,11 @@ void Job::CheckInvariants(Invariants& invariants) const {
   torch_.CheckInvariants(invariants);
   guest_collectives_.CheckInvariants(invariants);
   rendezvous_.CheckInvariants(invariants);
+  launchers_.CheckInvariants(invariants);
+  invariants.Require(launchers_.run() == nullptr ||
+                         (attempt_ != nullptr &&
+                          attempt_->spec().number == launchers_.run()->attempt().number()),
+                     "the launchers' attempt is not the job's latest");
   if (attempt_ != nullptr) attempt_->CheckInvariants(invariants);
   std::set<const Attempt*> earlier;
   for (const auto& [serial, assignment] : assignments_) {

@@ -14,13 +14,15 @@
 #include "server/core/collectives/guest_collectives.h"
 #include "server/core/kv/key_space.h"
 #include "server/core/kv/key_waits.h"
+#include "server/core/launchers/launchers.h"
 #include "server/core/rendezvous/attempt.h"
 #include "server/core/rendezvous/rendezvous.h"
 #include "server/core/torch/job_tcp_stores.h"
 
 namespace muster::state {
 class Assignment;
-}
+class Run;
+}  // namespace muster::state
 
 namespace muster::core {
 
@@ -44,6 +46,7 @@ class Job {
   KeyWaits& key_waits() { return key_waits_; }
   GuestCollectives& guest_collectives() { return guest_collectives_; }
   torch::JobTcpStores& torch() { return torch_; }
+  Launchers& launchers() { return launchers_; }
   const Rendezvous& rendezvous() const { return rendezvous_; }
 
   // Makes the caller wait for a place in the next attempt. If this returns a conflict, the call has
@@ -51,6 +54,11 @@ class Job {
   std::optional<Conflict> Join(const Call& call, const v1::Request& request);
   // Lets the caller act for one rank of a member of the latest attempt, and answers the call.
   void Attach(const Call& call, const v1::AttachRequest& request);
+  // Applies a report of `muster run`, and answers the call with the run's state.
+  void Report(const Call& call, const v1::NodeReport& report);
+  // These act on `attempt`, and tell its launchers if it has any.
+  void EndAttempt(Attempt& attempt, const v1::Ending& ending);
+  void SetNotice(Attempt& attempt, const v1::Problem& notice);
   // Returns the caller's assignment. If it has none, fails the call and returns null.
   const Assignment* RequireAssignment(const Call& call) const;
   // Records that `session` has EXITED or is LOST. A lost session keeps its assignment, so that it
@@ -78,6 +86,7 @@ class Job {
   std::shared_ptr<Attempt> MakeAttempt(Attempt::Spec spec, const std::vector<Member>& members);
   absl::Status LoadAssignment(const state::Assignment& saved, const SessionPtr& session,
                               const std::shared_ptr<Attempt>& attempt);
+  absl::Status LoadRun(const state::Run& saved);
 
   size_t CountConnectedMembers() const;
   v1::JobStatus Status(bool list_members) const;
@@ -105,6 +114,23 @@ class Job {
   void Restore(const Joiner& joiner);
   // Starts the next attempt if its roster is complete.
   void MaybeStart();
+  // Returns the next attempt's roster, if it is complete and the launchers' leases allow it.
+  // `continues_run` is set if it is the next attempt of the launchers' run.
+  std::optional<Rendezvous::Roster> CloseRoster(bool& continues_run);
+  void AnswerWithPlace(const Joiner& joiner, const RankSet& ranks);
+
+  Launchers::Hooks MakeLauncherHooks();
+  void OnRunEnded();
+  void ApplyReport(const SessionPtr& session, const v1::NodeReport& report);
+  // Makes the attempt that `report` describes the job's latest.
+  void RestoreRun(const Session& session, const v1::NodeReport& report);
+  // Ends the latest attempt if it runs, and stops it from holding up the next.
+  void AbandonAttempt(const std::string& cause);
+  // Answers a launcher's join, and returns true, if the launcher has no need to wait.
+  bool AnswerLauncherAtOnce(const Joiner& joiner);
+  // Tells `launchers_` of the attempt that has just been made from `roster`.
+  void StartRunAttempt(const Rendezvous::Roster& roster);
+
   // Calls MaybeStart() from a timer, so that whatever is changing now has finished by then.
   void MaybeStartSoon();
   // Adds notes on the members that are gone, since one of them may have been meant to write a key.
@@ -125,6 +151,7 @@ class Job {
   KeyWaits key_waits_;
   torch::JobTcpStores torch_;
   GuestCollectives guest_collectives_;
+  Launchers launchers_;
   Rendezvous rendezvous_;
   std::shared_ptr<Attempt> attempt_;
   // By the session's serial.

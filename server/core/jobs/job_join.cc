@@ -36,6 +36,10 @@ absl::StatusOr<Joiner> MakeJoiner(const std::string& job, const Call& call,
   MUSTER_RETURN_IF_ERROR(
       CheckInRange(job, call.session()->process(), join.position(), joiner.width(), join.world()));
   MUSTER_RETURN_IF_ERROR(options.CheckRoomFor(join.world().min() / joiner.width()));
+  if (join.world().unit() == v1::World::NODES) {
+    (*join.mutable_agree())[kLauncherSetting] =
+        join.has_launcher() ? kThisLauncher : "another program or release";
+  }
   return joiner;
 }
 
@@ -54,7 +58,16 @@ std::optional<Conflict> Job::Join(const Call& call, const v1::Request& request) 
     Restore(*joiner);
     return std::nullopt;
   }
-  if (std::optional<Conflict> conflict = rendezvous_.FindConflict(*joiner)) return conflict;
+  const bool is_launcher = joiner->request.has_launcher();
+  if (is_launcher && AnswerLauncherAtOnce(*joiner)) return std::nullopt;
+  while (std::optional<Conflict> conflict = rendezvous_.FindConflict(*joiner)) {
+    // A member keeps its place against a process that came while the store did not know of it.
+    if (!launchers_.NodeRankOf(session) || launchers_.NodeRankOf(*conflict->holder) ||
+        !rendezvous_.Contains(*conflict->holder)) {
+      return conflict;
+    }
+    conflict->holder->AbortVisibleWaits(conflict->refusal);
+  }
 
   if (const Assignment* assignment = FindAssignment(session);
       assignment != nullptr && assignment->attached) {
@@ -62,14 +75,22 @@ std::optional<Conflict> Job::Join(const Call& call, const v1::Request& request) 
   } else if (assignment != nullptr) {
     // The assignment stays until it is replaced, so that a join that is retried keeps its old
     // order.
-    if (assignment->attempt->spec().run_id == attempt_->spec().run_id) {
+    const bool of_latest = assignment->attempt == attempt_;
+    if (of_latest) joiner->previous_node_rank = attempt_->NodeRankOf(assignment->ranks.first());
+    // A launcher that was replaced has no claim to a place ahead of those that replaced it.
+    if (of_latest ||
+        (!is_launcher && assignment->attempt->spec().run_id == attempt_->spec().run_id)) {
       joiner->previous_rank = assignment->ranks.first();
     }
     assignment->attempt->Remove(assignment->ranks.first(), v1::EXITED);
   }
   // A process that joins after a member was lost may be a rerun of a job that is failing, so it
   // does not count as a spare.
-  joiner->spare = !joiner->previous_rank && attempt_ != nullptr && attempt_->intact();
+  joiner->spare = !is_launcher && !joiner->previous_rank && attempt_ != nullptr && attempt_->intact();
+  if (is_launcher) {
+    launchers_.AddJoiner(call, joiner->request.launcher().report(),
+                         /*may_be_spare=*/joiner->request.world().max() > 1);
+  }
   rendezvous_.Add(*std::move(joiner));
   MaybeStart();
   return std::nullopt;
@@ -86,6 +107,21 @@ void Job::MaybeStartSoon() {
   start_soon_ = context_.After(absl::ZeroDuration(), [this] { MaybeStart(); });
 }
 
+std::optional<Rendezvous::Roster> Job::CloseRoster(bool& continues_run) {
+  if (rendezvous_.size() == 0) return std::nullopt;
+  const Launchers::Admission admission = launchers_.Admit();
+  continues_run = admission == Launchers::Admission::kThisRun;
+  const uint32_t of_run = launchers_.CountJoinersOfRun();
+  if (admission == Launchers::Admission::kNobody) return std::nullopt;
+  if (!continues_run && of_run > 0) {
+    if (!rendezvous_.HasMinimumWithout(of_run)) return std::nullopt;
+    launchers_.DismissJoinersOfRun();
+  }
+  if (launchers_.run() != nullptr && rendezvous_.HasMinimumWithout(0))
+    AbandonAttempt("its launchers were out of contact, and the job was started again");
+  return rendezvous_.Close(continues_run ? of_run : 0);
+}
+
 void Job::MaybeStart() {
   if (attempt_ != nullptr && attempt_->ends_run()) {
     v1::Problem problem = DescribeEnding(name_, attempt_->State());
@@ -95,7 +131,8 @@ void Job::MaybeStart() {
     }
     rendezvous_.DismissSpares(problem);
   }
-  if (const std::optional<Rendezvous::Roster> roster = rendezvous_.Close()) {
+  bool continues_run = false;
+  if (const std::optional<Rendezvous::Roster> roster = CloseRoster(continues_run)) {
     Attempt::Spec spec;
     spec.job = name_;
     spec.number = attempt_ == nullptr ? 1 : attempt_->spec().number + 1;
@@ -107,6 +144,8 @@ void Job::MaybeStart() {
                          joiner.request.supervises()});
       hosts.push_back(joiner.call.session()->process().host());
       spec.agreed.insert(joiner.request.agree().begin(), joiner.request.agree().end());
+      const auto& stated = joiner.request.launcher().stated();
+      spec.stated.insert(stated.begin(), stated.end());
       if (spec.command.digest().empty()) spec.command = joiner.request.command();
       if (!joiner.request.work().empty() && spec.works.size() < kWorksMax) {
         spec.works.insert(joiner.request.work());
@@ -114,10 +153,11 @@ void Job::MaybeStart() {
       if (spec.launcher_attempt.empty() && !joiner.request.supervises()) {
         spec.launcher_attempt = joiner.call.session()->scope().attempt;
       }
-      if (joiner.previous_rank) {
-        spec.run_id = attempt_->spec().run_id;
-        spec.restart_count = attempt_->spec().restart_count + (attempt_->failed() ? 1 : 0);
-      }
+      if (joiner.previous_rank && !joiner.request.has_launcher()) continues_run = true;
+    }
+    if (continues_run) {
+      spec.run_id = attempt_->spec().run_id;
+      spec.restart_count = attempt_->spec().restart_count + (attempt_->failed() ? 1 : 0);
     }
     if (spec.run_id.empty()) spec.run_id = NewRunId(context_);
     MakeAttempt(spec, members);
@@ -125,13 +165,12 @@ void Job::MaybeStart() {
                  absl::StrCat("attempt ", spec.number, " of job ", Quoted(name_),
                               " started: ", Count(attempt_->world_size(), "rank"), " on ",
                               Printable(FoldHosts(std::move(hosts))), ", run ", spec.run_id));
+    StartRunAttempt(*roster);
     for (const auto& [joiner, placement] : *roster) {
       const RankSet ranks = RankSet::Span(placement.rank, placement.rank_count);
       SetAssignment(*joiner.call.session(), Assignment{attempt_, ranks});
       joiner.call.session()->MarkPlaced();
-      v1::Reply reply;
-      *reply.mutable_membership() = attempt_->MembershipOf(ranks);
-      joiner.call.Answer(std::move(reply));
+      AnswerWithPlace(joiner, ranks);
     }
   }
   if (attempt_ != nullptr) attempt_->SetQueued(static_cast<uint32_t>(rendezvous_.size()));

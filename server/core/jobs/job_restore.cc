@@ -65,6 +65,7 @@ void Job::Restore(const Joiner& joiner) {
   const std::vector<Member> members = PlaceholderMembers(context_, name_, joiner);
   if (known < roster.attempt() || attempt_->abandoned()) {
     if (attempt_ != nullptr && attempt_->running()) return joiner.call.Fail(taken);
+    launchers_.RetireRun();
     const auto& agreed = joiner.request.agree();
     MakeAttempt({name_,
                  roster.attempt(),

@@ -84,6 +84,7 @@ void SessionTable::AddLoaded(const SessionPtr& session) {
 
 void SessionTable::OnDisconnect(const SessionPtr& session) {
   Job* job = jobs_.Find(session->job());
+  if (job != nullptr) job->launchers().Disconnect(*session);
   if (job != nullptr && context_.now >= context_.grace_until) job->MarkDisconnected(*session);
   WaitForReconnect(sessions_.find(session->id()));
   conflicts_.Resolve(*session, /*alive=*/false);

@@ -41,7 +41,7 @@ void HandleEnd(Operation& operation, v1::EndRequest& request) {
                     absl::StrCat("cannot end attempt ", request.attempt(),
                                  ": this client belongs to attempt ", attempt.spec().number)));
   }
-  attempt.End(request.ending());
+  job.EndAttempt(attempt, request.ending());
   job.key_waits().NotifyNow();
   // The attempt has ended, so this answers at once with its state.
   attempt.Watch(operation.call, 0, absl::ZeroDuration());
@@ -57,8 +57,16 @@ void HandleWatch(Operation& operation, v1::WatchRequest& request) {
 void HandleNotice(Operation& operation, v1::Problem& request) {
   const Job::Assignment* assignment = operation.job().RequireAssignment(operation.call);
   if (assignment == nullptr) return;
-  assignment->attempt->SetNotice(request);
+  operation.job().SetNotice(*assignment->attempt, request);
   operation.call.Succeed();
+}
+
+void HandleReport(Operation& operation, v1::NodeReport& request) {
+  operation.job().Report(operation.call, request);
+}
+
+void HandleRenew(Operation& operation, v1::RenewRequest& request) {
+  operation.job().launchers().Renew(operation.call, request, TimeoutOf(operation.whole_request));
 }
 
 }  // namespace muster::core

@@ -46,6 +46,8 @@ class Loader {
         return AddAs<state::Assignment>(record);
       case RecordKind::kPort:
         return AddAs<state::Port>(record);
+      case RecordKind::kRun:
+        return AddAs<state::Run>(record);
     }
     return Require(false, "it is of an unknown kind");
   }
@@ -143,6 +145,10 @@ class Loader {
                                    "its attempt or its session is missing"));
     return jobs_.Get(job).LoadAssignment(saved, sessions_by_serial_[saved.session_serial()],
                                          attempts_[saved.attempt_serial()]);
+  }
+
+  absl::Status Add(const std::string& job, const state::Run& saved) {
+    return jobs_.Get(job).LoadRun(saved);
   }
 
   absl::Status Add(const std::string& job, const state::Port& saved) {

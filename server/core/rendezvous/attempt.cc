@@ -34,6 +34,16 @@ const Member& Attempt::MemberAt(uint32_t rank) const {
   return std::prev(members_.upper_bound(rank))->second;
 }
 
+std::map<uint32_t, std::string> Attempt::HostsByNodeRank() const {
+  std::map<uint32_t, std::string> hosts;
+  for (const auto& [rank, member] : members_) {
+    // Members that have not been seen may share a node rank with one that has.
+    std::string& host = hosts[member.placement.node_rank];
+    if (host.empty()) host = member.session->process().host();
+  }
+  return hosts;
+}
+
 v1::Membership Attempt::MembershipOf(const RankSet& ranks) const {
   const Placement& placement = MemberAt(ranks.first()).placement;
   v1::Membership membership;
@@ -126,7 +136,7 @@ void Attempt::Remove(uint32_t rank, v1::Presence how) {
   MarkChanged(member);
   if (how == v1::LOST && member.supervises && running()) {
     MarkDisconnected(rank);
-    if (member.presence != v1::LOST) return;
+    if (member.presence != v1::LOST || absent_.Contains(rank)) return;
     RecordLoss(member);
     absent_.Add(member.ranks());
     return MarkGone({});
@@ -211,6 +221,35 @@ void Attempt::End(const v1::Ending& ending) {
   collectives_.FailAll(problem);
   Changed();
   HoldPlaces();
+}
+
+void Attempt::Reopen() {
+  if (running()) return;
+  ending_.reset();
+  held_places_.clear();
+  Changed();
+}
+
+bool Attempt::SplitOff(const Placement& placement) {
+  if (placement.rank >= world_size_) return false;
+  const Member whole = MemberAt(placement.rank);
+  const uint32_t end = placement.rank + placement.rank_count;
+  const uint32_t whole_end = whole.placement.rank + whole.placement.rank_count;
+  const bool is_exact = whole.placement.rank == placement.rank && whole_end == end;
+  if (whole.presence != v1::NOT_SEEN || end > whole_end) return is_exact;
+  const auto place = [&](const Placement& part) {
+    if (part.rank_count == 0) return;
+    const auto [entry, is_new] = members_.try_emplace(part.rank, whole);
+    entry->second.placement = part;
+    is_new ? MakeRecord(entry->second) : MarkChanged(entry->second);
+  };
+  const auto rest = [&whole](uint32_t first, uint32_t count) {
+    return Placement{first, count, 0, count, whole.placement.node_rank};
+  };
+  place(rest(whole.placement.rank, placement.rank - whole.placement.rank));
+  place(placement);
+  place(rest(end, whole_end - end));
+  return true;
 }
 
 void Attempt::HoldPlaces() {

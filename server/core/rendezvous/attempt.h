@@ -61,6 +61,8 @@ class Attempt {
     // launcher's attempt. They see and write keys under that name, so that joining hides nothing
     // from them.
     std::string launcher_attempt = {};
+    // The first value of each name in its members' LauncherJoin.stated. It is not saved.
+    std::map<std::string, std::string> stated = {};
   };
 
   // `may_be_replaced` is called whenever blocks_next() may have turned false.
@@ -80,6 +82,8 @@ class Attempt {
   const std::map<uint32_t, Member>& members() const { return members_; }
   // `rank` must be below world_size().
   const Member& MemberAt(uint32_t rank) const;
+  uint32_t NodeRankOf(uint32_t rank) const { return MemberAt(rank).placement.node_rank; }
+  std::map<uint32_t, std::string> HostsByNodeRank() const;
   v1::Membership MembershipOf(const RankSet& ranks) const;
 
   bool running() const { return !ending_; }
@@ -109,6 +113,11 @@ class Attempt {
   void MarkReconnected(uint32_t rank, const SessionPtr& session);
   // Fails the collectives and tells the watchers. It does nothing if the attempt has ended already.
   void End(const v1::Ending& ending);
+  // Takes back the attempt's ending, as when its launchers return after it was abandoned.
+  void Reopen();
+  // Makes `placement` a member of its own, if its ranks are among those of a member that has not
+  // been seen. Returns whether there is now a member with exactly those ranks.
+  bool SplitOff(const Placement& placement);
   // Lets the next attempt start without waiting for this one's members to join again.
   void ReleasePlaces();
   void SetQueued(uint32_t queued);
@@ -140,6 +149,7 @@ class Attempt {
   SharedReply StateReply();
   void HoldPlaces();
   void MakeRecords();
+  void MakeRecord(const Member& member);
   void MarkChanged(const Member& member) const;
   std::string Save() const;
   std::string Save(const Member& member) const;

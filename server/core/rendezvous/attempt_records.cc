@@ -12,12 +12,15 @@ void Attempt::MakeRecords() {
   record_ = PersistentRecord(context_.changes,
                              {RecordKind::kAttempt, spec_.job, absl::StrCat(spec_.serial)},
                              [this] { return Save(); });
-  for (const auto& entry : members_) {
-    member_records_[entry.first] = PersistentRecord(
-        context_.changes,
-        {RecordKind::kMember, spec_.job, absl::StrCat(spec_.serial, "/", entry.first)},
-        [this, &entry] { return Save(entry.second); });
-  }
+  for (const auto& [rank, member] : members_) MakeRecord(member);
+}
+
+void Attempt::MakeRecord(const Member& member) {
+  if (!context_.changes.enabled()) return;
+  const uint32_t rank = member.placement.rank;
+  member_records_[rank] = PersistentRecord(
+      context_.changes, {RecordKind::kMember, spec_.job, absl::StrCat(spec_.serial, "/", rank)},
+      [this, &member] { return Save(member); });
 }
 
 void Attempt::MarkChanged(const Member& member) const {

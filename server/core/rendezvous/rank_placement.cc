@@ -75,6 +75,26 @@ std::optional<std::map<uint32_t, size_t>> AssignPositions(const std::vector<Cand
 
 }  // namespace
 
+void KeepNodeRanks(const std::map<uint32_t, std::string>& previous_hosts,
+                   std::vector<Candidate>& candidates) {
+  std::map<uint32_t, std::string> free = previous_hosts;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.position) free.erase(*candidate.position);
+  }
+  for (Candidate& candidate : candidates) {
+    const std::optional<uint32_t> had = candidate.previous_node_rank;
+    if (!candidate.position && had && free.erase(*had) > 0) candidate.position = had;
+  }
+  std::multimap<std::string, uint32_t> free_by_host;
+  for (const auto& [node_rank, host] : free) free_by_host.emplace(host, node_rank);
+  for (Candidate& candidate : candidates) {
+    const auto same_host = free_by_host.lower_bound(candidate.host);
+    if (candidate.position || same_host == free_by_host.end() || same_host->first != candidate.host)
+      continue;
+    candidate.position = free_by_host.extract(same_host).mapped();
+  }
+}
+
 std::optional<std::vector<Placement>> AssignRanks(const std::vector<Candidate>& candidates,
                                                   bool each_is_a_node) {
   const auto by_position = AssignPositions(candidates, each_is_a_node);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -18,6 +19,8 @@ struct Candidate {
   std::optional<uint32_t> position;
   // Its first rank in an earlier attempt of this run.
   std::optional<uint32_t> previous_rank;
+  // Its node rank in the latest attempt.
+  std::optional<uint32_t> previous_node_rank = std::nullopt;
 };
 
 struct Placement {
@@ -27,6 +30,12 @@ struct Placement {
   uint32_t local_world_size = 0;
   uint32_t node_rank = 0;
 };
+
+// Gives nodes that asked for no position the node rank that they had, if that is free, so that
+// checkpoints on a node's own disk stay with their ranks. A new process takes the rank that its host
+// had. `previous_hosts` maps the latest attempt's node ranks to their hosts.
+void KeepNodeRanks(const std::map<uint32_t, std::string>& previous_hosts,
+                   std::vector<Candidate>& candidates);
 
 // Returns each candidate's placement, in the order given. Returns nullopt if the positions that
 // some asked for leave gaps that the others cannot fill.

@@ -32,12 +32,18 @@ const std::string& WaitingToJoin() {
   return text;
 }
 
-// Returns the name of the first setting that `request` states differently from `agreed`.
-std::optional<std::string> FirstDifference(const std::map<std::string, std::string>& agreed,
-                                           const v1::JoinRequest& request) {
-  for (const auto& [name, value] : agreed) {
-    const auto it = request.agree().find(name);
-    if (it != request.agree().end() && it->second != value) return name;
+struct Difference {
+  std::string name;
+  std::string held;
+  std::string wanted;
+};
+
+// Returns the first setting that has different values in `held` and in `wanted`.
+std::optional<Difference> FirstDifference(const std::map<std::string, std::string>& held,
+                                          const google::protobuf::Map<std::string, std::string>& wanted) {
+  for (const auto& [name, value] : held) {
+    const auto it = wanted.find(name);
+    if (it != wanted.end() && it->second != value) return Difference{name, value, it->second};
   }
   return std::nullopt;
 }
@@ -47,7 +53,9 @@ std::optional<Conflict> FindConflictWithAttempt(const Attempt& attempt, const Jo
   const Session& caller = *joiner.call.session();
   const v1::World& world = joiner.request.world();
   const bool same_size = SameSize(spec.world, world);
-  const std::optional<std::string> setting = FirstDifference(spec.agreed, joiner.request);
+  std::optional<Difference> setting = FirstDifference(spec.agreed, joiner.request.agree());
+  if (!setting) setting = FirstDifference(spec.agreed, joiner.request.launcher().stated());
+  if (!setting) setting = FirstDifference(spec.stated, joiner.request.agree());
   const RankSet wanted = attempt.running() ? joiner.positions() : RankSet();
   const bool same_command = CommandsMatch(spec.command, joiner.request.command());
   if (same_size && !setting && same_command && wanted.empty()) return std::nullopt;
@@ -57,8 +65,7 @@ std::optional<Conflict> FindConflictWithAttempt(const Attempt& attempt, const Jo
     if (!same_size) return WorldSizeConflict(spec.job, member.session, spec.world, caller, world);
     if (!same_command) return CommandConflict(spec.job, member.session, caller);
     if (setting) {
-      return SettingConflict(spec.job, member.session, spec.agreed.at(*setting), caller,
-                             joiner.request.agree().at(*setting), *setting);
+      return SettingConflict(spec.job, member.session, setting->held, caller, setting->wanted, setting->name);
     }
     const RankSet held =
         world.unit() == v1::World::NODES ? RankSet::Of(member.placement.node_rank) : member.ranks();
@@ -109,9 +116,18 @@ std::optional<Conflict> Rendezvous::FindConflictWithJoiners(const Joiner& joiner
   for (const auto& [name, ids] : by_setting_) {
     const Joiner& holder = joiners_.at(*ids.begin());
     const std::string& held = holder.request.agree().at(name);
-    const auto stated = joiner.request.agree().find(name);
-    if (stated != joiner.request.agree().end() && stated->second != held) {
-      return SettingConflict(job_, holder.call.session(), held, caller, stated->second, name);
+    for (const auto* settings : {&joiner.request.agree(), &joiner.request.launcher().stated()}) {
+      const auto own = settings->find(name);
+      if (own != settings->end() && own->second != held)
+        return SettingConflict(job_, holder.call.session(), held, caller, own->second, name);
+    }
+  }
+  for (const auto& [name, holders_by_value] : by_stated_) {
+    const auto own = joiner.request.agree().find(name);
+    if (own == joiner.request.agree().end()) continue;
+    for (const auto& [held, ids] : holders_by_value) {
+      if (held == own->second) continue;
+      return SettingConflict(job_, joiners_.at(*ids.begin()).call.session(), held, caller, own->second, name);
     }
   }
   const RankSet wanted = joiner.positions();
@@ -146,6 +162,7 @@ void Rendezvous::Add(Joiner joiner) {
   departures_.erase(session.serial());
   if (joiner.request.has_position()) by_position_[joiner.request.position()] = id;
   for (const auto& [name, value] : joiner.request.agree()) by_setting_[name].insert(id);
+  for (const auto& [name, value] : joiner.request.launcher().stated()) by_stated_[name][value].insert(id);
   if (!joiner.request.hosts().empty() && ++host_lists_ > kHostListsMax) {
     --host_lists_;
     google::protobuf::RepeatedPtrField<std::string>().Swap(joiner.request.mutable_hosts());
@@ -181,6 +198,11 @@ Joiner Rendezvous::Take(Id id) {
     by_setting_[name].erase(id);
     if (by_setting_[name].empty()) by_setting_.erase(name);
   }
+  for (const auto& [name, value] : joiner.request.launcher().stated()) {
+    by_stated_[name][value].erase(id);
+    if (by_stated_[name][value].empty()) by_stated_[name].erase(value);
+    if (by_stated_[name].empty()) by_stated_.erase(name);
+  }
   if (!joiner.request.hosts().empty()) --host_lists_;
   with_command_.erase(id);
   if (joiner.rights.applicant) --applicants_;
@@ -201,6 +223,7 @@ Joiner Rendezvous::Take(Id id) {
     cached_timeout_.reset();
   }
   joiner.deadline = {};
+  hooks_.removed(*joiner.call.session());
   return joiner;
 }
 
@@ -241,7 +264,8 @@ std::vector<Rendezvous::Id> Rendezvous::Choose() const {
   for (const auto& [id, joiner] : joiners_) order.push_back(id);
   const auto priority = [this](Id id) {
     const Joiner& joiner = joiners_.at(id);
-    return std::pair(joiner.request.has_position(), joiner.previous_rank.has_value());
+    return std::tuple(joiner.request.has_launcher() && joiner.previous_rank,
+                      joiner.request.has_position(), joiner.previous_rank.has_value());
   };
   if (width_ > world().max()) {
     std::stable_sort(order.begin(), order.end(),
@@ -258,7 +282,7 @@ std::vector<Rendezvous::Id> Rendezvous::Choose() const {
   return chosen;
 }
 
-std::optional<Rendezvous::Roster> Rendezvous::Close() {
+std::optional<Rendezvous::Roster> Rendezvous::Close(uint32_t joiners_of_run) {
   const Attempt* previous = hooks_.previous();
   const bool making_best_effort = std::exchange(best_effort_due_, false);
   // Applicants cannot start an attempt by themselves, or someone without a token could become a
@@ -267,9 +291,9 @@ std::optional<Rendezvous::Roster> Rendezvous::Close() {
       (previous != nullptr && previous->blocks_next())) {
     return std::nullopt;
   }
-  // Wait for more joiners during the last call, unless the previous attempt's members are enough to
-  // go on by themselves.
-  if (width_ < world().max() && survivor_width_ < world().min() && !last_call_over_ &&
+  // Wait for more joiners during the last call, unless the previous attempt's members and
+  // spares are enough to go on by themselves.
+  if (width_ < world().max() && std::max<uint64_t>(survivor_width_, joiners_of_run) < world().min() && !last_call_over_ &&
       !making_best_effort) {
     if (!last_call_.pending()) {
       last_call_ = context_.After(FromProto(world().last_call()), [this] {
@@ -290,7 +314,7 @@ std::optional<Rendezvous::Roster> Rendezvous::Close() {
     candidates.push_back(
         {process.host(), process.pid(), joiner.request.rank_count(),
          joiner.request.has_position() ? std::optional(joiner.request.position()) : std::nullopt,
-         joiner.previous_rank});
+         joiner.previous_rank, joiner.previous_node_rank});
     width += joiner.width();
     ranks += joiner.request.rank_count();
   }
@@ -300,6 +324,10 @@ std::optional<Rendezvous::Roster> Rendezvous::Close() {
                         absl::StrCat("the nodes of job ", Quoted(job_), " hold ", ranks,
                                      " ranks, over the limit of ", kWorldSizeMax)));
     return std::nullopt;
+  }
+  if (world().unit() == v1::World::NODES && previous != nullptr && survivor_width_ > 0 &&
+      candidates.size() >= previous->node_count()) {
+    KeepNodeRanks(previous->HostsByNodeRank(), candidates);
   }
   const auto placements = AssignRanks(candidates, world().unit() == v1::World::NODES);
   if (!placements) {
@@ -312,7 +340,10 @@ std::optional<Rendezvous::Roster> Rendezvous::Close() {
   }
   Roster roster;
   for (size_t i = 0; i < chosen.size(); ++i) roster.emplace_back(Take(chosen[i]), (*placements)[i]);
-  for (auto& [id, joiner] : joiners_) joiner.spare = true;
+  for (auto& [id, joiner] : joiners_) {
+    joiner.spare = !joiner.request.has_launcher();
+    joiner.previous_node_rank.reset();
+  }
   departures_.clear();
   refusals_.clear();
   last_call_ = {};
@@ -372,6 +403,14 @@ v1::Problem Rendezvous::DescribeProgress() const {
 v1::Problem Rendezvous::Describe(const std::string& verb) const {
   v1::Problem problem =
       DescribeMissingMembers(job_, verb, joiners_, departures_, hooks_.previous());
+  if (std::optional<v1::Problem> obstacle = hooks_.obstacle()) {
+    problem.set_message(
+        absl::StrCat("the rendezvous of job ", Quoted(job_), verb, ": ", obstacle->message()));
+    problem.set_queued(false);
+    problem.clear_missing();
+    problem.mutable_notes()->Swap(obstacle->mutable_notes());
+    problem.set_hint(obstacle->hint());
+  }
   if (last_call_.pending()) {
     problem.add_notes(absl::StrCat("that is enough; the roster stays open for more during a ",
                                    DescribeDuration(FromProto(world().last_call())), " last call"));

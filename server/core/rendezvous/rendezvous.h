@@ -32,6 +32,8 @@ struct Joiner {
   absl::Duration timeout;
   // Its first rank in an earlier attempt of the current run.
   std::optional<uint32_t> previous_rank;
+  // Its node rank in the job's latest attempt.
+  std::optional<uint32_t> previous_node_rank = std::nullopt;
   // Whether it has been waiting while an attempt ran without it.
   bool spare = false;
   Timer deadline = {};
@@ -54,6 +56,10 @@ class Rendezvous {
     // Is called when Close() may give a new result, as when a joiner has gone or the wait for more
     // than the minimum number of members (torchrun's `last_call_timeout`) is over.
     std::function<void()> changed;
+    // Is called when a joiner stops waiting, for any reason.
+    std::function<void(const Session&)> removed;
+    // Says what else keeps the next attempt from starting, if anything does.
+    std::function<std::optional<v1::Problem>()> obstacle;
   };
   using Roster = std::vector<std::pair<Joiner, Placement>>;
 
@@ -63,9 +69,12 @@ class Rendezvous {
   std::optional<Conflict> FindConflict(const Joiner& joiner);
   void Add(Joiner joiner);
   // If the next roster is complete, removes its joiners and returns it. Spares go on waiting.
-  std::optional<Roster> Close();
+  // `joiners_of_run` is how many are known to belong to the previous attempt's run.
+  std::optional<Roster> Close(uint32_t joiners_of_run);
+  // Returns whether the joiners would make up the smallest world even with `width` fewer.
+  bool HasMinimumWithout(uint32_t width) const { return width_ >= world().min() + width; }
   void FailAll(const v1::Problem& problem);
-  // Fails the calls of the spares that supervise workers.
+  // Fails the calls of the spares that supervise workers, other than those of `muster run`.
   void DismissSpares(const v1::Problem& problem);
   // Fails the calls of those among them whose JoinRequest.work is not in `done`, so that a node
   // whose command never ran does not report success. It does nothing if `done` is empty.
@@ -96,8 +105,8 @@ class Rendezvous {
   const v1::World& world() const { return joiners_.begin()->second.request.world(); }
   std::optional<Conflict> FindConflictWithJoiners(const Joiner& joiner) const;
   void NoteRefusal(const v1::Problem& refusal);
-  // Returns the joiners that fit into the world. Those that asked for a position come first, and
-  // then those that were in the previous attempt.
+  // Returns the joiners that fit into the world. Launchers of the previous attempt come first, then
+  // those that asked for a position, and then the previous attempt's other members.
   std::vector<Id> Choose() const;
   // Removes a joiner, without answering its call.
   Joiner Take(Id id);
@@ -117,6 +126,8 @@ class Rendezvous {
   std::set<uint64_t> session_serials_;
   std::map<uint32_t, Id> by_position_;
   std::map<std::string, std::set<Id>> by_setting_;
+  // The joiners that have each name and value in LauncherJoin.stated.
+  std::map<std::string, std::map<std::string, std::set<Id>>> by_stated_;
   // The joiners that stated a command.
   std::set<Id> with_command_;
   size_t host_lists_ = 0;

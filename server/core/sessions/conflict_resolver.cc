@@ -2,10 +2,28 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "base/limits.h"
+#include "base/time.h"
+#include "proto/describe.h"
 #include "proto/messages.h"
+#include "proto/operations.h"
+#include "proto/problem.h"
 
 namespace muster::core {
+
+namespace {
+
+v1::Problem DescribeContest(const Session& holder, const std::string& verb) {
+  return MakeProblem(
+      v1::Problem::TIMED_OUT, "the wait for this process's place in the job" + verb,
+      {absl::StrCat("another process (", Describe(holder.process()),
+                    ") holds that place, and does not answer"),
+       "the store has just restarted or been paused, so it gives that process time to reconnect"},
+      "allow a timeout longer than the store's --silence-limit, or run `muster reset --force`");
+}
+
+}  // namespace
 
 void ConflictResolver::Open(const SessionPtr& holder, const Call& call, v1::Request request) {
   const auto [entry, is_new] = conflicts_.try_emplace(holder->serial());
@@ -19,7 +37,24 @@ void ConflictResolver::Open(const SessionPtr& holder, const Call& call, v1::Requ
                         [this, holder] { hooks_.drop(holder); });
   }
   const uint64_t id = ++claim_serial_;
-  entry->second.claims.emplace(id, Claim{call, std::move(request)});
+  const absl::Duration timeout = TimeoutOf(request);
+  Claim& claim = entry->second.claims.emplace(id, Claim{call, std::move(request)}).first->second;
+  // A ping takes a moment at most, unless the holder has a grace period.
+  if (const absl::Time settled = context_.now + kPingTimeout; context_.grace_until > settled) {
+    claim.progress = context_.After(kProgressInterval, [call, holder] {
+      auto reply = std::make_shared<v1::Reply>();
+      *reply->mutable_progress() =
+          DescribeContest(*holder, " has lasted " + DescribeDuration(kProgressInterval));
+      call.Report(std::move(reply));
+    });
+  }
+  claim.deadline = context_.timers.At(
+      std::max(call.started() + timeout, context_.now + kPingTimeout + absl::Milliseconds(1)),
+      [call, holder, timeout] {
+        const Call expired = call;
+        expired.session()->Abort(
+            expired.id(), DescribeContest(*holder, " timed out after " + DescribeDuration(timeout)));
+      });
   call.StartWaiting({nullptr, [this, holder_serial = holder->serial(), id] {
                        const auto conflict = conflicts_.find(holder_serial);
                        if (conflict == conflicts_.end()) return;
@@ -32,6 +67,7 @@ void ConflictResolver::Resolve(const Session& holder, bool alive) {
   const auto conflict = conflicts_.extract(holder.serial());
   if (!conflict) return;
   for (auto& [id, claim] : conflict.mapped().claims) {
+    claim.deadline = {};
     claim.call.StartWaiting({});
     hooks_.retry(claim.call, claim.request, alive ? &holder : nullptr);
   }
@@ -42,7 +78,7 @@ void ConflictResolver::CheckInvariants(Invariants& invariants) const {
     invariants.Require(!conflict.claims.empty(),
                        "a holder is pinged although nobody claims its place");
     for (const auto& [id, claim] : conflict.claims)
-      invariants.AddWaiter(claim.call.key(), conflict.deadline);
+      invariants.AddWaiter(claim.call.key(), claim.deadline);
   }
 }
 

@@ -26,7 +26,7 @@ class ConflictResolver {
   ConflictResolver(Context& context, Hooks hooks) : context_(context), hooks_(std::move(hooks)) {}
 
   // Pings `holder`, and makes `call` wait until it answers, disconnects, or stays silent for
-  // kPingTimeout.
+  // kPingTimeout. During the store's grace period that takes longer, and the call may time out.
   void Open(const SessionPtr& holder, const Call& call, v1::Request request);
   // Retries the requests that conflict with `holder`, if there are any.
   void Resolve(const Session& holder, bool alive);
@@ -37,6 +37,8 @@ class ConflictResolver {
   struct Claim {
     Call call;
     v1::Request request;
+    Timer progress = {};
+    Timer deadline = {};
   };
   struct PendingConflict {
     std::map<uint64_t, Claim> claims;

@@ -16,7 +16,9 @@ absl::Status CheckPermitted(const Options& options, const Rights& rights, const 
   const bool joins_as_node = request.has_join() && !request.join().has_restore() &&
                              request.join().world().unit() == v1::World::NODES &&
                              request.join().world().min() > 0;
-  if (request.has_hello() || joins_as_node || (request.has_status() && !of_all_jobs)) {
+  const bool waits_as_spare = request.has_renew() && !request.renew().has_attempt_id();
+  if (request.has_hello() || joins_as_node || waits_as_spare ||
+      (request.has_status() && !of_all_jobs)) {
     return absl::OkStatus();
   }
   return Error(absl::StatusCode::kPermissionDenied,

@@ -5,73 +5,73 @@
 
 namespace muster::sim {
 
-SimulatedClient::SimulatedClient(Oracle& oracle, std::mt19937_64& random, uint32_t pid,
-                                 v1::JoinRequest join)
-    : oracle_(oracle), random_(random), pid_(pid), join_(std::move(join)) {}
+namespace {
 
-void SimulatedClient::Dial(std::shared_ptr<Connection> connection) {
-  connection_ = std::move(connection);
-  v1::Request request;
-  request.set_id(++last_id_);
-  v1::HelloRequest& hello = *request.mutable_hello();
-  hello.set_client_id(absl::StrCat("the client with pid ", pid_));
+v1::HelloRequest IdentityOf(uint32_t pid) {
+  v1::HelloRequest hello;
+  hello.set_client_id(absl::StrCat("the client with pid ", pid));
   hello.set_job(kJob);
   // The oracle follows each key through all attempts.
   hello.set_all_attempts(true);
-  hello.mutable_process()->set_host(absl::StrCat("node", pid_));
-  hello.mutable_process()->set_pid(pid_);
-  hello.set_store_id(store_id_);
-  hello.set_recorded_generation(recorded_generation_);
-  hello.set_generation(++generation_);
-  for (const auto& [id, pending] : pending_) hello.add_unanswered(id);
-  to_acknowledge_.clear();
-  connection_->to_store.push_back(std::move(request));
+  return hello;
+}
+
+}  // namespace
+
+SimulatedClient::SimulatedClient(Oracle& oracle, std::mt19937_64& random, uint32_t pid,
+                                 v1::JoinRequest join)
+    : oracle_(oracle),
+      random_(random),
+      pid_(pid),
+      join_(std::move(join)),
+      session_(IdentityOf(pid), [this](const v1::Request& request) {
+        connection_->to_store.push_back(request);
+        if (request.id() != 0) last_sent_ = request;
+      }) {}
+
+void SimulatedClient::Dial(std::shared_ptr<Connection> connection) {
+  connection_ = std::move(connection);
+  v1::Process process;
+  process.set_host(absl::StrCat("node", pid_));
+  process.set_pid(pid_);
+  connection_->to_store.push_back(session_.MakeHello(process));
 }
 
 void SimulatedClient::HangUp() {
   if (connection_ != nullptr) connection_->client_gone = true;
   connection_.reset();
-  hello_answered_ = false;
+  session_.Disconnect();
 }
 
 void SimulatedClient::OnReceive(const v1::Reply& reply) {
-  if (!hello_answered_) {
+  if (!session_.connected()) {
     Require(reply.has_hello(), "a hello was refused: " + reply.error().message());
-    forgotten_ = !store_id_.empty() && !reply.hello().resumed();
-    if (forgotten_) return HangUp();
-    store_id_ = reply.hello().store_id();
-    recorded_generation_ = std::max(recorded_generation_, reply.hello().recorded_generation());
-    hello_answered_ = true;
-    for (const auto& [id, pending] : pending_) Send(pending.request);
+    forgotten_ = !session_.Resume(reply.hello(), absl::UnixEpoch()).ok();
+    if (forgotten_) HangUp();
   } else if (reply.ping()) {
-    connection_->to_store.emplace_back().mutable_pong();
-  } else if (!reply.has_progress()) {
-    to_acknowledge_.push_back(reply.id());
-    if (const auto pending = pending_.extract(reply.id())) pending.mapped().on_reply(reply);
+    session_.AnswerPing(/*stopping=*/false);
+  } else if (session_.Receive(reply) && !reply.has_progress()) {
+    pending_.extract(reply.id()).mapped()(reply);
   }
 }
 
-void SimulatedClient::Send(v1::Request request) {
-  request.mutable_acknowledged()->Assign(to_acknowledge_.begin(), to_acknowledge_.end());
-  to_acknowledge_.clear();
-  connection_->to_store.push_back(std::move(request));
-}
-
 void SimulatedClient::Call(uint64_t& thread, v1::Request request, OnReply on_reply) {
-  request.set_id(thread = ++last_id_);
-  if (hello_answered_) Send(request);
-  pending_[thread] = {std::move(request), [&thread, on_reply = std::move(on_reply)](auto& reply) {
-                        thread = 0;
-                        on_reply(reply);
-                      }};
+  // The client has no clock, so a request that is resent gets its whole timeout again.
+  const absl::Time deadline = absl::UnixEpoch() + TimeoutOf(request);
+  thread = session_.Start(std::move(request), deadline, absl::UnixEpoch());
+  pending_[thread] = [&thread, on_reply = std::move(on_reply)](const v1::Reply& reply) {
+    thread = 0;
+    on_reply(reply);
+  };
 }
 
 void SimulatedClient::RepeatRequest() {
-  if (hello_answered_ && !pending_.empty()) Send(pending_.rbegin()->second.request);
+  if (session_.connected() && pending_.contains(last_sent_.id()))
+    connection_->to_store.push_back(last_sent_);
 }
 
 void SimulatedClient::CancelCollective() {
-  if (hello_answered_ && member_thread_ != 0 && membership_ && !attempt_has_failed_) {
+  if (session_.connected() && member_thread_ != 0 && membership_ && !attempt_has_failed_) {
     connection_->to_store.emplace_back().set_cancel(member_thread_);
   }
 }
@@ -81,7 +81,7 @@ void SimulatedClient::Act(bool finishing) {
   if (key_thread_ == 0 && !finishing && random_() % 2 == 0) return UseKeys();
   if (member_thread_ != 0) return;
   if (passed_last_barrier_) {
-    if (key_thread_ != 0 || !hello_answered_) return;
+    if (key_thread_ != 0 || !session_.connected()) return;
     v1::Request goodbye;
     goodbye.mutable_goodbye();
     Call(member_thread_, goodbye, [this](const v1::Reply& /*reply*/) { finished_ = true; });

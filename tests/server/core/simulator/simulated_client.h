@@ -1,4 +1,4 @@
-// A test double for a client process. It follows store.proto as the real client does. It keeps two
+// A test double for a client process. It runs the real client's SessionState, and keeps two
 // calls under way at once: one on keys, and one that joins or enters a collective. The Simulation
 // owns it, and uses it from one thread.
 #pragma once
@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "client/session_state.h"
 #include "tests/server/core/simulator/connection.h"
 #include "tests/server/core/simulator/oracle.h"
 
@@ -39,13 +40,8 @@ class SimulatedClient {
 
  private:
   using OnReply = std::function<void(const v1::Reply&)>;
-  struct Pending {
-    v1::Request request;
-    OnReply on_reply;
-  };
 
   void Call(uint64_t& thread, v1::Request request, OnReply on_reply);
-  void Send(v1::Request request);
   void UseKeys();
   void Join();
   void CallCollective(const v1::Membership& me, bool last);
@@ -56,13 +52,9 @@ class SimulatedClient {
   const uint32_t pid_;
   const v1::JoinRequest join_;
   std::shared_ptr<Connection> connection_;
-  bool hello_answered_ = false;
-  std::string store_id_;
-  uint64_t generation_ = 0;
-  uint64_t recorded_generation_ = 0;
-  uint64_t last_id_ = 0;
-  std::map<uint64_t, Pending> pending_;
-  std::vector<uint64_t> to_acknowledge_;
+  SessionState session_;
+  v1::Request last_sent_;
+  std::map<uint64_t, OnReply> pending_;
   // The request that each thread waits for, or zero.
   uint64_t key_thread_ = 0;
   uint64_t member_thread_ = 0;

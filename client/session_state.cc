@@ -1,0 +1,100 @@
+#include "client/session_state.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "proto/messages.h"
+#include "proto/operations.h"
+
+namespace muster {
+namespace {
+
+// A request tells the store how much of its timeout it has used up only if that is more than this.
+constexpr absl::Duration kWaitedMin = absl::Milliseconds(1);
+
+}  // namespace
+
+SessionState::SessionState(v1::HelloRequest identity, std::function<void(const v1::Request&)> write)
+    : identity_(std::move(identity)), write_(std::move(write)) {}
+
+v1::Request SessionState::MakeHello(v1::Process process) {
+  v1::Request request;
+  request.set_id(++last_id_);
+  v1::HelloRequest& hello = *request.mutable_hello() = identity_;
+  hello.set_protocol(kProtocolVersion);
+  *hello.mutable_process() = std::move(process);
+  hello.set_generation(++generation_);
+  hello.set_store_id(store_id_);
+  hello.set_recorded_generation(recorded_generation_);
+  for (const auto& [id, unanswered] : unanswered_) hello.add_unanswered(id);
+  to_acknowledge_.clear();
+  return request;
+}
+
+absl::Status SessionState::Resume(const v1::HelloReply& hello, absl::Time now) {
+  if (has_connected() && !hello.resumed()) {
+    return Error(absl::StatusCode::kDataLoss, "the store has forgotten this client")
+        .Note("it was out of contact for too long, or its job was reset meanwhile")
+        .Hint("make a new client, and join again");
+  }
+  store_id_ = hello.store_id();
+  recorded_generation_ = std::max(recorded_generation_, hello.recorded_generation());
+  connected_ = true;
+  for (auto& [id, unanswered] : unanswered_) Send(unanswered, now);
+  return absl::OkStatus();
+}
+
+void SessionState::Disconnect() {
+  connected_ = false;
+  std::erase_if(unanswered_, [](const auto& entry) { return !entry.second.resend; });
+}
+
+uint64_t SessionState::Start(v1::Request request, absl::Time deadline, absl::Time now) {
+  request.set_id(++last_id_);
+  Unanswered& unanswered = unanswered_[last_id_] = {std::move(request), deadline};
+  if (connected_) Send(unanswered, now);
+  return last_id_;
+}
+
+uint64_t SessionState::StartOnce(v1::Request request, absl::Time deadline, absl::Time now) {
+  const uint64_t id = Start(std::move(request), deadline, now);
+  unanswered_.at(id).resend = false;
+  return id;
+}
+
+void SessionState::Send(Unanswered& unanswered, absl::Time now) {
+  unanswered.sent = true;
+  v1::Request& request = unanswered.request;
+  const absl::Duration left = std::max(unanswered.deadline - now, absl::ZeroDuration());
+  if (const absl::Duration waited = TimeoutOf(request) - left; waited > kWaitedMin)
+    *request.mutable_waited() = ToProto(waited);
+  request.mutable_acknowledged()->Assign(to_acknowledge_.begin(), to_acknowledge_.end());
+  to_acknowledge_.clear();
+  write_(request);
+}
+
+bool SessionState::Abandon(uint64_t id) {
+  const auto entry = unanswered_.extract(id);
+  if (!entry) return false;
+  if (connected_) {
+    v1::Request cancel;
+    cancel.set_cancel(id);
+    write_(cancel);
+  }
+  return entry.mapped().sent;
+}
+
+bool SessionState::Receive(const v1::Reply& reply) {
+  if (reply.has_progress()) return unanswered_.contains(reply.id());
+  to_acknowledge_.push_back(reply.id());
+  return unanswered_.erase(reply.id()) > 0;
+}
+
+void SessionState::AnswerPing(bool stopping) {
+  v1::Request pong;
+  pong.mutable_pong()->set_stopping(stopping);
+  write_(pong);
+}
+
+}  // namespace muster

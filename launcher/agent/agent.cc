@@ -1,0 +1,287 @@
+#include "launcher/agent/agent.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/limits.h"
+#include "base/system/child_process.h"
+#include "base/time.h"
+#include "launcher/agent/restart_policy.h"
+
+namespace muster::launcher {
+namespace {
+
+// How long to wait before repeating a call that the store refused.
+constexpr absl::Duration kRefusedCallPause = absl::Seconds(1);
+// How long an exiting launcher waits for the store to take its last report.
+constexpr absl::Duration kLastReportTime = absl::Seconds(5);
+// How long after its own grace period the store's host waits for other nodes' workers to stop.
+constexpr absl::Duration kHostLingerTime = absl::Seconds(5);
+
+}  // namespace
+
+Agent::Agent(AgentConfig config, absl::Time now)
+    : context_{std::move(config), now}, store_(context_) {
+  BeginJoining();
+}
+
+Actions Agent::Step(const Event& event, absl::Time now) {
+  if (exited_) return {};
+  context_.lateness = std::max(now - context_.next_tick, absl::ZeroDuration());
+  context_.now = now;
+  context_.next_tick = absl::InfiniteFuture();
+  Handle(event);
+  if (attempt_ != nullptr && !exited_) AdvanceAttempt();
+  if (store_.connected() && !exited_) SendReport();
+  if (joining_ && !exited_) AdvanceJoining();
+  if (store_.connected() && !exited_) SendRenewal();
+  if (exited_) context_.next_tick = absl::InfiniteFuture();
+  return std::exchange(context_.actions, {});
+}
+
+void Agent::Handle(const Event& event) {
+  if (const auto* connected = std::get_if<StoreConnected>(&event)) {
+    store_.On(*connected);
+    ForgetCalls();
+  } else if (const auto* disconnected = std::get_if<StoreDisconnected>(&event)) {
+    store_.On(*disconnected);
+    ForgetCalls();
+  } else if (const auto* replied = std::get_if<StoreReplied>(&event)) {
+    if (replied->id == report_.id) return OnReportReply(replied->reply);
+    if (replied->id == renewal_.id) return OnRenewReply(replied->reply);
+  } else if (const auto* signal = std::get_if<SignalReceived>(&event); signal && signal->stops) {
+    if (attempt_ == nullptr) return Finish({Failure("stopped by " + SignalName(signal->number))});
+    joining_.reset();
+  }
+  if (attempt_ != nullptr) {
+    attempt_->On(event);
+  } else if (const auto* received = std::get_if<PeerReceived>(&event)) {
+    context_.Do(ClosePeer{received->link});
+  }
+  if (!joining_) return;
+  if (const v1::Reply* placement = joining_->On(event)) BeginAttempt(*placement);
+}
+
+void Agent::ForgetCalls() {
+  report_ = renewal_ = {};
+  seen_version_ = 0;
+  report_status_.reset();
+}
+
+void Agent::OnReportReply(const v1::Reply& reply) {
+  report_.id = 0;
+  report_status_ = reply.has_error() ? ToStatus(reply.error()) : absl::OkStatus();
+  if (reply.has_error()) {
+    report_.not_before = context_.now + kRefusedCallPause;
+  } else {
+    OnStoreNews(reply.run(), report_.sent);
+  }
+}
+
+void Agent::OnRenewReply(const v1::Reply& reply) {
+  renewal_.id = 0;
+  absl::Status status = reply.has_error() ? ToStatus(reply.error()) : absl::OkStatus();
+  // A store that has refused this node's report knows nothing that can be trusted about it.
+  if (report_status_) status.Update(*report_status_);
+  store_.NoteAnswer(status);
+  if (!status.ok()) {
+    renewal_.not_before = context_.now + kRefusedCallPause;
+    return;
+  }
+  seen_version_ = reply.run().version();
+  OnStoreNews(reply.run(), renewal_.sent);
+}
+
+void Agent::OnStoreNews(const v1::RunState& state, absl::Time sent) {
+  if (attempt_ != nullptr) attempt_->OnStoreNews(state, sent);
+  if (state.is_spare() && (!run_ || run_->number() <= state.attempt().number()))
+    run_ = state.attempt();
+  if (joining_) joining_->OnStoreNews(state, run_ && run_->run_id() == state.attempt().run_id());
+}
+
+void Agent::BeginAttempt(const v1::Reply& placement) {
+  DropAttempt();
+  joining_.reset();
+  run_ = placement.run().attempt();
+  // In an elastic job, a node no longer asks for its node rank after the first attempt. The nodes
+  // keep the order that they had in the last one.
+  v1::JoinRequest& join = context_.config.join;
+  if (join.world().min() != join.world().max()) join.clear_position();
+  store_.NotePlacement();
+  attempt_ = std::make_unique<Attempt>(context_, store_, placement, failed_calls_);
+}
+
+void Agent::DropAttempt() {
+  if (attempt_ != nullptr) attempt_->Close();
+  attempt_.reset();
+  others_worked_at_.reset();
+  exit_began_.reset();
+  ForgetCalls();
+}
+
+void Agent::BeginJoining() {
+  if (attempt_ != nullptr && attempt_->facts().place.node_rank() == 0)
+    context_.Do(CloseWorkerStore{});
+  joining_.emplace(context_, store_, [this] { return MakeJoin(); });
+}
+
+void Agent::AdvanceAttempt() {
+  Attempt& attempt = *attempt_;
+  attempt.Advance();
+  const WorkerGroup& workers = attempt.workers();
+  const std::optional<v1::Ending> ending = attempt.Ending();
+  if (!ending && !attempt.replaced()) store_.AnnounceOutages(lease());
+
+  if (attempt.must_leave()) {
+    if (!workers.gone() || !MayGo()) return;
+    attempt.Leave();
+    if (StoreIsInformed()) Finish(attempt.Result());
+  } else if (attempt.facts().succeeded()) {
+    joining_.reset();
+    if (workers.gone() && (attempt.facts().confirmed || StoreIsInformed())) Finish({});
+  } else if (attempt.replaced()) {
+    if (!workers.gone()) return;
+    if (!joining_) BeginJoining();
+    DropAttempt();
+  } else if (!ending) {
+    if (workers.finished()) AwaitOtherNodes();
+  } else if (workers.gone() && ending->last()) {
+    joining_.reset();
+    if (MayGo() && StoreIsInformed()) Finish(attempt.Result());
+  } else if (workers.gone() && !joining_) {
+    BeginJoining();
+  }
+}
+
+void Agent::AwaitOtherNodes() {
+  const bool others_work =
+      attempt_->HasWordOfOthers() || (store_.Answers() && attempt_->facts().state.working() > 0);
+  if (others_work || !others_worked_at_) others_worked_at_ = context_.now;
+  // Word from the other nodes grows old without any event, so look again in a while.
+  context_.Due(context_.now + attempt_->facts().renewal_interval());
+  if (others_work) return;
+  Error error(absl::StatusCode::kDeadlineExceeded,
+              "this node's workers succeeded, but it cannot learn whether the other nodes' did");
+  if (store_.IsGoneForGood(lease())) return Finish({DescribeLostStore(Failure(error.headline()))});
+  if (!context_.Due(*others_worked_at_ + context_.config.timeout)) return;
+  Finish({error
+              .Note("it has had no word from them for " +
+                    DescribeDuration(context_.now - *others_worked_at_))
+              .Note(store_.Answers() ? "the store has lost them too"
+                                     : store_.DescribeOutage().headline())
+              .Hint("see their output, or the job's checkpoints, before you run it again")});
+}
+
+bool Agent::MayGo() {
+  const AttemptFacts& facts = attempt_->facts();
+  if (attempt_->replaced() || facts.succeeded()) return true;
+  const absl::Time stop_deadline = attempt_->workers().stop_deadline();
+  // Node 0 holds the workers' store, so it stays while others train, for as long as it may.
+  const bool is_needed = store_.is_hosted_here() || facts.place.node_rank() == 0;
+  if (!facts.proposal) return !is_needed || context_.Due(stop_deadline);
+  // Workers that are saving a checkpoint need the store to keep their leases.
+  const bool others_stop = facts.state.working() > 0 || !facts.confirmed || facts.report_due ||
+                           report_.id != 0;
+  return !store_.is_hosted_here() || !others_stop || !store_.connected() ||
+         context_.Due(stop_deadline + kHostLingerTime);
+}
+
+bool Agent::StoreIsInformed() {
+  if (!exit_began_) exit_began_ = context_.now;
+  const AttemptFacts& facts = attempt_->facts();
+  const bool has_answered = report_status_ && report_.id == 0 && !facts.report_due;
+  // Spares learn the result only from the store, so it is worth waiting for if there are any.
+  const bool is_needless = !store_.connected() && facts.state.spares() == 0;
+  return has_answered || is_needless || context_.Due(*exit_began_ + kLastReportTime);
+}
+
+void Agent::AdvanceJoining() {
+  joining_->Advance();
+  if (const std::optional<absl::Status> result = joining_->result()) {
+    if (result->ok() && attempt_ == nullptr)
+      context_.Info("the job finished without needing this spare node");
+    // The other nodes' store must outlive a node that is refused while they train.
+    return Finish({.status = *result,
+                   .keep_hosting = store_.is_hosted_here() && run_ && attempt_ == nullptr &&
+                                   absl::IsInternal(*result)});
+  }
+  if (!run_ || !store_.IsGoneForGood(lease())) return;
+  if (attempt_ == nullptr) {
+    return Finish({DescribeLostStore(
+        {absl::StatusCode::kUnavailable, "this spare cannot learn how the job ended"})});
+  }
+  Exit exit = attempt_->Result();
+  exit.status = DescribeLostStore(Error(exit.status));
+  Finish(std::move(exit));
+}
+
+Error Agent::DescribeLostStore(Error error) const {
+  return error.Note("the node that hosted the job's store is gone, so the job cannot restart")
+      .Note(store_.DescribeOutage().headline())
+      .Hint("to survive the loss of any node, use `muster serve` or --addr file:///shared/path");
+}
+
+void Agent::Finish(Exit exit) {
+  exited_ = true;
+  context_.Do(std::move(exit));
+}
+
+absl::Duration Agent::lease() const { return run_ ? FromProto(run_->lease()) : kSilenceLimit; }
+
+void Agent::SendReport() {
+  const bool was_refused = report_status_ && !report_status_->ok();
+  if (attempt_ == nullptr || report_.id != 0 || !(attempt_->facts().report_due || was_refused) ||
+      !context_.Due(report_.not_before)) {
+    return;
+  }
+  v1::Request request;
+  *request.mutable_report() = MakeReport();
+  report_ = {store_.Call(std::move(request), context_.now), context_.now};
+}
+
+void Agent::SendRenewal() {
+  const bool reaches_leader = joining_ && joining_->reaches_leader();
+  const bool has_news = reaches_leader && !renewal_says_reaches_leader_;
+  if ((renewal_.id != 0 && !has_news) || !context_.Due(renewal_.not_before)) return;
+  const absl::Duration interval = lease() / kRenewalsPerLease;
+  v1::Request request;
+  v1::RenewRequest& renew = *request.mutable_renew();
+  renew.set_seen_version(seen_version_);
+  *renew.mutable_timeout() = ToProto(interval);
+  renew.set_reaches_leader(renewal_says_reaches_leader_ = reaches_leader);
+  if (attempt_ != nullptr) {
+    const std::optional<v1::Ending> ending = attempt_->Ending();
+    renew.set_attempt_id(attempt_->facts().info.id());
+    renew.set_run_goes_on(!attempt_->workers().finished() && !attempt_->must_leave() &&
+                          !(ending && ending->last()));
+  }
+  renewal_ = {store_.Call(std::move(request), context_.now + interval), context_.now};
+  store_.ExpectAnswer(context_.now + interval);
+  // These ask for a Tick at the time when the answer would be late.
+  if (attempt_ != nullptr) store_.Answers();
+}
+
+v1::NodeReport Agent::MakeReport() {
+  const AgentConfig& config = context_.config;
+  v1::NodeReport report;
+  if (attempt_ != nullptr) {
+    report = attempt_->TakeReport();
+    *report.mutable_world() = config.join.world();
+    *report.mutable_agree() = config.join.agree();
+  } else if (run_) {
+    *report.mutable_attempt() = *run_;
+  }
+  report.set_work(config.join.work());
+  *report.mutable_contact() = store_.DescribeContact();
+  report.set_launch_id(config.launch_id);
+  return report;
+}
+
+v1::JoinRequest Agent::MakeJoin() {
+  v1::JoinRequest join = context_.config.join;
+  v1::LauncherJoin& launcher = *join.mutable_launcher();
+  launcher.set_protocol(kLauncherProtocolVersion);
+  *launcher.mutable_report() = MakeReport();
+  launcher.set_fail_if_busy(!run_ && !context_.config.fallback_job.empty());
+  return join;
+}
+
+}  // namespace muster::launcher

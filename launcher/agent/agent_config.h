@@ -1,0 +1,48 @@
+// What an Agent is told once, when it is made. These are plain values.
+#pragma once
+
+#include <string>
+
+#include "absl/time/time.h"
+#include "launcher/agent/peer.pb.h"
+#include "muster/v1/store.pb.h"
+
+namespace muster::launcher {
+
+enum class StoreKind {
+  // `muster serve`, which may come back after any outage.
+  kServed,
+  // One of the job's nodes hosts it, and no other can.
+  kHosted,
+  // One of the job's nodes hosts it, and another takes over if that node goes.
+  kMovable,
+};
+
+struct AgentConfig {
+  // Returns whether the job can never have more than this one node.
+  bool is_alone() const { return join.world().max() == 1; }
+
+  std::string job;
+  // If this is not empty and another launch is using `job`, this one runs under this name instead.
+  std::string fallback_job;
+  StoreKind store_kind = StoreKind::kServed;
+  // The join for the first attempt, without its timeout. Its `launcher` has only `stated`.
+  v1::JoinRequest join;
+  // This node. Its addresses are those that the user gave, and the rest are added on connecting.
+  NodeInfo node;
+  // Other launchers must send this when they call this one. They learn it through the store.
+  std::string secret;
+  // What the scheduler calls this launch of the job, or the empty string.
+  std::string launch_id;
+  // The script's name, for messages.
+  std::string program;
+  uint32_t max_restarts = 0;
+  // How long to wait for the store and the other nodes, at each attempt.
+  absl::Duration timeout = absl::Minutes(10);
+  // The time between asking workers to stop and killing them.
+  absl::Duration grace = absl::Seconds(30);
+  // Whether the kernel kills every other process when this one exits, as in a container.
+  bool is_first_process = false;
+};
+
+}  // namespace muster::launcher

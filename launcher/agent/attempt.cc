@@ -1,0 +1,347 @@
+#include "launcher/agent/attempt.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/limits.h"
+#include "base/message_text.h"
+#include "base/system/child_process.h"
+#include "base/time.h"
+#include "launcher/agent/follower.h"
+#include "launcher/agent/leader.h"
+#include "launcher/agent/restart_policy.h"
+
+namespace muster::launcher {
+namespace {
+
+// An ending is printed once the store has confirmed it, so that every node prints the same. If the
+// store takes longer than this, it is printed anyway.
+constexpr absl::Duration kConfirmationWait = absl::Milliseconds(500);
+// The last ending is printed as the launcher exits. If that takes longer than this, it is printed
+// beforehand too.
+constexpr absl::Duration kExitWait = absl::Seconds(1);
+
+AttemptFacts FactsOf(const v1::Reply& placement, absl::Time now) {
+  v1::NodeReport::Place place;
+  place.set_node_rank(placement.membership().node_rank());
+  place.set_rank(placement.membership().rank());
+  place.set_rank_count(placement.membership().rank_count());
+  return {placement.run().attempt(), place, now, placement.run()};
+}
+
+std::unique_ptr<Peers> MakePeers(Context& context, StoreContact& store, AttemptFacts& facts,
+                                 const WorkerGroup& workers, uint32_t& failed_calls) {
+  if (facts.place.node_rank() != 0)
+    return std::make_unique<Follower>(context, store, facts, workers);
+  return std::make_unique<Leader>(context, store, facts, workers, failed_calls);
+}
+
+}  // namespace
+
+Attempt::Attempt(Context& context, StoreContact& store, const v1::Reply& placement,
+                 uint32_t& failed_calls)
+    : context_(context),
+      store_(store),
+      facts_(FactsOf(placement, context.now)),
+      workers_(context, RankSet::Span(facts_.place.rank(), facts_.place.rank_count())),
+      peers_(MakePeers(context, store, facts_, workers_, failed_calls)),
+      death_checker_(context) {
+  peers_->OnStoreNews();
+  // The store knows what it has just said.
+  facts_.report_due = false;
+}
+
+void Attempt::On(const Event& event) {
+  peers_->On(event);
+  death_checker_.On(event);
+  std::visit(
+      [this](const auto& specific) {
+        if constexpr (requires { workers_.On(specific); }) workers_.On(specific);
+      },
+      event);
+  if (const auto* signal = std::get_if<SignalReceived>(&event); signal && signal->stops) {
+    if (stop_signal_ == 0) stop_signal_ = signal->number;
+  } else if (const auto* started = std::get_if<WorkersStarted>(&event)) {
+    facts_.own_error.Update(started->pids.status());
+  } else if (const auto* finding = std::get_if<WorkerStoreFinding>(&event)) {
+    OnFinding(finding->problem);
+  } else if (const auto* connected = std::get_if<StoreConnected>(&event)) {
+    facts_.report_due = true;
+    if (connected->is_new_session && (store_knows_stop_ || workers_.finished()))
+      may_be_superseded_ = may_be_superseded_ || facts_.state.has_outsiders();
+  } else if (std::holds_alternative<LeaseRanOut>(event)) {
+    EndForLostLease();
+  }
+}
+
+void Attempt::OnFinding(const v1::Problem& finding) {
+  if (facts_.proposal || facts_.place.node_rank() != 0) return;
+  // A long wait for a key is not shown, since it is often what the script means to do.
+  const bool worth_showing = finding.expected() > 0 || finding.code() == v1::Problem::CONFLICT;
+  const std::string text = worth_showing ? ToError(finding).Text() : "";
+  if (text.empty() && shown_notice_.empty()) return;
+  if (worth_showing) context_.Waiting(text);
+  shown_notice_ = text;
+  v1::Request request;
+  *request.mutable_notice() = worth_showing ? finding : v1::Problem();
+  if (store_.connected()) store_.Call(std::move(request), context_.now);
+}
+
+void Attempt::OnStoreNews(const v1::RunState& state, absl::Time sent) {
+  if (state.replaced()) {
+    if (!std::exchange(replaced_, true) && workers_.state() == v1::NodeReport::RUNNING) {
+      context_.Warn(absl::StrCat("job ", Quoted(context_.config.job), " has gone on from attempt ",
+                                 facts_.info.number(), " without this node",
+                                 workers_.started() ? ", so its workers are killed" : ""));
+    }
+    return;
+  }
+  const bool had_outsiders = facts_.state.has_outsiders() && may_be_superseded_;
+  facts_.state = state;
+  if (had_outsiders) facts_.state.set_has_outsiders(true);
+  if (state.renewed()) stores_lease_end_ = std::max(stores_lease_end_, sent + facts_.lease());
+  left_.Add(RankSet::Parse(state.left_nodes()).value_or(RankSet()));
+  if (state.has_ending() &&
+      (!facts_.succeeded() || state.ending().ending().outcome() == v1::Ending::FINISHED)) {
+    facts_.proposal = state.ending();
+    facts_.confirmed = true;
+  }
+  peers_->OnStoreNews();
+  if (facts_.place.node_rank() == 0) return;
+  const std::string notice = state.has_notice() ? ToError(state.notice()).Text() : "";
+  if (std::exchange(shown_notice_, notice) != notice && !notice.empty()) context_.Waiting(notice);
+}
+
+void Attempt::Advance() {
+  RenewLease();
+  peers_->Advance();
+  ProposeOwnEnding();
+  DetectFailedNodes();
+  if (replaced_) {
+    workers_.Kill();
+  } else if (facts_.succeeded() && stop_signal_ == 0) {
+    workers_.Release();
+  } else if (facts_.proposal) {
+    workers_.Stop(facts_.proposal->ending().cause());
+  } else {
+    StartWorkersIfReady();
+  }
+  workers_.Advance();
+  peers_->Flush();
+  AnnounceEnding();
+  if (workers_.state() != reported_state_ || workers_.succeeded().size() != reported_exits_)
+    facts_.report_due = true;
+}
+
+void Attempt::RenewLease() {
+  const absl::Duration lease = facts_.lease();
+  const bool needs_lease = workers_.state() == v1::NodeReport::RUNNING &&
+                           !context_.config.is_alone() && !lease_is_lost_;
+  // Workers that have not started need no lease, but the node gets only so long to obtain one.
+  const auto deadline = [&] {
+    return workers_.started() ? lease_end_ : std::max(lease_end_, facts_.placed_at + lease);
+  };
+  if (needs_lease && context_.now >= deadline()) return EndForLostLease();
+  // Small gains are put off, since the keeper must be told of each.
+  const absl::Time possible = std::max(stores_lease_end_, peers_->LastWord() + lease);
+  if (possible - facts_.renewal_interval() / 4 > lease_end_ || lease_end_ - context_.now < lease / 2)
+    lease_end_ = std::max(lease_end_, possible);
+  if (!needs_lease) return;
+  workers_.SetLeaseEnd(lease_end_);
+  if (!context_.Due(lease_end_ - lease / 3)) return;
+  context_.Due(deadline());
+}
+
+void Attempt::EndForLostLease() {
+  if (std::exchange(lease_is_lost_, true)) return;
+  const std::string time = DescribeDuration(facts_.lease());
+  const bool was_paused = context_.lateness > facts_.lease() / 2;
+  const std::string cause =
+      was_paused ? absl::StrCat("the launcher of ", NameThisNode(), " was paused for over ", time)
+                 : absl::StrCat("the launcher of ", NameThisNode(), " had no word from the store or ",
+                                peers_->NameUnheardNode(), " for ", time);
+  if (workers_.started() && !workers_.finished())
+    context_.Warn(cause + ", so its workers are killed: the job may go on without them");
+  workers_.Kill();
+  facts_.Propose(Departure(cause));
+}
+
+void Attempt::ProposeOwnEnding() {
+  if (facts_.proposal || replaced_) return;
+  const AgentConfig& config = context_.config;
+  if (stop_signal_ != 0 && !workers_.finished()) {
+    v1::Proposal proposal = Departure(absl::StrCat("the launcher of ", NameThisNode(),
+                                                   " was stopped by ", SignalName(stop_signal_)));
+    if (store_.is_hosted_here() && config.store_kind == StoreKind::kHosted) {
+      if (!config.is_alone())
+        proposal.mutable_ending()->add_details("it hosts the job's store, so the job ends with it");
+      proposal.mutable_ending()->set_last(true);
+      proposal.clear_spares_to_resize();
+    }
+    facts_.Propose(std::move(proposal));
+  } else if (!facts_.own_error.ok()) {
+    facts_.Propose(ProposeDeparture(config, facts_.info,
+                                    EndingForError(NameThisNode(), Error(facts_.own_error))));
+  } else if (const WorkerExited* failure = workers_.FailureToReport()) {
+    facts_.Propose(ProposeFailure(config, facts_.info, failure->description));
+  } else if (!workers_.started() &&
+             context_.Due(facts_.placed_at + std::max(config.timeout, 2 * facts_.lease()))) {
+    facts_.Propose(ProposeFailure(
+        config, facts_.info,
+        EndingWithCause(absl::StrCat("attempt ", facts_.info.number(), " could not be set up: ",
+                                     NameThisNode(), " had no word from ",
+                                     peers_->NameUnheardNode()))));
+  }
+}
+
+void Attempt::DetectFailedNodes() {
+  // Once its lease has ended, this node cannot tell whether a dead node had joined a later attempt.
+  const bool may_judge = context_.now < lease_end_ && !replaced_ && !facts_.succeeded();
+  for (const Suspect& dead :
+       death_checker_.Check(may_judge ? peers_->Suspects() : std::vector<Suspect>())) {
+    facts_.report_due = true;
+    if (peers_->HasFinished(dead.node_rank)) continue;
+    facts_.Propose(Departure(absl::StrCat("the launcher of ", NameNode(dead.node_rank, dead.host),
+                                          " was killed or crashed")));
+  }
+  if (facts_.proposal || facts_.state.silent().empty() || !store_.Answers() ||
+      !context_.Due(std::max(peers_->LastWord(), facts_.placed_at) + facts_.lease())) {
+    return;
+  }
+  if (const std::optional<std::string> cause = peers_->BlameSilentNode()) {
+    facts_.Propose(ProposeDeparture(context_.config, facts_.info, EndingWithCause(*cause),
+                                    facts_.state.silent_count()));
+  }
+}
+
+void Attempt::StartWorkersIfReady() {
+  const bool is_alone = context_.config.is_alone();
+  // The workers get at least half a lease, so that none is killed while it starts.
+  if (!workers_.may_start() || !peers_->start() ||
+      (!is_alone && lease_end_ - context_.now < facts_.lease() / 2)) {
+    return;
+  }
+  const StartInfo& info = *peers_->start();
+  StartWorkers start = {facts_.info,
+                        facts_.place,
+                        info,
+                        peers_->master_port(),
+                        is_alone ? absl::InfiniteFuture() : lease_end_,
+                        std::nullopt,
+                        std::nullopt};
+  if (!store_.is_hosted_here()) {
+    v1::NodeReport report = ReportOfPlace();
+    report.set_from_keeper(true);
+    report.set_workers(v1::NodeReport::FINISHED);
+    start.report_if_finished = report;
+    report.set_workers(v1::NodeReport::STOPPED);
+    report.mutable_last_word_age();
+    *report.mutable_proposal() =
+        Departure(absl::StrCat("the launcher of ", NameThisNode(), " was killed or crashed"));
+    start.report_if_stopped = report;
+  }
+  for (const std::string& warning : info.warnings()) context_.Warn(warning);
+  if (facts_.info.node_count() > 1 || facts_.info.number() > 1) {
+    context_.Info(absl::StrCat(
+        "attempt ", facts_.info.number(), " of job ", Quoted(context_.config.job), ": this is node ",
+        facts_.place.node_rank(), " of ", facts_.info.node_count(), ", with ",
+        RankSet::Span(facts_.place.rank(), facts_.place.rank_count()).Describe(), " of ",
+        facts_.info.world_size(), "; MASTER_ADDR=", Printable(info.master_address()),
+        " MASTER_PORT=", start.master_port));
+  }
+  workers_.Start(std::move(start));
+}
+
+void Attempt::AnnounceEnding() {
+  const std::optional<v1::Ending> ending = Ending();
+  if (!ending && workers_.finished() && !announced_finish_) {
+    if (!finished_at_) finished_at_ = context_.now;
+    announced_finish_ = context_.Due(*finished_at_ + kProgressInterval);
+    if (announced_finish_)
+      context_.Info("this node's workers have finished; waiting for the other nodes'");
+  }
+  if (!ending || facts_.succeeded() || must_leave() || replaced_ ||
+      ending->cause() == announced_cause_) {
+    return;
+  }
+  if (!ended_at_) ended_at_ = context_.now;
+  if (ending->last() ? !context_.Due(*ended_at_ + kExitWait)
+                     : !facts_.confirmed && !context_.Due(*ended_at_ + kConfirmationWait)) {
+    return;
+  }
+  announced_cause_ = ending->cause();
+  if (ending->outcome() == v1::Ending::RESIZED)
+    return context_.Info(Printable(ending->cause()) + "; restarting with the nodes that are here");
+  Error error = DescribeEnding(*ending);
+  if (!ending->last()) {
+    error.Note(absl::StrCat("restart ", facts_.info.restart_count() + 1, " of ",
+                            context_.config.max_restarts, " follows"));
+  }
+  context_.Warn(error.Text());
+}
+
+std::optional<v1::Ending> Attempt::Ending() const {
+  if (!facts_.proposal) return std::nullopt;
+  return ResolveProposal(*facts_.proposal, facts_.state.spares()).ending();
+}
+
+Exit Attempt::Result() const {
+  const std::optional<v1::Ending> ending = facts_.succeeded() ? std::nullopt : Ending();
+  Exit exit = {facts_.own_error};
+  if (exit.status.ok()) {
+    // After a signal, an ending is the reason to exit only if it would have ended the job anyway.
+    const bool by_signal = stop_signal_ != 0 && (!ending || !ending->last());
+    Error error = by_signal ? Failure(absl::StrCat("the launcher of ", NameThisNode(),
+                                                   " was stopped by ", SignalName(stop_signal_)))
+                            : DescribeEnding(ending.value_or(v1::Ending()));
+    exit.status = error.Note(workers_.DescribeKilledWorkers());
+  }
+  exit.cause = Error(exit.status).headline();
+  if (workers_.failure() && workers_.failure()->description.cause() == exit.cause)
+    exit.failed_local_rank = workers_.failure()->local_rank;
+  exit.keep_hosting = store_.is_hosted_here() && stop_signal_ == 0 && ending && !ending->last();
+  return exit;
+}
+
+v1::NodeReport Attempt::ReportOfPlace() const {
+  v1::NodeReport report;
+  *report.mutable_attempt() = facts_.info;
+  *report.mutable_place() = facts_.place;
+  return report;
+}
+
+v1::NodeReport Attempt::TakeReport() {
+  v1::NodeReport report = ReportOfPlace();
+  facts_.report_due = false;
+  report.set_workers(reported_state_ = workers_.state());
+  reported_exits_ = workers_.succeeded().size();
+  store_knows_stop_ = reported_state_ != v1::NodeReport::RUNNING;
+  report.set_exited_ranks(workers_.succeeded().ToString());
+  if (facts_.proposal) *report.mutable_proposal() = *facts_.proposal;
+  report.set_leaving(leaving_);
+  RankSet dead = left_;
+  dead.Add(death_checker_.dead());
+  report.set_dead_nodes(dead.ToString());
+  report.set_lease_holds(context_.now < lease_end_ || (context_.config.is_alone() && !store_knows_stop_));
+  report.set_may_be_superseded(may_be_superseded_);
+  report.set_run_has_outsiders(facts_.state.has_outsiders());
+  peers_->FillReport(report);
+  return report;
+}
+
+void Attempt::Leave() {
+  if (!std::exchange(leaving_, true)) facts_.report_due = true;
+}
+
+void Attempt::Close() {
+  death_checker_.Check({});
+  peers_->CloseLinks();
+}
+
+v1::Proposal Attempt::Departure(std::string cause) const {
+  return ProposeDeparture(context_.config, facts_.info, EndingWithCause(std::move(cause)));
+}
+
+std::string Attempt::NameThisNode() const {
+  return NameNode(facts_.place.node_rank(), context_.config.node.host());
+}
+
+}  // namespace muster::launcher

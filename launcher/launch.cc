@@ -1,0 +1,81 @@
+#include "launcher/launch.h"
+
+#include "base/console.h"
+#include "base/system/child_process.h"
+#include "base/time.h"
+#include "launcher/make_agent_config.h"
+#include "launcher/process/worker_command.h"
+#include "launcher/runtime/runtime.h"
+
+namespace muster::launcher {
+namespace {
+
+// The pre-flight has already gathered the nodes, so a long last call would only wait for those that
+// failed it.
+constexpr absl::Duration kLastCallAfterPreflight = absl::Seconds(5);
+
+absl::Status RunNode(LauncherParts parts, AgentConfig agent, const Preflight& preflight) {
+  const Options& options = parts.options;
+  const discovery::RendezvousConfig& config = parts.locator.config();
+  const auto is_stopped = [&parts] { return parts.signals.stopped_by() != 0; };
+  MUSTER_RETURN_IF_ERROR(
+      parts.logs.Prepare(options.elastic_id.empty() ? config.job : options.elastic_id));
+  if (preflight) {
+    const absl::Status passed = preflight(parts.locator, {Now() + options.timeout, is_stopped});
+    if (!passed.ok() && is_stopped())
+      return Failure("stopped by " + SignalName(parts.signals.stopped_by()));
+    MUSTER_RETURN_IF_ERROR(passed);
+  }
+  SocketResult listener;
+  if (!agent.is_alone()) {
+    listener = Listen(config.bind, 0);
+    if (listener.error != 0)
+      return Failure("cannot listen for other nodes: " + ErrnoText(listener.error));
+    parts.peer_listener = listener.fd.get();
+    agent.node.set_peer_port(LocalPort(listener.fd.get()));
+  }
+  const Exit exit = RunAgent(parts, std::move(agent));
+  listener.fd.Close();
+  if (exit.keep_hosting) {
+    PrintWarning(Error(exit.status).Text());
+    parts.locator.HostUntilDone(options.timeout, is_stopped);
+  }
+  return exit.status;
+}
+
+}  // namespace
+
+absl::Status Launch(Options options, const discovery::RendezvousConfig& config,
+                    const Preflight& preflight) {
+  if (!config.given_name.empty()) {
+    options.elastic_id = config.given_name;
+  } else if (config.hosting != discovery::RendezvousConfig::Hosting::kAlone ||
+             options.master_port) {
+    options.elastic_id = "none";
+  }
+  if (options.workers > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
+    PrintInfo("setting OMP_NUM_THREADS=1, so that the workers do not overload the CPUs");
+  }
+  if (preflight) options.last_call = std::min(options.last_call, kLastCallAfterPreflight);
+  MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> program, FindProgram(options.program));
+  if (options.virtual_local_rank) MUSTER_RETURN_IF_ERROR(DeviceOf(options.workers - 1).status());
+  MUSTER_ASSIGN_OR_RETURN(AgentConfig agent, MakeAgentConfig(options, config));
+
+  Signals signals(options.stop_signals, options.grace + kStopMargin);
+  ConsoleQueue console;
+  absl::Status status;
+  {
+    WorkerLogs logs(options);
+    {
+      discovery::StoreLocator locator(config);
+      status = RunNode({options, std::move(program), locator, signals, logs, console, -1},
+                       std::move(agent), preflight);
+    }
+    // The workers' last output is written before their logs are looked at.
+    console.Drain(signals, ExitCode(status));
+  }
+  console.Drain(signals, ExitCode(status));
+  return status;
+}
+
+}  // namespace muster::launcher

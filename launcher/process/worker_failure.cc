@@ -1,0 +1,78 @@
+#include "launcher/process/worker_failure.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/console.h"
+#include "base/environment_variables.h"
+#include "base/file_io.h"
+#include "base/message_text.h"
+#include "base/system/child_process.h"
+#include "base/this_host.h"
+#include "base/time.h"
+
+namespace muster::launcher {
+namespace {
+
+constexpr size_t kQuotedLineBytes = 400;
+
+bool Mentions(const std::vector<std::string>& lines, std::initializer_list<const char*> phrases) {
+  return std::any_of(lines.begin(), lines.end(), [phrases](const std::string& line) {
+    return std::any_of(phrases.begin(), phrases.end(),
+                       [&line](const char* phrase) { return absl::StrContains(line, phrase); });
+  });
+}
+
+}  // namespace
+
+bool WorkerFailure::IsSecondary() const {
+  return Mentions(last_lines, {"Connection closed by peer", "Connection reset by peer",
+                               "Broken pipe", "ncclRemoteError", "remote process exited",
+                               "DistNetworkError", "PeerFailedError"});
+}
+
+v1::Ending WorkerFailure::Describe() const {
+  v1::Ending ending;
+  ending.set_cause(
+      absl::StrCat("rank ", rank, " (", HostName(), ", pid ", pid, ") ", DescribeExit(status)));
+  for (const std::string& line : last_lines)
+    ending.add_details(Printable("stderr: " + line.substr(0, kQuotedLineBytes)));
+  if (!error_file.empty() && access(error_file.c_str(), F_OK) == 0)
+    ending.add_details(Printable("its error file is " + error_file));
+  if (WIFEXITED(status) && WEXITSTATUS(status) == 2 &&
+      Mentions(last_lines, {"--local-rank", "--local_rank"})) {
+    ending.set_hint(
+        "scripts differ on that argument; choose with --local-rank-arg dash, underscore or none");
+  }
+  return ending;
+}
+
+void WriteErrorFile(const std::string& cause, const WorkerFailure* local) {
+  using nlohmann::json;
+  const std::optional<std::string> path = Env("TORCHELASTIC_ERROR_FILE");
+  if (!path) return;
+  json report =
+      json::parse(local != nullptr ? ReadFile(local->error_file).value_or("") : "", nullptr,
+                  /*allow_exceptions=*/false);
+  if (!report.is_object() || !report["message"].is_object()) {
+    const json extra = {{"py_callstack", ""},
+                        {"timestamp", absl::StrCat(absl::ToUnixSeconds(Now()))}};
+    report = {{"message", {{"message", cause}, {"extraInfo", extra}}}};
+  }
+  if (local != nullptr) {
+    report["message"]["errorCode"] =
+        WIFEXITED(local->status) ? WEXITSTATUS(local->status) : -WTERMSIG(local->status);
+  }
+  std::ofstream file(*path);
+  file << report.dump(2, ' ', false, json::error_handler_t::replace) << std::flush;
+  if (!file) PrintWarning("cannot write TORCHELASTIC_ERROR_FILE, " + Quoted(*path));
+}
+
+}  // namespace muster::launcher

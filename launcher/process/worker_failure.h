@@ -1,0 +1,33 @@
+// Describes a worker's failure, both as the attempt's ending and in torchrun's error file.
+//
+// WorkerFailure is a plain value and the functions keep no state, so any thread may call them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "muster/v1/store.pb.h"
+
+namespace muster::launcher {
+
+struct WorkerFailure {
+  int rank = 0;
+  int pid = 0;
+  // The status from waitpid().
+  int status = 0;
+  // The last lines of the worker's stderr.
+  std::vector<std::string> last_lines;
+  std::string error_file;
+
+  // Returns whether the worker seems to have died only because another one did, as when its last
+  // lines say "Connection reset by peer".
+  bool IsSecondary() const;
+  // Returns an ending that names the worker, says how it exited and quotes its last lines.
+  v1::Ending Describe() const;
+};
+
+// Writes the launcher's own TORCHELASTIC_ERROR_FILE, if it has one. `local` is the failure behind
+// `cause` if that happened on this node, and otherwise null.
+void WriteErrorFile(const std::string& cause, const WorkerFailure* local);
+
+}  // namespace muster::launcher

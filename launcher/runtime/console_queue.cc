@@ -1,0 +1,48 @@
+#include "launcher/runtime/console_queue.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include "absl/strings/str_cat.h"
+#include "base/console.h"
+#include "base/file_io.h"
+#include "base/message_text.h"
+#include "base/time.h"
+
+namespace muster::launcher {
+namespace {
+
+constexpr size_t kQueuedMessagesMax = 1000;
+// How long the console may hold up a launcher that has been told to stop.
+constexpr absl::Duration kDrainTimeAfterSignal = absl::Seconds(2);
+
+}  // namespace
+
+ConsoleQueue::ConsoleQueue() {
+  SetConsoleSink([this](std::string message) {
+    if (thread_.size() >= kQueuedMessagesMax) return static_cast<void>(++dropped_);
+    if (const uint64_t dropped = dropped_.exchange(0); dropped > 0) {
+      message = absl::StrCat("warning: ", Count(dropped, "message"),
+                             " could not be shown, since the console was blocked\n", message);
+    }
+    thread_.Post([message = std::move(message)] { WriteAll(STDERR_FILENO, message); });
+  });
+}
+
+ConsoleQueue::~ConsoleQueue() { SetConsoleSink(nullptr); }
+
+void ConsoleQueue::Drain(const Signals& signals, int exit_code) {
+  if (exit_code != 0) {
+    Post([] {
+      pollfd console = {STDERR_FILENO, POLLOUT, 0};
+      poll(&console, 1, -1);
+    });
+  }
+  absl::Time give_up_at = absl::InfiniteFuture();
+  while (!thread_.AwaitIdle(absl::Milliseconds(50))) {
+    if (signals.stopped_by() != 0) give_up_at = std::min(give_up_at, Now() + kDrainTimeAfterSignal);
+    if (Now() >= give_up_at) _exit(exit_code);
+  }
+}
+
+}  // namespace muster::launcher

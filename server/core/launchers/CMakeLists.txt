@@ -1,0 +1,1 @@
+muster_library(core_launchers USES muster_core_sessions)

@@ -1,0 +1,132 @@
+// The latest attempt of a run of `muster run`, as its launchers report it. It renews their leases,
+// keeps the first ending that any of them proposes, and decides whether another attempt may start.
+//
+// The run may go on to its next attempt only when all of these hold:
+//
+//   1. Some node has said that its workers are gone and did not all finish, so the job is not done.
+//   2. An unfinished node is in contact, or no node's workers may still be running.
+//   3. The store knows that no later attempt has started, which it may not after losing its state.
+//   4. Every node has joined again, has left, or has outlived its lease (see proto/lease.h).
+//
+// A job's Launchers owns it. Only the thread that calls the Store may use it.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "server/core/launchers/node_table.h"
+#include "server/core/sessions/session.h"
+
+namespace muster::state {
+class Run;
+}
+
+namespace muster::core {
+
+// What a run keeps from one attempt to the next.
+struct RunHistory {
+  // A member was left behind without being known to have left, so it may come back.
+  bool has_outsiders = false;
+  // Hashes of the launchers that have been members or spares.
+  std::set<uint32_t> participants;
+};
+
+class Run {
+ public:
+  struct Hooks {
+    // Is called when something has changed that one member should hear of, or all if `for_all`.
+    std::function<void(bool for_all)> on_news;
+    // Is called when the attempt ends, and again if it turns out to have finished after all.
+    std::function<void()> on_ended;
+    // Is called when the store gives up on the node that holds this rank.
+    std::function<void(uint32_t rank)> on_silent;
+  };
+
+  // `is_latest` is false if the store learnt of the attempt from a launcher, and did not start it.
+  Run(Context& context, const std::string& job, v1::AttemptInfo attempt, bool is_latest,
+      RunHistory history, Hooks hooks);
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+  absl::Status Load(const state::Run& saved);
+
+  const v1::AttemptInfo& attempt() const { return attempt_; }
+  const NodeTable& nodes() const { return nodes_; }
+  const std::optional<v1::Proposal>& ending() const { return ending_; }
+  bool over() const { return ending_ && ending_->ending().last(); }
+  bool succeeded() const { return ending_ && ending_->ending().outcome() == v1::Ending::FINISHED; }
+  // Whether this store started the attempt, rather than learning of it from a launcher.
+  bool started_here() const { return started_here_; }
+  const std::set<std::string>& works() const { return works_; }
+  const RunHistory& history() const { return history_; }
+  // Call this before the next attempt may start, since it would leave the awaited nodes behind.
+  void NoteAwaitedAsOutsiders() {
+    history_.has_outsiders = history_.has_outsiders || !nodes_.awaited().empty();
+  }
+
+  // Applies a report, which must have a place in this attempt. `spares` is how many are waiting.
+  void Apply(const Session& session, const v1::NodeReport& report, uint32_t spares);
+  // Records that the store has heard from a node. Returns whether its lease is renewed.
+  bool Renew(uint32_t node_rank);
+  void Disconnect(uint32_t node_rank);
+  void SetJoining(uint32_t node_rank, bool joining);
+  // Ends the attempt, unless it has ended already.
+  void End(v1::Proposal ending);
+  void SetNotice(const v1::Problem& notice);
+  // Records that some launcher knows of a later attempt of this run.
+  void MarkSuperseded() { superseded_ = true; }
+
+  // Returns whether this launcher is new to the run.
+  bool AddParticipant(const Session& session, const v1::NodeReport& report);
+  // Returns whether the scheduler started this launcher for the launch that this run belongs to.
+  bool IsOfSameLaunch(const v1::NodeReport& report) const;
+
+  // Returns when the run's next attempt may start, or the infinite future unless conditions 1 to 3
+  // above hold.
+  absl::Time NextAttemptAllowedAt() const;
+  // Returns when launchers that are new to the job may start a run of their own.
+  absl::Time NewRunAllowedAt() const;
+  // Says why neither may start yet. Returns nullopt if that is because the attempt is running.
+  std::optional<v1::Problem> DescribeObstacle() const;
+
+  // Fills in the fields that every launcher gets, and those that only `node_rank` should.
+  void FillState(std::optional<uint32_t> node_rank, v1::RunState& state) const;
+  // Returns the node that gets the full state, and checks on nodes that have disconnected.
+  std::optional<uint32_t> checker() const;
+
+ private:
+  bool IsLatest() const;
+  void ApplyNewsOfOthers(const v1::NodeReport& report);
+  void OnNodeChanged(uint32_t node_rank);
+  std::string Save() const;
+
+  Context& context_;
+  const v1::AttemptInfo attempt_;
+  const Hooks hooks_;
+  RunHistory history_;
+  bool started_here_;
+  // A lease that still held has shown that this attempt is the latest.
+  bool is_latest_;
+  // These two rule out the other proof, which is that every node is accounted for.
+  bool may_be_superseded_ = false;
+  bool superseded_ = false;
+  NodeTable nodes_;
+  // No lease that the nodes gave each other began after this.
+  absl::Time last_word_ = absl::InfiniteFuture();
+  // Since when no node has been in contact.
+  std::optional<absl::Time> quiet_since_;
+  std::optional<v1::Proposal> ending_;
+  // Whether the launchers have been told that no node in contact is still working.
+  bool all_have_stopped_ = false;
+  std::optional<v1::LeaderInfo> leader_;
+  v1::Problem notice_;
+  RankSet unreachable_;
+  v1::Problem first_unreachable_;
+  // The different values of the members' `work`, up to a limit.
+  std::set<std::string> works_;
+  std::string launch_id_;
+  PersistentRecord record_;
+};
+
+}  // namespace muster::core

@@ -1,0 +1,381 @@
+#include "tests/launcher/agent/simulator/random_run.h"
+
+#include <csignal>
+
+#include "absl/strings/str_cat.h"
+#include "base/time.h"
+#include "tests/launcher/agent/simulator/cluster.h"
+
+namespace muster::sim {
+namespace {
+
+using absl::Milliseconds;
+using absl::Seconds;
+using launcher::StoreKind;
+
+constexpr absl::Duration kLease = kSilenceLimitMin;
+// The time that recovery may take after a kill, or beyond the silence limit.
+constexpr absl::Duration kRecoveryTime = Seconds(5);
+
+// Each kind of run limits the faults, so that a rule which only holds then can be checked.
+enum class Kind { kAnyFaults, kStoreTrouble, kOneNodesTrouble, kTwoJobs };
+
+Kind KindOf(uint64_t seed) {
+  const uint64_t tenth = seed % 10;
+  if (tenth == 0) return Kind::kStoreTrouble;
+  if (tenth == 1) return Kind::kTwoJobs;
+  return tenth < 4 ? Kind::kOneNodesTrouble : Kind::kAnyFaults;
+}
+
+ClusterOptions ChooseCluster(uint64_t seed, std::ostream* log, bool traces) {
+  const uint64_t choice = seed / 10 % 8;
+  ClusterOptions options = {.seed = seed,
+                            .is_random = true,
+                            .is_durable = choice < 2,
+                            .silence_limit = kLease,
+                            // They cost more than all the rest, so only some seeds check them.
+                            .checks_store_invariants = seed % 7 == 0 || log != nullptr,
+                            .log = log,
+                            .traces = traces};
+  if (KindOf(seed) == Kind::kAnyFaults && choice >= 6)
+    options.store_kind = choice == 6 ? StoreKind::kHosted : StoreKind::kMovable;
+  return options;
+}
+
+class RandomRun {
+ public:
+  RandomRun(uint64_t seed, Counts& counts, std::ostream* log, bool traces)
+      : counts_(counts), cluster_(ChooseCluster(seed, log, traces), counts), world_(cluster_.world()) {
+    command_.nodes_max = static_cast<uint32_t>(2 + world_.Random(3));
+    command_.nodes_min = world_.OneIn(2) ? command_.nodes_max
+                                         : static_cast<uint32_t>(1 + world_.Random(command_.nodes_max));
+    command_.is_named = world_.OneIn(2);
+    command_.max_restarts = static_cast<uint32_t>(world_.OneIn(4) ? world_.Random(2) : 20);
+    command_.timeout = Seconds(12);
+    command_.grace = Seconds(world_.OneIn(2) ? 2 : 8);
+    command_.last_call = Seconds(1);
+  }
+
+  uint64_t Run(Kind kind) {
+    if (kind == Kind::kAnyFaults) RunWithAnyFaults();
+    if (kind == Kind::kStoreTrouble) RunWithStoreTrouble();
+    if (kind == Kind::kOneNodesTrouble) RunWithOneNodesTrouble();
+    if (kind == Kind::kTwoJobs) RunTwoJobs();
+    return world_.messages() * 1'000'003 + world_.bytes() + world_.Random(UINT64_MAX);
+  }
+
+ private:
+  void RunWithAnyFaults() {
+    if (world_.OneIn(12)) command_.nodes_min = command_.nodes_max = 1;
+    const absl::Duration length = world_.Between(Seconds(2), Seconds(20));
+    command_.habits.run_time = [this, length, spread = Seconds(world_.OneIn(2) ? 6 : 0)] {
+      return (faults_are_over_ ? Seconds(1) : length) + world_.Between({}, spread + Milliseconds(100));
+    };
+    const bool has_ranks = command_.nodes_min == command_.nodes_max && world_.OneIn(4);
+    for (uint32_t i = 0, count = command_.nodes_max + static_cast<uint32_t>(world_.Random(3)); i < count; ++i) {
+      NodeOptions options = WithRandomHabits(command_);
+      if (has_ranks && i < command_.nodes_max) options.node_rank = i;
+      Start(NewHost(), options);
+      cluster_.Run(world_.Between({}, Milliseconds(200)));
+    }
+    for (uint64_t faults = 1 + world_.Random(10); faults > 0 && !AllHaveExited(); --faults) {
+      // Faults often come together, or just as an attempt is being set up.
+      const uint64_t attempts = counts_["attempts"];
+      const absl::Duration pause = world_.Between({}, world_.OneIn(3) ? Milliseconds(100) : Seconds(7));
+      const bool aims_at_set_up = world_.OneIn(3);
+      cluster_.RunUntil([&] { return aims_at_set_up && counts_["attempts"] != attempts; }, pause);
+      cluster_.Run(world_.Between({}, Milliseconds(100)));
+      InjectAnyFault();
+    }
+    cluster_.Run(world_.Between({}, Seconds(10)));
+    AwaitTheEnd();
+  }
+
+  // Rule 2: whatever happens to the store, nodes that reach each other train to the end.
+  void RunWithStoreTrouble() {
+    StartWholeJob(static_cast<uint32_t>(world_.Random(command_.nodes_max + 1)));
+    cluster_.rules().only_the_store_has_trouble = true;
+    const std::vector<SimulatedNode*> members = NodesWithWorkers();
+    for (uint64_t faults = 1 + world_.Random(4); faults > 0; --faults) {
+      InjectStoreFault();
+      cluster_.Run(world_.Between({}, Seconds(8)));
+    }
+    for (SimulatedNode* member : members) {
+      FinishWorkers(*member);
+      cluster_.Run(world_.Between({}, Seconds(2)));
+    }
+    cluster_.Run(Seconds(7));
+    for (const SimulatedNode* member : members) {
+      Require(member->exit_status() == absl::OkStatus(),
+              "rule 2: a job whose nodes reached each other did not succeed without the store");
+    }
+    cluster_.rules().only_the_store_has_trouble = false;
+    AwaitTheEnd();
+  }
+
+  // Rule 6: while enough nodes remain, the others train again, and soon.
+  void RunWithOneNodesTrouble() {
+    command_.max_restarts = 20;
+    StartWholeJob(command_.nodes_min == command_.nodes_max ? 1 : 0);
+    std::set<const SimulatedNode*>& troubled = cluster_.rules().troubled_nodes.emplace();
+    const std::vector<SimulatedNode*> members = NodesWithWorkers();
+    SimulatedNode* victim = members[world_.Random(members.size())];
+    const size_t attempts = cluster_.rules().whole_attempts();
+    troubled.insert(victim);
+    if (world_.OneIn(4)) {
+      Note("a node finishes, and then has trouble", *victim);
+      FinishWorkers(*victim);
+      cluster_.Run(Seconds(1));
+      InjectNodeFault(*victim);
+      cluster_.Run(3 * kLease);
+      Require(NodesWithWorkers().size() + 1 == members.size() &&
+                  cluster_.rules().whole_attempts() == attempts,
+              "rule 6: the job was disturbed by a node whose workers had succeeded");
+    } else {
+      if (world_.OneIn(3)) AwaitSetUp();
+      const absl::Duration limit = InjectNodeFault(*victim);
+      const auto trains_without_victim = [&] {
+        return cluster_.rules().whole_attempts() > attempts && !victim->has_workers() &&
+               NodesWithWorkers().size() >= command_.nodes_min;
+      };
+      Require(cluster_.RunUntil(trains_without_victim, limit),
+              "rule 6: the job did not train again within " + DescribeDuration(limit));
+    }
+    for (SimulatedNode* node : NodesWithWorkers()) FinishWorkers(*node);
+    cluster_.Run(Seconds(1));
+    AwaitTheEnd();
+  }
+
+  // Rules 4 and 5: unnamed jobs at one store stay apart.
+  void RunTwoJobs() {
+    command_.is_named = false;
+    if (world_.OneIn(3)) command_.nodes_min = command_.nodes_max = 1;
+    command_.habits.run_time = [this] { return world_.Between(Seconds(1), Seconds(3)); };
+    if (command_.nodes_max == 1) cluster_.rules().troubled_nodes.emplace();
+    const bool differ = command_.nodes_max > 1 || world_.OneIn(2);
+    for (uint32_t i = 0; i < 2 * command_.nodes_max; ++i) {
+      NodeOptions options = command_;
+      if (differ && world_.OneIn(2)) options.arguments = "sweep";
+      Start(NewHost(), options);
+      cluster_.Run(world_.Between({}, world_.OneIn(3) ? Seconds(2) : Milliseconds(50)));
+    }
+    AwaitTheEnd();
+  }
+
+  void StartWholeJob(uint32_t spares) {
+    command_.timeout = Seconds(60);
+    for (uint32_t i = 0; i < command_.nodes_max + spares; ++i) Start(NewHost(), command_);
+    Require(cluster_.RunUntil([this] { return cluster_.rules().whole_attempts() == 1; }, Seconds(5)),
+            "the job did not start");
+    cluster_.Run(world_.Between(Seconds(2), Seconds(3)));
+  }
+
+  // Makes a worker fail, and returns at some point while the next attempt is being set up.
+  void AwaitSetUp() {
+    const uint64_t attempts = counts_["attempts"];
+    NodesWithWorkers().front()->keeper()->ExitWorker(7);
+    cluster_.RunUntil([&] { return counts_["attempts"] != attempts; }, Seconds(5));
+    cluster_.Run(world_.Between({}, Milliseconds(150)));
+  }
+
+  // Rule 8: once the faults stop, every launcher comes to an end.
+  void AwaitTheEnd() {
+    cluster_.Log("fault", "the faults end");
+    faults_are_over_ = true;
+    cluster_.Heal();
+    if (cluster_.options().store_kind == StoreKind::kServed) cluster_.StartStore();
+    const auto finish_endless_workers = [this] {
+      for (SimulatedNode* node : NodesWithWorkers()) {
+        if (!node->habits.run_time) FinishWorkers(*node);
+      }
+    };
+    for (const absl::Duration end = world_.now() + Seconds(180); !AllHaveExited();) {
+      Require(world_.now() < end, "rule 8: a launcher neither trained nor ended");
+      finish_endless_workers();
+      cluster_.Run(Seconds(1));
+    }
+  }
+
+  // Returns how soon the other nodes must be training again.
+  absl::Duration InjectNodeFault(SimulatedNode& node) {
+    switch (world_.Random(6)) {
+      case 0:
+        Note("a launcher is killed", node);
+        node.Kill(/*with_keeper=*/false);
+        return kRecoveryTime;
+      case 1:
+        Note("a launcher and its keeper are killed", node);
+        node.Kill(/*with_keeper=*/true);
+        return kRecoveryTime;
+      case 2:
+        Note("a launcher gets SIGTERM", node);
+        node.Signal(SIGTERM);
+        return kRecoveryTime;
+      case 3:
+        Note("a host crashes", node);
+        cluster_.CrashHost(node.host());
+        break;
+      case 4:
+        Note("a host is cut off", node);
+        node.host().isolated = true;
+        break;
+      default:
+        Note("a launcher is paused", node);
+        cluster_.Pause(node.process(), true);
+    }
+    return kLease + kRecoveryTime;
+  }
+
+  void InjectStoreFault() {
+    StoreProcess* store = cluster_.store();
+    if (store == nullptr) return;
+    Host& host = *store->process().host;
+    const bool is_served = cluster_.options().store_kind == StoreKind::kServed;
+    switch (world_.Random(is_served ? 8 : 4)) {
+      case 0:
+        Note("some nodes lose their path to the store");
+        for (SimulatedNode& node : cluster_.nodes()) {
+          if (!world_.OneIn(3)) CutRandomly(node.host(), host);
+        }
+        return;
+      case 1:
+        Note("the nodes that train lose their path to the store");
+        for (SimulatedNode* node : NodesWithWorkers()) CutRandomly(node->host(), host);
+        return;
+      case 2:
+        Note("the store's connections are reset");
+        return store->ResetConnections();
+      case 3:
+        Note("the store is slow");
+        store->delay = world_.Between(Milliseconds(500), Seconds(3));
+        return;
+      case 4:
+        Note("the store is paused");
+        return cluster_.Pause(store->process(), true);
+      case 5:
+        Note("the store is killed");
+        return cluster_.KillStore();
+      default:
+        Note(cluster_.options().is_durable ? "the store restarts" : "the store restarts empty");
+        cluster_.KillStore();
+        world_.After(world_.Between({}, Seconds(1)), [this] { cluster_.StartStore(); });
+    }
+  }
+
+  void InjectAnyFault() {
+    SimulatedNode& node = RandomNode();
+    const uint64_t choice = world_.Random(24);
+    if (choice < 5) {
+      InjectNodeFault(node);
+    } else if (choice < 10) {
+      InjectStoreFault();
+    } else if (choice < 13) {
+      Note("everything heals");
+      cluster_.Heal();
+    } else if (choice < 15) {
+      Note("a worker fails", node);
+      if (node.keeper() != nullptr) node.keeper()->ExitWorker(7, world_.OneIn(3));
+    } else if (choice < 17) {
+      SimulatedNode& other = RandomNode();
+      Note("a node loses its path to another", node);
+      CutRandomly(node.host(), other.host());
+    } else if (choice < 20) {
+      NodeOptions options = WithRandomHabits(command_);
+      if (world_.OneIn(5)) options.arguments = "sweep";
+      options.habits.cannot_start = world_.OneIn(10);
+      const bool returns = !node.alive() && !node.host().down;
+      Note(options.arguments == "sweep" ? "a node of a second job comes" : "a node comes");
+      Start(returns ? node.host() : NewHost(), options);
+    } else if (choice == 20) {
+      Note("a host is paused", node);
+      cluster_.PauseHost(node.host(), true);
+    } else if (choice == 21) {
+      Note("a node's links are reset", node);
+      if (node.alive()) node.ResetLinks();
+    } else if (choice == 22 || !world_.OneIn(4)) {
+      Note("the cluster splits in two");
+      SplitCluster();
+    } else {
+      Note("a firewall refuses calls to a node", node);
+      node.host().refuses_calls = cluster_.rules().a_firewall_has_refused = true;
+      if (node.alive()) node.ResetLinks();
+      if (cluster_.store() != nullptr) cluster_.store()->ResetConnections();
+    }
+  }
+
+  void SplitCluster() {
+    std::array<std::vector<Host*>, 2> sides;
+    sides[0].push_back(&cluster_.HostNamed("store"));
+    for (SimulatedNode& node : cluster_.nodes()) sides[world_.Random(2)].push_back(&node.host());
+    for (const Host* a : sides[0]) {
+      for (const Host* b : sides[1]) {
+        world_.Cut(*a, *b);
+        world_.Cut(*b, *a);
+      }
+    }
+  }
+
+  // Cuts the path in one direction or in both.
+  void CutRandomly(const Host& a, const Host& b) {
+    const uint64_t choice = world_.Random(4);
+    if (choice != 0) world_.Cut(a, b);
+    if (choice != 1) world_.Cut(b, a);
+  }
+
+  NodeOptions WithRandomHabits(NodeOptions options) {
+    options.workers = static_cast<uint32_t>(1 + world_.Random(2));
+    if (world_.OneIn(4)) options.habits.stop_time = world_.Between({}, Seconds(10));
+    if (world_.OneIn(8)) options.habits.leftover_time = world_.Between({}, Seconds(5));
+    return options;
+  }
+
+  void Start(Host& host, const NodeOptions& options) {
+    cluster_.Log(host.name, absl::StrCat("(starts with --nnodes ", options.nodes_min, ":", options.nodes_max,
+                                         " --max-restarts ", options.max_restarts, " ", options.arguments, ")"));
+    cluster_.StartNode(host, options);
+  }
+
+  Host& NewHost() { return cluster_.HostNamed(absl::StrCat("n", cluster_.nodes().size())); }
+  SimulatedNode& RandomNode() { return cluster_.nodes()[world_.Random(cluster_.nodes().size())]; }
+
+  std::vector<SimulatedNode*> NodesWithWorkers() {
+    std::vector<SimulatedNode*> nodes;
+    for (SimulatedNode& node : cluster_.nodes()) {
+      if (node.has_workers()) nodes.push_back(&node);
+    }
+    return nodes;
+  }
+
+  static void FinishWorkers(const SimulatedNode& node) {
+    while (node.keeper()->ExitWorker(0)) {
+    }
+  }
+
+  bool AllHaveExited() const {
+    return std::none_of(cluster_.nodes().begin(), cluster_.nodes().end(),
+                        [](const SimulatedNode& node) { return node.alive() && !node.exit_status(); });
+  }
+
+  void Note(const std::string& fault) {
+    ++counts_["fault: " + fault];
+    cluster_.Log("fault", fault);
+  }
+  void Note(const std::string& fault, const SimulatedNode& node) {
+    ++counts_["fault: " + fault];
+    cluster_.Log("fault", absl::StrCat(fault, ": ", node.host().name));
+  }
+
+  Counts& counts_;
+  Cluster cluster_;
+  World& world_;
+  NodeOptions command_;
+  bool faults_are_over_ = false;
+};
+
+}  // namespace
+
+uint64_t RunSeed(uint64_t seed, Counts& counts, std::ostream* log, bool traces) {
+  return RandomRun(seed, counts, log, traces).Run(KindOf(seed));
+}
+
+}  // namespace muster::sim
