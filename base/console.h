@@ -21,8 +21,8 @@ enum class Colour { kRed = 31, kGreen = 32, kYellow = 33, kCyan = 36 };
 // Returns `text` with the escape sequences for `colour`, or unchanged if `fd` should get no colour.
 std::string Paint(int fd, Colour colour, absl::string_view text);
 
-// Hands each message to `sink` instead of writing it, or writes it again if `sink` is null. The sink
-// is called with a lock held, so it must not block or print.
+// Hands each message to `sink` instead of writing it, or writes it again if `sink` is null. The
+// sink is called with a lock held, so it must not block or print.
 void SetConsoleSink(std::function<void(std::string message)> sink);
 
 // These two print a message after the label "error:" or "warning:".

@@ -15,6 +15,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import launchers
 import plot
 import recovery
 import report
@@ -25,9 +26,12 @@ import workloads
 HOSTS = "127.0.0.1 localhost {name}\n::ffff:127.0.0.1 localhost\n"
 # This variable holds our pid once isolate() has entered the namespaces.
 ISOLATED = "MUSTER_BENCH_ISOLATED"
-BENCHMARKS = workloads.BENCHMARKS | {"recovery": recovery.recovery}
+BENCHMARKS = workloads.BENCHMARKS | {
+    "launchers": launchers.launchers,
+    "recovery": recovery.recovery,
+}
 # These benchmarks get fewer runs, because each run takes a minute or more.
-SLOW_RUNS = {"idle": 3, "quiet": 3, "curve": 3, "recovery": 3}
+SLOW_RUNS = {"idle": 3, "quiet": 3, "curve": 3, "launchers": 3, "recovery": 3}
 RUNS = 9
 PLOT = "startup.svg"
 

@@ -4,6 +4,7 @@ the figures derived from them, such as ratios between sides."""
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
+import launchers
 import workloads
 from driver import Figures
 from workloads import Side, Sizes
@@ -21,6 +22,9 @@ COLUMNS = {
     "writes_per_s": "Writes a second",
     "core_percent": "% of a core",
     "latency_ms": "Latency, ms",
+    "messages_each": "Messages a launcher",
+    "bytes_each": "Bytes a launcher",
+    "most_calls": "Most calls by one launcher",
 }
 
 
@@ -84,6 +88,10 @@ def derive(benchmark: str, results: Results, sizes: Sizes) -> Iterator[Derived]:
             ours = median(workloads.DURABLE, muster.name, "writes_per_s")
             theirs = median(workloads.DURABLE, workloads.ETCD.name, "writes_per_s")
             yield f"{workloads.DURABLE}: rate of muster ÷ etcd", ours / theirs
+        case "launchers":
+            small, large = launchers.side(sizes.medium), launchers.side(sizes.huge)
+            for work in launchers.STEPS.values():
+                yield f"{work}: CPU of {large} ÷ {small}", median(work, large) / median(work, small)
         case "scale":
             yield cpu_ratio(huge, nodes, workloads.GRPC_NODES)
             growth = median(huge, nodes.name) / median(workloads.start_up(sizes.medium), nodes.name)

@@ -3,8 +3,8 @@
 // The session's own thread connects, exchanges hellos, reads replies and answers pings. When the
 // connection breaks, it reconnects. A SessionState decides what is sent, and resent.
 //
-// A Client, the Python bridge, a launcher or a command owns the Session. Any thread may call it, and
-// blocks in Call() until its reply comes.
+// A Client, the Python bridge, a launcher or a command owns the Session. Any thread may call it,
+// and blocks in Call() until its reply comes.
 #pragma once
 
 #include <sys/types.h>

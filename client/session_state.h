@@ -19,8 +19,8 @@ namespace muster {
 
 class SessionState {
  public:
-  // `identity` has the fields that every hello repeats, such as `client_id` and `job`. `write` sends
-  // a request on the current connection, and is called only while connected().
+  // `identity` has the fields that every hello repeats, such as `client_id` and `job`. `write`
+  // sends a request on the current connection, and is called only while connected().
   SessionState(v1::HelloRequest identity, std::function<void(const v1::Request&)> write);
 
   // Returns the first request for a new connection.

@@ -38,9 +38,9 @@ std::jthread KeepTouching(std::function<bool()> touch) {
     std::mutex mutex;
     std::unique_lock lock(mutex);
     std::condition_variable_any stopped;
-    while (!stopped.wait_for(lock, stop, absl::ToChronoMilliseconds(kTouchInterval),
-                             [&stop] { return stop.stop_requested(); }) &&
-           touch()) {
+    while (!stopped.wait_for(lock, stop, absl::ToChronoMilliseconds(kTouchInterval), [&stop] {
+      return stop.stop_requested();
+    }) && touch()) {
     }
   });
 }

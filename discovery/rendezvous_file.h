@@ -7,8 +7,9 @@
 // can create.
 //
 // A host that was paused, or whose lock has lapsed, may find that another node has taken over. The
-// store's identity in the file serves as an epoch, since no two stores have the same. The host reads
-// it again after each touch, and its store may act for the job only for a short time after that.
+// store's identity in the file serves as an epoch, since no two stores have the same. The host
+// reads it again after each touch, and its store may act for the job only for a short time after
+// that.
 //
 // The StoreLocator owns the object, and calls it from one thread.
 #pragma once
@@ -46,8 +47,8 @@ class RendezvousFile {
   // Call after Read(). Returns whether this process is to host the store. After false or
   // kUnavailable, the caller should start again from Read() a little later.
   absl::StatusOr<bool> Lock();
-  // Publishes this process's store in the file. Call it after Lock() has returned true. `confirm` is
-  // called now, and then on another thread, with times before which no other node can take over.
+  // Publishes this process's store in the file. Call it after Lock() has returned true. `confirm`
+  // is called now, and then on another thread, with times before which no other node can take over.
   absl::Status Write(const Entry& entry, std::function<void(absl::Time until)> confirm);
   // Returns whether the file has stopped naming the store that Write() published.
   bool is_taken_over() const { return taken_over_; }

@@ -296,8 +296,8 @@ absl::StatusOr<Endpoint> StoreLocator::LocateByFile(const Deadline& deadline) {
     if (config_.bind.is_wildcard()) own.addresses.push_back(interface.ip.ToString());
   }
   own.addresses.push_back(own_endpoint_.host);
-  const absl::Status written =
-      file_->Write(own, [server = server_.get()](absl::Time until) { server->ConfirmAuthority(until); });
+  const absl::Status written = file_->Write(
+      own, [server = server_.get()](absl::Time until) { server->ConfirmAuthority(until); });
   if (!written.ok()) {
     server_.reset();
     return written;

@@ -34,8 +34,8 @@ class StoreLocator {
   absl::StatusOr<std::unique_ptr<Session>> OpenSession(
       const std::string& job, const Deadline& deadline,
       const std::function<void(const Error&)>& on_problem);
-  // Returns whether the job's store is no longer at `address`, which can happen only under `file://`.
-  // If the store's host has gone, this node may take over.
+  // Returns whether the job's store is no longer at `address`, which can happen only under
+  // `file://`. If the store's host has gone, this node may take over.
   bool HasMovedFrom(const std::string& address, const Deadline& deadline);
   // Stops the store that this node hosts if another node has taken over from it.
   void StopStoreIfReplaced();
@@ -47,8 +47,12 @@ class StoreLocator {
   ClientOptions OptionsFor(std::string address, std::string job) const;
   // Makes later clients use the token that `member` has for the job. A store that another node
   // hosts may have issued that token when `member` joined.
-  absl::Status AdoptTokenOf(const Client& member) { return AdoptToken(member.TokenFor(config_.job)); }
-  absl::Status AdoptTokenOf(const Session& member) { return AdoptToken(member.TokenFor(config_.job)); }
+  absl::Status AdoptTokenOf(const Client& member) {
+    return AdoptToken(member.TokenFor(config_.job));
+  }
+  absl::Status AdoptTokenOf(const Session& member) {
+    return AdoptToken(member.TokenFor(config_.job));
+  }
 
   const RendezvousConfig& config() const { return config_; }
   // Returns the store if this process hosts it, and otherwise null.

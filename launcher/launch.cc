@@ -38,7 +38,7 @@ absl::Status RunNode(LauncherParts parts, AgentConfig agent, const Preflight& pr
   listener.fd.Close();
   if (exit.keep_hosting) {
     PrintWarning(Error(exit.status).Text());
-    parts.locator.HostUntilDone(options.timeout, is_stopped);
+    parts.locator.HostUntilDone(std::min(options.timeout, options.grace + kStopMargin), is_stopped);
   }
   return exit.status;
 }

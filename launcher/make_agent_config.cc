@@ -103,7 +103,8 @@ absl::StatusOr<v1::JoinRequest> MakeJoin(const Options& options,
     work["the working folder" + role] = Printable(std::filesystem::current_path(deleted).string());
     // At `muster serve`, a node with no job name and no node rank could belong to any job, so these
     // values must agree too. Nodes with node ranks may differ from each other, but not from those.
-    if (!config.hosted_by_node()) (config.node_rank ? stated : join.agree).insert(work.begin(), work.end());
+    if (!config.hosted_by_node())
+      (config.node_rank ? stated : join.agree).insert(work.begin(), work.end());
   }
   // The store tells a launcher that the job has succeeded only if some node ran the same work.
   work.insert(join.agree.begin(), join.agree.end());
@@ -111,7 +112,8 @@ absl::StatusOr<v1::JoinRequest> MakeJoin(const Options& options,
                           ShortDigest(absl::StrJoin(work, "\n", absl::PairFormatter("="))));
   MUSTER_ASSIGN_OR_RETURN(v1::Request request, MakeJoinRequest(join, config.job, {}));
   MUSTER_RETURN_IF_ERROR(Validate(request));
-  request.mutable_join()->mutable_launcher()->mutable_stated()->insert(stated.begin(), stated.end());
+  request.mutable_join()->mutable_launcher()->mutable_stated()->insert(stated.begin(),
+                                                                       stated.end());
   return request.join();
 }
 
@@ -125,12 +127,14 @@ absl::StatusOr<AgentConfig> MakeAgentConfig(const Options& options,
   if (config.nodes_max == 1 && config.given_name.empty() && !config.hosted_by_node())
     agent.fallback_job = absl::StrCat(config.job, "/", RandomHex(8));
   if (config.hosted_by_node())
-    agent.store_kind = config.hosting == Hosting::kByFile ? StoreKind::kMovable : StoreKind::kHosted;
+    agent.store_kind =
+        config.hosting == Hosting::kByFile ? StoreKind::kMovable : StoreKind::kHosted;
   MUSTER_ASSIGN_OR_RETURN(agent.node, DescribeThisNode(options, config));
   MUSTER_ASSIGN_OR_RETURN(agent.join, MakeJoin(options, config, agent.node));
   agent.secret = RandomHex(32);
   MUSTER_RETURN_IF_ERROR(ValidateName("value of MUSTER_LAUNCH_ID", config.launch_id));
-  agent.launch_id = config.launch_id;
+  // The processes of one launch may each be meant to run a job of one node.
+  if (config.nodes_max > 1) agent.launch_id = config.launch_id;
   agent.program = options.program.name;
   agent.max_restarts = static_cast<uint32_t>(options.max_restarts);
   agent.timeout = std::min(options.timeout, kTimeoutMax);

@@ -135,10 +135,10 @@ absl::Status CheckPlace(const v1::NodeReport& report) {
 
 absl::Status CheckMessage(const v1::NodeReport& report) {
   // The two sets of nodes grow with the job. The store passes the rest on to every member.
-  MUSTER_RETURN_IF_ERROR(CheckSize(
-      "the report",
-      report.ByteSizeLong() - report.finished_nodes().size() - report.dead_nodes().size(),
-      2 * kTextBytesMax));
+  MUSTER_RETURN_IF_ERROR(
+      CheckSize("the report",
+                report.ByteSizeLong() - report.finished_nodes().size() - report.dead_nodes().size(),
+                2 * kTextBytesMax));
   for (const std::string* name :
        {&report.attempt().run_id(), &report.launch_id(), &report.contact().network(),
         &report.contact().address(), &report.world().source()}) {
@@ -169,9 +169,9 @@ absl::Status CheckLauncher(const v1::JoinRequest& join) {
       join.best_effort() || join.launcher().report().from_keeper()) {
     return UsageError("a launcher joins with `supervises` and a world sized in nodes");
   }
-  MUSTER_RETURN_IF_ERROR(CheckSize("the launcher's part of the join",
-                                   join.launcher().ByteSizeLong() - join.launcher().report().ByteSizeLong(),
-                                   kTextBytesMax));
+  MUSTER_RETURN_IF_ERROR(CheckSize(
+      "the launcher's part of the join",
+      join.launcher().ByteSizeLong() - join.launcher().report().ByteSizeLong(), kTextBytesMax));
   return CheckMessage(join.launcher().report());
 }
 

@@ -111,10 +111,10 @@ struct Exit {
   bool keep_hosting = false;
 };
 
-using Action =
-    std::variant<Print, CallStore, SwitchJob, OpenWorkerStore, AdmitWorkers, ExpectWorkers,
-                 CloseWorkerStore, FindLeader, DialPeer, SendToPeer, ClosePeer, StartWorkers,
-                 ExtendLease, SignalWorkers, KillWorkers, TerminateLeftovers, ReleaseLeftovers, Exit>;
+using Action = std::variant<Print, CallStore, SwitchJob, OpenWorkerStore, AdmitWorkers,
+                            ExpectWorkers, CloseWorkerStore, FindLeader, DialPeer, SendToPeer,
+                            ClosePeer, StartWorkers, ExtendLease, SignalWorkers, KillWorkers,
+                            TerminateLeftovers, ReleaseLeftovers, Exit>;
 using Actions = std::vector<Action>;
 
 }  // namespace muster::launcher

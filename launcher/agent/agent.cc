@@ -69,6 +69,7 @@ void Agent::ForgetCalls() {
 void Agent::OnReportReply(const v1::Reply& reply) {
   report_.id = 0;
   report_status_ = reply.has_error() ? ToStatus(reply.error()) : absl::OkStatus();
+  if (reply.error().code() == v1::Problem::LIMIT) store_.WarnOfOutage(ToError(reply.error()));
   if (reply.has_error()) {
     report_.not_before = context_.now + kRefusedCallPause;
   } else {
@@ -160,8 +161,11 @@ void Agent::AwaitOtherNodes() {
   if (others_work) return;
   Error error(absl::StatusCode::kDeadlineExceeded,
               "this node's workers succeeded, but it cannot learn whether the other nodes' did");
-  if (store_.IsGoneForGood(lease())) return Finish({DescribeLostStore(Failure(error.headline()))});
-  if (!context_.Due(*others_worked_at_ + context_.config.timeout)) return;
+  const bool store_is_gone = store_.IsGoneForGood(lease());
+  if (!store_is_gone && !context_.Due(*others_worked_at_ + context_.config.timeout)) return;
+  // The job may have succeeded, so an upload that the workers left running is not cut short.
+  if (!attempt_->workers().gone()) context_.Do(ReleaseLeftovers{});
+  if (store_is_gone) return Finish({DescribeLostStore(Failure(error.headline()))});
   Finish({error
               .Note("it has had no word from them for " +
                     DescribeDuration(context_.now - *others_worked_at_))
@@ -178,8 +182,8 @@ bool Agent::MayGo() {
   const bool is_needed = store_.is_hosted_here() || facts.place.node_rank() == 0;
   if (!facts.proposal) return !is_needed || context_.Due(stop_deadline);
   // Workers that are saving a checkpoint need the store to keep their leases.
-  const bool others_stop = facts.state.working() > 0 || !facts.confirmed || facts.report_due ||
-                           report_.id != 0;
+  const bool others_stop =
+      facts.state.working() > 0 || !facts.confirmed || facts.report_due || report_.id != 0;
   return !store_.is_hosted_here() || !others_stop || !store_.connected() ||
          context_.Due(stop_deadline + kHostLingerTime);
 }

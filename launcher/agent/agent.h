@@ -71,7 +71,8 @@ class Agent {
 
   Context context_;
   StoreContact store_;
-  // This node's latest attempt. It is kept while the node waits for the next, unless it is replaced.
+  // This node's latest attempt. It is kept while the node waits for the next, unless it is
+  // replaced.
   std::unique_ptr<Attempt> attempt_;
   std::optional<Joining> joining_;
   // The latest known attempt of the run in which this node is a member or a spare.

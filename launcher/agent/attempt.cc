@@ -133,8 +133,8 @@ void Attempt::Advance() {
 
 void Attempt::RenewLease() {
   const absl::Duration lease = facts_.lease();
-  const bool needs_lease = workers_.state() == v1::NodeReport::RUNNING &&
-                           !context_.config.is_alone() && !lease_is_lost_;
+  const bool needs_lease =
+      workers_.state() == v1::NodeReport::RUNNING && !context_.config.is_alone() && !lease_is_lost_;
   // Workers that have not started need no lease, but the node gets only so long to obtain one.
   const auto deadline = [&] {
     return workers_.started() ? lease_end_ : std::max(lease_end_, facts_.placed_at + lease);
@@ -142,7 +142,8 @@ void Attempt::RenewLease() {
   if (needs_lease && context_.now >= deadline()) return EndForLostLease();
   // Small gains are put off, since the keeper must be told of each.
   const absl::Time possible = std::max(stores_lease_end_, peers_->LastWord() + lease);
-  if (possible - facts_.renewal_interval() / 4 > lease_end_ || lease_end_ - context_.now < lease / 2)
+  if (possible - facts_.renewal_interval() / 4 > lease_end_ ||
+      lease_end_ - context_.now < lease / 2)
     lease_end_ = std::max(lease_end_, possible);
   if (!needs_lease) return;
   workers_.SetLeaseEnd(lease_end_);
@@ -155,9 +156,10 @@ void Attempt::EndForLostLease() {
   const std::string time = DescribeDuration(facts_.lease());
   const bool was_paused = context_.lateness > facts_.lease() / 2;
   const std::string cause =
-      was_paused ? absl::StrCat("the launcher of ", NameThisNode(), " was paused for over ", time)
-                 : absl::StrCat("the launcher of ", NameThisNode(), " had no word from the store or ",
-                                peers_->NameUnheardNode(), " for ", time);
+      was_paused
+          ? absl::StrCat("the launcher of ", NameThisNode(), " was paused for over ", time)
+          : absl::StrCat("the launcher of ", NameThisNode(), " had no word from the store or ",
+                         peers_->NameUnheardNode(), " for ", time);
   if (workers_.started() && !workers_.finished())
     context_.Warn(cause + ", so its workers are killed: the job may go on without them");
   workers_.Kill();
@@ -186,8 +188,8 @@ void Attempt::ProposeOwnEnding() {
              context_.Due(facts_.placed_at + std::max(config.timeout, 2 * facts_.lease()))) {
     facts_.Propose(ProposeFailure(
         config, facts_.info,
-        EndingWithCause(absl::StrCat("attempt ", facts_.info.number(), " could not be set up: ",
-                                     NameThisNode(), " had no word from ",
+        EndingWithCause(absl::StrCat("attempt ", facts_.info.number(),
+                                     " could not be set up: ", NameThisNode(), " had no word from ",
                                      peers_->NameUnheardNode()))));
   }
 }
@@ -198,6 +200,7 @@ void Attempt::DetectFailedNodes() {
   for (const Suspect& dead :
        death_checker_.Check(may_judge ? peers_->Suspects() : std::vector<Suspect>())) {
     facts_.report_due = true;
+    peers_->OnDead(dead.node_rank);
     if (peers_->HasFinished(dead.node_rank)) continue;
     facts_.Propose(Departure(absl::StrCat("the launcher of ", NameNode(dead.node_rank, dead.host),
                                           " was killed or crashed")));
@@ -241,8 +244,8 @@ void Attempt::StartWorkersIfReady() {
   for (const std::string& warning : info.warnings()) context_.Warn(warning);
   if (facts_.info.node_count() > 1 || facts_.info.number() > 1) {
     context_.Info(absl::StrCat(
-        "attempt ", facts_.info.number(), " of job ", Quoted(context_.config.job), ": this is node ",
-        facts_.place.node_rank(), " of ", facts_.info.node_count(), ", with ",
+        "attempt ", facts_.info.number(), " of job ", Quoted(context_.config.job),
+        ": this is node ", facts_.place.node_rank(), " of ", facts_.info.node_count(), ", with ",
         RankSet::Span(facts_.place.rank(), facts_.place.rank_count()).Describe(), " of ",
         facts_.info.world_size(), "; MASTER_ADDR=", Printable(info.master_address()),
         " MASTER_PORT=", start.master_port));
@@ -297,7 +300,8 @@ Exit Attempt::Result() const {
   exit.cause = Error(exit.status).headline();
   if (workers_.failure() && workers_.failure()->description.cause() == exit.cause)
     exit.failed_local_rank = workers_.failure()->local_rank;
-  exit.keep_hosting = store_.is_hosted_here() && stop_signal_ == 0 && ending && !ending->last();
+  exit.keep_hosting = store_.is_hosted_here() && stop_signal_ == 0 && ending &&
+                      ending->outcome() == v1::Ending::RESIZED;
   return exit;
 }
 
@@ -320,7 +324,8 @@ v1::NodeReport Attempt::TakeReport() {
   RankSet dead = left_;
   dead.Add(death_checker_.dead());
   report.set_dead_nodes(dead.ToString());
-  report.set_lease_holds(context_.now < lease_end_ || (context_.config.is_alone() && !store_knows_stop_));
+  report.set_lease_holds(context_.now < lease_end_ ||
+                         (context_.config.is_alone() && !store_knows_stop_));
   report.set_may_be_superseded(may_be_superseded_);
   report.set_run_has_outsiders(facts_.state.has_outsiders());
   peers_->FillReport(report);

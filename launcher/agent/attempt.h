@@ -16,7 +16,8 @@ namespace muster::launcher {
 class Attempt {
  public:
   // `placement` is the store's reply to a join. `failed_calls` is as for a Leader.
-  Attempt(Context& context, StoreContact& store, const v1::Reply& placement, uint32_t& failed_calls);
+  Attempt(Context& context, StoreContact& store, const v1::Reply& placement,
+          uint32_t& failed_calls);
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
 

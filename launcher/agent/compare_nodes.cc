@@ -17,16 +17,17 @@ constexpr size_t kHostsShownMax = 64;
 
 // Adds a warning if `property` differs between nodes, which lists the hosts that have each value.
 void WarnIfDifferent(const std::vector<NodeInfo>& nodes, const std::string& headline,
-                     const std::function<std::string(const NodeInfo&)>& property, StartInfo& start) {
+                     const std::function<std::string(const NodeInfo&)>& property,
+                     StartInfo& start) {
   std::map<std::string, std::vector<std::string>> hosts;
   for (const NodeInfo& node : nodes) hosts[property(node)].push_back(node.host());
   if (hosts.size() < 2) return;
   Error warning = Failure(headline);
   for (const auto& [value, names] : hosts) {
     if (warning.notes().size() == kValuesShownMax) break;
-    warning.Note(Printable(absl::StrCat(
-        names.size() > kHostsShownMax ? Count(names.size(), "node") : FoldHosts(names), ": ",
-        value)));
+    warning.Note(Printable(
+        absl::StrCat(names.size() > kHostsShownMax ? Count(names.size(), "node") : FoldHosts(names),
+                     ": ", value)));
   }
   start.add_warnings(warning.Text());
 }

@@ -105,9 +105,9 @@ struct LeftoversFound {
 // Nothing that the workers started runs any longer.
 struct WorkersGone {};
 
-using Event =
-    std::variant<Tick, SignalReceived, StoreConnected, StoreDisconnected, StoreReplied,
-                 WorkerStoreOpened, WorkerStoreFinding, LeaderFound, PeerConnected, PeerReceived,
-                 PeerClosed, WorkersStarted, WorkerExited, LeaseRanOut, LeftoversFound, WorkersGone>;
+using Event = std::variant<Tick, SignalReceived, StoreConnected, StoreDisconnected, StoreReplied,
+                           WorkerStoreOpened, WorkerStoreFinding, LeaderFound, PeerConnected,
+                           PeerReceived, PeerClosed, WorkersStarted, WorkerExited, LeaseRanOut,
+                           LeftoversFound, WorkersGone>;
 
 }  // namespace muster::launcher

@@ -108,10 +108,11 @@ void Follower::AdvanceLink() {
   const auto port = static_cast<uint16_t>(leader_->peer_port());
   if (last_pong_ == absl::InfinitePast() && unreachable_.ok() &&
       context_.Due(found_at_ + kFirstAnswerTime)) {
-    NoteUnreachable(Failure(absl::StrCat(Printable(context_.config.node.host()),
-                                         " cannot reach rank 0's host, ", Printable(leader_->host())))
-                        .Note(Endpoint{address_, port}.ToString() + ": its launcher does not answer")
-                        .Hint("allow all TCP between the nodes"));
+    NoteUnreachable(
+        Failure(absl::StrCat(Printable(context_.config.node.host()),
+                             " cannot reach rank 0's host, ", Printable(leader_->host())))
+            .Note(Endpoint{address_, port}.ToString() + ": its launcher does not answer")
+            .Hint("allow all TCP between the nodes"));
   }
   if (!context_.Due(next_try_)) return;
   CloseLinks();

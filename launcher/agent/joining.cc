@@ -10,6 +10,7 @@ namespace muster::launcher {
 namespace {
 
 constexpr absl::Duration kRetryPause = absl::Milliseconds(200);
+constexpr absl::Duration kFullStorePause = absl::Seconds(1);
 // How long after a join's deadline to wait for the store to say what it was waiting for.
 constexpr absl::Duration kDiagnosisTime = absl::Seconds(3);
 constexpr absl::Duration kLeaderSearchPause = absl::Seconds(1);
@@ -72,6 +73,11 @@ void Joining::OnError(const v1::Problem& problem) {
     context_.Do(SwitchJob{config.job});
   } else if (code == v1::Problem::CONFLICT && is_elastic && config.join.has_position()) {
     config.join.clear_position();  // Another node took that node rank when the job shrank.
+  } else if (code == v1::Problem::LIMIT && asked_as_part_of_run_ && context_.now < deadline_) {
+    // A run is worth waiting for while the store's disk is full.
+    if (std::exchange(shown_refusal_, problem.message()) != problem.message())
+      context_.Waiting(ToError(problem).Text());
+    next_call_ = context_.now + kFullStorePause;
   } else if (code == v1::Problem::NO_STORE && context_.now < deadline_) {
     next_call_ = context_.now + kRetryPause;
   } else {
@@ -82,7 +88,8 @@ void Joining::OnError(const v1::Problem& problem) {
 void Joining::OnStoreNews(const v1::RunState& state, bool is_in_run) {
   run_is_working_ = is_in_run && state.working() > 0;
   if (run_is_working_) deadline_ = context_.now + context_.config.timeout;
-  if (std::exchange(tried_attempt_, state.attempt().id()) != tried_attempt_ || !state.has_leader()) {
+  if (std::exchange(tried_attempt_, state.attempt().id()) != tried_attempt_ ||
+      !state.has_leader()) {
     search_ = 0;
     reaches_leader_ = false;
     unreachable_since_.reset();
@@ -98,12 +105,14 @@ void Joining::OnLeaderFound(const LeaderFound& found) {
   next_search_ = context_.now + kLeaderSearchPause;
   reaches_leader_ = found.address.ok();
   unreachable_ = found.address.status();
-  if (reaches_leader_ || !unreachable_since_) unreachable_since_ = context_.now;
-  if (!reaches_leader_ && leader_heard_ >= *unreachable_since_ + kUnreachableTime)
-    result_ = Error(unreachable_).Note("the job goes on without this node");
+  if (!reaches_leader_ && !unreachable_since_) unreachable_since_ = context_.now;
 }
 
 void Joining::Advance() {
+  if (!result_ && !reaches_leader_ && unreachable_since_ &&
+      leader_heard_ >= *unreachable_since_ + kUnreachableTime) {
+    result_ = Error(unreachable_).Note("the job goes on without this node");
+  }
   if (result_) return;
   if (leader_ && !reaches_leader_ && search_ == 0 && context_.Due(next_search_)) {
     reaches_leader_ = leader_->network() == context_.config.node.network();
@@ -119,6 +128,7 @@ void Joining::Advance() {
     *request.mutable_join() = make_join_();
     *request.mutable_join()->mutable_timeout() = ToProto(context_.config.timeout);
     asked_for_fallback_ = request.join().launcher().fail_if_busy();
+    asked_as_part_of_run_ = request.join().launcher().report().has_attempt();
     call_ = store_.Call(std::move(request), call_deadline_ = deadline_);
   }
   // A launcher that was paused reads what the store has sent meanwhile before it gives up.

@@ -1,5 +1,5 @@
-// A launcher's wait for a place in the job's next attempt, as a newcomer, a spare, or a member of an
-// attempt that has ended. It decides when to ask again and when to give up.
+// A launcher's wait for a place in the job's next attempt, as a newcomer, a spare, or a member of
+// an attempt that has ended. It decides when to ask again and when to give up.
 //
 // While an attempt runs without this node, it also checks that it can reach that attempt's node 0,
 // so that the job is not restarted for a node that could not take part. The Agent owns it.
@@ -44,9 +44,11 @@ class Joining {
   absl::Time call_deadline_;
   absl::Time next_call_ = absl::InfinitePast();
   bool asked_for_fallback_ = false;
+  bool asked_as_part_of_run_ = false;
   // Whether the store's latest news is that this node's run has workers running.
   bool run_is_working_ = false;
   std::string shown_outage_;
+  std::string shown_refusal_;
   std::optional<absl::Status> result_;
 
   // The attempt whose leader is being tried, and the FindLeader that is under way, or zero.

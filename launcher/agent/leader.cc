@@ -29,11 +29,13 @@ Leader::Leader(Context& context, StoreContact& store, AttemptFacts& facts,
   for (uint32_t node_rank = 1; node_rank < nodes_.size(); ++node_rank)
     by_word_.emplace_hint(by_word_.end(), absl::InfinitePast(), node_rank);
   const auto& addresses = facts.state.addresses();
-  context.Do(OpenWorkerStore{opening_, facts.info.one_host(), {addresses.begin(), addresses.end()}});
+  context.Do(
+      OpenWorkerStore{opening_, facts.info.one_host(), {addresses.begin(), addresses.end()}});
 }
 
 void Leader::On(const Event& event) {
-  if (const auto* opened = std::get_if<WorkerStoreOpened>(&event); opened && opened->id == opening_) {
+  if (const auto* opened = std::get_if<WorkerStoreOpened>(&event);
+      opened && opened->id == opening_) {
     OnWorkerStoreOpened(*opened);
   } else if (const auto* closed = std::get_if<PeerClosed>(&event)) {
     const auto entry = node_ranks_by_link_.extract(closed->link);
@@ -133,7 +135,8 @@ void Leader::NotePids(uint32_t node_rank, std::vector<uint32_t> pids) {
 void Leader::OnStoreNews() {
   const RankSet known = RankSet::Parse(facts_.state.finished_nodes()).value_or(RankSet());
   for (const int node_rank : known.Minus(finished_).ToVector()) {
-    if (static_cast<size_t>(node_rank) < nodes_.size()) MarkFinished(static_cast<uint32_t>(node_rank));
+    if (static_cast<size_t>(node_rank) < nodes_.size())
+      MarkFinished(static_cast<uint32_t>(node_rank));
   }
   // A node that has lost the store can tell it through this one that it has finished.
   if (!facts_.proposal && finished_.size() > known.size()) facts_.report_due = true;
@@ -179,9 +182,9 @@ void Leader::Begin() {
                            node.info.addresses().end());
   }
   context_.Do(std::move(admit));
-  starts_ = PlanStart(
-      infos, address_from_outside_.empty() ? kLoopbackAddress : address_from_outside_,
-      context_.config.program);
+  starts_ =
+      PlanStart(infos, address_from_outside_.empty() ? kLoopbackAddress : address_from_outside_,
+                context_.config.program);
   start_ = starts_[0];
   for (const auto& [link, node_rank] : node_ranks_by_link_) SendStart(node_rank);
 }
@@ -195,9 +198,10 @@ void Leader::LeaveOutUnreachable() {
   const Error reason = ToError(facts_.state.unreachable());
   // If nobody reaches this node and more than one has tried, the fault is more likely here.
   if (address_from_outside_.empty() && (failed_calls_ += count) > 1) {
-    return facts_.own_error.Update(Failure("the other nodes cannot reach this one")
-                                       .Note(reason.OneLine())
-                                       .Hint("allow all TCP between the nodes, or give this node a --local-addr"));
+    return facts_.own_error.Update(
+        Failure("the other nodes cannot reach this one")
+            .Note(reason.OneLine())
+            .Hint("allow all TCP between the nodes, or give this node a --local-addr"));
   }
   v1::Ending ending = EndingWithCause(Printable(reason.headline()));
   for (const std::string& note : reason.notes()) ending.add_details(Printable(note));

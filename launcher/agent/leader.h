@@ -1,6 +1,7 @@
-// The Peers of node 0. It opens the workers' store, waits for every follower to call, and tells them
-// to start. It then passes on the age of its oldest word from any unfinished node, and the ending.
-// It calls nobody except a node that has hung up, and each message costs it a constant amount.
+// The Peers of node 0. It opens the workers' store, waits for every follower to call, and tells
+// them to start. It then passes on the age of its oldest word from any unfinished node, and the
+// ending. It calls nobody except a node that has hung up, and each message costs it a constant
+// amount.
 #pragma once
 
 #include <map>
@@ -12,13 +13,14 @@ namespace muster::launcher {
 
 class Leader final : public Peers {
  public:
-  // `failed_calls` counts the followers that could not reach this node, in a row of attempts in which
-  // none could. It must outlive the Leader.
+  // `failed_calls` counts the followers that could not reach this node, in a row of attempts in
+  // which none could. It must outlive the Leader.
   Leader(Context& context, StoreContact& store, AttemptFacts& facts, const WorkerGroup& workers,
          uint32_t& failed_calls);
 
   void On(const Event& event) override;
   void OnStoreNews() override;
+  void OnDead(uint32_t node_rank) override { hung_up_.Remove(RankSet::Of(node_rank)); }
   void Advance() override;
   void Flush() override;
   void CloseLinks() override;

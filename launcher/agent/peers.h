@@ -23,7 +23,9 @@ namespace muster::launcher {
 struct AttemptFacts {
   absl::Duration lease() const { return FromProto(info.lease()); }
   absl::Duration renewal_interval() const { return lease() / kRenewalsPerLease; }
-  bool succeeded() const { return proposal && proposal->ending().outcome() == v1::Ending::FINISHED; }
+  bool succeeded() const {
+    return proposal && proposal->ending().outcome() == v1::Ending::FINISHED;
+  }
   // Asks for the attempt to end. The first proposal counts, except that success overrides any.
   void Propose(v1::Proposal ending) {
     if (succeeded() || (proposal && ending.ending().outcome() != v1::Ending::FINISHED)) return;
@@ -62,6 +64,7 @@ class Peers {
   virtual void On(const Event& event) = 0;
   // Call this after AttemptFacts::state has changed.
   virtual void OnStoreNews() {}
+  virtual void OnDead(uint32_t /*node_rank*/) {}
   virtual void Advance() = 0;
   // Sends the other nodes whatever has changed in this step.
   virtual void Flush() = 0;

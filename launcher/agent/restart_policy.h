@@ -12,8 +12,9 @@ namespace muster::launcher {
 // Returns the ending for a failure, which uses up a restart, and is the last if none is left.
 v1::Proposal ProposeFailure(const AgentConfig& config, const v1::AttemptInfo& attempt,
                             v1::Ending ending);
-// Returns the ending for `count` nodes that have left or failed. As in torchrun, that does not count
-// against --max-restarts if enough nodes remain, counting the spares. Otherwise it is a failure.
+// Returns the ending for `count` nodes that have left or failed. As in torchrun, that does not
+// count against --max-restarts if enough nodes remain, counting the spares. Otherwise it is a
+// failure.
 v1::Proposal ProposeDeparture(const AgentConfig& config, const v1::AttemptInfo& attempt,
                               v1::Ending ending, uint32_t count = 1);
 v1::Proposal ProposeGrowth();

@@ -61,14 +61,19 @@ bool StoreContact::Answers() {
 
 void StoreContact::AnnounceOutages(absl::Duration lease) {
   // A store that is merely slow is not reported until a third of the lease has gone.
-  const bool is_out = unserved_since_ ? warned_ || context_.Due(*unserved_since_ + kOutageWarningDelay)
-                                      : context_.Due(answer_due_ + lease / 3);
-  if (is_out && !std::exchange(warned_, true))
-    context_.Warn(DescribeOutage().headline() + "; the workers carry on");
+  const bool is_out = unserved_since_
+                          ? warned_ || context_.Due(*unserved_since_ + kOutageWarningDelay)
+                          : context_.Due(answer_due_ + lease / 3);
+  if (is_out && !warned_) WarnOfOutage(DescribeOutage());
   if (is_out || unserved_since_) return;
   if (std::exchange(has_new_session_, false))
     context_.Info("the store had lost track of this node, which has taken its place back");
   if (std::exchange(warned_, false)) context_.Info("back in contact with the store");
+}
+
+void StoreContact::WarnOfOutage(const Error& reason) {
+  if (!unserved_since_) unserved_since_ = context_.now;
+  if (!std::exchange(warned_, true)) context_.Warn(reason.headline() + "; the workers carry on");
 }
 
 bool StoreContact::IsGoneForGood(absl::Duration lease) {

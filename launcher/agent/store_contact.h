@@ -28,6 +28,8 @@ class StoreContact {
   void NotePlacement();
   // Prints a message if an outage has begun or ended. Call it while this node is a member.
   void AnnounceOutages(absl::Duration lease);
+  // Prints the warning at once, unless this outage has had one.
+  void WarnOfOutage(const Error& reason);
 
   bool connected() const { return connected_; }
   // Returns whether the store is connected and answers in good time, so that its news is fresh.

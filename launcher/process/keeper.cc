@@ -65,7 +65,8 @@ class Keeper {
       }
     }
     for (int local_rank = 0; const SpawnRequest::Worker& worker : request_.workers()) {
-      if (MonotonicNow() >= lease_end_) return Failure("the lease ended before the workers started");
+      if (MonotonicNow() >= lease_end_)
+        return Failure("the lease ended before the workers started");
       ChildOptions options = {{worker.arguments().begin(), worker.arguments().end()}};
       for (const auto& variable : worker.environment()) {
         options.environment[variable.name()] = variable.value();
@@ -159,8 +160,8 @@ class Keeper {
     }
   }
 
-  // Sends SIGTERM to a process group, unless it has had one. A second would interrupt a process that
-  // is cleaning up after the first.
+  // Sends SIGTERM to a process group, unless it has had one. A second would interrupt a process
+  // that is cleaning up after the first.
   void Terminate(pid_t group) {
     if (terminated_.insert(group).second) kill(-group, SIGTERM);
     kill(-group, SIGCONT);

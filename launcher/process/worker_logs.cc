@@ -115,7 +115,8 @@ absl::Status WorkerLogs::CheckRoom() const {
   std::error_code ignored;
   fs::remove_all(trial, ignored);
   if (written.ok()) return written;
-  return UsageError(absl::StrCat("there is no room for logs in ", Quoted(folder_.parent_path().string())))
+  return UsageError(
+             absl::StrCat("there is no room for logs in ", Quoted(folder_.parent_path().string())))
       .Note(Error(written).headline())
       .Hint("free some space, or name another folder with --log-dir, or /dev/null for none");
 }

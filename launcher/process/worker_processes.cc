@@ -52,7 +52,8 @@ void CompleteRequest(WorkersToStart& workers, std::map<int, int>& descriptors) {
     worker.set_stdout_fd(inherit(workers.stdio.workers[i].out.get()));
     worker.set_stderr_fd(inherit(workers.stdio.workers[i].err.get()));
   }
-  if (workers.peer_listener >= 0) workers.request.set_peer_listener_fd(inherit(workers.peer_listener));
+  if (workers.peer_listener >= 0)
+    workers.request.set_peer_listener_fd(inherit(workers.peer_listener));
 }
 
 }  // namespace

@@ -2,7 +2,8 @@
 // keeper (see keeper.h), signals them, forwards their output, and turns what becomes of them into
 // the Agent's events.
 //
-// The Runtime owns it. One thread at a time may call it. The destructor and ReleaseLeftovers() may block for as long as the console does.
+// The Runtime owns it. One thread at a time may call it. The destructor and ReleaseLeftovers() may
+// block for as long as the console does.
 #pragma once
 
 #include <atomic>

@@ -33,7 +33,8 @@ PeerLinks::PeerLinks(EventLoop& loop, int listener, std::function<void(Event)> o
       listener_(listener),
       on_event_(std::move(on_event)),
       resume_accepting_(loop, [this] { accepting_->SetEnabled(true); }) {
-  if (listener >= 0) accepting_.emplace(loop, listener, Watch::For::kReading, [this] { AcceptCall(); });
+  if (listener >= 0)
+    accepting_.emplace(loop, listener, Watch::For::kReading, [this] { AcceptCall(); });
 }
 
 PeerLinks::Link& PeerLinks::Add(uint64_t id, Fd socket, std::string address) {
@@ -41,14 +42,15 @@ PeerLinks::Link& PeerLinks::Add(uint64_t id, Fd socket, std::string address) {
   link.socket = std::move(socket);
   link.address = std::move(address);
   link.reading.emplace(loop_, link.socket.get(), Watch::For::kReading, [this, id] { Read(id); });
-  link.writing.emplace(loop_, link.socket.get(), Watch::For::kWriting, [this, id] { OnWritable(id); });
+  link.writing.emplace(loop_, link.socket.get(), Watch::For::kWriting,
+                       [this, id] { OnWritable(id); });
   return link;
 }
 
 void PeerLinks::AcceptCall() {
   SocketAddress caller;
-  SocketResult call = strangers_ < kUnauthenticatedMax ? Accept(listener_, &caller)
-                                                       : SocketResult{Fd(), EMFILE};
+  SocketResult call =
+      strangers_ < kUnauthenticatedMax ? Accept(listener_, &caller) : SocketResult{Fd(), EMFILE};
   if (call.error == EAGAIN) return;
   if (call.error != 0) {
     accepting_->SetEnabled(false);
@@ -93,7 +95,8 @@ void PeerLinks::Send(uint64_t id, const PeerMessage& message) {
 }
 
 void PeerLinks::Write(Link& link) {
-  const ssize_t sent = send(link.socket.get(), link.unsent.data(), link.unsent.size(), MSG_NOSIGNAL);
+  const ssize_t sent =
+      send(link.socket.get(), link.unsent.data(), link.unsent.size(), MSG_NOSIGNAL);
   if (sent > 0) link.unsent.erase(0, static_cast<size_t>(sent));
   // Reading will show that the link has failed, which is also how one ends that is never read.
   if ((sent < 0 && errno != EAGAIN) || link.unsent.size() > 2 * kMessageBytesMax) {
@@ -120,7 +123,8 @@ void PeerLinks::Read(uint64_t id) {
       return Fail(id, /*refused=*/false);
     if (link.received.size() < sizeof length + length) return;
     PeerReceived event = {id, link.address, {}};
-    if (!event.message.ParseFromArray(link.received.data() + sizeof length, static_cast<int>(length)))
+    if (!event.message.ParseFromArray(link.received.data() + sizeof length,
+                                      static_cast<int>(length)))
       return Fail(id, /*refused=*/false);
     link.received.erase(0, sizeof length + length);
     if (link.first_message) --strangers_;

@@ -64,8 +64,9 @@ absl::StatusOr<WorkersToStart> PrepareWorkers(const Options& options,
       workers.shared_environment["GLOO_SOCKET_IFNAME"] = *interface;
   }
   for (uint32_t local_rank = 0; const WorkerStdio::Worker& worker : workers.stdio.workers) {
-    workers.specs.push_back({WorkerCommand(program, options.program, static_cast<int>(local_rank)),
-                             WorkerEnvironment(options, start, store, local_rank, worker.error_file)});
+    workers.specs.push_back(
+        {WorkerCommand(program, options.program, static_cast<int>(local_rank)),
+         WorkerEnvironment(options, start, store, local_rank, worker.error_file)});
     ++local_rank;
   }
   SpawnRequest& request = workers.request;

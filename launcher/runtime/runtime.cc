@@ -37,8 +37,9 @@ class Runtime {
     latest_search_ = 0;
     peers_.Shutdown();
     if (exit_.cause) {
-      WriteErrorFile(*exit_.cause,
-                     exit_.failed_local_rank ? &workers_->FailureOf(*exit_.failed_local_rank) : nullptr);
+      WriteErrorFile(*exit_.cause, exit_.failed_local_rank
+                                       ? &workers_->FailureOf(*exit_.failed_local_rank)
+                                       : nullptr);
     }
     DropWorkers();
     return exit_;
@@ -109,9 +110,8 @@ class Runtime {
 
   // Runs on `set_up_thread_`.
   absl::Status StartProcesses(const StartWorkers& start, const StoreAccess& access) {
-    MUSTER_ASSIGN_OR_RETURN(
-        WorkersToStart prepared,
-        PrepareWorkers(parts_.options, parts_.program, start, access, parts_.logs));
+    MUSTER_ASSIGN_OR_RETURN(WorkersToStart prepared, PrepareWorkers(parts_.options, parts_.program,
+                                                                    start, access, parts_.logs));
     prepared.peer_listener = parts_.peer_listener;
     MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<WorkerProcesses> workers,
                             WorkerProcesses::Start(std::move(prepared)));
@@ -136,8 +136,8 @@ class Runtime {
     workers_->Send({KeeperCommand::Kind::kExtendLease, ToKeeperTime(extend.lease_end)});
   }
   void Perform(const SignalWorkers& signal) {
-    workers_->Send({signal.stops ? KeeperCommand::Kind::kStop : KeeperCommand::Kind::kSignal,
-                    signal.number});
+    workers_->Send(
+        {signal.stops ? KeeperCommand::Kind::kStop : KeeperCommand::Kind::kSignal, signal.number});
   }
   void Perform(const KillWorkers& /*kill*/) { workers_->Send({KeeperCommand::Kind::kKillAll}); }
   void Perform(const TerminateLeftovers& /*terminate*/) {

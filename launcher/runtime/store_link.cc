@@ -88,10 +88,11 @@ void StoreLink::Observe(const std::shared_ptr<Session>& session) {
       on_event_(StoreConnected{is_new, !server.expired(), addresses, local_address});
     });
   };
-  session->Observe({on_connected, [this](const absl::Status& reason) { PostDisconnected(reason); },
-                    [this](uint64_t id, v1::Reply reply) {
-                      loop_.Post([this, event = StoreReplied{id, std::move(reply)}] { on_event_(event); });
-                    }});
+  session->Observe(
+      {on_connected, [this](const absl::Status& reason) { PostDisconnected(reason); },
+       [this](uint64_t id, v1::Reply reply) {
+         loop_.Post([this, event = StoreReplied{id, std::move(reply)}] { on_event_(event); });
+       }});
 }
 
 void StoreLink::Keep(Session& session, const std::string& job) {

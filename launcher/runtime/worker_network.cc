@@ -20,7 +20,8 @@ constexpr absl::Duration kMasterDialTimeout = absl::Seconds(5);
 constexpr absl::Duration kNameTimeout = absl::Seconds(1);
 
 // Returns what is wrong with one of the leader's addresses, or the empty string if it works.
-std::string TryAddress(const FindLeader& search, const Endpoint& endpoint, const Deadline& deadline) {
+std::string TryAddress(const FindLeader& search, const Endpoint& endpoint,
+                       const Deadline& deadline) {
   const std::optional<Ip> ip = Ip::Parse(endpoint.host);
   if (!ip) return "it is not an IP address";
   if (!search.needs_worker_store) {
@@ -47,13 +48,14 @@ absl::StatusOr<std::string> FindLeaderAddress(const FindLeader& search,
     tries.push_back(std::async(std::launch::async, TryAddress, std::cref(search),
                                Endpoint{address, port}, std::cref(deadline)));
   }
-  Error error = Failure(
-      absl::StrCat(HostName(), " cannot reach rank 0's host, ", Printable(leader.host())));
+  Error error =
+      Failure(absl::StrCat(HostName(), " cannot reach rank 0's host, ", Printable(leader.host())));
   for (int i = 0; i < leader.addresses_size(); ++i) {
     const std::string problem = tries[static_cast<size_t>(i)].get();
     found = problem.empty();
     if (found) return leader.addresses(i);
-    error.Note(Printable(absl::StrCat(Endpoint{leader.addresses(i), port}.ToString(), ": ", problem)));
+    error.Note(
+        Printable(absl::StrCat(Endpoint{leader.addresses(i), port}.ToString(), ": ", problem)));
   }
   if (leader.addresses().empty()) error.Note("it has no address but loopback");
   return error.Hint("allow all TCP between the nodes, or give that node a --local-addr");

@@ -1,5 +1,6 @@
 // Finds the address at which this node reaches node 0, which becomes MASTER_ADDR, and the interface
-// that gloo should use. The functions block for a few seconds at most, and any thread may call them.
+// that gloo should use. The functions block for a few seconds at most, and any thread may call
+// them.
 #pragma once
 
 #include <functional>

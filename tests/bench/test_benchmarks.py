@@ -23,6 +23,8 @@ SIDES = {
     "idle": {"muster, by node", "bare gRPC, by node"},
     "quiet": {"muster"},
     "neighbour": {"muster"},
+    "launchers": set(),
+    "recovery": {"node 0", "another node"},
     "curve": {"muster, by node", "TCPStore"},
 }
 

@@ -29,9 +29,6 @@ DURATIONS = [(0, 0.4), (0.8, 1.2), (1.4, 3.6)]
 # In seconds. Each question to the store starts a process, so they are spaced out.
 STATUS_INTERVAL = 0.3
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
-# The success of a worker may go unheard while one of these faults is in force. To the other nodes
-# that looks the same as a node that died before it had finished, so they may start another attempt.
-SILENCING = {"pause_launcher", "drop_everything", "drop_incoming", "drop_outgoing"}
 
 
 class Faults:
@@ -300,8 +297,6 @@ def play_round(run, count, tally):
     if rng.random() < 0.2:
         run.hold(before := rng.uniform(0, seconds))
         seconds -= before
-        # Two faults together can silence a node too, such as one for each of its paths.
-        run.job.history.may_repeat = len(names) > 1 or names[0] in SILENCING
         run.note("the workers finish")
         tally["(the workers finish during a fault)"] += 1
         run.finish()

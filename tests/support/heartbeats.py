@@ -96,9 +96,6 @@ class History:
         self._launchers = launchers
         self._by_identity = {}
         self.attempts = []
-        # A test sets this when the success of an attempt may have gone unheard, so that the other
-        # nodes are right to start another one.
-        self.may_repeat = False
 
     def add(self, line):
         """Takes the next heartbeat, and asserts that it breaks no rule."""
@@ -108,7 +105,7 @@ class History:
         identity = (run_id, number, port)
         if identity not in self._by_identity:
             repeats = any(attempt.succeeded for attempt in self.attempts)
-            assert self.may_repeat or not repeats, f"the finished job ran again: {line}"
+            assert not repeats, f"the finished job ran again: {line}"
             self._by_identity[identity] = Attempt(run_id, number, restarts, world_size)
             self.attempts.append(self._by_identity[identity])
         attempt = self._by_identity[identity]

@@ -99,8 +99,9 @@ struct Tick {};
 // the caller can resume when it is back.
 struct Shutdown {};
 
-using Command = std::variant<Opened, LoggedIn, Received, Closed, TorchOpened, TorchInput,
-                             RenewWorkers, ExpectWorkers, ConfirmAuthority, PortGranted, Tick, Shutdown>;
+using Command =
+    std::variant<Opened, LoggedIn, Received, Closed, TorchOpened, TorchInput, RenewWorkers,
+                 ExpectWorkers, ConfirmAuthority, PortGranted, Tick, Shutdown>;
 
 // Send a reply on a link.
 struct Send {

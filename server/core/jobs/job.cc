@@ -21,7 +21,7 @@ Job::Job(Context& context, std::string name)
                  [this](v1::Problem& problem) { AddFailedMembers(problem); }),
       torch_(context, name_, keys_),
       guest_collectives_(context, quota_, name_),
-      launchers_(context, name_, MakeLauncherHooks()),
+      launchers_(context, quota_, name_, MakeLauncherHooks()),
       rendezvous_(context, name_,
                   {[this] { return attempt_.get(); }, [this] { MaybeStartSoon(); },
                    [this](const Session& session) { launchers_.RemoveJoiner(session); },
@@ -137,8 +137,8 @@ bool Job::active() const {
 }
 
 bool Job::unused() const {
-  return key_waits_.idle() && guest_collectives_.idle() && rendezvous_.idle() && launchers_.idle() &&
-         assignments_.empty() && !torch_.in_use();
+  return key_waits_.idle() && guest_collectives_.idle() && rendezvous_.idle() &&
+         launchers_.idle() && assignments_.empty() && !torch_.in_use();
 }
 
 const std::string* Job::FindHistoryValue() const {
@@ -159,10 +159,10 @@ void Job::CheckInvariants(Invariants& invariants) const {
   guest_collectives_.CheckInvariants(invariants);
   rendezvous_.CheckInvariants(invariants);
   launchers_.CheckInvariants(invariants);
-  invariants.Require(launchers_.run() == nullptr ||
-                         (attempt_ != nullptr &&
-                          attempt_->spec().number == launchers_.run()->attempt().number()),
-                     "the launchers' attempt is not the job's latest");
+  invariants.Require(
+      launchers_.run() == nullptr ||
+          (attempt_ != nullptr && attempt_->spec().number == launchers_.run()->attempt().number()),
+      "the launchers' attempt is not the job's latest");
   if (attempt_ != nullptr) attempt_->CheckInvariants(invariants);
   std::set<const Attempt*> earlier;
   for (const auto& [serial, assignment] : assignments_) {

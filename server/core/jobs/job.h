@@ -121,7 +121,7 @@ class Job {
 
   Launchers::Hooks MakeLauncherHooks();
   void OnRunEnded();
-  void ApplyReport(const SessionPtr& session, const v1::NodeReport& report);
+  absl::Status ApplyReport(const SessionPtr& session, const v1::NodeReport& report);
   // Makes the attempt that `report` describes the job's latest.
   void RestoreRun(const Session& session, const v1::NodeReport& report);
   // Ends the latest attempt if it runs, and stops it from holding up the next.

@@ -86,7 +86,8 @@ std::optional<Conflict> Job::Join(const Call& call, const v1::Request& request) 
   }
   // A process that joins after a member was lost may be a rerun of a job that is failing, so it
   // does not count as a spare.
-  joiner->spare = !is_launcher && !joiner->previous_rank && attempt_ != nullptr && attempt_->intact();
+  joiner->spare =
+      !is_launcher && !joiner->previous_rank && attempt_ != nullptr && attempt_->intact();
   if (is_launcher) {
     launchers_.AddJoiner(call, joiner->request.launcher().report(),
                          /*may_be_spare=*/joiner->request.world().max() > 1);

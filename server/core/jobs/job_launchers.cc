@@ -2,6 +2,7 @@
 // starts and ends. This keeps the job's Attempt in step, since workers, collectives and `muster
 // status` use that.
 #include "absl/strings/str_cat.h"
+#include "base/error.h"
 #include "base/message_text.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
@@ -57,7 +58,8 @@ absl::Status Job::LoadRun(const state::Run& saved) {
 void Job::Report(const Call& call, const v1::NodeReport& report) {
   if (rendezvous_.Contains(*call.session()) && !launchers_.NodeRankOf(*call.session()))
     return call.Fail(UsageError("a launcher that waits as a spare has nothing to report"));
-  ApplyReport(call.session(), report);
+  if (const absl::Status applied = ApplyReport(call.session(), report); !applied.ok())
+    return call.Fail(applied);
   v1::Reply reply;
   *reply.mutable_run() = launchers_.StateFor(*call.session(), report.attempt().id());
   call.Answer(std::move(reply));
@@ -65,9 +67,13 @@ void Job::Report(const Call& call, const v1::NodeReport& report) {
 
 void Job::RestoreRun(const Session& session, const v1::NodeReport& report) {
   const v1::AttemptInfo& info = report.attempt();
-  Attempt::Spec spec = {name_,          info.number(),
-                        info.run_id(),  info.restart_count(),
-                        report.world(), {report.agree().begin(), report.agree().end()}, ""};
+  Attempt::Spec spec = {name_,
+                        info.number(),
+                        info.run_id(),
+                        info.restart_count(),
+                        report.world(),
+                        {report.agree().begin(), report.agree().end()},
+                        ""};
   spec.agreed[kLauncherSetting] = kThisLauncher;
   // One member that has not been seen stands for all the ranks, until their launchers report.
   const Member unseen = {std::make_shared<Session>(context_, 0, "", v1::Process(), name_),
@@ -94,19 +100,23 @@ void Job::AbandonAttempt(const std::string& cause) {
   if (attempt_->blocks_next()) attempt_->ReleasePlaces();
 }
 
-void Job::ApplyReport(const SessionPtr& session, const v1::NodeReport& report) {
+absl::Status Job::ApplyReport(const SessionPtr& session, const v1::NodeReport& report) {
   // A caller without a token has to be given a place before it may act as a member.
-  if (session->rights().applicant) return;
+  if (session->rights().applicant) return absl::OkStatus();
   const bool taken = launchers_.run() == nullptr && attempt_ != nullptr && attempt_->running();
-  if (!taken && launchers_.ShouldRestore(report)) RestoreRun(*session, report);
+  if (!taken && launchers_.ShouldRestore(report)) {
+    MUSTER_RETURN_IF_ERROR(launchers_.CheckRoomToRestore(report));
+    RestoreRun(*session, report);
+  }
   const Run* run = launchers_.run();
-  if (run == nullptr || !report.has_place() || report.attempt().id() != run->attempt().id()) return;
+  if (run == nullptr || !report.has_place() || report.attempt().id() != run->attempt().id())
+    return absl::OkStatus();
 
   const v1::NodeReport::Place& place = report.place();
   const RankSet ranks = RankSet::Span(place.rank(), place.rank_count());
-  if (!attempt_->SplitOff({place.rank(), place.rank_count(), 0, place.rank_count(),
-                           place.node_rank()})) {
-    return;
+  if (!attempt_->SplitOff(
+          {place.rank(), place.rank_count(), 0, place.rank_count(), place.node_rank()})) {
+    return UsageError("the report's place is not one of its attempt's");
   }
   if (!report.from_keeper()) {
     if (attempt_->abandoned() && !run->ending() && report.workers() != v1::NodeReport::FINISHED)
@@ -125,6 +135,7 @@ void Job::ApplyReport(const SessionPtr& session, const v1::NodeReport& report) {
     if (!attempt_->gone().Contains(static_cast<uint32_t>(rank)))
       attempt_->ReportExit(static_cast<uint32_t>(rank));
   }
+  return absl::OkStatus();
 }
 
 bool Job::AnswerLauncherAtOnce(const Joiner& joiner) {
@@ -138,7 +149,10 @@ bool Job::AnswerLauncherAtOnce(const Joiner& joiner) {
     AnswerWithPlace(joiner, held->ranks);
     return true;
   }
-  ApplyReport(session, launcher.report());
+  if (const absl::Status applied = ApplyReport(session, launcher.report()); !applied.ok()) {
+    joiner.call.Fail(applied);
+    return true;
+  }
   run = launchers_.run();
   std::optional<v1::Problem> refusal = launchers_.Refusal(*session, launcher.report());
   const bool is_running = run != nullptr ? !run->over() && !run->nodes().in_contact().empty()

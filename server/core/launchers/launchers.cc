@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "base/error.h"
 #include "base/message_text.h"
 #include "proto/describe.h"
 #include "proto/problem.h"
@@ -12,13 +13,15 @@ namespace {
 
 // How many earlier runs of a job are remembered, for their launchers that come back late.
 constexpr size_t kEndedRunsMax = 16;
+// About what a NodeTable needs for each node.
+constexpr uint64_t kBytesPerNode = 320;
 // How often to look again while the store's authority is not confirmed.
 constexpr absl::Duration kAuthorityPoll = absl::Milliseconds(200);
 
 }  // namespace
 
-Launchers::Launchers(Context& context, std::string job, Hooks hooks)
-    : context_(context), job_(std::move(job)), hooks_(std::move(hooks)) {}
+Launchers::Launchers(Context& context, Quota& quota, std::string job, Hooks hooks)
+    : context_(context), job_(std::move(job)), hooks_(std::move(hooks)), restored_nodes_(quota) {}
 
 Run& Launchers::StartAttempt(const v1::AttemptInfo& attempt, bool is_latest) {
   RunHistory history;
@@ -30,6 +33,7 @@ Run& Launchers::StartAttempt(const v1::AttemptInfo& attempt, bool is_latest) {
   run_ = std::make_unique<Run>(
       context_, job_, attempt, is_latest, std::move(history),
       Run::Hooks{[this](bool for_all) { OnNews(for_all); }, hooks_.on_ended, hooks_.on_silent});
+  if (!is_latest) restored_nodes_.Set(kBytesPerNode * attempt.node_count());
   for (const auto& [serial, joiner] : joiners_) {
     if (joiner.run_id == attempt.run_id() && joiner.report.attempt().number() > attempt.number())
       run_->MarkSuperseded();
@@ -44,6 +48,7 @@ void Launchers::RetireRun() {
     if (run_->over()) ended_runs_.back().ending = run_->ending()->ending();
   }
   run_.reset();
+  restored_nodes_.Set(0);
   node_ranks_.clear();
   ready_spares_.clear();
   for (auto& [serial, joiner] : joiners_) joiner.node_rank.reset();
@@ -60,6 +65,12 @@ bool Launchers::ShouldRestore(const v1::NodeReport& report) const {
   // older copy of its state, and then none of the attempt's nodes is still working.
   return claimed.number() > run_->attempt().number() &&
          (!run_->started_here() || run_->nodes().working().empty());
+}
+
+absl::Status Launchers::CheckRoomToRestore(const v1::NodeReport& report) const {
+  const uint64_t nodes = report.attempt().node_count();
+  MUSTER_RETURN_IF_ERROR(context_.options.CheckRoomFor(nodes));
+  return restored_nodes_.quota().CheckFits(BytesIfLarge(kBytesPerNode * nodes));
 }
 
 bool Launchers::Apply(const Session& session, const v1::NodeReport& report) {
@@ -89,12 +100,11 @@ std::optional<uint32_t> Launchers::NodeRankOf(const Session& session) const {
 
 v1::Problem Launchers::DescribeEndTo(const EndedRun& ended, const std::string& work) const {
   if (!ended.ending) {
-    return MakeProblem(
-        v1::Problem::CONFLICT,
-        absl::StrCat("job ", Quoted(job_), " was started again, without this node"),
-        {absl::StrCat("this node belongs to run ", ended.attempt.run_id(),
-                      ", and cannot learn whether that finished")},
-        "start this node again if it should take part in the new run");
+    return MakeProblem(v1::Problem::CONFLICT,
+                       absl::StrCat("job ", Quoted(job_), " was started again, without this node"),
+                       {absl::StrCat("this node belongs to run ", ended.attempt.run_id(),
+                                     ", and cannot learn whether that finished")},
+                       "start this node again if it should take part in the new run");
   }
   const bool finished = ended.ending->outcome() == v1::Ending::FINISHED;
   if (finished && !ended.works.contains(work)) {
@@ -142,8 +152,8 @@ std::optional<v1::Problem> Launchers::Refusal(const Session& session,
 
 void Launchers::AddJoiner(const Call& call, const v1::NodeReport& report, bool may_be_spare) {
   const Session& session = *call.session();
-  WaitingLauncher joiner = {call,   report.attempt().run_id(), NodeRankOf(session),
-                            report, may_be_spare,              version_ + 1};
+  WaitingLauncher joiner = {
+      call, report.attempt().run_id(), NodeRankOf(session), report, may_be_spare, version_ + 1};
   if (joiner.node_rank) {
     ++member_joiners_;
     run_->SetJoining(*joiner.node_rank, true);
@@ -237,6 +247,7 @@ std::optional<v1::Problem> Launchers::DescribeObstacle() const {
 }
 
 void Launchers::CheckInvariants(Invariants& invariants) const {
+  invariants.AddReservation(restored_nodes_);
   size_t members = 0;
   size_t of_run = 0;
   for (const auto& [serial, joiner] : joiners_) {

@@ -45,7 +45,7 @@ class Launchers {
     kNewRun,
   };
 
-  Launchers(Context& context, std::string job, Hooks hooks);
+  Launchers(Context& context, Quota& quota, std::string job, Hooks hooks);
 
   // Returns the latest run, or null.
   Run* run() const { return run_.get(); }
@@ -55,6 +55,8 @@ class Launchers {
   void RetireRun();
   // Returns whether `report` is of an attempt that the store should take to be the job's latest.
   bool ShouldRestore(const v1::NodeReport& report) const;
+  // Fails if the store has no room to do so.
+  absl::Status CheckRoomToRestore(const v1::NodeReport& report) const;
   // Applies a report, and returns false instead if it has no place in the latest attempt.
   bool Apply(const Session& session, const v1::NodeReport& report);
   void Disconnect(const Session& session);
@@ -127,6 +129,8 @@ class Launchers {
   const std::string job_;
   const Hooks hooks_;
   std::unique_ptr<Run> run_;
+  // Counts the nodes of an attempt that was restored, since one report can claim any number.
+  Reservation restored_nodes_;
   std::deque<EndedRun> ended_runs_;
   // These are all by the session's serial.
   std::map<uint64_t, uint32_t> node_ranks_;

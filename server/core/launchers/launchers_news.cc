@@ -30,7 +30,7 @@ void Launchers::Renew(const Call& call, const v1::RenewRequest& request, absl::D
 
   const bool gets_all_news = node_rank && node_rank == run_->checker();
   const bool has_news = request.seen_version() < (gets_all_news ? version_ : version_for_all_) ||
- untold_spares_.contains(session.serial());
+                        untold_spares_.contains(session.serial());
   const uint64_t serial = session.serial();
   watcher.deadline =
       context_.timers.At(call.started() + timeout, [this, serial] { AnswerWatcher(serial); });

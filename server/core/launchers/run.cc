@@ -105,7 +105,8 @@ void Run::ApplyNewsOfOthers(const v1::NodeReport& report) {
   }
   const RankSet dead = ParseNodes(report.dead_nodes(), nodes_.size());
   for (const int node_rank : dead.Minus(dead.Intersection(nodes_.left())).ToVector())
-    nodes_.Update(static_cast<uint32_t>(node_rank), [](NodeTable::Node& node) { node.dead = true; });
+    nodes_.Update(static_cast<uint32_t>(node_rank),
+                  [](NodeTable::Node& node) { node.dead = true; });
 }
 
 bool Run::Renew(uint32_t node_rank) {
@@ -140,9 +141,8 @@ void Run::SetNotice(const v1::Problem& notice) {
 
 bool Run::AddParticipant(const Session& session, const v1::NodeReport& report) {
   // A pod that replaces another has the same host name, and may be given the same namespace id.
-  const std::string identity = absl::StrCat(session.process().host(), " ",
-                                            report.contact().network(), " ",
-                                            report.contact().address());
+  const std::string identity = absl::StrCat(
+      session.process().host(), " ", report.contact().network(), " ", report.contact().address());
   if (over()) record_.MarkChanged();
   return history_.participants.insert(HashOfName(identity, UINT32_MAX)).second;
 }
@@ -162,7 +162,8 @@ void Run::OnNodeChanged(uint32_t node_rank) {
   if (nodes_.left().Contains(node_rank)) record_.MarkChanged();
   if (nodes_.silent().Contains(node_rank) && node.first_rank) hooks_.on_silent(*node.first_rank);
   // Every node watches node 0, and the store's host waits for the last workers to stop.
-  const bool was_last_to_work = ending_ && nodes_.working().empty() && !std::exchange(all_have_stopped_, true);
+  const bool was_last_to_work =
+      ending_ && nodes_.working().empty() && !std::exchange(all_have_stopped_, true);
   hooks_.on_news(/*for_all=*/(node_rank == 0 && !nodes_.working().Contains(0)) || was_last_to_work);
 }
 
@@ -197,8 +198,9 @@ std::optional<v1::Problem> Run::DescribeObstacle() const {
                        std::move(hint));
   };
   const std::string number = absl::StrCat("attempt ", attempt_.number());
-  const std::string rerun = "to train on, make sure that those nodes' workers are gone, and start "
-                            "the job again on every node";
+  const std::string rerun =
+      "to train on, make sure that those nodes' workers are gone, and start "
+      "the job again on every node";
   if (!ending_ && !nodes_.unfinished_in_contact().empty()) return std::nullopt;
   if (ending_ && !nodes_.working().empty()) {
     return problem("the last attempt is still stopping",
@@ -207,12 +209,12 @@ std::optional<v1::Problem> Run::DescribeObstacle() const {
                    "");
   }
   if (NextAttemptAllowedAt() != absl::InfiniteFuture()) {
-    return problem("the last attempt is still stopping",
-                   absl::StrCat(number, " has ended; waiting for ",
-                                nodes_.Describe(nodes_.awaited()),
-                                " to join again, or for a lease of ",
-                                DescribeDuration(FromProto(attempt_.lease())), " to run out"),
-                   "");
+    return problem(
+        "the last attempt is still stopping",
+        absl::StrCat(number, " has ended; waiting for ", nodes_.Describe(nodes_.awaited()),
+                     " to join again, or for a lease of ",
+                     DescribeDuration(FromProto(attempt_.lease())), " to run out"),
+        "");
   }
   if (!nodes_.running().empty() && nodes_.unfinished_in_contact().empty()) {
     return problem("the job may still be running, or may have finished",

@@ -39,8 +39,7 @@ void Run::FillState(std::optional<uint32_t> node_rank, v1::RunState& state) cons
   *state.mutable_attempt() = attempt_;
   if (ending_) *state.mutable_ending() = *ending_;
   if (leader_ && !ending_) *state.mutable_leader() = *leader_;
-  if (nodes_[0].session)
-    *state.mutable_leader_silence() = ToProto(context_.now - nodes_[0].heard);
+  if (nodes_[0].session) *state.mutable_leader_silence() = ToProto(context_.now - nodes_[0].heard);
   state.set_working(nodes_.working().size());
   if (!node_rank) {
     if (state.has_leader()) state.mutable_leader()->clear_secret();
@@ -55,8 +54,7 @@ void Run::FillState(std::optional<uint32_t> node_rank, v1::RunState& state) cons
   state.set_left_nodes(FirstRanges(nodes_.left(), kLeftRangesListed).ToString());
   if (node_rank != checker()) return;
   state.set_finished_nodes(nodes_.finished().ToString());
-  ListNodes(nodes_, nodes_.disconnected(), kDisconnectedNodesListed,
-            *state.mutable_disconnected());
+  ListNodes(nodes_, nodes_.disconnected(), kDisconnectedNodesListed, *state.mutable_disconnected());
   state.set_unreachable_count(unreachable_.size());
   if (!unreachable_.empty()) *state.mutable_unreachable() = first_unreachable_;
 }

@@ -32,8 +32,8 @@ struct Placement {
 };
 
 // Gives nodes that asked for no position the node rank that they had, if that is free, so that
-// checkpoints on a node's own disk stay with their ranks. A new process takes the rank that its host
-// had. `previous_hosts` maps the latest attempt's node ranks to their hosts.
+// checkpoints on a node's own disk stay with their ranks. A new process takes the rank that its
+// host had. `previous_hosts` maps the latest attempt's node ranks to their hosts.
 void KeepNodeRanks(const std::map<uint32_t, std::string>& previous_hosts,
                    std::vector<Candidate>& candidates);
 

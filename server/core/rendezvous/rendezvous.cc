@@ -39,8 +39,9 @@ struct Difference {
 };
 
 // Returns the first setting that has different values in `held` and in `wanted`.
-std::optional<Difference> FirstDifference(const std::map<std::string, std::string>& held,
-                                          const google::protobuf::Map<std::string, std::string>& wanted) {
+std::optional<Difference> FirstDifference(
+    const std::map<std::string, std::string>& held,
+    const google::protobuf::Map<std::string, std::string>& wanted) {
   for (const auto& [name, value] : held) {
     const auto it = wanted.find(name);
     if (it != wanted.end() && it->second != value) return Difference{name, value, it->second};
@@ -65,7 +66,8 @@ std::optional<Conflict> FindConflictWithAttempt(const Attempt& attempt, const Jo
     if (!same_size) return WorldSizeConflict(spec.job, member.session, spec.world, caller, world);
     if (!same_command) return CommandConflict(spec.job, member.session, caller);
     if (setting) {
-      return SettingConflict(spec.job, member.session, setting->held, caller, setting->wanted, setting->name);
+      return SettingConflict(spec.job, member.session, setting->held, caller, setting->wanted,
+                             setting->name);
     }
     const RankSet held =
         world.unit() == v1::World::NODES ? RankSet::Of(member.placement.node_rank) : member.ranks();
@@ -127,7 +129,8 @@ std::optional<Conflict> Rendezvous::FindConflictWithJoiners(const Joiner& joiner
     if (own == joiner.request.agree().end()) continue;
     for (const auto& [held, ids] : holders_by_value) {
       if (held == own->second) continue;
-      return SettingConflict(job_, joiners_.at(*ids.begin()).call.session(), held, caller, own->second, name);
+      return SettingConflict(job_, joiners_.at(*ids.begin()).call.session(), held, caller,
+                             own->second, name);
     }
   }
   const RankSet wanted = joiner.positions();
@@ -162,7 +165,8 @@ void Rendezvous::Add(Joiner joiner) {
   departures_.erase(session.serial());
   if (joiner.request.has_position()) by_position_[joiner.request.position()] = id;
   for (const auto& [name, value] : joiner.request.agree()) by_setting_[name].insert(id);
-  for (const auto& [name, value] : joiner.request.launcher().stated()) by_stated_[name][value].insert(id);
+  for (const auto& [name, value] : joiner.request.launcher().stated())
+    by_stated_[name][value].insert(id);
   if (!joiner.request.hosts().empty() && ++host_lists_ > kHostListsMax) {
     --host_lists_;
     google::protobuf::RepeatedPtrField<std::string>().Swap(joiner.request.mutable_hosts());
@@ -293,7 +297,8 @@ std::optional<Rendezvous::Roster> Rendezvous::Close(uint32_t joiners_of_run) {
   }
   // Wait for more joiners during the last call, unless the previous attempt's members and
   // spares are enough to go on by themselves.
-  if (width_ < world().max() && std::max<uint64_t>(survivor_width_, joiners_of_run) < world().min() && !last_call_over_ &&
+  if (width_ < world().max() &&
+      std::max<uint64_t>(survivor_width_, joiners_of_run) < world().min() && !last_call_over_ &&
       !making_best_effort) {
     if (!last_call_.pending()) {
       last_call_ = context_.After(FromProto(world().last_call()), [this] {

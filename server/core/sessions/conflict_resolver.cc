@@ -53,7 +53,8 @@ void ConflictResolver::Open(const SessionPtr& holder, const Call& call, v1::Requ
       [call, holder, timeout] {
         const Call expired = call;
         expired.session()->Abort(
-            expired.id(), DescribeContest(*holder, " timed out after " + DescribeDuration(timeout)));
+            expired.id(),
+            DescribeContest(*holder, " timed out after " + DescribeDuration(timeout)));
       });
   call.StartWaiting({nullptr, [this, holder_serial = holder->serial(), id] {
                        const auto conflict = conflicts_.find(holder_serial);

@@ -1,6 +1,6 @@
-// Each file in transcripts/ tells stories of a simulated cluster. Lines that start at the margin are
-// commands or comments, and the indented ones are what users would see, after the time in seconds.
-// Run with MUSTER_REWRITE=1 to rewrite the indented lines, and review the diff.
+// Each file in transcripts/ tells stories of a simulated cluster. Lines that start at the margin
+// are commands or comments, and the indented ones are what users would see, after the time in
+// seconds. Run with MUSTER_REWRITE=1 to rewrite the indented lines, and review the diff.
 //
 //   cluster [hosted|file|durable]     begins a story, with the default silence limit of 30 s
 //   start HOST... [NAME=VALUE...]     starts launchers; see ApplySetting()
@@ -28,7 +28,9 @@ namespace {
 using Words = std::vector<std::string>;
 
 void ApplySetting(const std::string& name, const std::string& value, NodeOptions& options) {
-  const auto number = [](const std::string& text) { return static_cast<uint32_t>(std::stoul(text)); };
+  const auto number = [](const std::string& text) {
+    return static_cast<uint32_t>(std::stoul(text));
+  };
   if (name == "nodes") {
     const Words ends = absl::StrSplit(value, ':');
     options.nodes_min = number(ends.front());
@@ -99,7 +101,8 @@ class Story {
   }
 
   void DoToHost(const std::string& verb, const std::string& host) {
-    if (verb == "pause" && host == "store") return cluster_.Pause(cluster_.store()->process(), true);
+    if (verb == "pause" && host == "store")
+      return cluster_.Pause(cluster_.store()->process(), true);
     SimulatedNode& node = *latest_.at(host);
     if (verb == "finish" || verb == "fail") {
       Require(node.has_workers(), host + " has no workers");

@@ -80,3 +80,18 @@ def test_training_succeeds_although_another_program_fills_the_disk(small_disk, t
     (tmp_path / "go").touch()
     assert all(ranks(launchers))
     assert all("the disk is full; the workers carry on" in each.err for each in launchers)
+
+
+def test_a_restart_waits_until_the_disk_has_room_again(small_disk, tmp_path):
+    user = small_disk.start()
+    flags = ["--nnodes=2", "--max-restarts=1"]
+    launchers = [launch(user, *flags, script=WAIT_FOR_GO, cwd=tmp_path) for _ in range(2)]
+    for launcher in launchers:
+        await_up(launcher)
+    fill(user.scripted_client(MUSTER_JOB="other"))
+    (tmp_path / "fail0").touch()
+    for launcher in launchers:
+        launcher.expect("waiting: .*the disk is full")
+    user.run(MUSTER, "reset", "--job=other")
+    for launcher in launchers:
+        await_up(launcher, attempt=2)

@@ -22,7 +22,8 @@ launcher::AgentConfig MakeConfig(const Host& host, uint32_t pid, StoreKind store
   launcher::AgentConfig config;
   const bool shares_default_job = !options.is_named && store_kind == StoreKind::kServed;
   config.job = options.is_named ? "llama" : "default";
-  if (shares_default_job && options.nodes_max == 1) config.fallback_job = absl::StrCat("default/", pid);
+  if (shares_default_job && options.nodes_max == 1)
+    config.fallback_job = absl::StrCat("default/", pid);
   config.store_kind = store_kind;
   v1::JoinRequest& join = config.join;
   join.mutable_world()->set_unit(v1::World::NODES);
@@ -35,7 +36,8 @@ launcher::AgentConfig MakeConfig(const Host& host, uint32_t pid, StoreKind store
   join.set_supervises(true);
   *join.mutable_hold_place() = ToProto(options.grace + absl::Seconds(20));
   if (shares_default_job) {
-    auto* settings = options.node_rank ? join.mutable_launcher()->mutable_stated() : join.mutable_agree();
+    auto* settings =
+        options.node_rank ? join.mutable_launcher()->mutable_stated() : join.mutable_agree();
     (*settings)["the script's arguments"] = options.arguments;
   }
   join.set_work(options.arguments);
@@ -64,8 +66,8 @@ Cluster::Cluster(const ClusterOptions& options, Counts& counts)
 
 Host& Cluster::HostNamed(const std::string& name) {
   const size_t number = hosts_.size();
-  const auto [entry, is_new] =
-      hosts_.try_emplace(name, Host{name, absl::StrCat("10.0.", number / 250, ".", number % 250 + 1)});
+  const auto [entry, is_new] = hosts_.try_emplace(
+      name, Host{name, absl::StrCat("10.0.", number / 250, ".", number % 250 + 1)});
   if (is_new && options_.is_random) {
     // Most clocks are at one limit or the other, where mistakes show.
     const double drift = world_.OneIn(3) ? 0 : world_.OneIn(2) ? 1 : -1;
@@ -77,8 +79,8 @@ Host& Cluster::HostNamed(const std::string& name) {
 
 SimulatedNode& Cluster::StartNode(Host& host, const NodeOptions& options) {
   const auto pid = static_cast<uint32_t>(nodes_.size() + 1);
-  SimulatedNode& node = nodes_.emplace_back(*this, host, pid,
-                                            MakeConfig(host, pid, options_.store_kind, options), options.habits);
+  SimulatedNode& node = nodes_.emplace_back(
+      *this, host, pid, MakeConfig(host, pid, options_.store_kind, options), options.habits);
   const bool has_the_address = &host == &nodes_.front().host();
   if (options_.store_kind == StoreKind::kHosted && has_the_address &&
       (store_ == nullptr || !store_->running())) {
@@ -93,14 +95,15 @@ void Cluster::StartStore() {
 }
 
 void Cluster::StartStoreIn(Process& process) {
-  StoreProcess& store =
-      stores_.emplace_back(world_, process, options_.silence_limit,
-                           options_.is_durable ? &disk_ : nullptr, options_.checks_store_invariants);
+  StoreProcess& store = stores_.emplace_back(world_, process, options_.silence_limit,
+                                             options_.is_durable ? &disk_ : nullptr,
+                                             options_.checks_store_invariants);
   store_ = &store;
   store.on_placement = [this, &store](const v1::AttemptInfo& attempt) {
     rules_.OnPlacement(store, attempt);
   };
-  if (options_.traces) store.on_log = [this](const core::Event& event) { Log("store", event.text); };
+  if (options_.traces)
+    store.on_log = [this](const core::Event& event) { Log("store", event.text); };
 }
 
 void Cluster::KillStore() {
@@ -185,8 +188,8 @@ bool Cluster::RunUntil(const std::function<bool()>& condition, absl::Duration ti
 
 void Cluster::Log(const std::string& who, const std::string& text) {
   if (options_.log == nullptr) return;
-  const std::string head = absl::StrFormat(options_.traces ? "%9.4f %s: " : "%7.1f %s: ",
-                                           absl::ToDoubleSeconds(world_.now()), who);
+  const std::string head = absl::StrFormat(
+      options_.traces ? "%9.4f %s: " : "%7.1f %s: ", absl::ToDoubleSeconds(world_.now()), who);
   *options_.log << head << absl::StrReplaceAll(text, {{"\n", "\n" + std::string(head.size(), ' ')}})
                 << "\n";
 }

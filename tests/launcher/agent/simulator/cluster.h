@@ -73,7 +73,9 @@ class Cluster {
   void Log(const std::string& who, const std::string& text);
   void Log(const SimulatedNode& node, const std::string& text) { Log(node.host().name, text); }
   void Trace(const SimulatedNode& node, const launcher::Action& action);
-  void CountDial(const SimulatedNode& node) { dials_max_ = std::max(dials_max_, ++dials_[node.pid()]); }
+  void CountDial(const SimulatedNode& node) {
+    dials_max_ = std::max(dials_max_, ++dials_[node.pid()]);
+  }
   // Returns the most calls to other launchers that any one has made.
   uint64_t dials_max() const { return dials_max_; }
 

@@ -14,7 +14,8 @@ int main(int argc, char** argv) {
   if (!flag.empty()) words.erase(words.begin());
   uint64_t first = 0;
   uint64_t count = 1;
-  if (words.empty() || words.size() > (flag.empty() ? 2 : 1) || !absl::SimpleAtoi(words[0], &first) ||
+  if (words.empty() || words.size() > (flag.empty() ? 2 : 1) ||
+      !absl::SimpleAtoi(words[0], &first) ||
       (words.size() == 2 && !absl::SimpleAtoi(words[1], &count)) ||
       (!flag.empty() && flag != "--trace" && flag != "--scale")) {
     std::cerr << "usage: simulate_launchers FIRST [COUNT] | --trace SEED | --scale NODES\n";
@@ -28,12 +29,12 @@ int main(int argc, char** argv) {
   int failures = 0;
   for (uint64_t seed = first; seed < first + count && failures < kFailuresShownMax; ++seed) {
     try {
-      const uint64_t digest =
-          muster::sim::RunSeed(seed, counts, words.size() == 1 ? &std::cout : nullptr, !flag.empty());
+      const uint64_t digest = muster::sim::RunSeed(
+          seed, counts, words.size() == 1 ? &std::cout : nullptr, !flag.empty());
       muster::sim::Counts again;
-      muster::sim::Require(
-          seed % kSeedsPerReplay != 0 || muster::sim::RunSeed(seed, again, nullptr, false) == digest,
-          "a second run of the seed went differently");
+      muster::sim::Require(seed % kSeedsPerReplay != 0 ||
+                               muster::sim::RunSeed(seed, again, nullptr, false) == digest,
+                           "a second run of the seed went differently");
     } catch (const std::exception& broken) {
       std::cerr << "seed " << seed << ": " << broken.what() << "\n";
       ++failures;

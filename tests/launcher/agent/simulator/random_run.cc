@@ -45,10 +45,13 @@ ClusterOptions ChooseCluster(uint64_t seed, std::ostream* log, bool traces) {
 class RandomRun {
  public:
   RandomRun(uint64_t seed, Counts& counts, std::ostream* log, bool traces)
-      : counts_(counts), cluster_(ChooseCluster(seed, log, traces), counts), world_(cluster_.world()) {
+      : counts_(counts),
+        cluster_(ChooseCluster(seed, log, traces), counts),
+        world_(cluster_.world()) {
     command_.nodes_max = static_cast<uint32_t>(2 + world_.Random(3));
-    command_.nodes_min = world_.OneIn(2) ? command_.nodes_max
-                                         : static_cast<uint32_t>(1 + world_.Random(command_.nodes_max));
+    command_.nodes_min = world_.OneIn(2)
+                             ? command_.nodes_max
+                             : static_cast<uint32_t>(1 + world_.Random(command_.nodes_max));
     command_.is_named = world_.OneIn(2);
     command_.max_restarts = static_cast<uint32_t>(world_.OneIn(4) ? world_.Random(2) : 20);
     command_.timeout = Seconds(12);
@@ -69,10 +72,12 @@ class RandomRun {
     if (world_.OneIn(12)) command_.nodes_min = command_.nodes_max = 1;
     const absl::Duration length = world_.Between(Seconds(2), Seconds(20));
     command_.habits.run_time = [this, length, spread = Seconds(world_.OneIn(2) ? 6 : 0)] {
-      return (faults_are_over_ ? Seconds(1) : length) + world_.Between({}, spread + Milliseconds(100));
+      return (faults_are_over_ ? Seconds(1) : length) +
+             world_.Between({}, spread + Milliseconds(100));
     };
     const bool has_ranks = command_.nodes_min == command_.nodes_max && world_.OneIn(4);
-    for (uint32_t i = 0, count = command_.nodes_max + static_cast<uint32_t>(world_.Random(3)); i < count; ++i) {
+    for (uint32_t i = 0, count = command_.nodes_max + static_cast<uint32_t>(world_.Random(3));
+         i < count; ++i) {
       NodeOptions options = WithRandomHabits(command_);
       if (has_ranks && i < command_.nodes_max) options.node_rank = i;
       Start(NewHost(), options);
@@ -81,7 +86,8 @@ class RandomRun {
     for (uint64_t faults = 1 + world_.Random(10); faults > 0 && !AllHaveExited(); --faults) {
       // Faults often come together, or just as an attempt is being set up.
       const uint64_t attempts = counts_["attempts"];
-      const absl::Duration pause = world_.Between({}, world_.OneIn(3) ? Milliseconds(100) : Seconds(7));
+      const absl::Duration pause =
+          world_.Between({}, world_.OneIn(3) ? Milliseconds(100) : Seconds(7));
       const bool aims_at_set_up = world_.OneIn(3);
       cluster_.RunUntil([&] { return aims_at_set_up && counts_["attempts"] != attempts; }, pause);
       cluster_.Run(world_.Between({}, Milliseconds(100)));
@@ -135,8 +141,11 @@ class RandomRun {
       if (world_.OneIn(3)) AwaitSetUp();
       const absl::Duration limit = InjectNodeFault(*victim);
       const auto trains_without_victim = [&] {
+        const std::vector<SimulatedNode*> nodes = NodesWithWorkers();
         return cluster_.rules().whole_attempts() > attempts && !victim->has_workers() &&
-               NodesWithWorkers().size() >= command_.nodes_min;
+               !nodes.empty() && std::all_of(nodes.begin(), nodes.end(), [&](const auto* node) {
+                 return node->keeper()->start().attempt.node_count() == nodes.size();
+               });
       };
       Require(cluster_.RunUntil(trains_without_victim, limit),
               "rule 6: the job did not train again within " + DescribeDuration(limit));
@@ -165,8 +174,9 @@ class RandomRun {
   void StartWholeJob(uint32_t spares) {
     command_.timeout = Seconds(60);
     for (uint32_t i = 0; i < command_.nodes_max + spares; ++i) Start(NewHost(), command_);
-    Require(cluster_.RunUntil([this] { return cluster_.rules().whole_attempts() == 1; }, Seconds(5)),
-            "the job did not start");
+    Require(
+        cluster_.RunUntil([this] { return cluster_.rules().whole_attempts() == 1; }, Seconds(5)),
+        "the job did not start");
     cluster_.Run(world_.Between(Seconds(2), Seconds(3)));
   }
 
@@ -330,8 +340,9 @@ class RandomRun {
   }
 
   void Start(Host& host, const NodeOptions& options) {
-    cluster_.Log(host.name, absl::StrCat("(starts with --nnodes ", options.nodes_min, ":", options.nodes_max,
-                                         " --max-restarts ", options.max_restarts, " ", options.arguments, ")"));
+    cluster_.Log(host.name, absl::StrCat("(starts with --nnodes ", options.nodes_min, ":",
+                                         options.nodes_max, " --max-restarts ",
+                                         options.max_restarts, " ", options.arguments, ")"));
     cluster_.StartNode(host, options);
   }
 
@@ -352,8 +363,9 @@ class RandomRun {
   }
 
   bool AllHaveExited() const {
-    return std::none_of(cluster_.nodes().begin(), cluster_.nodes().end(),
-                        [](const SimulatedNode& node) { return node.alive() && !node.exit_status(); });
+    return std::none_of(
+        cluster_.nodes().begin(), cluster_.nodes().end(),
+        [](const SimulatedNode& node) { return node.alive() && !node.exit_status(); });
   }
 
   void Note(const std::string& fault) {

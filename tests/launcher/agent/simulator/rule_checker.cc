@@ -41,10 +41,12 @@ void RuleChecker::OnStoreReply(SimulatedNode& node, const v1::Reply& reply) {
   if (reply.has_membership()) {
     const uint32_t count = state.attempt().restart_count();
     Require(count >= record.restart_count_min, "rule 7: the restart count went back");
-    Require(count <= node.config().max_restarts, "rule 7: the job restarted more often than allowed");
+    Require(count <= node.config().max_restarts,
+            "rule 7: the job restarted more often than allowed");
     record.restart_count_min = count;
   } else if (state.ending().ending().outcome() == v1::Ending::FAILED && state.renewed() &&
-             node.keeper() != nullptr && node.keeper()->start().attempt.id() == state.attempt().id()) {
+             node.keeper() != nullptr &&
+             node.keeper()->start().attempt.id() == state.attempt().id()) {
     record.restart_count_min = state.attempt().restart_count() + 1;
   }
 }
@@ -65,9 +67,10 @@ void RuleChecker::CheckOneWorld(const SimulatedKeeper& keeper) {
                 "rule 1: a new run started while a member of a running attempt was in contact");
         ++counts_["exception: new launchers came while no member was in contact"];
       } else {
-        Require(false, absl::StrCat("rule 1: ", keeper.node().host().name, " started workers of attempt ",
-                                    info.number(), " while ", rival->node().host().name,
-                                    " ran those of attempt ", other.info.number()));
+        Require(false,
+                absl::StrCat("rule 1: ", keeper.node().host().name, " started workers of attempt ",
+                             info.number(), " while ", rival->node().host().name,
+                             " ran those of attempt ", other.info.number()));
       }
     }
   }
@@ -102,14 +105,16 @@ void RuleChecker::OnWorkersGone(SimulatedKeeper& keeper) {
   attempt.running.erase(keeper.node().pid());
   if (!keeper.finished() || ++attempt.finished < info.node_count()) return;
   ++counts_["runs that finished"];
-  Require(!runs_[info.run_id()].finished_by || a_firewall_has_refused, "rule 3: a run finished twice");
+  Require(!runs_[info.run_id()].finished_by || a_firewall_has_refused,
+          "rule 3: a run finished twice");
   runs_[info.run_id()].finished_by = info.id();
 }
 
 void RuleChecker::OnWorkerFailed(SimulatedNode& node) {
   const absl::Duration failed_at = world_.now();
   const size_t earlier_prints = printed_at_.count(node.pid());
-  const bool has_just_printed = earlier_prints > 0 && failed_at - printed_at_[node.pid()] < kPrintTime;
+  const bool has_just_printed =
+      earlier_prints > 0 && failed_at - printed_at_[node.pid()] < kPrintTime;
   if (has_just_printed || node.process().paused) return;
   world_.After(kPrintTime, [this, &node, failed_at] {
     const bool was_held_up = !node.alive() || node.process().paused || node.host().paused;
@@ -124,8 +129,8 @@ void RuleChecker::OnExit(const SimulatedNode& node, const absl::Status& status) 
   if (!status.ok()) {
     Require(!Error(status).headline().empty(), "rule 8: a launcher failed without a cause");
     Require(!troubled_nodes || troubled_nodes->contains(&node),
-            absl::StrCat("rule 6: ", node.host().name, " failed for another node's trouble: ",
-                         status.message()));
+            absl::StrCat("rule 6: ", node.host().name,
+                         " failed for another node's trouble: ", status.message()));
     return;
   }
   // A spare may be sent home before it has heard which run it was in.
@@ -135,7 +140,8 @@ void RuleChecker::OnExit(const SimulatedNode& node, const absl::Status& status) 
     return (own_run.empty() || run_id == own_run) && run.finished_by &&
            attempts_.at(*run.finished_by).works.contains(node.config().join.work());
   });
-  Require(is_done, absl::StrCat("rule 4: ", node.host().name, " exited 0, but its work was not done"));
+  Require(is_done,
+          absl::StrCat("rule 4: ", node.host().name, " exited 0, but its work was not done"));
 }
 
 }  // namespace muster::sim

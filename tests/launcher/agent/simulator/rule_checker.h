@@ -1,5 +1,6 @@
 // Checks the rules of docs/run.md against what really happens in a simulated cluster. It watches
-// workers, exit codes and the store's replies, and never looks inside an agent. A broken rule throws.
+// workers, exit codes and the store's replies, and never looks inside an agent. A broken rule
+// throws.
 #pragma once
 
 #include <map>

@@ -24,14 +24,23 @@ std::string MeasureScale(uint32_t nodes) {
                         ", \"messages\": ", world.messages() - messages,
                         ", \"bytes\": ", world.bytes() - bytes, "}, ");
   };
-  const NodeOptions options = {.nodes_min = nodes - 1, .nodes_max = nodes, .workers = 8, .max_restarts = 1};
-  std::string json = "{" + measure("start", [&] {
-    for (uint32_t i = 0; i < nodes; ++i) cluster.StartNode(cluster.HostNamed(absl::StrCat("n", i)), options);
-  }, absl::Seconds(10));
+  const NodeOptions options = {
+      .nodes_min = nodes - 1, .nodes_max = nodes, .workers = 8, .max_restarts = 1};
+  std::string json =
+      "{" + measure(
+                "start",
+                [&] {
+                  for (uint32_t i = 0; i < nodes; ++i)
+                    cluster.StartNode(cluster.HostNamed(absl::StrCat("n", i)), options);
+                },
+                absl::Seconds(10));
   cluster.Run(absl::Seconds(1));
-  json += measure("restart", [&] { cluster.nodes().back().keeper()->ExitWorker(7); }, absl::Seconds(10));
+  json += measure(
+      "restart", [&] { cluster.nodes().back().keeper()->ExitWorker(7); }, absl::Seconds(10));
   cluster.Run(absl::Seconds(1));
-  json += measure("node_0_killed", [&] { cluster.nodes().front().Kill(/*with_keeper=*/true); }, absl::Seconds(10));
+  json += measure(
+      "node_0_killed", [&] { cluster.nodes().front().Kill(/*with_keeper=*/true); },
+      absl::Seconds(10));
   return absl::StrCat(json, "\"most_calls_by_one_node\": ", cluster.dials_max(), "}");
 }
 

@@ -13,7 +13,8 @@ constexpr uint32_t kFirstKeeperPid = 1'000'000;
 
 }  // namespace
 
-SimulatedKeeper::SimulatedKeeper(Cluster& cluster, SimulatedNode& node, launcher::StartWorkers start)
+SimulatedKeeper::SimulatedKeeper(Cluster& cluster, SimulatedNode& node,
+                                 launcher::StartWorkers start)
     : cluster_(cluster), node_(node), start_(std::move(start)), process_{&node.host()} {
   cluster.world().After(cluster.world().Between(absl::Milliseconds(10), absl::Milliseconds(200)),
                         process_, [this] { Spawn(); });
@@ -24,7 +25,8 @@ void SimulatedKeeper::Spawn() {
   if (!holds_port_) return;
   if (node_.habits.cannot_start || node_.host().Clock(world.now()) >= start_.lease_end) {
     holds_port_ = false;
-    return Tell(launcher::WorkersStarted{absl::Status(Failure("the workers could not be started"))});
+    return Tell(
+        launcher::WorkersStarted{absl::Status(Failure("the workers could not be started"))});
   }
   std::vector<int> pids;
   for (int local_rank = 0; local_rank < static_cast<int>(start_.place.rank_count()); ++local_rank) {
@@ -34,9 +36,10 @@ void SimulatedKeeper::Spawn() {
     world.After(node_.habits.run_time(), process_, [this, local_rank] { OnExit(local_rank, 0); });
   }
   cluster_.rules().OnWorkersStarted(*this);
-  cluster_.Log(node_, absl::StrCat("(workers start as node ", start_.place.node_rank(), " of attempt ",
-                                   start_.attempt.number(), ", restart count ",
-                                   start_.attempt.restart_count(), ", run ", start_.attempt.run_id(), ")"));
+  cluster_.Log(
+      node_, absl::StrCat("(workers start as node ", start_.place.node_rank(), " of attempt ",
+                          start_.attempt.number(), ", restart count ",
+                          start_.attempt.restart_count(), ", run ", start_.attempt.run_id(), ")"));
   Tell(launcher::WorkersStarted{pids});
   ExtendLease(start_.lease_end);
 }
@@ -81,13 +84,16 @@ void SimulatedKeeper::OnExit(int local_rank, int code, bool is_secondary) {
     exited.how = stopping_      ? WorkerExited::How::kStopped
                  : is_secondary ? WorkerExited::How::kFailedAfterPeer
                                 : WorkerExited::How::kFailed;
-    exited.description.set_cause(absl::StrCat("rank ", start_.place.rank() + static_cast<uint32_t>(local_rank),
-                                              " (", node_.host().name, ") exited with code ", code));
+    exited.description.set_cause(
+        absl::StrCat("rank ", start_.place.rank() + static_cast<uint32_t>(local_rank), " (",
+                     node_.host().name, ") exited with code ", code));
   }
   Tell(exited);
   if (!running_.empty()) return;
   cluster_.rules().OnWorkersGone(*this);
-  cluster_.Log(node_, finished() ? "(workers succeed)" : code == kKilled ? "(workers are killed)" : "(workers stop)");
+  cluster_.Log(node_, finished()        ? "(workers succeed)"
+                      : code == kKilled ? "(workers are killed)"
+                                        : "(workers stop)");
   if (node_.habits.leftover_time == absl::ZeroDuration() || code == kKilled) return End();
   World& world = cluster_.world();
   world.After(absl::Seconds(1), process_, [this] {
@@ -105,8 +111,9 @@ void SimulatedKeeper::Stop() {
   cluster_.rules().OnWorkersDisturbed(*this);
   for (const int local_rank : running_) {
     // Some scripts save a checkpoint and exit 0.
-    cluster_.world().After(node_.habits.stop_time, process_,
-                           [this, local_rank] { OnExit(local_rank, local_rank == 0 ? 0 : kTerminated); });
+    cluster_.world().After(node_.habits.stop_time, process_, [this, local_rank] {
+      OnExit(local_rank, local_rank == 0 ? 0 : kTerminated);
+    });
   }
 }
 

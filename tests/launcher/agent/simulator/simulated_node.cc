@@ -29,9 +29,11 @@ SimulatedNode::SimulatedNode(Cluster& cluster, Host& host, uint32_t pid,
               {[this] { return cluster_.LocateStore(*this); },
                [this](bool is_new_session, StoreProcess& store) {
                  const std::string& address = process_.host->address;
-                 Deliver(launcher::StoreConnected{is_new_session, &store.process() == &process_,
-                                                  {address},
-                                                  store.process().host == process_.host ? "" : address});
+                 Deliver(launcher::StoreConnected{
+                     is_new_session,
+                     &store.process() == &process_,
+                     {address},
+                     store.process().host == process_.host ? "" : address});
                },
                [this](const absl::Status& reason) { Deliver(launcher::StoreDisconnected{reason}); },
                [this](uint64_t id, const v1::Reply& reply) {
@@ -108,10 +110,11 @@ void SimulatedNode::TryToFind(const launcher::FindLeader& search, int tries_left
     // A launcher that is paused leaves its port open, but its workers' store does not answer.
     const bool answers = world_.Connects(host(), leader.host()) &&
                          !(search.needs_worker_store && leader.process_.paused);
-    const bool is_open = !leader.host().refuses_calls &&
-                         (search.needs_worker_store
-                              ? leader.alive() && leader.worker_store_ == search.leader.store_identity()
-                              : leader.holds_port());
+    const bool is_open =
+        !leader.host().refuses_calls &&
+        (search.needs_worker_store
+             ? leader.alive() && leader.worker_store_ == search.leader.store_identity()
+             : leader.holds_port());
     if (answers && is_open) return Deliver(launcher::LeaderFound{search.id, leader.host().address});
     if (!answers && tries_left > 0)
       return world_.After(absl::Seconds(1), [=, this] { TryToFind(search, tries_left - 1); });
@@ -224,7 +227,8 @@ void SimulatedNode::Perform(const launcher::Exit& exit) {
   // A store's host gives the other nodes a moment to hear the result.
   const bool is_host = cluster_.store() != nullptr && &cluster_.store()->process() == &process_;
   if (!exit.keep_hosting)
-    world_.After(is_host ? absl::Milliseconds(200) : absl::ZeroDuration(), process_, [this] { EndProcess(); });
+    world_.After(is_host ? absl::Milliseconds(200) : absl::ZeroDuration(), process_,
+                 [this] { EndProcess(); });
 }
 
 void SimulatedNode::CloseAll(bool says_goodbye) {

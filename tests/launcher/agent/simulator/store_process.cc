@@ -9,7 +9,8 @@
 namespace muster::sim {
 namespace {
 
-core::Store LoadStore(World& world, absl::Time now, absl::Duration silence_limit, const Disk* disk) {
+core::Store LoadStore(World& world, absl::Time now, absl::Duration silence_limit,
+                      const Disk* disk) {
   const uint64_t seed = world.Random(UINT64_MAX);
   const core::Options options = {.store_id = absl::StrCat("store ", seed),
                                  .seed = seed,
@@ -200,7 +201,8 @@ void StoreClient::OnReply(const v1::Reply& reply) {
 }
 
 void StoreClient::Post(uint64_t tag, v1::Request request, absl::Time deadline) {
-  if (session_->connected()) tags_[session_->StartOnce(std::move(request), deadline, Clock())] = tag;
+  if (session_->connected())
+    tags_[session_->StartOnce(std::move(request), deadline, Clock())] = tag;
 }
 
 void StoreClient::HangUp() {
@@ -215,11 +217,12 @@ void StoreClient::HangUp() {
 
 void StoreClient::Fail(int os_error) {
   HangUp();
-  DialSoon(os_error == ETIMEDOUT ? absl::Seconds(1)
-                                 : world_.Between(absl::Milliseconds(250), absl::Milliseconds(500)));
-  const std::string headline = absl::StrCat(
-      session_->has_connected() ? "lost contact with" : "cannot reach", " the store: ",
-      os_error == 0 ? "the connection closed" : ErrnoText(os_error));
+  DialSoon(os_error == ETIMEDOUT
+               ? absl::Seconds(1)
+               : world_.Between(absl::Milliseconds(250), absl::Milliseconds(500)));
+  const std::string headline =
+      absl::StrCat(session_->has_connected() ? "lost contact with" : "cannot reach",
+                   " the store: ", os_error == 0 ? "the connection closed" : ErrnoText(os_error));
   hooks_.on_disconnected(Error(absl::StatusCode::kUnavailable, headline).CausedBy(os_error));
 }
 

@@ -13,7 +13,8 @@ constexpr absl::Time kStart = absl::FromUnixSeconds(1'798'761'600);
 
 absl::Time Host::Clock(absl::Duration elapsed) const {
   const auto microseconds = static_cast<double>(absl::ToInt64Microseconds(elapsed));
-  return kStart + clock_offset + absl::Microseconds(static_cast<int64_t>(microseconds * clock_rate));
+  return kStart + clock_offset +
+         absl::Microseconds(static_cast<int64_t>(microseconds * clock_rate));
 }
 
 absl::Duration Host::Elapsed(absl::Time clock) const {

@@ -1,0 +1,134 @@
+"""The launchers' simulator catches a bug planted against each rule.
+
+Each test compiles one folder's sources with a line changed, links the simulator with that in place
+of the folder's library, and expects some seed to break the rule.
+"""
+
+import json
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.processes import BIN, BUILD, ROOT
+
+pytestmark = [pytest.mark.slow, pytest.mark.unsanitized, pytest.mark.timeout(900)]
+
+RUN = "server/core/launchers/run.cc"
+LAUNCHERS = "server/core/launchers/launchers.cc"
+ATTEMPT = "launcher/agent/attempt.cc"
+
+# Each is the rule, the file, the text to replace and its replacement.
+BUGS = {
+    "the store does not wait for a lease to end": (
+        1,
+        RUN,
+        "if (nodes_.awaited().empty()) return absl::InfinitePast();",
+        "return absl::InfinitePast();",
+    ),
+    "the store forgets that nodes renew each other's leases": (
+        1,
+        RUN,
+        "std::max(nodes_.LastHeardOfAwaited(), last_word_)",
+        "nodes_.LastHeardOfAwaited()",
+    ),
+    "a store that lost its state believes any launcher": (
+        1,
+        RUN,
+        "return is_latest_ || (",
+        "return true || (",
+    ),
+    "only the store renews leases": (
+        2,
+        ATTEMPT,
+        "std::max(stores_lease_end_, peers_->LastWord() + lease)",
+        "stores_lease_end_",
+    ),
+    "the job restarts although all its workers may have finished": (
+        3,
+        RUN,
+        "if (!ending_ || over() || !is_unfinished || !has_witness || !IsLatest())",
+        "if (!ending_ || over() || !IsLatest())",
+    ),
+    "a spare exits 0 whatever its command": (
+        4,
+        LAUNCHERS,
+        "if (finished && !ended.works.contains(work)) {",
+        "if (false) {",
+    ),
+    "a running job's settings are not compared": (
+        5,
+        "server/core/rendezvous/rendezvous.cc",
+        "if (!setting) setting = FirstDifference(spec.stated, joiner.request.agree());",
+        "setting.reset();\n  const_cast<v1::JoinRequest&>(joiner.request).clear_agree();",
+    ),
+    "the death of a finished node ends the attempt": (
+        6,
+        ATTEMPT,
+        "if (peers_->HasFinished(dead.node_rank)) continue;",
+        "",
+    ),
+    "a failure is not counted": (
+        7,
+        "server/core/jobs/job_join.cc",
+        "(attempt_->failed() ? 1 : 0)",
+        "0",
+    ),
+    "a failure is printed only once the store confirms it": (
+        8,
+        ATTEMPT,
+        "!facts_.confirmed && !context_.Due(*ended_at_ + kConfirmationWait)",
+        "!facts_.confirmed",
+    ),
+    "a node that has finished waits for ever": (
+        8,
+        "launcher/agent/agent.cc",
+        "if (workers.finished()) AwaitOtherNodes();",
+        "",
+    ),
+}
+
+
+def run_in_build(*command):
+    return subprocess.run(command, cwd=BUILD, check=True, capture_output=True, text=True).stdout
+
+
+def compile_with(changed, copy, output):
+    """Compiles all the sources of the folder that `changed` is in, with `copy` in its place."""
+    entries = json.loads((BUILD / "compile_commands.json").read_text())
+    (entry,) = (
+        each
+        for each in entries
+        if "/Unity/" in each["file"] and f'"{changed}"' in Path(each["file"]).read_text()
+    )
+    unity = output.with_suffix(".cc")
+    unity.write_text(Path(entry["file"]).read_text().replace(str(changed), str(copy)))
+    words = shlex.split(entry["command"])
+    run_in_build(*words[: words.index("-o")], "-O1", "-w", "-o", output, "-c", unity)
+
+
+def link_with(replacement, program):
+    """The replacement defines every symbol of its library, so the linker takes none from there."""
+    last = run_in_build("ninja", "-t", "commands", "simulate_launchers").splitlines()[-1]
+    words = [word for word in shlex.split(last) if word not in (":", "&&")]
+    words[words.index("-o") + 1] = program
+    run_in_build(words[0], replacement, *words[1:])
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_the_simulator_catches_a_planted_bug(bug, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(BUILD / "toolchain/bin"), prepend=":")
+    rule, name, old, new = BUGS[bug]
+    source = (ROOT / name).read_text()
+    assert source.count(old) == 1
+    (tmp_path / "changed.cc").write_text(source.replace(old, new))
+    compile_with(ROOT / name, tmp_path / "changed.cc", tmp_path / "folder.o")
+    link_with(tmp_path / "folder.o", tmp_path / "simulate")
+
+    result = subprocess.run([tmp_path / "simulate", "0", "100000"], capture_output=True, text=True)
+    failures = [line for line in result.stderr.splitlines() if f": rule {rule}: " in line]
+    assert failures, result.stderr
+    print(failures[0])
+    seed = failures[0].split()[1].rstrip(":")
+    subprocess.run([BIN / "simulate_launchers", seed, "1"], check=True, capture_output=True)
