@@ -93,15 +93,16 @@ absl::StatusOr<std::optional<RendezvousFile::Entry>> RendezvousFile::Read() {
   }
   const std::vector<std::string> lines = absl::StrSplit(text, '\n');
   uint32_t port = 0;
-  names_store_ = lines.size() == 5 && absl::SimpleAtoi(lines[2], &port);
+  names_store_ = lines.size() >= 5 && absl::SimpleAtoi(lines[2], &port);
   if (!names_store_) return std::nullopt;
-  return Entry{lines[1], static_cast<uint16_t>(port), absl::StrSplit(lines[3], ' ')};
+  return Entry{lines[1], static_cast<uint16_t>(port), absl::StrSplit(lines[3], ' '), lines[4]};
 }
 
 absl::StatusOr<bool> RendezvousFile::Lock() {
   if (flock(file_.get(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno == EWOULDBLOCK) return false;
-    return FileError("lock");
+    if (errno != EWOULDBLOCK) return FileError("lock");
+    // A host that is paused keeps its lock, but stops touching the file.
+    if (!LooksAbandoned()) return false;
   }
   // The caller may have spent seconds trying to reach the store since Read(), so look at the file
   // again.
@@ -183,7 +184,7 @@ absl::Status RendezvousFile::Write(const Entry& entry, std::function<void(absl::
         .Hint("start this node again");
   }
   written_ = absl::StrCat(std::string(kFirstLine), entry.identity, "\n", entry.port, "\n",
-                          absl::StrJoin(entry.addresses, " "), "\n");
+                          absl::StrJoin(entry.addresses, " "), "\n", entry.member_token, "\n");
   const int fd = file_.get();
   if (ftruncate(fd, 0) != 0 || lseek(fd, 0, SEEK_SET) != 0 || !WriteAll(fd, written_) ||
       fsync(fd) != 0) {

@@ -35,6 +35,9 @@ class RendezvousFile {
     std::string identity;
     uint16_t port = 0;
     std::vector<std::string> addresses;
+    // The token that the store gives to members, unless the user has given one. Only the user can
+    // read the file.
+    std::string member_token = {};
   };
 
   explicit RendezvousFile(std::string path) : path_(std::move(path)) {}
@@ -44,6 +47,8 @@ class RendezvousFile {
   // Returns the store that the file names, or nullopt if it names none. Fails if muster did not
   // write the file. Each call reopens the file, since NFS shows another host's write only then.
   absl::StatusOr<std::optional<Entry>> Read();
+  // Returns whether the file names a store and has not changed for a while, as of the last Read().
+  bool LooksAbandoned() const { return names_store_ && observed_.IsStale(); }
   // Call after Read(). Returns whether this process is to host the store. After false or
   // kUnavailable, the caller should start again from Read() a little later.
   absl::StatusOr<bool> Lock();

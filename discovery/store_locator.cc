@@ -49,6 +49,10 @@ Token ChooseStoreToken(const RendezvousConfig& config) {
   return token.job().empty() ? token : Token::Random();
 }
 
+bool RequiresToken(const RendezvousConfig& config) {
+  return config.token.given && config.token.token;
+}
+
 bool MayBeAdmittedLater(const RendezvousConfig& config) {
   return config.hosted_by_node() && !config.scheduled_hosts.empty() && !config.token.given;
 }
@@ -66,13 +70,12 @@ bool StoreWentAway(const absl::Status& error) {
 ClientOptions StoreLocator::OptionsFor(std::string address, std::string job) const {
   // `command` is empty, which matches any, since nodes compare their commands through
   // JoinOptions::agree.
-  return WithCredentials(
-      {.address = std::move(address),
-       .job = std::move(job),
-       .token = token_,
-       .command = std::vector<std::string>(),
-       .may_apply = config_.hosted_by_node() && !(config_.token.given && config_.token.token)},
-      config_.credentials);
+  return WithCredentials({.address = std::move(address),
+                          .job = std::move(job),
+                          .token = token_,
+                          .command = std::vector<std::string>(),
+                          .may_apply = config_.hosted_by_node() && !RequiresToken(config_)},
+                         config_.credentials);
 }
 
 StoreLocator::StoreLocator(RendezvousConfig config) : config_(std::move(config)) {}
@@ -181,6 +184,12 @@ bool StoreLocator::HasMovedFrom(const std::string& address, const Deadline& dead
   return endpoint.ok() && endpoint->ToString() != address;
 }
 
+bool StoreLocator::MayHaveMoved() {
+  if (!file_ || server_ != nullptr) return false;
+  const std::optional<RendezvousFile::Entry> entry = file_->Read().value_or(std::nullopt);
+  return !entry || entry->identity != found_identity_ || file_->LooksAbandoned();
+}
+
 void StoreLocator::StopStoreIfReplaced() {
   if (!file_ || !file_->is_taken_over()) return;
   PrintWarning(Quoted(config_.file) + " no longer names this node's store, so that is stopped");
@@ -213,7 +222,8 @@ absl::Status StoreLocator::StartStore(const Ip& bind, uint16_t port) {
   options.allow = config_.allow;
   const Token token = ChooseStoreToken(config_);
   options.token = token;
-  options.token_required = config_.token.given && config_.token.token;
+  options.member_token = member_token_;
+  options.token_required = RequiresToken(config_);
   if (config_.hosting != RendezvousConfig::Hosting::kAlone && !options.token_required) {
     if (!allowlist_) allowlist_.emplace(config_);
     options.may_apply = std::bind_front(&ApplicantAllowlist::Contains, &*allowlist_);
@@ -280,7 +290,14 @@ absl::StatusOr<Endpoint> StoreLocator::LocateByFile(const Deadline& deadline) {
     const Identity identity =
         Identify(Ip::Parse(address).value_or(Ip::Loopback()), entry->port, ProbeDeadline(deadline));
     const Endpoint endpoint = {address, entry->port};
-    if (identity.IsStore(entry->identity)) return endpoint;
+    if (identity.IsStore(entry->identity)) {
+      found_identity_ = entry->identity;
+      // With this token a node that is training can take its place back at a store that has moved.
+      const absl::StatusOr<Token> token = Token::Parse(entry->member_token, "");
+      if (token.ok() && token->job() == config_.job && !RequiresToken(config_))
+        token_ = token->Text();
+      return endpoint;
+    }
     error.Note(absl::StrCat(endpoint.ToString(), ": ", identity.description));
   }
   MUSTER_ASSIGN_OR_RETURN(const bool locked, file_->Lock());
@@ -288,10 +305,14 @@ absl::StatusOr<Endpoint> StoreLocator::LocateByFile(const Deadline& deadline) {
     return error.Hint(
         "another node holds that file; check firewalls, and that it admits this host with --allow");
 
+  member_token_ = Token::Random(config_.job);
   // Try the previous store's port first, since nodes that were waiting at that store still call it.
   if (!entry || !StartStore(config_.bind, entry->port).ok())
     MUSTER_RETURN_IF_ERROR(StartStore(config_.bind, 0));
-  RendezvousFile::Entry own = {server_->identity(), server_->port(), {}};
+  RendezvousFile::Entry own = {server_->identity(),
+                               server_->port(),
+                               {},
+                               RequiresToken(config_) ? "" : member_token_->Text()};
   for (const Interface& interface : Interfaces()) {
     if (config_.bind.is_wildcard()) own.addresses.push_back(interface.ip.ToString());
   }

@@ -37,6 +37,8 @@ class StoreLocator {
   // Returns whether the job's store is no longer at `address`, which can happen only under
   // `file://`. If the store's host has gone, this node may take over.
   bool HasMovedFrom(const std::string& address, const Deadline& deadline);
+  // Is a quick test of whether that is worth asking, from the file alone.
+  bool MayHaveMoved();
   // Stops the store that this node hosts if another node has taken over from it.
   void StopStoreIfReplaced();
   // Keeps this node's store running for the other nodes, although this node takes no part. Waits up
@@ -76,6 +78,10 @@ class StoreLocator {
   const RendezvousConfig config_;
   // The value of ClientOptions::token for new clients.
   std::string token_;
+  // Under `file://`, the token that this node's store gives to its members.
+  std::optional<Token> member_token_;
+  // Under `file://`, the identity of the store that this node last found.
+  std::string found_identity_;
   // The server calls this, so it is declared first and outlives the server.
   std::optional<ApplicantAllowlist> allowlist_;
   std::shared_ptr<Server> server_;

@@ -49,6 +49,7 @@ absl::StatusOr<NodeInfo> DescribeThisNode(const Options& options,
       ShortDigest(absl::StrJoin(options.program.arguments, absl::string_view("\0", 1))));
   if (config.nodes_max == 1) return node;
 
+  if (!config.bind.is_wildcard()) node.set_bound_address(config.bind.ToString());
   if (options.local_address) {
     const auto ips = Resolve(*options.local_address, {Now() + kLocalAddressTimeout});
     if (!ips.ok())

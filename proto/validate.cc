@@ -141,7 +141,7 @@ absl::Status CheckMessage(const v1::NodeReport& report) {
                 2 * kTextBytesMax));
   for (const std::string* name :
        {&report.attempt().run_id(), &report.launch_id(), &report.contact().network(),
-        &report.contact().address(), &report.world().source()}) {
+        &report.contact().address(), &report.contact().bound_address(), &report.world().source()}) {
     MUSTER_RETURN_IF_ERROR(ValidateName("report's name", *name));
   }
   if (Printable(report.attempt().run_id()) != report.attempt().run_id())
@@ -166,7 +166,7 @@ absl::Status CheckLauncher(const v1::JoinRequest& join) {
         .Hint("run the same release of muster on every node and for the store");
   }
   if (!join.supervises() || join.world().unit() != v1::World::NODES || join.has_restore() ||
-      join.best_effort() || join.launcher().report().from_keeper()) {
+      join.world().min() == 0 || join.best_effort() || join.launcher().report().from_keeper()) {
     return UsageError("a launcher joins with `supervises` and a world sized in nodes");
   }
   MUSTER_RETURN_IF_ERROR(CheckSize(

@@ -236,7 +236,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   std::optional<Token> member_token;
   std::string job_digest;
   if (!options.owner_job.empty()) {
-    if (!options.token_required) member_token = Token::Random(options.owner_job);
+    if (!options.token_required)
+      member_token = options.member_token.value_or(Token::Random(options.owner_job));
     MUSTER_ASSIGN_OR_RETURN(job_digest, DigestOfJob(options.owner_job));
   }
   // If signing fails, the store could not verify any token either, so it must not start.

@@ -55,6 +55,9 @@ struct ServerOptions {
   // The owner's token. Without one, a caller gets in only through `allow` or the TCPStore protocol.
   std::optional<Token> token = std::nullopt;
   bool token_required = false;
+  // The token that members are given. It is used only with `owner_job` and without
+  // `token_required`. If it is unset, a random one is made.
+  std::optional<Token> member_token = std::nullopt;
   // Returns whether a host may ask to join without a token. It is used only with `owner_job` and
   // without `token_required`, and may be empty.
   std::function<bool(const Ip&)> may_apply = nullptr;

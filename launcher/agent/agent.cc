@@ -193,7 +193,8 @@ bool Agent::StoreIsInformed() {
   const AttemptFacts& facts = attempt_->facts();
   const bool has_answered = report_status_ && report_.id == 0 && !facts.report_due;
   // Spares learn the result only from the store, so it is worth waiting for if there are any.
-  const bool is_needless = !store_.connected() && facts.state.spares() == 0;
+  const bool is_needless = !store_.connected() && facts.state.spares() == 0 &&
+                           context_.Due(store_.lost_at() + kResumeGrace);
   return has_answered || is_needless || context_.Due(*exit_began_ + kLastReportTime);
 }
 

@@ -69,6 +69,7 @@ void Attempt::On(const Event& event) {
       may_be_superseded_ = may_be_superseded_ || facts_.state.has_outsiders();
   } else if (std::holds_alternative<LeaseRanOut>(event)) {
     EndForLostLease();
+    context_.Warn(*lost_lease_ + ", so its workers are killed: the job may go on without them");
   }
 }
 
@@ -103,6 +104,13 @@ void Attempt::OnStoreNews(const v1::RunState& state, absl::Time sent) {
       (!facts_.succeeded() || state.ending().ending().outcome() == v1::Ending::FINISHED)) {
     facts_.proposal = state.ending();
     facts_.confirmed = true;
+    // A worker may end its attempt through its own client, without knowing the limit on restarts.
+    v1::Ending& ending = *facts_.proposal->mutable_ending();
+    if (ending.outcome() == v1::Ending::FAILED && !ending.last() &&
+        !HasRestartLeft(context_.config, facts_.info)) {
+      ending.set_last(true);
+      facts_.report_due = true;
+    }
   }
   peers_->OnStoreNews();
   if (facts_.place.node_rank() == 0) return;
@@ -134,7 +142,7 @@ void Attempt::Advance() {
 void Attempt::RenewLease() {
   const absl::Duration lease = facts_.lease();
   const bool needs_lease =
-      workers_.state() == v1::NodeReport::RUNNING && !context_.config.is_alone() && !lease_is_lost_;
+      workers_.state() == v1::NodeReport::RUNNING && HasRivals() && !lost_lease_;
   // Workers that have not started need no lease, but the node gets only so long to obtain one.
   const auto deadline = [&] {
     return workers_.started() ? lease_end_ : std::max(lease_end_, facts_.placed_at + lease);
@@ -147,12 +155,14 @@ void Attempt::RenewLease() {
     lease_end_ = std::max(lease_end_, possible);
   if (!needs_lease) return;
   workers_.SetLeaseEnd(lease_end_);
-  if (!context_.Due(lease_end_ - lease / 3)) return;
   context_.Due(deadline());
+  // The last node to be working renews its lease by itself, which takes no event but a Tick.
+  if (peers_->LastWord() == context_.now)
+    context_.Due(lease_end_ - lease + facts_.renewal_interval());
 }
 
 void Attempt::EndForLostLease() {
-  if (std::exchange(lease_is_lost_, true)) return;
+  if (lost_lease_) return;
   const std::string time = DescribeDuration(facts_.lease());
   const bool was_paused = context_.lateness > facts_.lease() / 2;
   const std::string cause =
@@ -160,9 +170,8 @@ void Attempt::EndForLostLease() {
           ? absl::StrCat("the launcher of ", NameThisNode(), " was paused for over ", time)
           : absl::StrCat("the launcher of ", NameThisNode(), " had no word from the store or ",
                          peers_->NameUnheardNode(), " for ", time);
-  if (workers_.started() && !workers_.finished())
-    context_.Warn(cause + ", so its workers are killed: the job may go on without them");
-  workers_.Kill();
+  // The keeper has the same deadline, and kills the workers unless they have all succeeded.
+  lost_lease_ = cause;
   facts_.Propose(Departure(cause));
 }
 
@@ -216,10 +225,9 @@ void Attempt::DetectFailedNodes() {
 }
 
 void Attempt::StartWorkersIfReady() {
-  const bool is_alone = context_.config.is_alone();
   // The workers get at least half a lease, so that none is killed while it starts.
   if (!workers_.may_start() || !peers_->start() ||
-      (!is_alone && lease_end_ - context_.now < facts_.lease() / 2)) {
+      (HasRivals() && lease_end_ - context_.now < facts_.lease() / 2)) {
     return;
   }
   const StartInfo& info = *peers_->start();
@@ -227,7 +235,7 @@ void Attempt::StartWorkersIfReady() {
                         facts_.place,
                         info,
                         peers_->master_port(),
-                        is_alone ? absl::InfiniteFuture() : lease_end_,
+                        HasRivals() ? lease_end_ : absl::InfiniteFuture(),
                         std::nullopt,
                         std::nullopt};
   if (!store_.is_hosted_here()) {
@@ -324,8 +332,7 @@ v1::NodeReport Attempt::TakeReport() {
   RankSet dead = left_;
   dead.Add(death_checker_.dead());
   report.set_dead_nodes(dead.ToString());
-  report.set_lease_holds(context_.now < lease_end_ ||
-                         (context_.config.is_alone() && !store_knows_stop_));
+  report.set_lease_holds(context_.now < lease_end_);
   report.set_may_be_superseded(may_be_superseded_);
   report.set_run_has_outsiders(facts_.state.has_outsiders());
   peers_->FillReport(report);
@@ -344,6 +351,8 @@ void Attempt::Close() {
 v1::Proposal Attempt::Departure(std::string cause) const {
   return ProposeDeparture(context_.config, facts_.info, EndingWithCause(std::move(cause)));
 }
+
+bool Attempt::HasRivals() const { return !context_.config.is_alone() || !store_.is_hosted_here(); }
 
 std::string Attempt::NameThisNode() const {
   return NameNode(facts_.place.node_rank(), context_.config.node.host());

@@ -55,6 +55,9 @@ class Attempt {
   void AnnounceEnding();
   v1::NodeReport ReportOfPlace() const;
   v1::Proposal Departure(std::string cause) const;
+  // Returns whether another launcher could ever start an attempt without this one. If not, the
+  // workers need no lease.
+  bool HasRivals() const;
   std::string NameThisNode() const;
 
   Context& context_;
@@ -67,7 +70,8 @@ class Attempt {
   // Workers may run until this time, and no attempt starts without this node before it.
   absl::Time lease_end_ = absl::InfinitePast();
   absl::Time stores_lease_end_ = absl::InfinitePast();
-  bool lease_is_lost_ = false;
+  // Why the lease has ended, if it has.
+  std::optional<std::string> lost_lease_;
   int stop_signal_ = 0;
   bool replaced_ = false;
   bool leaving_ = false;

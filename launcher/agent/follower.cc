@@ -96,7 +96,7 @@ void Follower::Advance() {
 
 void Follower::AdvanceSearch() {
   if (leader_->network() == context_.config.node.network()) {
-    address_ = kLoopbackAddress;
+    address_ = leader_->bound_address().empty() ? kLoopbackAddress : leader_->bound_address();
     found_at_ = context_.now;
   } else if (search_ == 0 && !facts_.proposal && context_.Due(next_try_)) {
     search_ = context_.NewId();

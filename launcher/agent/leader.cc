@@ -60,6 +60,7 @@ void Leader::OnWorkerStoreOpened(const WorkerStoreOpened& opened) {
   info_->set_peer_port(node.peer_port());
   info_->set_master_port(opened.port);
   info_->set_store_identity(opened.identity);
+  info_->set_bound_address(node.bound_address());
   info_->set_secret(context_.config.secret);
   facts_.report_due = true;
 }
@@ -79,7 +80,7 @@ void Leader::OnHello(const PeerReceived& received) {
   }
   if (node.address.empty()) ++callers_;
   node.info = hello.node();
-  node.address = received.address;
+  node.address = node.info.bound_address().empty() ? received.address : node.info.bound_address();
   node.link = received.link;
   node_ranks_by_link_[received.link] = node_rank;
   hung_up_.Remove(RankSet::Of(node_rank));
@@ -139,7 +140,10 @@ void Leader::OnStoreNews() {
       MarkFinished(static_cast<uint32_t>(node_rank));
   }
   // A node that has lost the store can tell it through this one that it has finished.
-  if (!facts_.proposal && finished_.size() > known.size()) facts_.report_due = true;
+  if (!facts_.proposal && finished_.size() > std::max(known.size(), relayed_finishes_)) {
+    relayed_finishes_ = finished_.size();
+    facts_.report_due = true;
+  }
   hung_up_.Remove(RankSet::Parse(facts_.state.left_nodes()).value_or(RankSet()));
   WarnOfNodesThatLostTheStore();
 }

@@ -86,6 +86,7 @@ class Leader final : public Peers {
   // The followers that have had a link, have none now, and are not known to have left.
   RankSet hung_up_;
   RankSet finished_;
+  uint32_t relayed_finishes_ = 0;
   std::set<uint32_t> warned_of_;
   // The ending that the followers have been sent.
   std::optional<v1::Ending::Outcome> announced_;

@@ -8,8 +8,8 @@ std::vector<Suspect> SuspectsOfStore(const AttemptFacts& facts, const WorkerGrou
   if (workers.started() && !facts.proposal) return suspects;
   for (const v1::RunState::Node& node : facts.state.disconnected()) {
     const v1::NodeContact& contact = node.contact();
-    const std::string address =
-        contact.network() == own_network ? kLoopbackAddress : contact.address();
+    std::string address = contact.network() == own_network ? kLoopbackAddress : contact.address();
+    if (!contact.bound_address().empty()) address = contact.bound_address();
     if (address.empty() || contact.port() == 0) continue;
     suspects.push_back(
         {node.node_rank(), node.host(), address, static_cast<uint16_t>(contact.port())});

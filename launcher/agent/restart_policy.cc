@@ -10,7 +10,7 @@ namespace muster::launcher {
 v1::Proposal ProposeFailure(const AgentConfig& config, const v1::AttemptInfo& attempt,
                             v1::Ending ending) {
   ending.set_outcome(v1::Ending::FAILED);
-  ending.set_last(attempt.restart_count() >= config.max_restarts);
+  ending.set_last(!HasRestartLeft(config, attempt));
   v1::Proposal proposal;
   *proposal.mutable_ending() = std::move(ending);
   return proposal;

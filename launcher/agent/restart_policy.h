@@ -9,6 +9,10 @@
 
 namespace muster::launcher {
 
+inline bool HasRestartLeft(const AgentConfig& config, const v1::AttemptInfo& attempt) {
+  return attempt.restart_count() < config.max_restarts;
+}
+
 // Returns the ending for a failure, which uses up a restart, and is the last if none is left.
 v1::Proposal ProposeFailure(const AgentConfig& config, const v1::AttemptInfo& attempt,
                             v1::Ending ending);

@@ -106,6 +106,7 @@ v1::NodeContact StoreContact::DescribeContact() const {
   v1::NodeContact contact;
   contact.set_network(context_.config.node.network());
   contact.set_address(local_address_);
+  contact.set_bound_address(context_.config.node.bound_address());
   contact.set_port(context_.config.node.peer_port());
   return contact;
 }

@@ -32,6 +32,8 @@ namespace {
 // passed that signal on. The keeper waits this long for it, so as not to report a success.
 constexpr absl::Duration kLauncherStopTime = absl::Milliseconds(500);
 constexpr absl::Duration kLastReportTimeout = absl::Seconds(5);
+// A worker's descriptor for the pipe of KillGroupWhenClosed(). Scripts are unlikely to use it.
+constexpr int kKillPipeFd = 187;
 
 absl::Duration MonotonicNow() {
   timespec now{};
@@ -46,6 +48,15 @@ void SendEvent(const KeeperEvent& event) {
 void CloseStandardStreams(const std::set<int>& fds) {
   const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
   for (const int fd : fds) dup2(null.get(), fd);
+}
+
+// Has the kernel kill a process group when this process, which alone holds the pipe's writing end,
+// dies. That reaches the children of a worker that is a wrapper script, even if the launcher and
+// the keeper are killed together. Some process of the group must hold the reading end.
+void KillGroupWhenClosed(const Pipe& pipe, pid_t group) {
+  fcntl(pipe.read.get(), F_SETOWN, -group);
+  fcntl(pipe.read.get(), F_SETSIG, SIGKILL);
+  fcntl(pipe.read.get(), F_SETFL, O_ASYNC);
 }
 
 class Keeper {
@@ -71,9 +82,13 @@ class Keeper {
       for (const auto& variable : worker.environment()) {
         options.environment[variable.name()] = variable.value();
       }
+      MUSTER_ASSIGN_OR_RETURN(Pipe kill_pipe, Pipe::Open());
       options.descriptors = {{STDOUT_FILENO, worker.stdout_fd()},
-                             {STDERR_FILENO, worker.stderr_fd()}};
+                             {STDERR_FILENO, worker.stderr_fd()},
+                             {std::min(kKillPipeFd, getdtablesize() / 2), kill_pipe.read.get()}};
       MUSTER_ASSIGN_OR_RETURN(Child child, Child::Start(options));
+      KillGroupWhenClosed(kill_pipe, child.pid());
+      kill_pipes_.push_back(std::move(kill_pipe));
       SendEvent({KeeperEvent::Kind::kStarted, local_rank, child.pid()});
       workers_[child.Release()] = local_rank++;
     }
@@ -90,7 +105,10 @@ class Keeper {
         if (recv(kKeeperSocketFd, &command, sizeof command, 0) != sizeof command)
           return Outcome::kLauncherDied;
         if (command.kind == KeeperCommand::Kind::kKillAll) return Outcome::kDone;
-        if (command.kind == KeeperCommand::Kind::kRelease) return Outcome::kReleased;
+        if (command.kind == KeeperCommand::Kind::kRelease) {
+          for (const Pipe& pipe : kill_pipes_) fcntl(pipe.read.get(), F_SETFL, 0);
+          return Outcome::kReleased;
+        }
         Obey(command);
       } else if (!finished() && MonotonicNow() >= lease_end_) {
         SendEvent({KeeperEvent::Kind::kLeaseEnded});
@@ -174,6 +192,7 @@ class Keeper {
   absl::Duration reap_from_;
   // The local ranks of the workers that run, by pid.
   std::map<pid_t, int> workers_;
+  std::vector<Pipe> kill_pipes_;
   int succeeded_ = 0;
   bool stopping_ = false;
   std::set<pid_t> terminated_;
@@ -246,10 +265,14 @@ int RunKeeper() {
   const Keeper::Outcome outcome = started.ok() ? keeper.Serve() : Keeper::Outcome::kDone;
   if (outcome != Keeper::Outcome::kReleased) keeper.KillAll();
   peer_listener.Close();
-  if (!started.ok()) PrintError(started);
+  if (!started.ok()) {
+    SendEvent({KeeperEvent::Kind::kNotStarted});
+    const std::string reason = Error(started).OneLine();
+    send(kKeeperSocketFd, reason.data(), reason.size(), MSG_NOSIGNAL);
+  }
   if (outcome == Keeper::Outcome::kReleased) ForwardLeftoverOutput();
   if (outcome == Keeper::Outcome::kLauncherDied) ReportToStore(request, keeper.finished());
-  return ExitCode(started);
+  return 0;
 }
 
 }  // namespace muster::launcher

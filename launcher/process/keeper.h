@@ -44,10 +44,11 @@ struct KeeperCommand {
 };
 
 // A packet from the keeper to the launcher. A kStarted for every worker comes first. If a worker
-// cannot be started, no more events are sent.
+// cannot be started, a kNotStarted follows instead, and then a packet that says why.
 struct KeeperEvent {
   enum class Kind {
     kStarted,
+    kNotStarted,
     kExited,
     // The worker exited after it had been asked to stop.
     kStopped,

@@ -12,6 +12,7 @@
 
 #include "base/console.h"
 #include "base/error.h"
+#include "base/message_text.h"
 #include "base/socket.h"
 #include "base/time.h"
 #include "launcher/process/descendant_processes.h"
@@ -25,6 +26,7 @@ constexpr absl::Duration kKeeperExitTime = absl::Seconds(15);
 // How long to wait for a worker's helper processes, such as a `tee`, which exit by themselves once
 // the worker has.
 constexpr absl::Duration kHelperTime = absl::Seconds(1);
+constexpr size_t kReasonBytesMax = 4096;
 
 bool ReceiveEvent(int socket, KeeperEvent& event) {
   ssize_t got = recv(socket, &event, sizeof event, 0);
@@ -87,6 +89,11 @@ absl::StatusOr<std::unique_ptr<WorkerProcesses>> WorkerProcesses::Start(WorkersT
   for (KeeperEvent event{}; started->pids_.size() < workers.specs.size();) {
     if (!ReceiveEvent(started->socket_.get(), event))
       return Failure("the workers could not be started");
+    if (event.kind == KeeperEvent::Kind::kNotStarted) {
+      std::array<char, kReasonBytesMax> reason{};
+      const ssize_t got = recv(started->socket_.get(), reason.data(), reason.size(), 0);
+      return Failure(Printable({reason.data(), static_cast<size_t>(std::max<ssize_t>(got, 0))}));
+    }
     started->pids_.push_back(event.value);
   }
   return started;

@@ -7,6 +7,8 @@ namespace {
 
 constexpr absl::Duration kSessionCheckInterval = absl::Milliseconds(200);
 constexpr absl::Duration kRefusalPause = absl::Seconds(1);
+// At the default silence limit, the store answers a renewal more often than this.
+constexpr absl::Duration kQuietTime = absl::Seconds(4);
 
 }  // namespace
 
@@ -89,8 +91,14 @@ void StoreLink::Observe(const std::shared_ptr<Session>& session) {
     });
   };
   session->Observe(
-      {on_connected, [this](const absl::Status& reason) { PostDisconnected(reason); },
+      {on_connected,
+       [this](const absl::Status& reason) {
+         // The client's hints are about `muster serve`.
+         PostDisconnected(locator_.config().hosted_by_node() ? absl::Status(Error(reason).Hint(""))
+                                                             : reason);
+       },
        [this](uint64_t id, v1::Reply reply) {
+         last_reply_ms_ = absl::ToUnixMillis(Now());
          loop_.Post([this, event = StoreReplied{id, std::move(reply)}] { on_event_(event); });
        }});
 }
@@ -100,8 +108,11 @@ void StoreLink::Keep(Session& session, const std::string& job) {
   while (Pause(kSessionCheckInterval) == job && !stopping_) {
     locator_.StopStoreIfReplaced();
     const absl::Status status = session.AwaitStore(absl::ZeroDuration());
-    if (status.ok()) continue;
-    if (absl::IsUnavailable(status) && !locator_.HasMovedFrom(session.address(), until_stopped))
+    // A connection to a host that is paused or gone takes long to fail.
+    const bool is_quiet = Now() - absl::FromUnixMillis(last_reply_ms_) > kQuietTime;
+    if (status.ok() && !(is_quiet && locator_.MayHaveMoved())) continue;
+    if ((status.ok() || absl::IsUnavailable(status)) &&
+        !locator_.HasMovedFrom(session.address(), until_stopped))
       continue;
     // A store that a node hosts may have given this one a token, which its successor may accept.
     if (session.token()) locator_.AdoptTokenOf(session).IgnoreError();

@@ -56,6 +56,8 @@ class StoreLink {
   std::condition_variable changed_;
   std::string job_;  // Guarded by mutex_.
   std::atomic<bool> stopping_ = false;
+  // When the store last sent a reply, in Unix milliseconds of Now().
+  std::atomic<int64_t> last_reply_ms_ = 0;
   std::thread thread_;
 };
 

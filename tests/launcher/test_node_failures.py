@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
+from support.access import OWNER_UID
 from support.heartbeats import SILENCE_LIMIT, Cluster, Job, hosts_of
-from support.launcher import final_error
+from support.launcher import WAIT_FOR_GO, await_up, final_error, launch
 from support.processes import MUSTER, Host, eventually
 from support.tcpstore import GLOO_PREFIX, VALIDATE, WAIT, encode
 
@@ -191,3 +192,35 @@ def test_a_client_may_wait_on_the_master_port_after_a_peer_has_left_during_set_u
     request = VALIDATE + encode(WAIT, 1, f"{GLOO_PREFIX}1")
     node_0.run(sys.executable, "-c", WAIT_FOR_A_KEY, node_0.address, 29500, request.hex())
     job.finish(job.await_training([stays, job.launch(node_1, "--node-rank=1")]).launchers)
+
+
+def test_a_job_moves_to_a_new_store_although_its_nodes_share_no_token(network, users):
+    file = users.common / "rendezvous"
+    flags = ["--nnodes=3:4", f"--addr=file://{file}", "--silence-limit=10m"]
+
+    def start():
+        return launch(users.on(network.add(), OWNER_UID), *flags, script=WAIT_FOR_GO)
+
+    hosting = start()
+    eventually(lambda: file.exists() and file.read_text(), "the first node to host the store")
+    survivors = [start() for _ in range(3)]
+    for launcher in survivors:
+        await_up(launcher)
+    hosting.signal(signal.SIGTERM)
+    assert sorted(await_up(launcher, attempt=2)[0] for launcher in survivors) == [0, 1, 2]
+
+
+@pytest.mark.slow
+def test_with_a_shared_file_the_job_moves_on_from_a_host_that_is_paused(network, cleanup, tmp_path):
+    file = tmp_path / "rendezvous"
+    job = Job(cleanup, tmp_path / "job", "--nnodes=2:3", f"--addr=file://{file}")
+    hosting = job.launch(network.add())
+    eventually(lambda: file.exists() and file.read_text(), "the first node to host the store")
+    survivors = job.launch_on([network.add(), network.add()])
+    first = job.await_training([hosting, *survivors])
+    hosting.freeze()
+    job.await_training(survivors)
+    hosting.signal(signal.SIGCONT)
+    hosting.expect("no longer names this node's store")
+    assert job.await_training([hosting, *survivors], after=first).run_id == first.run_id
+    job.finish([hosting, *survivors])

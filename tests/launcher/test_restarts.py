@@ -1,6 +1,7 @@
 """`muster run` restarts workers after a failure, and when nodes leave or join an elastic job."""
 
 import signal
+import sys
 
 import pytest
 
@@ -88,3 +89,12 @@ def test_the_job_restarts_without_a_silent_node_and_takes_it_back_later(network,
     assert "answers neither the store nor its peers" in launchers[0].err
     nodes[1].firewall()
     assert await_up(launchers[1], 3)[:2] == (1, 2)
+
+
+def test_a_worker_that_ends_its_own_attempt_gets_no_more_restarts_than_allowed(host):
+    source = "import muster, time; c = muster.Client(); c.join(); c.end_attempt('bad data'); time.sleep(500)"
+    launcher = launch(
+        host, "--max-restarts=1", script=f'echo up; exec {sys.executable} -c "{source}"'
+    )
+    assert "bad data" in final_error(launcher)
+    assert launcher.out == "up\nup\n"

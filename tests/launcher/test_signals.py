@@ -73,3 +73,14 @@ def test_signals_work_while_waiting_for_the_store_and_for_nodes(host, user, port
         launcher.signal(signal.SIGUSR1)
         launcher.signal(signal.SIGTERM)
         assert "stopped by SIGTERM" in final_error(launcher)
+
+
+def test_a_wrapper_scripts_child_dies_even_if_the_launcher_and_keeper_are_killed_together(host):
+    launcher = launch(
+        host, script="""sh -c 'echo "child $$ keeper $0 ."; exec sleep 500' $PPID; :"""
+    )
+    child, keeper = map(int, launcher.expect(r"child (\d+) keeper (\d+) \.").groups())
+    launcher.freeze()
+    os.kill(keeper, signal.SIGKILL)
+    launcher.kill()
+    assert eventually(lambda: not is_alive(child), "the child to die")

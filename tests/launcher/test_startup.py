@@ -77,3 +77,19 @@ def test_a_check_and_then_a_run_succeed_on_nodes_that_start_at_different_times(
         if count < 3:
             shells[-1].expect(f"{count} of 3 nodes arrived")
     assert ranks(shells) == [["0/3"], ["1/3"], ["2/3"]]
+
+
+def test_nodes_on_one_host_meet_when_they_listen_on_one_address(network):
+    node = network.add()
+    flags = ["--nnodes=2", "--addr", node.serve(bind=None).address, "--bind", node.address]
+    assert sorted(ranks([launch(node, *flags), launch(node, *flags)])) == [["0/2"], ["1/2"]]
+
+
+def test_every_node_learns_why_another_could_not_start_its_workers(user, tmp_path):
+    for name, first_line in [("good", "#!/bin/sh"), ("bad", "#!/no/such/shell")]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "train").write_text(f"{first_line}\nsleep 500\n")
+        (tmp_path / name / "train").chmod(0o755)
+    command = [MUSTER, "run", "--job=llama", "--nnodes=2", "--no-python", "./train"]
+    for launcher in [user.start(*command, cwd=tmp_path / name) for name in ("good", "bad")]:
+        assert "no such file" in final_error(launcher)

@@ -102,6 +102,8 @@ class Job {
   bool idle() const;
   // Whether it has, or has had, anything that `muster status` could show.
   bool has_history() const { return attempt_ != nullptr || keys_.size() > 0; }
+  // Whether launchers that come back would be told that their run has ended.
+  bool remembers_runs() const { return launchers_.remembers_runs(); }
   // Returns the value of Options::history_key, or null.
   const std::string* FindHistoryValue() const;
   absl::Time last_used() const { return last_used_; }

@@ -154,7 +154,8 @@ bool Job::AnswerLauncherAtOnce(const Joiner& joiner) {
     return true;
   }
   run = launchers_.run();
-  std::optional<v1::Problem> refusal = launchers_.Refusal(*session, launcher.report());
+  std::optional<v1::Problem> refusal = launchers_.Refusal(
+      *session, launcher.report(), /*may_be_spare=*/joiner.request.world().max() > 1);
   const bool is_running = run != nullptr ? !run->over() && !run->nodes().in_contact().empty()
                                          : attempt_ != nullptr && attempt_->running();
   if (launcher.fail_if_busy() && (is_running || rendezvous_.size() > 0)) {

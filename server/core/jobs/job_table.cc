@@ -107,8 +107,10 @@ void JobTable::Expire() {
 
 void JobTable::Sweep() {
   if (context_.options.limits.job_expiry != absl::InfiniteDuration()) Expire();
-  std::erase_if(
-      jobs_, [](const auto& entry) { return entry.second.idle() && !entry.second.has_history(); });
+  std::erase_if(jobs_, [](const auto& entry) {
+    const Job& job = entry.second;
+    return job.idle() && !job.has_history() && !job.remembers_runs();
+  });
   std::vector<std::pair<absl::Time, std::string>> finished;
   for (const auto& [name, job] : jobs_) {
     if (job.idle()) finished.emplace_back(job.last_used(), name);

@@ -43,6 +43,7 @@ Run& Launchers::StartAttempt(const v1::AttemptInfo& attempt, bool is_latest) {
 
 void Launchers::RetireRun() {
   if (run_ != nullptr) {
+    sessions_of_run_.clear();
     if (ended_runs_.size() == kEndedRunsMax) ended_runs_.pop_front();
     ended_runs_.push_back({run_->attempt(), std::nullopt, run_->works()});
     if (run_->over()) ended_runs_.back().ending = run_->ending()->ending();
@@ -50,6 +51,7 @@ void Launchers::RetireRun() {
   run_.reset();
   restored_nodes_.Set(0);
   node_ranks_.clear();
+
   ready_spares_.clear();
   for (auto& [serial, joiner] : joiners_) joiner.node_rank.reset();
   member_joiners_ = 0;
@@ -58,9 +60,15 @@ void Launchers::RetireRun() {
 
 bool Launchers::ShouldRestore(const v1::NodeReport& report) const {
   const v1::AttemptInfo& claimed = report.attempt();
-  if (!report.has_place() || report.from_keeper() || RefusalOfRun(claimed.run_id(), report.work()))
+  if (!report.has_place() || report.from_keeper() || FindEndedRun(claimed.run_id()) != nullptr)
     return false;
-  if (run_ == nullptr || run_->attempt().run_id() != claimed.run_id()) return true;
+  if (run_ == nullptr) return true;
+  if (run_->attempt().run_id() != claimed.run_id()) {
+    // A run that is training goes before one that a leftover launcher has restored.
+    return run_->over() || (report.lease_holds() && report.workers() == v1::NodeReport::RUNNING &&
+                            !run_->started_here() && run_->nodes().working().empty());
+  }
+  if (run_->over()) return false;
   // A store that started the attempt itself believes a later one only if it has gone back to an
   // older copy of its state, and then none of the attempt's nodes is still working.
   return claimed.number() > run_->attempt().number() &&
@@ -98,20 +106,29 @@ std::optional<uint32_t> Launchers::NodeRankOf(const Session& session) const {
   return it == node_ranks_.end() ? std::nullopt : std::optional(it->second);
 }
 
+const Launchers::EndedRun* Launchers::FindEndedRun(const std::string& run_id) const {
+  const auto found =
+      std::find_if(ended_runs_.begin(), ended_runs_.end(),
+                   [&run_id](const EndedRun& ended) { return ended.attempt.run_id() == run_id; });
+  return found == ended_runs_.end() ? nullptr : &*found;
+}
+
 v1::Problem Launchers::DescribeEndTo(const EndedRun& ended, const std::string& work) const {
   if (!ended.ending) {
-    return MakeProblem(v1::Problem::CONFLICT,
-                       absl::StrCat("job ", Quoted(job_), " was started again, without this node"),
-                       {absl::StrCat("this node belongs to run ", ended.attempt.run_id(),
-                                     ", and cannot learn whether that finished")},
-                       "start this node again if it should take part in the new run");
+    return MakeProblem(
+        v1::Problem::CONFLICT,
+        absl::StrCat("job ", Quoted(job_), " was reset or started again, without this node"),
+        {absl::StrCat("this node belongs to run ", ended.attempt.run_id(),
+                      ", and cannot learn whether that finished")},
+        "start this node again if it should take part in the new run");
   }
   const bool finished = ended.ending->outcome() == v1::Ending::FINISHED;
   if (finished && !ended.works.contains(work)) {
     return MakeProblem(
         v1::Problem::CONFLICT,
         absl::StrCat("job ", Quoted(job_), " has finished, but this node's command was not run"),
-        {"this node waited as a spare, and no node of that job had the same user, program, "
+        {"this node was not in the job's last attempt, and no node of that had the same user, "
+         "program, "
          "arguments and working folder"},
         "if these are two jobs, name each (--job, MUSTER_JOB), and start this one again");
   }
@@ -129,22 +146,24 @@ std::optional<v1::Problem> Launchers::RefusalOfRun(const std::string& run_id,
     if (!run_->over()) return std::nullopt;
     return DescribeEndTo({run_->attempt(), run_->ending()->ending(), run_->works()}, work);
   }
-  for (const EndedRun& ended : ended_runs_) {
-    if (ended.attempt.run_id() == run_id) return DescribeEndTo(ended, work);
-  }
+  if (const EndedRun* ended = FindEndedRun(run_id)) return DescribeEndTo(*ended, work);
   if (run_ == nullptr || run_->over()) return std::nullopt;
   EndedRun unknown;
   unknown.attempt.set_run_id(run_id);
   return DescribeEndTo(unknown, work);
 }
 
-std::optional<v1::Problem> Launchers::Refusal(const Session& session,
-                                              const v1::NodeReport& report) {
+std::optional<v1::Problem> Launchers::Refusal(const Session& session, const v1::NodeReport& report,
+                                              bool may_be_spare) {
   if (report.has_attempt()) return RefusalOfRun(report.attempt().run_id(), report.work());
+  if (!may_be_spare) return std::nullopt;
+  if (sessions_of_run_.contains(session.serial()))
+    return RefusalOfRun(run_->attempt().run_id(), report.work());
   // A launcher that took part in the run and comes again is running its command a second time. One
   // that did not was started in place of a launcher of that run, or came too late for it.
   if (run_ != nullptr && run_->succeeded() && run_->IsOfSameLaunch(report) &&
       run_->AddParticipant(session, report)) {
+    sessions_of_run_.insert(session.serial());
     return RefusalOfRun(run_->attempt().run_id(), report.work());
   }
   return std::nullopt;
@@ -154,13 +173,14 @@ void Launchers::AddJoiner(const Call& call, const v1::NodeReport& report, bool m
   const Session& session = *call.session();
   WaitingLauncher joiner = {
       call, report.attempt().run_id(), NodeRankOf(session), report, may_be_spare, version_ + 1};
+
   if (joiner.node_rank) {
     ++member_joiners_;
     run_->SetJoining(*joiner.node_rank, true);
-  } else if (joiner.run_id.empty() && may_be_spare) {
-    newcomers_.emplace(joiner.version, session.serial());
+  } else if (joiner.run_id.empty() && sessions_of_run_.contains(session.serial())) {
+    Adopt(joiner);
   } else if (joiner.run_id.empty()) {
-    ++lone_joiners_;
+    newcomers_.emplace(joiner.version, session.serial());
   } else if (run_ != nullptr && run_->attempt().run_id() == joiner.run_id) {
     run_->AddParticipant(session, report);
     if (report.attempt().number() > run_->attempt().number()) run_->MarkSuperseded();
@@ -173,22 +193,31 @@ void Launchers::RemoveJoiner(const Session& session) {
   const auto entry = joiners_.extract(session.serial());
   if (!entry) return;
   const WaitingLauncher& joiner = entry.mapped();
-  newcomers_.erase({joiner.version, session.serial()});
+  const bool was_newcomer = newcomers_.erase({joiner.version, session.serial()}) > 0;
   ready_spares_.erase(session.serial());
   untold_spares_.erase(session.serial());
-  if (joiner.run_id.empty() && !joiner.may_be_spare) --lone_joiners_;
+  if (joiner.run_id.empty() && !was_newcomer) --queued_joiners_;
   if (!joiner.node_rank) return;
   --member_joiners_;
   run_->SetJoining(*joiner.node_rank, false);
 }
 
+void Launchers::Adopt(WaitingLauncher& joiner) {
+  const Session& session = *joiner.call.session();
+  sessions_of_run_.insert(session.serial());
+  if (!joiner.may_be_spare) {
+    ++queued_joiners_;
+    return;
+  }
+  joiner.run_id = run_->attempt().run_id();
+  run_->AddParticipant(session, joiner.report);
+  untold_spares_.insert(session.serial());
+}
+
 void Launchers::AdoptNewcomers(uint64_t seen_version) {
   while (!newcomers_.empty() && newcomers_.begin()->first <= seen_version) {
     const uint64_t serial = newcomers_.extract(newcomers_.begin()).value().second;
-    WaitingLauncher& joiner = joiners_.at(serial);
-    joiner.run_id = run_->attempt().run_id();
-    run_->AddParticipant(*joiner.call.session(), joiner.report);
-    untold_spares_.insert(serial);
+    Adopt(joiners_.at(serial));
     AnswerWatcher(serial);
     hooks_.changed();
   }
@@ -207,8 +236,10 @@ void Launchers::DismissJoinersOfRun() {
 void Launchers::DismissRefusedJoiners() {
   for (auto next = joiners_.begin(); next != joiners_.end();) {
     const WaitingLauncher& joiner = (next++)->second;
-    if (joiner.run_id.empty()) continue;
-    if (const auto refusal = RefusalOfRun(joiner.run_id, joiner.report.work())) {
+    if (const auto refusal =
+            joiner.run_id.empty()
+                ? Refusal(*joiner.call.session(), joiner.report, joiner.may_be_spare)
+                : RefusalOfRun(joiner.run_id, joiner.report.work())) {
       const Call call = joiner.call;
       call.session()->Abort(call.id(), *refusal);
     }
@@ -220,6 +251,9 @@ std::pair<Launchers::Admission, absl::Time> Launchers::NextAdmission() const {
   const absl::Time next_attempt = run_->NextAttemptAllowedAt();
   if (next_attempt != absl::InfiniteFuture() && CountJoinersOfRun() > 0)
     return {Admission::kThisRun, next_attempt};
+  // A launcher that has been waiting for this run is no sign that someone has restarted the job.
+  if (queued_joiners_ > 0 && !run_->nodes().running().empty())
+    return {Admission::kNewRun, absl::InfiniteFuture()};
   return {Admission::kNewRun, run_->NewRunAllowedAt()};
 }
 

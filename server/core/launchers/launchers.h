@@ -64,7 +64,8 @@ class Launchers {
   std::optional<uint32_t> NodeRankOf(const Session& session) const;
 
   // Returns why a launcher that wants to join should leave instead, as when its run is over.
-  std::optional<v1::Problem> Refusal(const Session& session, const v1::NodeReport& report);
+  std::optional<v1::Problem> Refusal(const Session& session, const v1::NodeReport& report,
+                                     bool may_be_spare);
   // Call these as a launcher's join starts and stops waiting. `may_be_spare` is false in a job of
   // one node, whose launchers wait for each other and then run.
   void AddJoiner(const Call& call, const v1::NodeReport& report, bool may_be_spare);
@@ -73,7 +74,7 @@ class Launchers {
   void AdoptNewcomers(uint64_t seen_version = UINT64_MAX);
   // Returns how many joiners belong to a run, as its members or spares.
   uint32_t CountJoinersOfRun() const {
-    return static_cast<uint32_t>(joiners_.size() - newcomers_.size() - lone_joiners_);
+    return static_cast<uint32_t>(joiners_.size() - newcomers_.size() - queued_joiners_);
   }
   // Fails the joins of those, since newcomers are starting a new run.
   void DismissJoinersOfRun();
@@ -90,6 +91,7 @@ class Launchers {
   v1::RunState StateFor(const Session& session, std::optional<uint64_t> attempt_id) const;
 
   bool idle() const { return watchers_.empty(); }
+  bool remembers_runs() const { return !ended_runs_.empty(); }
   void CheckInvariants(Invariants& invariants) const;
 
  private:
@@ -118,7 +120,10 @@ class Launchers {
   };
 
   uint32_t CountSpares() const { return static_cast<uint32_t>(joiners_.size() - member_joiners_); }
+  // Makes a newcomer a spare of the latest run, or queues it behind that.
+  void Adopt(WaitingLauncher& joiner);
   std::pair<Admission, absl::Time> NextAdmission() const;
+  const EndedRun* FindEndedRun(const std::string& run_id) const;
   v1::Problem DescribeEndTo(const EndedRun& ended, const std::string& work) const;
   std::optional<v1::Problem> RefusalOfRun(const std::string& run_id, const std::string& work) const;
   void OnNews(bool for_all);
@@ -137,11 +142,15 @@ class Launchers {
   std::map<uint64_t, WaitingLauncher> joiners_;
   std::set<uint64_t> ready_spares_;
   std::set<uint64_t> untold_spares_;
+  // The launchers that have been adopted by the latest run, or came too late for it. One that
+  // misses that news joins again as if it were new.
+  std::set<uint64_t> sessions_of_run_;
   std::map<uint64_t, Watcher> watchers_;
-  // The joiners that may yet become spares, by WaitingLauncher::version and serial.
+  // The joiners that may yet become spares or be queued, by WaitingLauncher::version and serial.
   std::set<std::pair<uint64_t, uint64_t>> newcomers_;
   size_t member_joiners_ = 0;
-  size_t lone_joiners_ = 0;
+  // How many joiners wait for the latest run to end, and will then start their own.
+  size_t queued_joiners_ = 0;
   Timer admission_timer_;
 
   // News is gathered for a moment, so that a burst of changes costs each launcher one reply.

@@ -339,12 +339,13 @@ std::string Attempt::DescribeWhyNextMustWait() const {
   for (const auto& [rank, member] : members_) {
     if (running() ? member.ranks().Minus(gone()).empty() : !held_places_.contains(rank)) continue;
     ranks.Add(member.ranks());
-    hosts.push_back(member.session->process().host());
+    if (member.presence != v1::NOT_SEEN) hosts.push_back(member.session->process().host());
   }
   const std::string who =
       absl::StrCat(ranks.Describe(), " (",
-                   hosts.size() == 1 ? Describe(MemberAt(ranks.first()).session->process())
-                                     : Printable(FoldHosts(hosts)),
+                   hosts.size() == 1 && MemberAt(ranks.first()).presence != v1::NOT_SEEN
+                       ? Describe(MemberAt(ranks.first()).session->process())
+                       : Printable(FoldHosts(hosts)),
                    ")");
   if (!running()) {
     return absl::StrCat("attempt ", spec_.number, " has ended; waiting for ", who,

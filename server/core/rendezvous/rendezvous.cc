@@ -173,6 +173,7 @@ void Rendezvous::Add(Joiner joiner) {
   }
   if (!joiner.request.command().digest().empty()) with_command_.insert(id);
   joiner.rights = session.rights();
+  if (joiner.is_supervising_spare()) ++spares_;
   if (joiner.rights.applicant) ++applicants_;
   if (!joiner.rights.job.empty()) ++restricted_;
   width_ += joiner.width();
@@ -209,6 +210,7 @@ Joiner Rendezvous::Take(Id id) {
   }
   if (!joiner.request.hosts().empty()) --host_lists_;
   with_command_.erase(id);
+  if (joiner.is_supervising_spare()) --spares_;
   if (joiner.rights.applicant) --applicants_;
   if (!joiner.rights.job.empty()) --restricted_;
   width_ -= joiner.width();
@@ -345,8 +347,10 @@ std::optional<Rendezvous::Roster> Rendezvous::Close(uint32_t joiners_of_run) {
   }
   Roster roster;
   for (size_t i = 0; i < chosen.size(); ++i) roster.emplace_back(Take(chosen[i]), (*placements)[i]);
+  spares_ = 0;
   for (auto& [id, joiner] : joiners_) {
     joiner.spare = !joiner.request.has_launcher();
+    if (joiner.is_supervising_spare()) ++spares_;
     joiner.previous_node_rank.reset();
   }
   departures_.clear();
@@ -362,19 +366,20 @@ void Rendezvous::FailAll(const v1::Problem& problem) {
 }
 
 void Rendezvous::DismissSpares(const v1::Problem& problem) {
+  if (spares_ == 0) return;
   std::vector<Id> spares;
   for (const auto& [id, joiner] : joiners_) {
-    if (joiner.spare && joiner.request.supervises()) spares.push_back(id);
+    if (joiner.is_supervising_spare()) spares.push_back(id);
   }
   for (const Id id : spares) Take(id).call.Fail(problem);
 }
 
 void Rendezvous::DismissSparesOfOtherWork(const std::set<std::string>& done) {
-  if (done.empty()) return;
+  if (done.empty() || spares_ == 0) return;
   std::vector<Id> spares;
   for (const auto& [id, joiner] : joiners_) {
     const std::string& work = joiner.request.work();
-    if (joiner.spare && joiner.request.supervises() && !work.empty() && !done.contains(work)) {
+    if (joiner.is_supervising_spare() && !work.empty() && !done.contains(work)) {
       spares.push_back(id);
     }
   }
@@ -416,7 +421,7 @@ v1::Problem Rendezvous::Describe(const std::string& verb) const {
     problem.mutable_notes()->Swap(obstacle->mutable_notes());
     problem.set_hint(obstacle->hint());
   }
-  if (last_call_.pending()) {
+  if (last_call_.pending() && !problem.queued()) {
     problem.add_notes(absl::StrCat("that is enough; the roster stays open for more during a ",
                                    DescribeDuration(FromProto(world().last_call())), " last call"));
   }

@@ -24,6 +24,7 @@ struct Joiner {
   uint32_t width() const;
   // Returns the ranks or the node rank that it asked for, if it asked.
   RankSet positions() const;
+  bool is_supervising_spare() const { return spare && request.supervises(); }
 
   Call call;
   // Defaults are filled in: its `world` has a minimum and a maximum, and its `rank_count` is at
@@ -132,6 +133,8 @@ class Rendezvous {
   std::set<Id> with_command_;
   size_t host_lists_ = 0;
   size_t applicants_ = 0;
+  // How many joiners are supervising spares.
+  size_t spares_ = 0;
   // How many joiners have rights that cover only some jobs.
   size_t restricted_ = 0;
   uint64_t width_ = 0;

@@ -18,12 +18,20 @@ constexpr absl::Duration kLease = kSilenceLimitMin;
 constexpr absl::Duration kRecoveryTime = Seconds(5);
 
 // Each kind of run limits the faults, so that a rule which only holds then can be checked.
-enum class Kind { kAnyFaults, kStoreTrouble, kOneNodesTrouble, kTwoJobs };
+enum class Kind {
+  kAnyFaults,
+  kStoreTrouble,
+  kOneNodesTrouble,
+  kTwoJobs,
+  kLateNodes,
+  kDividedNodes
+};
 
 Kind KindOf(uint64_t seed) {
   const uint64_t tenth = seed % 10;
   if (tenth == 0) return Kind::kStoreTrouble;
-  if (tenth == 1) return Kind::kTwoJobs;
+  if (tenth == 1) return seed % 40 == 1 ? Kind::kLateNodes : Kind::kTwoJobs;
+  if (tenth >= 8) return Kind::kDividedNodes;
   return tenth < 4 ? Kind::kOneNodesTrouble : Kind::kAnyFaults;
 }
 
@@ -64,6 +72,8 @@ class RandomRun {
     if (kind == Kind::kStoreTrouble) RunWithStoreTrouble();
     if (kind == Kind::kOneNodesTrouble) RunWithOneNodesTrouble();
     if (kind == Kind::kTwoJobs) RunTwoJobs();
+    if (kind == Kind::kLateNodes) RunWithLateNodes();
+    if (kind == Kind::kDividedNodes) RunWithDividedNodes();
     return world_.messages() * 1'000'003 + world_.bytes() + world_.Random(UINT64_MAX);
   }
 
@@ -169,6 +179,59 @@ class RandomRun {
       cluster_.Run(world_.Between({}, world_.OneIn(3) ? Seconds(2) : Milliseconds(50)));
     }
     AwaitTheEnd();
+  }
+
+  // Rule 3: nodes of the same launch that come around the end do not run the job again.
+  void RunWithLateNodes() {
+    command_.launch_id = "launch";
+    command_.nodes_min = 1;
+    StartWholeJob(0);
+    for (SimulatedNode* member : NodesWithWorkers()) {
+      world_.After(world_.Between({}, Seconds(1)), [member] { FinishWorkers(*member); });
+      world_.After(world_.Between({}, Seconds(2)), [this] { Start(NewHost(), command_); });
+    }
+    world_.After(world_.Between({}, Seconds(2)), [this] { cluster_.store()->ResetConnections(); });
+    cluster_.Run(Seconds(10));
+    Require(cluster_.rules().whole_attempts() == 1,
+            "rule 3: a node that came late ran the job again");
+    AwaitTheEnd();
+  }
+
+  // Rules 1 and 3: the store sees one part of the nodes and then another, and loses its state in
+  // between. Faults that are chosen singly seldom line up like this.
+  void RunWithDividedNodes() {
+    command_.max_restarts = 20;
+    StartWholeJob(static_cast<uint32_t>(world_.Random(command_.nodes_max + 1)));
+    for (uint64_t faults = 3 + world_.Random(5); faults > 0 && !AllHaveExited(); --faults) {
+      const std::vector<SimulatedNode*> training = NodesWithWorkers();
+      SimulatedNode& node =
+          training.empty() ? RandomNode() : *training[world_.Random(training.size())];
+      const uint64_t choice = world_.Random(8);
+      if (choice < 2) {
+        Note("a node loses its path to the store", node);
+        CutRandomly(node.host(), cluster_.HostNamed("store"));
+      } else if (choice < 4) {
+        InjectNodeFault(node);
+      } else if (choice == 4) {
+        Note("a worker fails or finishes", node);
+        if (node.keeper() != nullptr) node.keeper()->ExitWorker(world_.OneIn(2) ? 7 : 0);
+      } else {
+        ReplaceStore(training);
+      }
+      cluster_.Run(world_.Between({}, world_.OneIn(4) ? Milliseconds(200) : 2 * kLease));
+    }
+    AwaitTheEnd();
+  }
+
+  void ReplaceStore(const std::vector<SimulatedNode*>& training) {
+    Note("the store restarts, and is reached by other nodes than before");
+    cluster_.KillStore();
+    if (world_.OneIn(3)) cluster_.Run(world_.Between({}, 2 * kLease));
+    cluster_.Heal();
+    for (SimulatedNode* node : training) {
+      if (!world_.OneIn(5)) CutRandomly(node->host(), cluster_.HostNamed("store"));
+    }
+    cluster_.StartStore();
   }
 
   void StartWholeJob(uint32_t spares) {

@@ -44,8 +44,9 @@ void RuleChecker::OnStoreReply(SimulatedNode& node, const v1::Reply& reply) {
     Require(count <= node.config().max_restarts,
             "rule 7: the job restarted more often than allowed");
     record.restart_count_min = count;
-  } else if (state.ending().ending().outcome() == v1::Ending::FAILED && state.renewed() &&
-             node.keeper() != nullptr &&
+    record.has_store_that_placed_it = true;
+  } else if (state.ending().ending().outcome() == v1::Ending::FAILED &&
+             record.has_store_that_placed_it && node.keeper() != nullptr &&
              node.keeper()->start().attempt.id() == state.attempt().id()) {
     record.restart_count_min = state.attempt().restart_count() + 1;
   }

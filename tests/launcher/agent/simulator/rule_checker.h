@@ -24,6 +24,9 @@ class RuleChecker {
   RuleChecker(World& world, Counts& counts) : world_(world), counts_(counts) {}
 
   void OnPlacement(const StoreProcess& store, const v1::AttemptInfo& attempt);
+  void OnNewSession(const SimulatedNode& node) {
+    nodes_[node.pid()].has_store_that_placed_it = false;
+  }
   void OnStoreReply(SimulatedNode& node, const v1::Reply& reply);
   void OnWorkersStarted(SimulatedKeeper& keeper);
   // The workers are being stopped or killed.
@@ -62,6 +65,8 @@ class RuleChecker {
   struct NodeRecord {
     std::string run_id;
     uint32_t restart_count_min = 0;
+    // A store that has lost its state may end an attempt differently from the one that started it.
+    bool has_store_that_placed_it = false;
   };
 
   void CheckOneWorld(const SimulatedKeeper& keeper);

@@ -28,6 +28,7 @@ SimulatedNode::SimulatedNode(Cluster& cluster, Host& host, uint32_t pid,
       client_(world_, process_, pid,
               {[this] { return cluster_.LocateStore(*this); },
                [this](bool is_new_session, StoreProcess& store) {
+                 if (is_new_session) cluster_.rules().OnNewSession(*this);
                  const std::string& address = process_.host->address;
                  Deliver(launcher::StoreConnected{
                      is_new_session,
