@@ -269,8 +269,9 @@ void Attempt::AnnounceEnding() {
     if (announced_finish_)
       context_.Info("this node's workers have finished; waiting for the other nodes'");
   }
-  if (!ending || facts_.succeeded() || must_leave() || replaced_ ||
-      ending->cause() == announced_cause_) {
+  // A node that leaves prints its reason as it exits, but must not hide a worker's failure.
+  if (!ending || facts_.succeeded() || (must_leave() && !IsOwnWorkersFailure(*ending)) ||
+      replaced_ || ending->cause() == announced_cause_) {
     return;
   }
   if (!ended_at_) ended_at_ = context_.now;
@@ -303,10 +304,12 @@ Exit Attempt::Result() const {
     Error error = by_signal ? Failure(absl::StrCat("the launcher of ", NameThisNode(),
                                                    " was stopped by ", SignalName(stop_signal_)))
                             : DescribeEnding(ending.value_or(v1::Ending()));
+    if (by_signal && ending && IsOwnWorkersFailure(*ending))
+      error.Note("before that, " + ending->cause());
     exit.status = error.Note(workers_.DescribeKilledWorkers());
   }
   exit.cause = Error(exit.status).headline();
-  if (workers_.failure() && workers_.failure()->description.cause() == exit.cause)
+  if (IsOwnWorkersFailure(EndingWithCause(*exit.cause)))
     exit.failed_local_rank = workers_.failure()->local_rank;
   exit.keep_hosting = store_.is_hosted_here() && stop_signal_ == 0 && ending &&
                       ending->outcome() == v1::Ending::RESIZED;
@@ -350,6 +353,10 @@ void Attempt::Close() {
 
 v1::Proposal Attempt::Departure(std::string cause) const {
   return ProposeDeparture(context_.config, facts_.info, EndingWithCause(std::move(cause)));
+}
+
+bool Attempt::IsOwnWorkersFailure(const v1::Ending& ending) const {
+  return workers_.failure() && workers_.failure()->description.cause() == ending.cause();
 }
 
 bool Attempt::HasRivals() const { return !context_.config.is_alone() || !store_.is_hosted_here(); }

@@ -53,6 +53,7 @@ class Attempt {
   void ProposeOwnEnding();
   void StartWorkersIfReady();
   void AnnounceEnding();
+  bool IsOwnWorkersFailure(const v1::Ending& ending) const;
   v1::NodeReport ReportOfPlace() const;
   v1::Proposal Departure(std::string cause) const;
   // Returns whether another launcher could ever start an attempt without this one. If not, the

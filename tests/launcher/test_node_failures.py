@@ -206,7 +206,7 @@ def test_a_job_moves_to_a_new_store_although_its_nodes_share_no_token(network, u
     survivors = [start() for _ in range(3)]
     for launcher in survivors:
         await_up(launcher)
-    hosting.signal(signal.SIGTERM)
+    hosting.signal(signal.SIGKILL)
     assert sorted(await_up(launcher, attempt=2)[0] for launcher in survivors) == [0, 1, 2]
 
 
