@@ -24,8 +24,8 @@ class PeerLinks {
   PeerLinks(EventLoop& loop, int listener, std::function<void(Event)> on_event);
 
   void Dial(const DialPeer& dial);
-  void Send(uint64_t link, const PeerMessage& message);
-  void Close(uint64_t link);
+  void Send(uint64_t id, const PeerMessage& message);
+  void Close(uint64_t id);
   // Gives the other ends a moment to read what was sent, and closes every link. The loop must have
   // stopped.
   void Shutdown();

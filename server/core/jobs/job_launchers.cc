@@ -162,7 +162,7 @@ bool Job::AnswerLauncherAtOnce(const Joiner& joiner) {
     refusal = MakeProblem(v1::Problem::CONFLICT,
                           absl::StrCat("another launch is using job ", Quoted(name_)));
   }
-  if (refusal) joiner.call.Fail(*std::move(refusal));
+  if (refusal) joiner.call.Fail(*refusal);
   return refusal.has_value();
 }
 

@@ -51,10 +51,8 @@ void ConflictResolver::Open(const SessionPtr& holder, const Call& call, v1::Requ
   claim.deadline = context_.timers.At(
       std::max(call.started() + timeout, context_.now + kPingTimeout + absl::Milliseconds(1)),
       [call, holder, timeout] {
-        const Call expired = call;
-        expired.session()->Abort(
-            expired.id(),
-            DescribeContest(*holder, " timed out after " + DescribeDuration(timeout)));
+        call.session()->Abort(
+            call.id(), DescribeContest(*holder, " timed out after " + DescribeDuration(timeout)));
       });
   call.StartWaiting({nullptr, [this, holder_serial = holder->serial(), id] {
                        const auto conflict = conflicts_.find(holder_serial);

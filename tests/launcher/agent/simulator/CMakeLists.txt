@@ -5,7 +5,9 @@ target_link_libraries(launcher_simulator PUBLIC muster_options muster_core muste
                       muster_launcher_agent)
 
 muster_executable(simulate_launchers SOURCES main.cc USES launcher_simulator)
-# A build with sanitizers is some thirty times slower.
-add_test(NAME LauncherSimulation.KeepsEveryRule
-         COMMAND simulate_launchers 0 $<IF:$<BOOL:${MUSTER_SANITIZE}>,150,4000>)
+set(seeds 4000)
+if(MUSTER_SANITIZE)
+  set(seeds 150)  # Such a build is far slower.
+endif()
+add_test(NAME LauncherSimulation.KeepsEveryRule COMMAND simulate_launchers 0 ${seeds})
 add_dependencies(unit_tests simulate_launchers)

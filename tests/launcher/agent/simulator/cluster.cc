@@ -188,8 +188,9 @@ bool Cluster::RunUntil(const std::function<bool()>& condition, absl::Duration ti
 
 void Cluster::Log(const std::string& who, const std::string& text) {
   if (options_.log == nullptr) return;
-  const std::string head = absl::StrFormat(
-      options_.traces ? "%9.4f %s: " : "%7.1f %s: ", absl::ToDoubleSeconds(world_.now()), who);
+  const std::string head =
+      absl::StrFormat("%*.*f %s: ", options_.traces ? 9 : 7, options_.traces ? 4 : 1,
+                      absl::ToDoubleSeconds(world_.now()), who);
   *options_.log << head << absl::StrReplaceAll(text, {{"\n", "\n" + std::string(head.size(), ' ')}})
                 << "\n";
 }
