@@ -145,7 +145,8 @@ void Agent::AdvanceAttempt() {
   } else if (!ending) {
     if (workers.finished()) AwaitOtherNodes();
   } else if (workers.gone() && ending->last()) {
-    joining_.reset();
+    // Until the store has confirmed the ending, it may choose another, so a join stays open.
+    if (attempt.facts().confirmed) joining_.reset();
     if (MayGo() && StoreIsInformed()) Finish(attempt.Result());
   } else if (workers.gone() && !joining_) {
     BeginJoining();

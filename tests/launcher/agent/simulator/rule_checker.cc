@@ -128,6 +128,8 @@ void RuleChecker::OnExit(const SimulatedNode& node, const absl::Status& status) 
   OnPrinted(node);
   ++counts_[absl::StrCat("exit code ", ExitCode(status))];
   if (!status.ok()) {
+    Require(!absl::IsInvalidArgument(status),
+            absl::StrCat("the store refused a launcher's request: ", status.message()));
     Require(!Error(status).headline().empty(), "rule 8: a launcher failed without a cause");
     Require(!troubled_nodes || troubled_nodes->contains(&node),
             absl::StrCat("rule 6: ", node.host().name,
