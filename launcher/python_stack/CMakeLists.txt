@@ -1,0 +1,1 @@
+muster_library(python_stack USES muster_base)
