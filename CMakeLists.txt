@@ -26,6 +26,7 @@ include(cmake/Targets.cmake)
 # Each folder is a library, which may use only those that come before it in this list.
 add_subdirectory(base)
 add_subdirectory(proto)
+add_subdirectory(watch)
 add_subdirectory(server)
 add_subdirectory(client)
 add_subdirectory(discovery)

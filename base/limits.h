@@ -13,7 +13,7 @@ namespace muster {
 // The versions of store.proto's public part, and of its messages for `muster run` together with
 // launcher/agent/peer.proto. Raise one when old and new programs would misunderstand each other.
 inline constexpr uint32_t kProtocolVersion = 1;
-inline constexpr uint32_t kLauncherProtocolVersion = 2;
+inline constexpr uint32_t kLauncherProtocolVersion = 3;
 
 inline constexpr uint16_t kDefaultPort = 29400;
 // The job of a client that does not name one.
@@ -88,6 +88,12 @@ inline constexpr absl::Duration kPingTimeout = absl::Seconds(2);
 inline constexpr absl::Duration kClientMemory = absl::Minutes(10);
 // A request that has waited this long is told what it waits for, and is updated at this interval.
 inline constexpr absl::Duration kProgressInterval = absl::Seconds(2);
+
+// How long node 0's launcher waits for the other nodes to describe their workers.
+inline constexpr absl::Duration kSurveyTime = absl::Seconds(3);
+// What one node may say of its workers, and the whole result of `muster stacks`.
+inline constexpr size_t kAnswerBytesMax = size_t{4} << 20;
+inline constexpr size_t kStacksBytesMax = size_t{16} << 20;
 
 // A member whose connection carries nothing for this long is lost.
 inline constexpr absl::Duration kSilenceLimit = absl::Seconds(30);

@@ -40,6 +40,7 @@ constexpr auto kCommands = std::to_array<CommandEntry>({
     {"Jobs", "check", "Test that these nodes and GPUs can train together", Check},
     {"Jobs", "run", "Start this node's workers, in place of torchrun", Run},
     {"Jobs", "status", "Show who is there, who waits and who is missing", Status},
+    {"Jobs", "stacks", "Print the Python stacks of a running job's ranks", Stacks},
     {"Jobs", "env", "Print the variables that send PyTorch to a store", PrintTorchVariables},
     {"Jobs", "token", "Print the token that opens your stores, or one job", PrintToken},
     {"Jobs", "reset", "Delete a job's keys and fail its waiters", Reset},

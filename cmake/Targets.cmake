@@ -94,7 +94,8 @@ function(muster_private_proto name variable)
     OUTPUT ${stem}.cc ${stem}.h
     COMMAND ${PROTOC} -I ${PROJECT_SOURCE_DIR} -I ${PROJECT_SOURCE_DIR}/proto
             --cpp_out ${PROJECT_BINARY_DIR}/generated ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto
-    DEPENDS ${name}.proto ${PROJECT_SOURCE_DIR}/proto/muster/v1/store.proto)
+    DEPENDS ${name}.proto ${PROJECT_SOURCE_DIR}/proto/muster/v1/store.proto
+            ${PROJECT_SOURCE_DIR}/watch/report.proto)
   set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w)
   cmake_path(GET name FILENAME short_name)
   add_custom_target(muster_generated_${short_name} DEPENDS ${stem}.h muster_proto)

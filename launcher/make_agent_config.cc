@@ -72,6 +72,13 @@ absl::StatusOr<NodeInfo> DescribeThisNode(const Options& options,
   return node;
 }
 
+std::string DescribeWatchFlags(const WatchOptions& watch) {
+  if (!watch.enabled) return "--no-watch";
+  const std::string warning = "--stall-warning " + absl::FormatDuration(watch.stall_warning);
+  if (watch.hang_timeout == absl::InfiniteDuration()) return warning;
+  return absl::StrCat(warning, " --hang-timeout ", absl::FormatDuration(watch.hang_timeout));
+}
+
 absl::StatusOr<v1::JoinRequest> MakeJoin(const Options& options,
                                          const discovery::RendezvousConfig& config,
                                          const NodeInfo& node) {
@@ -92,6 +99,9 @@ absl::StatusOr<v1::JoinRequest> MakeJoin(const Options& options,
   join.agree["the program" + role] =
       Printable(std::filesystem::path(options.program.name).filename().string());
   join.agree["--max-restarts"] = absl::StrCat(options.max_restarts);
+  // Node 0 watches the whole job, so it must not overrule another node's flags in silence.
+  join.agree["the flags --stall-warning, --hang-timeout and --no-watch"] =
+      DescribeWatchFlags(options.watch);
   std::map<std::string, std::string> work;
   std::map<std::string, std::string> stated;
   work["the script's arguments" + role] = node.arguments_digest();
@@ -140,6 +150,7 @@ absl::StatusOr<AgentConfig> MakeAgentConfig(const Options& options,
   agent.max_restarts = static_cast<uint32_t>(options.max_restarts);
   agent.timeout = std::min(options.timeout, kTimeoutMax);
   agent.grace = options.grace;
+  agent.watch = options.watch;
   agent.is_first_process = getpid() == 1;
   return agent;
 }

@@ -70,6 +70,22 @@ v1::Problem DescribeEnding(absl::string_view job, const v1::AttemptState& attemp
   return problem;
 }
 
+v1::Problem DescribeStall(const v1::Diagnosis& stall) {
+  v1::Problem problem = MakeProblem(
+      v1::Problem::TIMED_OUT, absl::StrCat("no progress since ", FormatClock(FromProto(stall.since())),
+                                           ": ", Printable(stall.message())));
+  for (const std::string& note : stall.notes()) problem.add_notes(Printable(note));
+  problem.set_hint(Printable(stall.hint()));
+  return problem;
+}
+
+std::string Describe(const v1::Straggler& straggler) {
+  return absl::StrCat("rank ", straggler.rank(), " (", Printable(straggler.host()),
+                      ") keeps the others waiting: it spends ", straggler.waiting_percent(),
+                      "% of its time waiting in collectives, and a typical rank ",
+                      straggler.typical_waiting_percent(), "%");
+}
+
 std::string StatusHint(absl::string_view job) {
   return absl::StrCat("`muster status --job ", Printable(ShellWord(job)), "` lists every rank");
 }

@@ -27,4 +27,9 @@ v1::Problem DescribeEnding(absl::string_view job, const v1::AttemptState& attemp
 // Returns text such as "`muster status --job llama` lists every rank".
 std::string StatusHint(absl::string_view job);
 
+// Returns a stall as it is shown everywhere, under "no progress since 10:31:07 UTC: ...".
+v1::Problem DescribeStall(const v1::Diagnosis& stall);
+// Returns a sentence that names the rank and gives its share of waiting.
+std::string Describe(const v1::Straggler& straggler);
+
 }  // namespace muster

@@ -42,6 +42,8 @@
   ROW(notice,      Notice,     kWrites)           \
   ROW(report,      Report,     kFreesSpace)       \
   ROW(renew,       Renew,      kReads)            \
+  ROW(answer_stacks, AnswerStacks, kReads)        \
+  ROW(stacks,      Stacks,     kReads)            \
   ROW(status,      Status,     kInspectsStore)    \
   ROW(reset,       Reset,      kFreesSpace)       \
   ROW(torch_port,  TorchPort,  kWrites)

@@ -151,7 +151,7 @@ absl::Status CheckMessage(const v1::NodeReport& report) {
     return UsageError("the workers' state is unknown");
   MUSTER_RETURN_IF_ERROR(CheckDuration("the last word's age", FromProto(report.last_word_age())));
   for (const std::string* set :
-       {&report.exited_ranks(), &report.finished_nodes(), &report.dead_nodes()}) {
+       {&report.exited_ranks(), &report.finished_nodes(), &report.dead_nodes(), &report.stall().culprits(), &report.stall().waiting()}) {
     MUSTER_RETURN_IF_ERROR(RankSet::Parse(*set).status());
   }
   return report.has_place() ? CheckPlace(report) : absl::OkStatus();
@@ -225,6 +225,15 @@ absl::Status CheckMessage(const v1::TorchPortRequest& torch_port) {
 
 absl::Status CheckMessage(const v1::AttachRequest& attach) {
   return ValidateName("run id", attach.run_id());
+}
+
+absl::Status CheckMessage(const v1::StacksRequest& stacks) {
+  MUSTER_RETURN_IF_ERROR(CheckSize("the list of ranks", stacks.ranks().size(), kTextBytesMax));
+  return RankSet::Parse(stacks.ranks()).status();
+}
+
+absl::Status CheckMessage(const v1::StacksAnswer& answer) {
+  return CheckSize("the list of stacks", answer.ByteSizeLong(), kStacksBytesMax);
 }
 
 absl::Status CheckMessage(const v1::Problem& notice) {

@@ -30,6 +30,7 @@ Command Broadcast;
 Command AllGather;
 
 Command Status;
+Command Stacks;
 Command Reset;
 Command PrintTorchVariables;
 Command PrintToken;

@@ -81,6 +81,8 @@ std::string Render(const std::string& address, const v1::StoreStatus& store,
   for (const v1::JobStatus& job : store.jobs()) {
     absl::StrAppend(&text, "\njob ", Quoted(job.name()), ": ", Count(job.keys(), "key"), ", ",
                     FormatBytes(job.bytes()), "\n");
+    if (job.has_stall()) text += Indented(ToStatus(DescribeStall(job.stall())).message());
+    for (const v1::Straggler& straggler : job.stragglers()) text += Indented(Describe(straggler));
     for (const v1::Problem& wait : job.waits()) text += Indented(ToStatus(wait).message());
     if (job.has_attempt()) text += RenderAttempt(job);
     if (job.torch_connections() > 0) text += RenderTorchClients(job);

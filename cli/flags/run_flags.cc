@@ -130,6 +130,13 @@ absl::StatusOr<std::string> ParseLocalRankStyle(Text style) {
   return UsageError("the choices are dash, underscore and none, not " + Quoted(style));
 }
 
+absl::StatusOr<absl::Duration> ParseStallTime(Text text) {
+  MUSTER_ASSIGN_OR_RETURN(const absl::Duration time, ParseDuration(text));
+  if (time >= absl::Seconds(1)) return time;
+  return UsageError("the time must be at least 1s, not " + Quoted(text))
+      .Hint("to switch watching off, use --no-watch");
+}
+
 class FlagTable {
  public:
   explicit FlagTable(RunRequest& request)
@@ -166,6 +173,9 @@ class FlagTable {
     if (module_ && !run_path_) program.kind = Program::Kind::kModule;
     if (no_python_ && !run_path_) program.kind = Program::Kind::kExecutable;
     if (request_.allow_uneven && !request_.check) return UsageError("--allow-uneven needs --check");
+    options_.watch.enabled = !no_watch_;
+    if (no_watch_ && options_.watch.hang_timeout != absl::InfiniteDuration())
+      return UsageError("--no-watch contradicts --hang-timeout");
     if (use_env_ && !program.local_rank_flag.empty())
       return UsageError("--use-env contradicts --local-rank-arg");
     if (Env("TORCHELASTIC_ENABLE_FILE_TIMER") == "1")
@@ -274,6 +284,12 @@ class FlagTable {
          TakeParsed(rendezvous_.bind, ParseBindAddress)},
         {"silence-limit", "TIME", "When a store hosted here gives a node up (default: 30s)",
          TakeParsed(rendezvous_.silence_limit, ParseSilenceLimit)},
+        {"stall-warning", "TIME", "Say who holds the job up after this long (default: 30s)",
+         TakeParsed(options_.watch.stall_warning, ParseStallTime)},
+        {"hang-timeout", "TIME", "End an attempt that stalls for this long (default: never)",
+         TakeParsed(options_.watch.hang_timeout, ParseStallTime)},
+        {"no-watch", "", "Put no hook into the workers, and look for no stalls",
+         TakeSwitch(no_watch_)},
     };
     for (const CredentialFlag& flag : kCredentialFlags) {
       flags.push_back({flag.name, "FILE", flag.help, [this, flag](Text path, Text /*source*/) {
@@ -346,6 +362,7 @@ class FlagTable {
   bool help_ = false;
   bool module_ = false;
   bool no_python_ = false;
+  bool no_watch_ = false;
   bool run_path_ = false;
   bool use_env_ = false;
   bool by_file_ = false;

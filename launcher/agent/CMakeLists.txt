@@ -1,2 +1,2 @@
 muster_private_proto(peer generated)
-muster_library(launcher_agent GENERATED ${generated} USES muster_proto muster_system)
+muster_library(launcher_agent GENERATED ${generated} USES muster_watch muster_system)

@@ -86,6 +86,10 @@ struct StartWorkers {
   std::optional<v1::NodeReport> report_if_stopped;
   std::optional<v1::NodeReport> report_if_finished;
 };
+// Answer with WorkersInspected, within kSurveyTime. It may follow WorkersGone.
+struct InspectWorkers {
+  Question question;
+};
 struct ExtendLease {
   absl::Time lease_end;
 };
@@ -113,7 +117,7 @@ struct Exit {
 
 using Action = std::variant<Print, CallStore, SwitchJob, OpenWorkerStore, AdmitWorkers,
                             ExpectWorkers, CloseWorkerStore, FindLeader, DialPeer, SendToPeer,
-                            ClosePeer, StartWorkers, ExtendLease, SignalWorkers, KillWorkers,
+                            ClosePeer, StartWorkers, InspectWorkers, ExtendLease, SignalWorkers, KillWorkers,
                             TerminateLeftovers, ReleaseLeftovers, Exit>;
 using Actions = std::vector<Action>;
 

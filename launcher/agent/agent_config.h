@@ -18,6 +18,13 @@ enum class StoreKind {
   kMovable,
 };
 
+// The flags --no-watch, --stall-warning and --hang-timeout.
+struct WatchOptions {
+  bool enabled = true;
+  absl::Duration stall_warning = absl::Seconds(30);
+  absl::Duration hang_timeout = absl::InfiniteDuration();
+};
+
 struct AgentConfig {
   // Returns whether the job can never have more than this one node.
   bool is_alone() const { return join.world().max() == 1; }
@@ -41,6 +48,7 @@ struct AgentConfig {
   absl::Duration timeout = absl::Minutes(10);
   // The time between asking workers to stop and killing them.
   absl::Duration grace = absl::Seconds(30);
+  WatchOptions watch;
   // Whether the kernel kills every other process when this one exits, as in a container.
   bool is_first_process = false;
 };

@@ -8,6 +8,7 @@
 #include "launcher/agent/follower.h"
 #include "launcher/agent/leader.h"
 #include "launcher/agent/restart_policy.h"
+#include "watch/diagnose.h"
 
 namespace muster::launcher {
 namespace {
@@ -28,10 +29,14 @@ AttemptFacts FactsOf(const v1::Reply& placement, absl::Time now) {
 }
 
 std::unique_ptr<Peers> MakePeers(Context& context, StoreContact& store, AttemptFacts& facts,
-                                 const WorkerGroup& workers, uint32_t& failed_calls) {
+                                 const WorkerGroup& workers, NodeWatch& watch, uint32_t& failed_calls) {
   if (facts.place.node_rank() != 0)
-    return std::make_unique<Follower>(context, store, facts, workers);
-  return std::make_unique<Leader>(context, store, facts, workers, failed_calls);
+    return std::make_unique<Follower>(context, store, facts, workers, watch);
+  return std::make_unique<Leader>(context, store, facts, workers, watch, failed_calls);
+}
+
+std::string DescribeDeath(const std::string& node) {
+  return absl::StrCat("the launcher of ", node, " was killed or crashed");
 }
 
 }  // namespace
@@ -42,7 +47,8 @@ Attempt::Attempt(Context& context, StoreContact& store, const v1::Reply& placeme
       store_(store),
       facts_(FactsOf(placement, context.now)),
       workers_(context, RankSet::Span(facts_.place.rank(), facts_.place.rank_count())),
-      peers_(MakePeers(context, store, facts_, workers_, failed_calls)),
+      watch_(context, store, facts_.place),
+      peers_(MakePeers(context, store, facts_, workers_, watch_, failed_calls)),
       death_checker_(context) {
   peers_->OnStoreNews();
   // The store knows what it has just said.
@@ -52,6 +58,7 @@ Attempt::Attempt(Context& context, StoreContact& store, const v1::Reply& placeme
 void Attempt::On(const Event& event) {
   peers_->On(event);
   death_checker_.On(event);
+  watch_.On(event);
   std::visit(
       [this](const auto& specific) {
         if constexpr (requires { workers_.On(specific); }) workers_.On(specific);
@@ -178,9 +185,9 @@ void Attempt::EndForLostLease() {
 void Attempt::ProposeOwnEnding() {
   if (facts_.proposal || replaced_) return;
   const AgentConfig& config = context_.config;
-  if (stop_signal_ != 0 && !workers_.finished()) {
-    v1::Proposal proposal = Departure(absl::StrCat("the launcher of ", NameThisNode(),
-                                                   " was stopped by ", SignalName(stop_signal_)));
+  const WorkerExited* failure = workers_.FailureToReport();
+  if (stop_signal_ != 0 && !workers_.finished() && !(failure && failure->has_failed())) {
+    v1::Proposal proposal = Departure(DescribeStopSignal());
     if (store_.is_hosted_here() && config.store_kind == StoreKind::kHosted) {
       if (!config.is_alone())
         proposal.mutable_ending()->add_details("it hosts the job's store, so the job ends with it");
@@ -191,8 +198,10 @@ void Attempt::ProposeOwnEnding() {
   } else if (!facts_.own_error.ok()) {
     facts_.Propose(ProposeDeparture(config, facts_.info,
                                     EndingForError(NameThisNode(), Error(facts_.own_error))));
-  } else if (const WorkerExited* failure = workers_.FailureToReport()) {
-    facts_.Propose(ProposeFailure(config, facts_.info, failure->description));
+  } else if (failure != nullptr) {
+    facts_.Propose(ProposeFailure(
+        config, facts_.info,
+        watch::BlameFirstFailure(watch_.DescribeExit(*failure), facts_.info.world_size())));
   } else if (!workers_.started() &&
              context_.Due(facts_.placed_at + std::max(config.timeout, 2 * facts_.lease()))) {
     facts_.Propose(ProposeFailure(
@@ -211,8 +220,7 @@ void Attempt::DetectFailedNodes() {
     facts_.report_due = true;
     peers_->OnDead(dead.node_rank);
     if (peers_->HasFinished(dead.node_rank)) continue;
-    facts_.Propose(Departure(absl::StrCat("the launcher of ", NameNode(dead.node_rank, dead.host),
-                                          " was killed or crashed")));
+    facts_.Propose(Departure(DescribeDeath(NameNode(dead.node_rank, dead.host))));
   }
   if (facts_.proposal || facts_.state.silent().empty() || !store_.Answers() ||
       !context_.Due(std::max(peers_->LastWord(), facts_.placed_at) + facts_.lease())) {
@@ -246,7 +254,7 @@ void Attempt::StartWorkersIfReady() {
     report.set_workers(v1::NodeReport::STOPPED);
     report.mutable_last_word_age();
     *report.mutable_proposal() =
-        Departure(absl::StrCat("the launcher of ", NameThisNode(), " was killed or crashed"));
+        Departure(DescribeDeath(NameThisNode()));
     start.report_if_stopped = report;
   }
   for (const std::string& warning : info.warnings()) context_.Warn(warning);
@@ -301,16 +309,14 @@ Exit Attempt::Result() const {
   if (exit.status.ok()) {
     // After a signal, an ending is the reason to exit only if it would have ended the job anyway.
     const bool by_signal = stop_signal_ != 0 && (!ending || !ending->last());
-    Error error = by_signal ? Failure(absl::StrCat("the launcher of ", NameThisNode(),
-                                                   " was stopped by ", SignalName(stop_signal_)))
+    Error error = by_signal ? Failure(DescribeStopSignal())
                             : DescribeEnding(ending.value_or(v1::Ending()));
     if (by_signal && ending && IsOwnWorkersFailure(*ending))
       error.Note("before that, " + ending->cause());
     exit.status = error.Note(workers_.DescribeKilledWorkers());
   }
   exit.cause = Error(exit.status).headline();
-  if (IsOwnWorkersFailure(EndingWithCause(*exit.cause)))
-    exit.failed_local_rank = workers_.failure()->local_rank;
+  exit.failed_local_rank = workers_.FindFailure(*exit.cause);
   exit.keep_hosting = store_.is_hosted_here() && stop_signal_ == 0 && ending &&
                       ending->outcome() == v1::Ending::RESIZED;
   return exit;
@@ -356,10 +362,15 @@ v1::Proposal Attempt::Departure(std::string cause) const {
 }
 
 bool Attempt::IsOwnWorkersFailure(const v1::Ending& ending) const {
-  return workers_.failure() && workers_.failure()->description.cause() == ending.cause();
+  return workers_.FindFailure(ending.cause()).has_value();
 }
 
 bool Attempt::HasRivals() const { return !context_.config.is_alone() || !store_.is_hosted_here(); }
+
+std::string Attempt::DescribeStopSignal() const {
+  return absl::StrCat("the launcher of ", NameThisNode(), " was stopped by ",
+                      SignalName(stop_signal_));
+}
 
 std::string Attempt::NameThisNode() const {
   return NameNode(facts_.place.node_rank(), context_.config.node.host());

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "launcher/agent/death_checker.h"
+#include "launcher/agent/node_watch.h"
 #include "launcher/agent/peers.h"
 
 namespace muster::launcher {
@@ -60,11 +61,13 @@ class Attempt {
   // workers need no lease.
   bool HasRivals() const;
   std::string NameThisNode() const;
+  std::string DescribeStopSignal() const;
 
   Context& context_;
   StoreContact& store_;
   AttemptFacts facts_;
   WorkerGroup workers_;
+  NodeWatch watch_;
   const std::unique_ptr<Peers> peers_;
   DeathChecker death_checker_;
 

@@ -31,6 +31,8 @@ struct Context {
   // How long after the Tick that it asked for the agent got its latest event.
   absl::Duration lateness = absl::ZeroDuration();
   uint64_t last_id = 0;
+  // That is said once, and not in every attempt.
+  bool has_said_hook_stepped_back = false;
   Actions actions = {};
 };
 

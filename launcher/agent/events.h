@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -35,6 +36,8 @@ struct StoreConnected {
   // This node's addresses, and the one from which it reached the store unless that is loopback.
   std::vector<std::string> addresses;
   std::string local_address;
+  // The store's address, as a user on this node would give it.
+  std::string store_address;
 };
 // The connection has ended, and its calls will get no replies. This comes again whenever a try to
 // connect fails. Any code but kUnavailable means that the store has refused this launcher.
@@ -85,15 +88,41 @@ struct WorkerExited {
   enum class How {
     kSucceeded,
     kFailed,
-    // It seems to have failed only because another worker did.
-    kFailedAfterPeer,
     // It had been asked to stop, so even exit code 0 does not show that its work is done.
     kStopped,
   };
+  bool has_failed() const { return how == How::kFailed; }
+
   int local_rank;
   How how;
   // Names the worker, says how it exited and quotes its last lines.
   v1::Ending description = {};
+  // These two are as in watch::Exit.
+  watch::Exit::Symptom symptom = watch::Exit::NONE;
+  bool by_own_signal = false;
+  // It had made a process group, so the other ranks can show whether it is to blame.
+  bool had_hook = false;
+};
+// This comes a few times a second while workers run, unless --no-watch is given.
+struct WorkersPolled {
+  struct Sample {
+    // These two are as in watch::HookSample. They are unset if the hook has not answered.
+    std::optional<uint32_t> progress = std::nullopt;
+    std::optional<bool> is_waiting = std::nullopt;
+    // It, or one of its descendants, has just used the CPU, read or written.
+    bool is_busy = false;
+  };
+  // In local-rank order.
+  std::vector<Sample> samples;
+};
+// The reports lack what only the agent knows: the host, the exit and `idle_for`.
+struct WorkersInspected {
+  uint64_t id;
+  std::vector<watch::RankReport> reports;
+};
+struct HookSteppedBack {
+  int local_rank;
+  std::string reason;
 };
 // The keeper is killing the workers, because their lease has run out.
 struct LeaseRanOut {};
@@ -107,7 +136,7 @@ struct WorkersGone {};
 
 using Event = std::variant<Tick, SignalReceived, StoreConnected, StoreDisconnected, StoreReplied,
                            WorkerStoreOpened, WorkerStoreFinding, LeaderFound, PeerConnected,
-                           PeerReceived, PeerClosed, WorkersStarted, WorkerExited, LeaseRanOut,
+                           PeerReceived, PeerClosed, WorkersStarted, WorkerExited, WorkersPolled, WorkersInspected, HookSteppedBack, LeaseRanOut,
                            LeftoversFound, WorkersGone>;
 
 }  // namespace muster::launcher

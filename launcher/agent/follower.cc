@@ -38,7 +38,7 @@ void Follower::On(const Event& event) {
     hello.set_leader_address(address_);
     context_.Do(SendToPeer{link_, std::move(message)});
     link_is_open_ = true;
-    sent_finished_ = sent_proposal_ = sent_pids_ = false;
+    sent_finished_ = sent_proposal_ = sent_pids_ = sent_failure_ = false;
     next_ping_ = context_.now;
     next_try_ = context_.now + kMissedPongsMax * facts_.renewal_interval();
   } else if (const auto* closed = std::get_if<PeerClosed>(&event);
@@ -54,6 +54,8 @@ void Follower::On(const Event& event) {
 
 void Follower::Receive(const PeerMessage& message) {
   if (message.has_ending()) facts_.Propose(message.ending());
+  if (message.has_question()) watch_.Ask(message.question());
+  if (message.has_stall() && !facts_.proposal) watch_.Show(message.stall());
   if (message.has_start()) {
     start_ = message.start();
     if (leader_->network() != context_.config.node.network()) start_->set_master_address(address_);
@@ -122,11 +124,18 @@ void Follower::AdvanceLink() {
 }
 
 void Follower::Flush() {
+  std::vector<Answer> answers = watch_.TakeAnswers();
   if (!link_is_open_) return;
+  for (Answer& answer : answers) {
+    PeerMessage message;
+    *message.mutable_answer() = std::move(answer);
+    context_.Do(SendToPeer{link_, std::move(message)});
+  }
+  const bool has_failure = watch_.failure() && !sent_failure_;
   const bool has_proposal = facts_.proposal && !sent_proposal_;
   const bool has_pids = !workers_.pids().empty() && !sent_pids_;
   if (!context_.Due(next_ping_) && workers_.finished() == sent_finished_ && !has_proposal &&
-      !has_pids) {
+      !has_pids && !has_failure) {
     return;
   }
   PeerMessage message;
@@ -135,6 +144,9 @@ void Follower::Flush() {
   ping.set_finished(sent_finished_ = workers_.finished());
   if (has_proposal) *ping.mutable_proposal() = *facts_.proposal;
   if (has_pids) ping.mutable_worker_pids()->Assign(workers_.pids().begin(), workers_.pids().end());
+  if (has_failure) *ping.mutable_failure() = *watch_.failure();
+  *ping.mutable_activity() = watch_.DescribeActivity();
+  sent_failure_ = watch_.failure().has_value();
   sent_proposal_ = facts_.proposal.has_value();
   sent_pids_ = !workers_.pids().empty();
   context_.Do(SendToPeer{link_, std::move(message)});

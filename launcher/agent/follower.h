@@ -2,14 +2,15 @@
 // whenever that breaks or falls silent.
 #pragma once
 
+#include "launcher/agent/node_watch.h"
 #include "launcher/agent/peers.h"
 
 namespace muster::launcher {
 
 class Follower final : public Peers {
  public:
-  Follower(Context& context, StoreContact& store, AttemptFacts& facts, const WorkerGroup& workers)
-      : context_(context), store_(store), facts_(facts), workers_(workers) {}
+  Follower(Context& context, StoreContact& store, AttemptFacts& facts, const WorkerGroup& workers, NodeWatch& watch)
+      : context_(context), store_(store), facts_(facts), workers_(workers), watch_(watch) {}
 
   void On(const Event& event) override;
   void OnStoreNews() override;
@@ -39,6 +40,7 @@ class Follower final : public Peers {
   StoreContact& store_;
   AttemptFacts& facts_;
   const WorkerGroup& workers_;
+  NodeWatch& watch_;
   std::optional<v1::LeaderInfo> leader_;
   bool leader_finished_ = false;
   // The FindLeader that is under way, or zero.
@@ -59,6 +61,7 @@ class Follower final : public Peers {
   bool sent_finished_ = false;
   bool sent_proposal_ = false;
   bool sent_pids_ = false;
+  bool sent_failure_ = false;
 
   std::optional<StartInfo> start_;
   absl::Time last_pong_ = absl::InfinitePast();

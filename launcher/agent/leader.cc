@@ -17,11 +17,12 @@ constexpr size_t kWarnedNodesMax = 16;
 }  // namespace
 
 Leader::Leader(Context& context, StoreContact& store, AttemptFacts& facts,
-               const WorkerGroup& workers, uint32_t& failed_calls)
+               const WorkerGroup& workers, NodeWatch& watch, uint32_t& failed_calls)
     : context_(context),
       store_(store),
       facts_(facts),
       workers_(workers),
+      node_watch_(watch),
       failed_calls_(failed_calls),
       opening_(context.NewId()),
       nodes_(facts.info.node_count()) {
@@ -47,6 +48,8 @@ void Leader::On(const Event& event) {
     if (known == node_ranks_by_link_.end()) return OnHello(*received);
     if (received->message.has_ping()) OnPing(known->second, received->message.ping());
     if (received->message.has_ack()) OnAck(known->second, received->message.ack());
+    if (received->message.has_answer() && job_watch_)
+      job_watch_->OnAnswer(known->second, received->message.answer());
   }
 }
 
@@ -89,12 +92,18 @@ void Leader::OnHello(const PeerReceived& received) {
     failed_calls_ = 0;
   }
   if (announced_) return SendEnding(node.link);
-  if (start_) SendStart(node_rank);
+  if (!start_) return;
+  SendStart(node_rank);
+  PeerMessage message;
+  *message.mutable_stall() = job_watch_->stall();
+  context_.Do(SendToPeer{node.link, std::move(message)});
 }
 
 void Leader::OnPing(uint32_t node_rank, const Ping& ping) {
   if (ping.finished()) MarkFinished(node_rank);
   if (ping.has_proposal()) facts_.Propose(ping.proposal());
+  if (job_watch_) job_watch_->OnActivity(node_rank, ping.activity());
+  if (job_watch_ && ping.has_failure()) job_watch_->OnFailure(node_rank, ping.failure());
   NotePids(node_rank, {ping.worker_pids().begin(), ping.worker_pids().end()});
   PeerMessage message;
   Pong& pong = *message.mutable_pong();
@@ -165,13 +174,14 @@ void Leader::Advance() {
   NotePids(0, {workers_.pids().begin(), workers_.pids().end()});
   if (workers_.finished()) MarkFinished(0);
   if (finished_.size() == nodes_.size()) facts_.Propose(ProposeSuccess());
+  if (!facts_.proposal && !start_ && info_ && callers_ + 1 == nodes_.size()) Begin();
+  if (job_watch_) job_watch_->Advance();
   if (facts_.proposal) return;
-  if (!start_ && info_ && callers_ + 1 == nodes_.size()) Begin();
   if (!start_) return LeaveOutUnreachable();
   const bool is_finishing =
       !workers_.succeeded().empty() || !finished_.empty() || facts_.state.any_finished();
   if (facts_.state.ready_spares() > 0 && nodes_.size() < context_.config.join.world().max() &&
-      !is_finishing) {
+      !is_finishing && !job_watch_->has_failure()) {
     facts_.Propose(ProposeGrowth());
   }
 }
@@ -190,6 +200,8 @@ void Leader::Begin() {
       PlanStart(infos, address_from_outside_.empty() ? kLoopbackAddress : address_from_outside_,
                 context_.config.program);
   start_ = starts_[0];
+  job_watch_.emplace(context_, store_, facts_, node_watch_, infos,
+                     [this](const PeerMessage& message) { return Broadcast(message); });
   for (const auto& [link, node_rank] : node_ranks_by_link_) SendStart(node_rank);
 }
 
@@ -228,6 +240,15 @@ void Leader::SendEnding(uint64_t link) {
   context_.Do(SendToPeer{link, std::move(message)});
 }
 
+RankSet Leader::Broadcast(const PeerMessage& message) {
+  RankSet reached;
+  for (const auto& [link, node_rank] : node_ranks_by_link_) {
+    context_.Do(SendToPeer{link, message});
+    reached.Add(RankSet::Of(node_rank));
+  }
+  return reached;
+}
+
 void Leader::Flush() {
   if (!facts_.proposal) return;
   // Workers that are still stopping keep their leases until this node's have gone.
@@ -251,6 +272,7 @@ absl::Time Leader::LastWord() const {
 
 void Leader::FillReport(v1::NodeReport& report) const {
   if (info_ && !facts_.proposal) *report.mutable_leader() = *info_;
+  if (job_watch_ && !facts_.proposal) job_watch_->FillReport(report);
   report.set_finished_nodes(finished_.ToString());
   if (final_word_)
     *report.mutable_last_word_age() = ToProto(std::min(context_.now - *final_word_, kTimeoutMax));

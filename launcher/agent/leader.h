@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "launcher/agent/job_watch.h"
 #include "launcher/agent/peers.h"
 
 namespace muster::launcher {
@@ -16,7 +17,7 @@ class Leader final : public Peers {
   // `failed_calls` counts the followers that could not reach this node, in a row of attempts in
   // which none could. It must outlive the Leader.
   Leader(Context& context, StoreContact& store, AttemptFacts& facts, const WorkerGroup& workers,
-         uint32_t& failed_calls);
+         NodeWatch& watch, uint32_t& failed_calls);
 
   void On(const Event& event) override;
   void OnStoreNews() override;
@@ -54,6 +55,7 @@ class Leader final : public Peers {
   void NotePids(uint32_t node_rank, std::vector<uint32_t> pids);
   void SendStart(uint32_t node_rank);
   void SendEnding(uint64_t link);
+  RankSet Broadcast(const PeerMessage& message);
   void Begin();
   // Ends the attempt if some nodes cannot reach this one, and decides who is to leave.
   void LeaveOutUnreachable();
@@ -64,6 +66,7 @@ class Leader final : public Peers {
   StoreContact& store_;
   AttemptFacts& facts_;
   const WorkerGroup& workers_;
+  NodeWatch& node_watch_;
   uint32_t& failed_calls_;
   // The id of the OpenWorkerStore.
   const uint64_t opening_;
@@ -78,6 +81,8 @@ class Leader final : public Peers {
   std::optional<absl::Time> unreachable_since_;
   std::vector<StartInfo> starts_;
   std::optional<StartInfo> start_;
+  // Set together with `start_`.
+  std::optional<JobWatch> job_watch_;
 
   // The unfinished followers, by Node::word.
   std::set<std::pair<absl::Time, uint32_t>> by_word_;

@@ -24,6 +24,7 @@ void StoreContact::On(const StoreConnected& connected) {
   is_hosted_here_ = connected.is_hosted_here;
   addresses_ = connected.addresses;
   local_address_ = connected.local_address;
+  address_ = connected.store_address;
   outage_ = refusal_ = absl::OkStatus();
   answered_at_ = context_.now;
   answer_due_ = absl::InfiniteFuture();

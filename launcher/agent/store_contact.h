@@ -40,6 +40,7 @@ class StoreContact {
   Error DescribeOutage() const;
   // Is the store's reason for refusing this launcher, if it has.
   const absl::Status& refusal() const { return refusal_; }
+  const std::string& address() const { return address_; }
   absl::Time lost_at() const { return lost_at_; }
   bool is_hosted_here() const { return is_hosted_here_; }
 
@@ -54,6 +55,7 @@ class StoreContact {
   bool has_new_session_ = false;
   std::vector<std::string> addresses_;
   std::string local_address_;
+  std::string address_;
   absl::Status outage_;
   absl::Status refusal_;
   // When the connection ended, and when the store last answered.

@@ -13,6 +13,9 @@ namespace {
 // A worker that seems to have died only because another one did is reported this much later, so
 // that the report of the real cause reaches the store first.
 constexpr absl::Duration kSecondaryFailureDelay = absl::Seconds(1);
+// The leader explains the failure of a worker that had the hook. If it has not done so after this
+// long, this node reports the failure as it stands.
+const absl::Duration kLeadersDiagnosisTime = 2 * kSurveyTime;
 // Leftover processes get this long to stop even if the workers used up the grace period.
 constexpr absl::Duration kLeftoverTimeMin = absl::Seconds(1);
 
@@ -32,18 +35,32 @@ void WorkerGroup::On(const WorkersStarted& started) {
 }
 
 void WorkerGroup::On(const WorkerExited& exited) {
-  using How = WorkerExited::How;
   const RankSet rank = RankSet::Of(ranks_.first() + static_cast<uint32_t>(exited.local_rank));
   exited_.Add(rank);
-  if (exited.how == How::kSucceeded) return succeeded_.Add(rank);
-  const bool is_primary = exited.how != How::kFailedAfterPeer || world_size_ == 1;
-  if (failure_ && (failure_->how != How::kFailedAfterPeer || exited.how != How::kFailed)) return;
+  if (exited.how == WorkerExited::How::kSucceeded) return succeeded_.Add(rank);
+  local_ranks_by_cause_[exited.description.cause()] = exited.local_rank;
+  const bool is_secondary = exited.symptom != watch::Exit::NONE;
+  if (failure_ && (failure_->symptom == watch::Exit::NONE || is_secondary || !exited.has_failed()))
+    return;
   failure_ = exited;
-  report_failure_at_ = is_primary ? context_.now : context_.now + kSecondaryFailureDelay;
+  const absl::Duration delay = world_size_ == 1 || !exited.has_failed() ? absl::ZeroDuration()
+                               : exited.had_hook                        ? kLeadersDiagnosisTime
+                               : is_secondary                           ? kSecondaryFailureDelay
+                                                                        : absl::ZeroDuration();
+  report_failure_at_ = std::min(report_failure_at_, context_.now + delay);
 }
 
 const WorkerExited* WorkerGroup::FailureToReport() {
-  return failure_ && context_.Due(report_failure_at_) ? &*failure_ : nullptr;
+  if (!failure_) return nullptr;
+  // A launcher that is about to stop cannot wait for the leader, and must not hide the failure.
+  const bool is_urgent =
+      has_stop_signal_ && failure_->has_failed() && failure_->symptom == watch::Exit::NONE;
+  return is_urgent || context_.Due(report_failure_at_) ? &*failure_ : nullptr;
+}
+
+std::optional<int> WorkerGroup::FindFailure(const std::string& cause) const {
+  const auto found = local_ranks_by_cause_.find(cause);
+  return found == local_ranks_by_cause_.end() ? std::nullopt : std::optional(found->second);
 }
 
 void WorkerGroup::On(const SignalReceived& signal) {

@@ -2,6 +2,7 @@
 // the processes that they leave behind are stopped. An Attempt owns it.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -44,7 +45,8 @@ class WorkerGroup {
   const std::vector<int>& pids() const { return pids_; }
   // Returns the failure that ends the attempt, if there is one yet.
   const WorkerExited* FailureToReport();
-  const std::optional<WorkerExited>& failure() const { return failure_; }
+  // Returns the local rank of the worker whose exit is described by `cause`, if there is one.
+  std::optional<int> FindFailure(const std::string& cause) const;
   // Returns a note on the workers that were killed at the end of the grace period, or "".
   std::string DescribeKilledWorkers() const;
   // Returns when the workers are killed, once they have been asked to stop.
@@ -71,7 +73,8 @@ class WorkerGroup {
   RankSet exited_;
   RankSet succeeded_;
   std::optional<WorkerExited> failure_;
-  absl::Time report_failure_at_;
+  absl::Time report_failure_at_ = absl::InfiniteFuture();
+  std::map<std::string, int> local_ranks_by_cause_;
 
   absl::Time stop_began_ = absl::InfiniteFuture();
   absl::Time stop_deadline_ = absl::InfiniteFuture();

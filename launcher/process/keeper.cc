@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <filesystem>
 #include <map>
 #include <set>
 
@@ -271,7 +272,11 @@ int RunKeeper() {
     send(kKeeperSocketFd, reason.data(), reason.size(), MSG_NOSIGNAL);
   }
   if (outcome == Keeper::Outcome::kReleased) ForwardLeftoverOutput();
-  if (outcome == Keeper::Outcome::kLauncherDied) ReportToStore(request, keeper.finished());
+  if (outcome == Keeper::Outcome::kLauncherDied) {
+    std::error_code ignored;
+    std::filesystem::remove_all(request.temporary_folder(), ignored);
+    ReportToStore(request, keeper.finished());
+  }
   return 0;
 }
 

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "launcher/agent/agent_config.h"
 
 namespace muster::launcher {
 
@@ -74,6 +75,7 @@ struct Options {
   absl::Duration last_call = absl::Seconds(30);
   // The time between asking workers to stop and killing them.
   absl::Duration grace = absl::Seconds(30);
+  WatchOptions watch;
 };
 
 }  // namespace muster::launcher

@@ -4,12 +4,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
+#include "absl/strings/str_join.h"
 #include "base/console.h"
 #include "base/environment_variables.h"
 #include "base/file_io.h"
@@ -17,6 +18,7 @@
 #include "base/system/child_process.h"
 #include "base/this_host.h"
 #include "base/time.h"
+#include "watch/symptom.h"
 
 namespace muster::launcher {
 namespace {
@@ -32,10 +34,14 @@ bool Mentions(const std::vector<std::string>& lines, std::initializer_list<const
 
 }  // namespace
 
-bool WorkerFailure::IsSecondary() const {
-  return Mentions(last_lines, {"Connection closed by peer", "Connection reset by peer",
-                               "Broken pipe", "ncclRemoteError", "remote process exited",
-                               "DistNetworkError", "PeerFailedError"});
+watch::Exit::Symptom WorkerFailure::FindSymptom() const {
+  if (DiedOfOwnSignal()) return watch::Exit::NONE;
+  return watch::FindSymptom(absl::StrJoin(last_lines, "\n"));
+}
+
+bool WorkerFailure::DiedOfOwnSignal() const {
+  // PyTorch aborts a rank whose collective has failed or timed out.
+  return WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT && WTERMSIG(status) != SIGPIPE;
 }
 
 v1::Ending WorkerFailure::Describe() const {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "muster/v1/store.pb.h"
+#include "watch/report.pb.h"
 
 namespace muster::launcher {
 
@@ -19,9 +19,9 @@ struct WorkerFailure {
   std::vector<std::string> last_lines;
   std::string error_file;
 
-  // Returns whether the worker seems to have died only because another one did, as when its last
-  // lines say "Connection reset by peer".
-  bool IsSecondary() const;
+  // These two are as in watch::Exit.
+  watch::Exit::Symptom FindSymptom() const;
+  bool DiedOfOwnSignal() const;
   // Returns an ending that names the worker, says how it exited and quotes its last lines.
   v1::Ending Describe() const;
 };

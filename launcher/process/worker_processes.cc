@@ -156,8 +156,8 @@ WorkerExited WorkerProcesses::DescribeExit(const KeeperEvent& event) {
   failure.status = event.value;
   if (was_stopped) return {event.local_rank, How::kStopped, failure.Describe()};
   failure.last_lines = forwarder_->LastLines(stderr_routes_[index]);
-  return {event.local_rank, failure.IsSecondary() ? How::kFailedAfterPeer : How::kFailed,
-          failure.Describe()};
+  return {event.local_rank, How::kFailed, failure.Describe(), failure.FindSymptom(),
+          failure.DiedOfOwnSignal()};
 }
 
 void WorkerProcesses::ReapKeeper() {

@@ -17,8 +17,8 @@ namespace {
 
 using Length = uint32_t;
 
-// The longest message holds an ending, or the pids of one node's workers.
-constexpr size_t kMessageBytesMax = 2 * kTextBytesMax;
+// The longest message describes one node's workers. The agent adds to what the probes have found.
+constexpr size_t kMessageBytesMax = 2 * kAnswerBytesMax;
 // A hello is far shorter than this, so a caller who has not sent one can take up little memory.
 constexpr size_t kFirstMessageBytesMax = 8192;
 constexpr absl::Duration kFirstMessageTime = absl::Seconds(10);

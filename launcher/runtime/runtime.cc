@@ -5,6 +5,7 @@
 #include "base/console.h"
 #include "base/time.h"
 #include "launcher/agent/agent.h"
+#include "launcher/probes/worker_probes.h"
 #include "launcher/runtime/peer_links.h"
 #include "launcher/runtime/prepare_workers.h"
 #include "launcher/runtime/store_link.h"
@@ -113,12 +114,20 @@ class Runtime {
     MUSTER_ASSIGN_OR_RETURN(WorkersToStart prepared, PrepareWorkers(parts_.options, parts_.program,
                                                                     start, access, parts_.logs));
     prepared.peer_listener = parts_.peer_listener;
+    const auto probes = std::make_shared<WorkerProbes>(parts_.options.watch.enabled, start.place);
+    probes->AddHook(start.attempt.world_size(), prepared);
     MUSTER_ASSIGN_OR_RETURN(const std::shared_ptr<WorkerProcesses> workers,
                             WorkerProcesses::Start(std::move(prepared)));
-    loop_.Post([this, workers] {
+    loop_.Post([this, workers, probes] {
       workers_ = workers;
+      probes_ = probes;
+      probes->Start(workers->pids(), [this](Event event) { Post(std::move(event)); });
       Step(WorkersStarted{workers->pids()});
-      workers->Watch([this](Event event) { Post(std::move(event)); });
+      workers->Watch([this, raw = probes.get()](Event event) {
+        if (auto* exited = std::get_if<WorkerExited>(&event))
+          exited->had_hook = raw->NoteExit(exited->local_rank);
+        Post(std::move(event));
+      });
     });
     return absl::OkStatus();
   }
@@ -127,11 +136,13 @@ class Runtime {
   void DropWorkers() {
     if (workers_ == nullptr) return;
     workers_->StopWatching();
+    probes_.reset();
     parts_.console.Post([workers = std::exchange(workers_, nullptr), release = releases_] {
       if (release) workers->ReleaseLeftovers();
     });
   }
 
+  void Perform(const InspectWorkers& inspect) { probes_->Inspect(inspect.question); }
   void Perform(const ExtendLease& extend) {
     workers_->Send({KeeperCommand::Kind::kExtendLease, ToKeeperTime(extend.lease_end)});
   }
@@ -158,6 +169,7 @@ class Runtime {
   PeerLinks peers_;
   StoreLink store_;
   std::unique_ptr<WorkerStore> worker_store_;
+  std::shared_ptr<WorkerProbes> probes_;
   std::shared_ptr<WorkerProcesses> workers_;
   bool releases_ = false;
   // A search for the leader stops early once it is not this one.

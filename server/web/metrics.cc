@@ -5,6 +5,7 @@
 
 #include <sstream>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/file_io.h"
@@ -43,7 +44,14 @@ void AddJobs(const core::Store& store, MetricsWriter& out) {
   uint64_t ranks = 0;
   uint64_t lost = 0;
   uint64_t keys = 0;
+  uint64_t culprits = 0;
+  uint64_t stragglers = 0;
+  std::array<uint64_t, v1::Diagnosis::STOPPED_RANK + 1> stalls{};
   for (const core::JobSummary& job : store.Summarise()) {
+    const v1::Diagnosis& stall = job.watched.stall();
+    if (static_cast<size_t>(stall.kind()) < stalls.size()) ++stalls.at(static_cast<size_t>(stall.kind()));
+    culprits += RankSet::Parse(stall.culprits()).value_or(RankSet()).size();
+    stragglers += static_cast<uint64_t>(job.watched.stragglers_size());
     ++jobs.at(static_cast<size_t>(job.phase));
     ranks += job.ranks;
     lost += job.lost_ranks;
@@ -53,6 +61,13 @@ void AddJobs(const core::Store& store, MetricsWriter& out) {
   for (size_t i = 0; i < jobs.size(); ++i) out.Sample("state", kPhases.at(i), jobs.at(i));
   out.Single("muster_ranks", "Ranks in running attempts.", ranks);
   out.Single("muster_lost_ranks", "Ranks in running attempts that the store has lost.", lost);
+  out.Begin("muster_stalled_jobs", "Jobs of `muster run` that make no progress, by diagnosis.");
+  for (size_t kind = 1; kind < stalls.size(); ++kind) {
+    const std::string name(v1::Diagnosis::Kind_Name(static_cast<v1::Diagnosis::Kind>(kind)));
+    out.Sample("diagnosis", absl::AsciiStrToLower(name), stalls.at(kind));
+  }
+  out.Single("muster_culprit_ranks", "Ranks that hold up a stalled job.", culprits);
+  out.Single("muster_straggler_ranks", "Ranks that the others keep waiting for.", stragglers);
   out.Single("muster_keys", "Keys in all jobs.", keys);
 }
 

@@ -12,6 +12,7 @@ const STATES = {
   alive: { mark: "✓", label: "alive" },
   waiting: { mark: "…", label: "waiting" },
   late: { mark: "!", label: "holding others up", isProblem: true },
+  slow: { mark: "~", label: "slower than the others", isProblem: true },
   missing: { mark: "?", label: "missing", isProblem: true },
   lost: { mark: "✗", label: "lost", isProblem: true },
   exited: { mark: "–", label: "exited" },
@@ -133,10 +134,12 @@ function renderRanks(grid) {
   ];
 }
 
+const phaseOf = (job) => (job.stalled ? "stalled" : job.phase);
+
 function renderJobs({ jobs, count, shown }) {
   const links = jobs.map((job) => {
     const size = job.ranks ? `, ${number(job.ranks)} rank${job.ranks > 1 ? "s" : ""}` : "";
-    const link = element("a", "", job.label, element("small", "", job.phase + size));
+    const link = element("a", "", job.label, element("small", "", phaseOf(job) + size));
     link.href = `?job=${encodeURIComponent(job.name)}`;
     if (job.name === shown) link.setAttribute("aria-current", "page");
     return link;
@@ -147,15 +150,17 @@ function renderJobs({ jobs, count, shown }) {
 
 function render(data) {
   const job = data.job;
-  document.title = job ? `${job.label}: ${job.phase} · muster` : "muster";
+  document.title = job ? `${job.label}: ${phaseOf(job)} · muster` : "muster";
   document.getElementById("version").textContent = `${data.version} at ${location.host}`;
   draw("jobs", { jobs: data.jobs, count: data.job_count, shown: job?.name }, renderJobs);
   const absent = location.search ? "The store holds nothing for that job" : "No jobs yet";
   const advice = "A job appears here as soon as one of its processes calls the store.";
-  draw("heading", job ? [job.label, `${job.phase} · ${job.facts}`] : [absent, advice],
+  draw("heading", job ? [job.label, `${phaseOf(job)} · ${job.facts}`] : [absent, advice],
     ([name, facts]) => [element("h2", "", name), element("p", "quiet", facts)]);
-  draw("problems", job && [job.waits, job.first_failure, job.ending, job.phase],
-    ([waits, first, ending, phase]) => [
+  draw("problems", job && [job.stall, job.stragglers, job.waits, job.first_failure, job.ending, job.phase],
+    ([stall, stragglers, waits, first, ending, phase]) => [
+      stall && card("bad", stall.message, stall.notes),
+      ...stragglers.map((straggler) => card("", straggler)),
       ...waits.map((wait) => card("", wait.message, wait.notes)),
       first && card("bad", `First failure, at ${first.time}`, [first.text]),
       ending && card(phase === "finished" ? "good" : "bad", ending.message, ending.notes),

@@ -1,10 +1,12 @@
 #include "server/web/status_page_data.h"
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
 #include "base/byte_size.h"
+#include "base/limits.h"
 #include "base/message_text.h"
 #include "base/natural_order.h"
 #include "base/time.h"
@@ -43,8 +45,11 @@ json ToJson(const core::JobSummary& job) {
   return {{"name", job.name},
           {"label", Printable(job.name)},
           {"phase", core::JobSummary::kPhaseNames.at(static_cast<size_t>(job.phase))},
+          {"stalled", job.watched.has_stall()},
           {"ranks", job.ranks}};
 }
+
+RankSet ParseRanks(const std::string& text) { return RankSet::Parse(text).value_or(RankSet()); }
 
 // Returns the cell's state, as a key of STATES in status_page.js. `awaited` holds the ranks that
 // some collective is waiting for.
@@ -68,7 +73,7 @@ json RankGrid(std::vector<core::RankCell>& cells, const v1::JobStatus& status) {
   RankSet awaited;
   for (const v1::Problem& wait : status.waits()) {
     for (const v1::MemberState& missing : wait.missing()) {
-      awaited.Add(RankSet::Parse(missing.ranks()).value_or(RankSet()));
+      awaited.Add(ParseRanks(missing.ranks()));
     }
   }
   std::sort(cells.begin(), cells.end(), [](const core::RankCell& a, const core::RankCell& b) {
@@ -76,14 +81,32 @@ json RankGrid(std::vector<core::RankCell>& cells, const v1::JobStatus& status) {
     if (!a.ranks.empty()) return a.ranks.first() < b.ranks.first();
     return a.host.empty() != b.host.empty() ? b.host.empty() : NaturalLess(a.host, b.host);
   });
+  // A launcher's cell holds all its node's ranks, of which a diagnosis may single out some.
+  const RankSet culprits = ParseRanks(status.stall().culprits());
+  const RankSet waiting = ParseRanks(status.stall().waiting()).Minus(culprits);
+  RankSet stragglers;
+  for (const v1::Straggler& straggler : status.stragglers()) {
+    if (straggler.rank() < kWorldSizeMax) stragglers.Add(RankSet::Of(straggler.rank()));
+  }
   json rows = json::array();
   for (const core::RankCell& cell : cells) {
-    const auto add = [&](int64_t first, uint32_t count) {
-      rows.push_back(json::array({DisplayLine(cell.host), first, count, StateOf(cell, awaited),
-                                  DisplayLine(cell.waiting)}));
+    const auto add = [&](int64_t first, uint32_t count, const char* state) {
+      rows.push_back(
+          json::array({DisplayLine(cell.host), first, count, state, DisplayLine(cell.waiting)}));
     };
-    if (cell.ranks.empty()) add(-1, cell.width);
-    for (const auto& [begin, end] : cell.ranks.ranges()) add(begin, end - begin);
+    if (cell.ranks.empty()) add(-1, cell.width, StateOf(cell, awaited));
+    std::map<uint32_t, std::pair<uint32_t, const char*>> runs;
+    RankSet rest = cell.ranks;
+    const auto take = [&](const RankSet& ranks, const char* state) {
+      const RankSet taken = rest.Intersection(ranks);
+      for (const auto& [begin, end] : taken.ranges()) runs[begin] = {end - begin, state};
+      rest.Remove(taken);
+    };
+    take(culprits, "late");
+    if (cell.presence == v1::ALIVE) take(waiting, "waiting");
+    if (cell.presence == v1::ALIVE) take(stragglers, "slow");
+    take(cell.ranks, StateOf(cell, awaited));
+    for (const auto& [first, run] : runs) add(first, run.first, run.second);
   }
   return rows;
 }
@@ -122,6 +145,12 @@ json DescribeJob(core::Store::JobView& view, const EventLog& event_log) {
   job["waits"] = json::array();
   for (const v1::Problem& wait : status.waits()) {
     if (job["waits"].size() < kShownWaitsMax) job["waits"].push_back(ToJson(wait));
+  }
+  if (status.has_stall()) job["stall"] = ToJson(DescribeStall(status.stall()));
+  job["stragglers"] = json::array();
+  for (const v1::Straggler& straggler : status.stragglers()) {
+    if (job["stragglers"].size() < kShownWaitsMax)
+      job["stragglers"].push_back(DisplayLine(Describe(straggler)));
   }
   if (status.attempt().has_ending()) {
     job["ending"] = ToJson(DescribeEnding(status.name(), status.attempt()));

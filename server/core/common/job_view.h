@@ -27,6 +27,8 @@ struct JobSummary {
   uint32_t lost_ranks = 0;
   uint64_t keys = 0;
   absl::Time last_used = {};
+  // It has only `stall` and `stragglers`.
+  v1::JobStatus watched = {};
 };
 
 // One cell of the page's grid of ranks. It stands for one process, or for some that have not come.

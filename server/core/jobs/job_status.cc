@@ -43,6 +43,7 @@ JobSummary Job::Summarise() const {
     summary.phase = Phase::kRunning;
     summary.ranks = attempt_->world_size();
     summary.lost_ranks = attempt_->lost().size();
+    if (launchers_.run() != nullptr) launchers_.run()->AddWatchStatus(summary.watched);
   } else if (rendezvous_.size() > 0) {
     summary.phase = Phase::kForming;
   } else if (torch_.in_use() || guest_collectives_.any_open()) {
@@ -100,6 +101,7 @@ v1::JobStatus Job::Status(bool list_members) const {
     }
   }
   if (status.attempt().has_notice()) add_waits({status.attempt().notice()});
+  if (launchers_.run() != nullptr) launchers_.run()->AddWatchStatus(status);
   torch_.AddStatus(status, list_members);
   add_waits(guest_collectives_.DescribeWaits());
   add_waits(key_waits_.DescribeWaits());

@@ -17,6 +17,7 @@
 #include <string>
 
 #include "server/core/launchers/run.h"
+#include "server/core/launchers/stacks_questions.h"
 
 namespace muster::core {
 
@@ -90,7 +91,11 @@ class Launchers {
   // `attempt_id` is that of the attempt of which the caller believes itself a member.
   v1::RunState StateFor(const Session& session, std::optional<uint64_t> attempt_id) const;
 
-  bool idle() const { return watchers_.empty(); }
+  void AskForStacks(const Call& call, const std::string& ranks, absl::Duration timeout);
+  // Takes node 0's answer, and answers the call.
+  void AnswerStacks(const Call& call, v1::StacksAnswer answer);
+
+  bool idle() const { return watchers_.empty() && stacks_.idle(); }
   bool remembers_runs() const { return !ended_runs_.empty(); }
   void CheckInvariants(Invariants& invariants) const;
 
@@ -152,6 +157,7 @@ class Launchers {
   // How many joiners wait for the latest run to end, and will then start their own.
   size_t queued_joiners_ = 0;
   Timer admission_timer_;
+  StacksQuestions stacks_{context_, [this] { OnNews(/*for_all=*/false); }};
 
   // News is gathered for a moment, so that a burst of changes costs each launcher one reply.
   uint64_t version_ = 1;

@@ -52,6 +52,7 @@ v1::RunState Launchers::StateFor(const Session& session, std::optional<uint64_t>
                      joiner->second.run_id == run_->attempt().run_id());
   state.set_spares(CountSpares());
   if (CountSpares() > 0) state.set_has_outsiders(true);
+  if (node_rank == 0 && stacks_.current()) *state.mutable_stacks_question() = *stacks_.current();
   if (node_rank) state.set_ready_spares(static_cast<uint32_t>(ready_spares_.size()));
   return state;
 }

@@ -4,8 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/limits.h"
+#include "base/message_text.h"
 #include "base/stable_hash.h"
 #include "base/time.h"
+#include "proto/describe.h"
 #include "proto/lease.h"
 #include "proto/messages.h"
 #include "proto/problem.h"
@@ -38,6 +40,7 @@ v1::Proposal Success() {
 Run::Run(Context& context, const std::string& job, v1::AttemptInfo attempt, bool is_latest,
          RunHistory history, Hooks hooks)
     : context_(context),
+      job_(job),
       attempt_(std::move(attempt)),
       hooks_(std::move(hooks)),
       history_(std::move(history)),
@@ -80,6 +83,7 @@ void Run::Apply(const Session& session, const v1::NodeReport& report, uint32_t s
     hooks_.on_news(/*for_all=*/false);
   }
   ApplyNewsOfOthers(report);
+  if (node_rank == 0 && !report.from_keeper() && !report.has_proposal()) ApplyWatchNews(report);
 
   // Workers may all finish just as a node asks for a restart. The job is then done.
   if (nodes_.finished().size() == nodes_.size() ||
@@ -107,6 +111,21 @@ void Run::ApplyNewsOfOthers(const v1::NodeReport& report) {
   for (const int node_rank : dead.Minus(dead.Intersection(nodes_.left())).ToVector())
     nodes_.Update(static_cast<uint32_t>(node_rank),
                   [](NodeTable::Node& node) { node.dead = true; });
+}
+
+void Run::ApplyWatchNews(const v1::NodeReport& report) {
+  if (report.has_stall() && (!stall_ || stall_->culprits() != report.stall().culprits())) {
+    context_.Log(Event::Type::kJobStalled, job_,
+                 absl::StrCat("job ", Quoted(job_), ": ", DescribeStall(report.stall()).message()));
+  }
+  stall_ = report.has_stall() ? std::optional(report.stall()) : std::nullopt;
+  stragglers_ = report.stragglers();
+}
+
+void Run::AddWatchStatus(v1::JobStatus& status) const {
+  if (ending_) return;
+  if (stall_) *status.mutable_stall() = *stall_;
+  *status.mutable_stragglers() = stragglers_;
 }
 
 bool Run::Renew(uint32_t node_rank) {

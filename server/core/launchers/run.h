@@ -60,6 +60,8 @@ class Run {
   bool started_here() const { return started_here_; }
   const std::set<std::string>& works() const { return works_; }
   const RunHistory& history() const { return history_; }
+  // Adds what node 0 last said of stalls and stragglers, unless the attempt has ended.
+  void AddWatchStatus(v1::JobStatus& status) const;
   // Call this before the next attempt may start, since it would leave the awaited nodes behind.
   void NoteAwaitedAsOutsiders() {
     history_.has_outsiders = history_.has_outsiders || !nodes_.awaited().empty();
@@ -98,10 +100,12 @@ class Run {
  private:
   bool IsLatest() const;
   void ApplyNewsOfOthers(const v1::NodeReport& report);
+  void ApplyWatchNews(const v1::NodeReport& report);
   void OnNodeChanged(uint32_t node_rank);
   std::string Save() const;
 
   Context& context_;
+  const std::string job_;
   const v1::AttemptInfo attempt_;
   const Hooks hooks_;
   RunHistory history_;
@@ -121,6 +125,8 @@ class Run {
   bool all_have_stopped_ = false;
   std::optional<v1::LeaderInfo> leader_;
   v1::Problem notice_;
+  std::optional<v1::Diagnosis> stall_;
+  google::protobuf::RepeatedPtrField<v1::Straggler> stragglers_;
   RankSet unreachable_;
   v1::Problem first_unreachable_;
   // The different values of the members' `work`, up to a limit.

@@ -32,6 +32,11 @@ void HandleStatus(Operation& operation, v1::StatusRequest& request) {
   operation.call.Answer(std::move(reply));
 }
 
+void HandleStacks(Operation& operation, v1::StacksRequest& request) {
+  operation.job().launchers().AskForStacks(operation.call, request.ranks(),
+                                           TimeoutOf(operation.whole_request));
+}
+
 void HandleReset(Operation& operation, v1::ResetRequest& request) {
   Job& job = operation.job();
   if (request.force()) {

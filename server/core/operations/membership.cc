@@ -65,6 +65,10 @@ void HandleReport(Operation& operation, v1::NodeReport& request) {
   operation.job().Report(operation.call, request);
 }
 
+void HandleAnswerStacks(Operation& operation, v1::StacksAnswer& request) {
+  operation.job().launchers().AnswerStacks(operation.call, std::move(request));
+}
+
 void HandleRenew(Operation& operation, v1::RenewRequest& request) {
   operation.job().launchers().Renew(operation.call, request, TimeoutOf(operation.whole_request));
 }

@@ -6,6 +6,8 @@
 //   start HOST... [NAME=VALUE...]     starts launchers; see ApplySetting()
 //   run TIME                          lets time pass
 //   finish|fail HOST...               the host's workers exit with code 0, or one with code 7
+//   hang|resume HOST...               its first worker hangs before a collective, or goes on
+//   time-out HOST...                  one of its workers dies of PyTorch's timeout
 //   term|usr1|kill|kill-all HOST...   signals a launcher; kill-all kills its keeper too
 //   pause|isolate HOST...             pauses a launcher or the store, or cuts a host off
 //   cut HOST from HOST...             cuts those paths in both directions
@@ -47,6 +49,10 @@ void ApplySetting(const std::string& name, const std::string& value, NodeOptions
     options.launch_id = value;
   } else if (name == "broken") {
     options.habits.cannot_start = true;
+  } else if (name == "watched") {
+    options.habits.is_watched = true;
+  } else if (name == "hang-timeout") {
+    options.watch.hang_timeout = *ParseDuration(value);
   } else if (name == "timeout") {
     options.timeout = *ParseDuration(value);
   } else if (name == "last-call") {
@@ -107,6 +113,10 @@ class Story {
     if (verb == "finish" || verb == "fail") {
       Require(node.has_workers(), host + " has no workers");
       node.keeper()->ExitWorker(verb == "fail" ? 7 : 0);
+    } else if (verb == "time-out") {
+      node.keeper()->ExitWorker(1, /*is_secondary=*/true);
+    } else if (verb == "hang" || verb == "resume") {
+      node.keeper()->Hang(verb == "hang");
     } else if (verb == "term" || verb == "usr1") {
       node.Signal(verb == "term" ? SIGTERM : SIGUSR1);
     } else if (verb == "kill" || verb == "kill-all") {

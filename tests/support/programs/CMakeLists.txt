@@ -5,3 +5,4 @@ muster_executable(many_nodes SOURCES many_nodes.cc USES muster_proto)
 muster_executable(scripted_client
   SOURCES scripted_client.cc USES muster_client nlohmann_json::nlohmann_json)
 muster_executable(nccl_user SOURCES nccl_user.cc USES muster_nccl)
+muster_executable(print_python_stacks SOURCES print_python_stacks.cc USES muster_python_stack)

@@ -52,6 +52,7 @@ launcher::AgentConfig MakeConfig(const Host& host, uint32_t pid, StoreKind store
   config.max_restarts = options.max_restarts;
   config.timeout = options.timeout;
   config.grace = options.grace;
+  config.watch = options.watch;
   return config;
 }
 

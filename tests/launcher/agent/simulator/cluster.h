@@ -35,6 +35,7 @@ struct NodeOptions {
   absl::Duration timeout = absl::Minutes(10);
   absl::Duration grace = absl::Seconds(30);
   absl::Duration last_call = absl::Seconds(30);
+  launcher::WatchOptions watch = {};
   WorkerHabits habits = {};
 };
 
@@ -69,6 +70,8 @@ class Cluster {
   StoreProcess* LocateStore(SimulatedNode& node);
   // Each launcher listens on a port of its own, which is its pid.
   SimulatedNode* NodeAt(uint32_t port) { return &nodes_.at(port - 1); }
+  // By the attempt's id.
+  std::map<uint64_t, RankSet>& hung_ranks() { return hung_ranks_; }
   void OnProcessEnded(const Process& process, bool cleanly);
   void Log(const std::string& who, const std::string& text);
   void Log(const SimulatedNode& node, const std::string& text) { Log(node.host().name, text); }
@@ -95,6 +98,7 @@ class Cluster {
   StoreProcess* store_ = nullptr;
   // Under `file://`, when another node may take over.
   absl::Duration file_is_stale_at_;
+  std::map<uint64_t, RankSet> hung_ranks_;
   std::map<uint32_t, uint64_t> dials_;
   uint64_t dials_max_ = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/time.h"
 #include "tests/launcher/agent/simulator/cluster.h"
@@ -24,12 +25,13 @@ enum class Kind {
   kOneNodesTrouble,
   kTwoJobs,
   kLateNodes,
-  kDividedNodes
+  kDividedNodes,
+  kHang
 };
 
 Kind KindOf(uint64_t seed) {
   const uint64_t tenth = seed % 10;
-  if (tenth == 0) return Kind::kStoreTrouble;
+  if (tenth == 0) return seed % 30 == 0 ? Kind::kHang : Kind::kStoreTrouble;
   if (tenth == 1) return seed % 40 == 1 ? Kind::kLateNodes : Kind::kTwoJobs;
   if (tenth >= 8) return Kind::kDividedNodes;
   return tenth < 4 ? Kind::kOneNodesTrouble : Kind::kAnyFaults;
@@ -65,6 +67,9 @@ class RandomRun {
     command_.timeout = Seconds(12);
     command_.grace = Seconds(world_.OneIn(2) ? 2 : 8);
     command_.last_call = Seconds(1);
+    command_.habits.is_watched = world_.OneIn(3);
+    command_.watch.stall_warning = Seconds(2 + world_.Random(4));
+    if (world_.OneIn(2)) command_.watch.hang_timeout = Seconds(1 + world_.Random(8));
   }
 
   uint64_t Run(Kind kind) {
@@ -74,6 +79,7 @@ class RandomRun {
     if (kind == Kind::kTwoJobs) RunTwoJobs();
     if (kind == Kind::kLateNodes) RunWithLateNodes();
     if (kind == Kind::kDividedNodes) RunWithDividedNodes();
+    if (kind == Kind::kHang) RunWithHang();
     return world_.messages() * 1'000'003 + world_.bytes() + world_.Random(UINT64_MAX);
   }
 
@@ -126,6 +132,48 @@ class RandomRun {
               "rule 2: a job whose nodes reached each other did not succeed without the store");
     }
     cluster_.rules().only_the_store_has_trouble = false;
+    AwaitTheEnd();
+  }
+
+  // Whatever happens to the store, every node names a rank that hangs, and soon. Its workers are
+  // left alone until --hang-timeout, and it says so when they go on.
+  void RunWithHang() {
+    command_.habits.is_watched = true;
+    command_.max_restarts = 1;
+    const bool has_timeout = world_.OneIn(2);
+    command_.watch.hang_timeout = has_timeout ? Seconds(20) : absl::InfiniteDuration();
+    StartWholeJob(0);
+    cluster_.rules().only_the_store_has_trouble = true;
+    const std::vector<SimulatedNode*> members = NodesWithWorkers();
+    const auto all_say = [&members](const std::string& text) {
+      return [&members, text] {
+        return std::ranges::all_of(members, [&text](const SimulatedNode* node) {
+          return absl::StrContains(node->last_printed(), text);
+        });
+      };
+    };
+    const bool has_store_fault = world_.OneIn(2);
+    if (has_store_fault) InjectStoreFault();
+    cluster_.Run(Seconds(world_.OneIn(2) || has_store_fault ? 10 : 0));
+    SimulatedKeeper& victim = *members[world_.Random(members.size())]->keeper();
+    Note("a worker hangs", victim.node());
+    victim.Hang(true);
+    const absl::Duration end = world_.now() + command_.watch.hang_timeout;
+    const std::string name = absl::StrCat("rank ", victim.start().place.rank(), " (");
+    Require(cluster_.RunUntil(all_say(name), command_.watch.stall_warning + Seconds(2)),
+            "a rank hung, and some node did not name it in time");
+    if (has_timeout) {
+      cluster_.Run(end - Seconds(1) - world_.now());
+      cluster_.rules().only_the_store_has_trouble = false;
+      Require(cluster_.RunUntil([&] { return !victim.has_workers(); }, Seconds(3)),
+              "--hang-timeout did not end the attempt");
+    } else {
+      cluster_.Run(world_.Between({}, Seconds(40)));
+      victim.Hang(false);
+      Require(cluster_.RunUntil(all_say("the job is making progress again"), Seconds(3)),
+              "a stall ended, and some node did not say so");
+      cluster_.rules().only_the_store_has_trouble = false;
+    }
     AwaitTheEnd();
   }
 
@@ -342,6 +390,9 @@ class RandomRun {
       InjectNodeFault(node);
     } else if (choice < 10) {
       InjectStoreFault();
+    } else if (choice == 10 && node.habits.is_watched && node.keeper() != nullptr) {
+      Note("a worker hangs", node);
+      node.keeper()->Hang(true);
     } else if (choice < 13) {
       Note("everything heals");
       cluster_.Heal();

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace muster::sim {
 namespace {
@@ -117,11 +118,23 @@ void RuleChecker::OnWorkerFailed(SimulatedNode& node) {
   const bool has_just_printed =
       earlier_prints > 0 && failed_at - printed_at_[node.pid()] < kPrintTime;
   if (has_just_printed || node.process().paused) return;
-  world_.After(kPrintTime, [this, &node, failed_at] {
+  // With the hook, it waits for the leader's diagnosis, which may not come.
+  const absl::Duration wait = node.habits.is_watched ? 2 * kSurveyTime : absl::ZeroDuration();
+  world_.After(kPrintTime + wait, [this, &node, failed_at] {
     const bool was_held_up = !node.alive() || node.process().paused || node.host().paused;
     Require(was_held_up || printed_at_[node.pid()] >= failed_at,
             "rule 8: a worker failed, and its launcher printed nothing");
   });
+}
+
+void RuleChecker::OnBlame(const SimulatedNode& leader, v1::Diagnosis::Kind kind,
+                          const std::string& culprits) {
+  if (kind == v1::Diagnosis::KIND_UNSPECIFIED) return;
+  ++counts_["stalls diagnosed"];
+  const RankSet& hung = attempts_.at(leader.keeper()->start().attempt.id()).have_hung;
+  Require(!hung.empty(), "a job in which no rank hung was said to have stalled");
+  const RankSet others = RankSet::Parse(culprits)->Minus(hung);
+  Require(others.empty() || !only_the_store_has_trouble, "the wrong rank was blamed for a stall");
 }
 
 void RuleChecker::OnExit(const SimulatedNode& node, const absl::Status& status) {

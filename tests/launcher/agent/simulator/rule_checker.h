@@ -33,6 +33,11 @@ class RuleChecker {
   void OnWorkersDisturbed(const SimulatedKeeper& keeper) const;
   void OnWorkersGone(SimulatedKeeper& keeper);
   void OnWorkerFailed(SimulatedNode& node);
+  void OnHang(uint64_t attempt_id, uint32_t rank) {
+    attempts_.at(attempt_id).have_hung.Add(RankSet::Of(rank));
+  }
+  // A leader tells its followers of a stall, or ends the attempt for one.
+  void OnBlame(const SimulatedNode& leader, v1::Diagnosis::Kind kind, const std::string& culprits);
   void OnPrinted(const SimulatedNode& node) { printed_at_[node.pid()] = world_.now(); }
   void OnExit(const SimulatedNode& node, const absl::Status& status);
 
@@ -55,6 +60,7 @@ class RuleChecker {
     // By pid.
     std::map<uint32_t, SimulatedKeeper*> running = {};
     std::set<std::string> works = {};
+    RankSet have_hung = {};
   };
   struct RunRecord {
     // The attempt whose workers all succeeded.

@@ -42,6 +42,7 @@ void SimulatedKeeper::Spawn() {
                           start_.attempt.restart_count(), ", run ", start_.attempt.run_id(), ")"));
   Tell(launcher::WorkersStarted{pids});
   ExtendLease(start_.lease_end);
+  if (node_.habits.is_watched) Poll();
 }
 
 void SimulatedKeeper::Tell(launcher::Event event) {
@@ -81,9 +82,11 @@ void SimulatedKeeper::OnExit(int local_rank, int code, bool is_secondary) {
   if (code == 0 && !stopping_) {
     ++succeeded_;
   } else {
-    exited.how = stopping_      ? WorkerExited::How::kStopped
-                 : is_secondary ? WorkerExited::How::kFailedAfterPeer
-                                : WorkerExited::How::kFailed;
+    exited.how = stopping_ ? WorkerExited::How::kStopped : WorkerExited::How::kFailed;
+    if (is_secondary && !stopping_) exited.symptom = watch::Exit::TIMED_OUT;
+    if (!is_secondary && code > 0) raised_.insert(local_rank);
+    exited.by_own_signal = code == kKilled;
+    exited.had_hook = node_.habits.is_watched;
     exited.description.set_cause(
         absl::StrCat("rank ", start_.place.rank() + static_cast<uint32_t>(local_rank), " (",
                      node_.host().name, ") exited with code ", code));

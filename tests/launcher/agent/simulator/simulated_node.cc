@@ -34,7 +34,7 @@ SimulatedNode::SimulatedNode(Cluster& cluster, Host& host, uint32_t pid,
                      is_new_session,
                      &store.process() == &process_,
                      {address},
-                     store.process().host == process_.host ? "" : address});
+                     store.process().host == process_.host ? "" : address, "store:29400"});
                },
                [this](const absl::Status& reason) { Deliver(launcher::StoreDisconnected{reason}); },
                [this](uint64_t id, const v1::Reply& reply) {
@@ -164,6 +164,10 @@ void SimulatedNode::Perform(launcher::SendToPeer& send) {
   if (found == links_.end()) return;
   const Link& link = found->second;
   Require(link.out != nullptr, "a message was sent on a link that is not open");
+  if (send.message.has_stall())
+    cluster_.rules().OnBlame(*this, send.message.stall().kind(), send.message.stall().culprits());
+  if (const v1::Ending& ending = send.message.ending().ending(); ending.hung())
+    cluster_.rules().OnBlame(*this, ending.diagnosis(), ending.culprits());
   const size_t bytes = send.message.ByteSizeLong();
   world_.Send(link.out, bytes,
               [peer = link.peer, event = launcher::Event(launcher::PeerReceived{

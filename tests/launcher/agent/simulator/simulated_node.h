@@ -22,6 +22,8 @@ struct WorkerHabits {
   // How long a process that they start outlives them.
   absl::Duration leftover_time = absl::ZeroDuration();
   bool cannot_start = false;
+  // They have made a process group, and so have the hook.
+  bool is_watched = false;
 };
 
 class SimulatedKeeper {
@@ -39,6 +41,9 @@ class SimulatedKeeper {
   void Die();
   // Makes the first worker that still runs exit with `code`. Returns false if none does.
   bool ExitWorker(int code, bool is_secondary = false);
+  // Makes the first worker hang, or go on.
+  void Hang(bool hangs);
+  void Inspect(const launcher::Question& question);
 
   const launcher::StartWorkers& start() const { return start_; }
   SimulatedNode& node() const { return node_; }
@@ -52,6 +57,8 @@ class SimulatedKeeper {
   void OnExit(int local_rank, int code, bool is_secondary = false);
   void End();
   void Tell(launcher::Event event);
+  void Poll();
+  watch::RankReport Describe(int local_rank);
 
   Cluster& cluster_;
   SimulatedNode& node_;
@@ -59,6 +66,9 @@ class SimulatedKeeper {
   Process process_;
   absl::Time lease_end_;
   std::set<int> running_;
+  // The workers that have died of an exception of their own.
+  std::set<int> raised_;
+  uint32_t progress_ = 0;
   uint32_t succeeded_ = 0;
   bool stopping_ = false;
   bool holds_port_ = true;
@@ -87,6 +97,8 @@ class SimulatedNode {
   bool has_workers() const { return keeper() != nullptr && keeper()->has_workers(); }
   const std::optional<absl::Status>& exit_status() const { return exit_status_; }
   const std::string& job() const { return job_; }
+  // Returns the last thing that it printed, from after the first colon.
+  const std::string& last_printed() const { return last_printed_; }
 
   const WorkerHabits habits;
 
@@ -111,6 +123,7 @@ class SimulatedNode {
   void Perform(launcher::SendToPeer& send);
   void Perform(const launcher::ClosePeer& close);
   void Perform(const launcher::StartWorkers& start);
+  void Perform(const launcher::InspectWorkers& inspect) { keeper()->Inspect(inspect.question); }
   void Perform(const launcher::ExtendLease& extend);
   void Perform(const launcher::SignalWorkers& signal);
   void Perform(const launcher::KillWorkers& kill);

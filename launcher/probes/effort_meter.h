@@ -1,0 +1,54 @@
+// Measures from /proc how much CPU time and I/O each worker uses, together with its descendants.
+//
+// WorkerProbes owns the meter, which is not thread-safe. Any thread may call the other functions.
+#pragma once
+
+#include <sys/types.h>
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "absl/time/time.h"
+
+namespace muster::launcher {
+
+// For each worker: its pid, and then those of its descendants, parents before their children.
+using ProcessTrees = std::vector<std::vector<pid_t>>;
+ProcessTrees FindProcessTrees(const std::vector<int>& workers);
+
+// Returns the letter for the process's state in /proc, or 'Z' if it has gone.
+char ProcessState(pid_t pid);
+
+class EffortMeter {
+ public:
+  struct Rates {
+    uint32_t cpu_percent;
+    uint64_t io_bytes_per_second;
+  };
+
+  // Takes a reading, unless the last one is recent. On a host with many processes readings are
+  // further apart, so that they never take more than a hundredth of a core.
+  void MaybeRead(const std::vector<int>& workers);
+  void Clear() { readings_.clear(); }
+  // Returns the rates over the last `intervals` between readings, or as many as there are. Returns
+  // nullopt if there are none.
+  std::optional<Rates> RatesOf(size_t local_rank, size_t intervals) const;
+
+ private:
+  struct Usage {
+    int64_t cpu_ticks = 0;
+    int64_t io_bytes = 0;
+  };
+  struct Reading {
+    absl::Time time;
+    std::vector<Usage> workers;
+  };
+
+  static void AddUsage(pid_t pid, Usage& usage);
+
+  std::deque<Reading> readings_;
+  absl::Time next_reading_ = absl::InfinitePast();
+};
+
+}  // namespace muster::launcher

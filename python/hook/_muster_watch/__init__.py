@@ -1,0 +1,148 @@
+"""The hook's link to its launcher. It does nothing until the process makes a process group.
+
+From then on a thread answers the launcher's requests. A request is one byte, and an answer is one
+line of JSON, a HookMessage of watch/report.proto. On any surprise the hook says why and stops.
+"""
+
+from __future__ import annotations
+
+import _socket
+import _thread
+import atexit
+import contextlib
+import json
+import os
+import signal
+import sys
+from typing import Any, Callable
+
+from .counters import Counters
+from .state import describe_state
+
+# The hook calls private native functions, and a crash in one could not be caught. So it runs only
+# on the releases that tests/watch has been run against.
+OLDEST, NEWEST = (2, 3), (2, 16)
+# From this release on, the flight recorder is on by default.
+RECORDS_BY_DEFAULT = (2, 13)
+POLL = b"p"
+SEND_SECONDS = 2.0
+
+
+class Link:
+    def __init__(self, folder: str, rank: int) -> None:
+        self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        self.socket.settimeout(SEND_SECONDS)
+        # The folder's own path may be too long for a socket's address.
+        descriptor = os.open(folder, os.O_PATH)
+        try:
+            self.socket.connect(f"/proc/self/fd/{descriptor}/socket")
+        finally:
+            os.close(descriptor)
+        self.is_open = True
+        # Held while PyTorch is being read.
+        self.lock = _thread.allocate_lock()
+        self.send({"rank": rank})
+
+    def send(self, message: dict[str, Any]) -> None:
+        # A file name may hold bytes that are not UTF-8.
+        line = json.dumps(message, ensure_ascii=False).encode(errors="replace")
+        self.socket.sendall(line + b"\n", _socket.MSG_NOSIGNAL)
+
+    def answer(self, make_message: Callable[[], dict[str, Any]], is_last: bool = False) -> None:
+        if not self.lock.acquire(timeout=SEND_SECONDS):
+            return
+        try:
+            if self.is_open:
+                self.is_open = not is_last
+                self.send(make_message())
+        except Exception as error:
+            self.is_open = False
+            with contextlib.suppress(OSError):
+                self.send({"stepped_back": f"{type(error).__name__}: {error}"})
+        finally:
+            self.lock.release()
+
+    def serve(self, counters: Counters) -> None:
+        # The script's signals must go to its own threads.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        while self.is_open:
+            try:
+                request = self.socket.recv(1)
+            except _socket.timeout:
+                continue
+            except OSError:
+                return
+            if not request:
+                return
+            if request == POLL:
+                self.answer(lambda: {"sample": counters.sample()})
+            else:
+                self.answer(lambda: {"state": describe_state(counters)})
+
+
+class Hook:
+    def __init__(self, c10d: Any, folder: str, start_thread: Callable[..., int]) -> None:
+        self.c10d = c10d
+        self.folder = folder
+        self.start_thread = start_thread
+        self.rank, self.world_size = map(int, os.environ["MUSTER_WATCH"].split("/"))
+        self.torch_version = str(sys.modules["torch.version"].__version__)
+        self.release = tuple(map(int, self.torch_version.split(".")[:2]))
+        self.link: Link | None = None
+        self.counters: Counters | None = None
+        self.has_tried = False
+
+    def on_group_named(self, name: str, ranks: list[int], caller: str) -> None:
+        if not self.has_tried:
+            self.has_tried = True
+            self.start()
+        if self.counters is not None:
+            self.counters.note_group(name, ranks, caller)
+
+    def start(self) -> None:
+        link = self.link = Link(self.folder, self.rank)
+        if not OLDEST <= self.release <= NEWEST:
+            reason = f"it does not know torch {self.torch_version}"
+            return link.answer(lambda: {"stepped_back": reason}, is_last=True)
+        sizes = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+        size = next(filter(None, map(os.environ.get, sizes)), None)
+        if size is None and (2, 6) <= self.release < RECORDS_BY_DEFAULT:
+            os.environ[sizes[0] if self.release >= (2, 8) else sizes[1]] = "2000"
+        self.counters = Counters(
+            self.c10d, self.release, self.rank, self.world_size, recorder_is_on=size != "0"
+        )
+        self.start_thread(link.serve, (self.counters,))
+        return None
+
+    def on_exit(self) -> None:
+        """Reports one last time. PyTorch is not read again, since that would abort the exit."""
+        link, counters = self.link, self.counters
+        if link is not None and counters is not None:
+            link.answer(lambda: {"state": describe_state(counters, exiting=True)}, is_last=True)
+
+    def after_fork(self) -> None:
+        if self.link is not None:
+            self.link.socket.close()
+        self.link = self.counters = None
+        self.has_tried = False
+
+
+def install(c10d: Any, folder: str, start_thread: Callable[..., int]) -> None:
+    """Wraps the function that names each new group. It is called before anything can block, and
+    returns at once, so no traceback gains a frame."""
+    hook = Hook(c10d, folder, start_thread)
+    name_group = c10d._process_group_name
+
+    def name_and_note_group(ranks: list[int], *arguments: Any, **options: Any) -> Any:
+        name = name_group(ranks, *arguments, **options)
+        try:
+            hook.on_group_named(name, ranks, sys._getframe(1).f_code.co_name)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+            if hook.link is not None:
+                hook.link.answer(lambda: {"stepped_back": reason}, is_last=True)
+        return name
+
+    c10d._process_group_name = name_and_note_group
+    atexit.register(hook.on_exit)
+    os.register_at_fork(after_in_child=hook.after_fork)

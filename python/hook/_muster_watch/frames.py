@@ -1,0 +1,76 @@
+"""Tells from a thread's Python frames where it is, and whether it is inside a call to PyTorch."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import Any
+
+# The same folders are in watch/describe_rank.cc.
+LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/", "/lib/python3", "/_muster_watch/")
+# PyTorch's C++ code makes collective calls of its own under these files.
+FILES_THAT_MAY_COMMUNICATE = (
+    "/torch/autograd/graph.py",
+    "/torch/autograd/__init__.py",
+    "/torch/distributed/utils.py",
+    "/torch/nn/parallel/distributed.py",
+)
+IMPLICIT = "a collective of PyTorch's own"
+
+
+def thread_frames() -> list[FrameType]:
+    """Returns the innermost frame of every thread, the main thread's first."""
+    frames = sys._current_frames()
+    main = frames.pop(sys.modules["threading"].main_thread().ident, None)
+    return [*filter(None, [main]), *frames.values()]
+
+
+def callers(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def choose_site(frames: Iterable[tuple[str, int, str]]) -> dict[str, Any]:
+    """Returns, as a Frame, the innermost of `frames` that is the user's own code."""
+    chosen = None
+    for frame in frames:
+        is_library = frame[0].startswith("<") or any(part in frame[0] for part in LIBRARY_FOLDERS)
+        if not is_library or chosen is None:
+            chosen = frame
+        if not is_library:
+            break
+    return {"file": chosen[0][-200:], "line": chosen[1], "function": chosen[2][:80]} if chosen else {}
+
+
+def site_of(frame: FrameType) -> dict[str, Any]:
+    return choose_site(
+        (each.f_code.co_filename, each.f_lineno or 0, each.f_code.co_name) for each in callers(frame)
+    )
+
+
+def skip_hook(frame: FrameType) -> FrameType:
+    """Returns the caller of the hook's wrapper, if `frame` is that wrapper's."""
+    return frame.f_back if frame.f_code.co_name == "counted" and frame.f_back else frame
+
+
+def blocking_call(c10d: Any, frame: FrameType) -> str | None:
+    """Returns the name of the function of torch.distributed that `frame` runs, IMPLICIT if it may
+    be in a collective that Python cannot see, or None."""
+    frame = skip_hook(frame)
+    if frame.f_globals is vars(c10d):
+        return None if frame.f_code.co_name.startswith(("_", "get_")) else frame.f_code.co_name
+    return IMPLICIT if frame.f_code.co_filename.endswith(FILES_THAT_MAY_COMMUNICATE) else None
+
+
+def calls_wait(frame: FrameType) -> bool:
+    """Returns whether `frame` is inside a native method called `wait`, as in `work.wait()`."""
+    name = None
+    for instruction in dis.get_instructions(frame.f_code):
+        if instruction.offset > frame.f_lasti:
+            break
+        if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL", "LOAD_NAME"):
+            name = instruction.argval
+    return name == "wait"
