@@ -21,6 +21,10 @@ int main(int argc, char** argv) {
     bench::RunRendezvousNode(world());
     return 0;
   }
+  if (words.size() == 2 && words[0] == "diagnose") {
+    bench::TimeDiagnoses(static_cast<uint32_t>(std::stoul(words[1])));
+    return 0;
+  }
   // Debian's Abseil searches for deadlocks at every lock, which would slow the baseline servers and
   // the load driver.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
@@ -30,6 +34,7 @@ int main(int argc, char** argv) {
   muster::PrintError(muster::UsageError("usage: bench epoll|echo PORT")
                          .Note("or: bench node PORT JOB NODES RANKS_EACH")
                          .Note("or: bench load PORT JOB CLIENTS RANKS_EACH SIDE")
+                         .Note("or: bench diagnose RANKS")
                          .Hint("scripts/bench runs the benchmark"));
   return 2;
 }

@@ -25,6 +25,10 @@ struct World {
 // waits for a line, joins, prints its node rank and the node count, and waits for another line.
 void RunRendezvousNode(const World& world);
 
+// `bench diagnose`: prints, as JSON, the seconds that node 0 takes to parse the nodes' answers and
+// to diagnose each of several stalls in a simulated job. `ranks` must be a multiple of 8.
+void TimeDiagnoses(uint32_t ranks);
+
 // `bench epoll` and `bench echo`: servers that do as little as possible, and so show the least that
 // a store could cost. The report calls them floors. They serve on loopback until they are killed.
 [[noreturn]] void ServeMinimalTcpStore(uint16_t port);

@@ -71,9 +71,10 @@ v1::Problem DescribeEnding(absl::string_view job, const v1::AttemptState& attemp
 }
 
 v1::Problem DescribeStall(const v1::Diagnosis& stall) {
-  v1::Problem problem = MakeProblem(
-      v1::Problem::TIMED_OUT, absl::StrCat("no progress since ", FormatClock(FromProto(stall.since())),
-                                           ": ", Printable(stall.message())));
+  v1::Problem problem =
+      MakeProblem(v1::Problem::TIMED_OUT,
+                  absl::StrCat("no progress since ", FormatClock(FromProto(stall.since())), ": ",
+                               Printable(stall.message())));
   for (const std::string& note : stall.notes()) problem.add_notes(Printable(note));
   problem.set_hint(Printable(stall.hint()));
   return problem;

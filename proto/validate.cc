@@ -151,7 +151,8 @@ absl::Status CheckMessage(const v1::NodeReport& report) {
     return UsageError("the workers' state is unknown");
   MUSTER_RETURN_IF_ERROR(CheckDuration("the last word's age", FromProto(report.last_word_age())));
   for (const std::string* set :
-       {&report.exited_ranks(), &report.finished_nodes(), &report.dead_nodes(), &report.stall().culprits(), &report.stall().waiting()}) {
+       {&report.exited_ranks(), &report.finished_nodes(), &report.dead_nodes(),
+        &report.stall().culprits(), &report.stall().waiting()}) {
     MUSTER_RETURN_IF_ERROR(RankSet::Parse(*set).status());
   }
   return report.has_place() ? CheckPlace(report) : absl::OkStatus();

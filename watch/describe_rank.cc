@@ -21,6 +21,15 @@ std::string Shown(absl::string_view text) {
   return Printable(text.substr(0, kShownTextBytes)) + (text.size() > kShownTextBytes ? "..." : "");
 }
 
+// Returns 0 for the user's own code, 1 for an installed package, and 2 for PyTorch or Python. The
+// hook chooses the sites of calls in the same way, in python/hook/_muster_watch/frames.py.
+int DistanceFromUser(const v1::Frame& frame) {
+  const auto has = [&frame](const char* part) { return absl::StrContains(frame.file(), part); };
+  if (frame.file().starts_with('<') || has("-packages/torch/")) return 2;
+  if (has("/site-packages/") || has("/dist-packages/")) return 1;
+  return has("/lib/python3") ? 2 : 0;
+}
+
 std::string AtSiteOf(const Frames& frames) {
   const v1::Frame* site = ChooseSite(frames);
   return site != nullptr ? AtSite(*site) : "";
@@ -83,7 +92,8 @@ std::string NameRanks(const Ranks& ranks) {
 std::string NameWithHosts(const Reports& reports, const Ranks& ranks) {
   std::vector<std::string> hosts;
   for (const uint32_t rank : ranks) {
-    if (hosts.empty() || hosts.back() != reports[rank].host()) hosts.push_back(reports[rank].host());
+    if (hosts.empty() || hosts.back() != reports[rank].host())
+      hosts.push_back(reports[rank].host());
   }
   std::string place = Shown(FoldHosts(std::move(hosts)));
   if (ranks.size() == 1 && reports[ranks[0]].pid() != 0)
@@ -91,20 +101,12 @@ std::string NameWithHosts(const Reports& reports, const Ranks& ranks) {
   return place.empty() ? NameRanks(ranks) : absl::StrCat(NameRanks(ranks), " (", place, ")");
 }
 
-// The same folders are in python/hook/_muster_watch/frames.py.
-bool IsLibrary(const v1::Frame& frame) {
-  const auto folders = {"/site-packages/", "/dist-packages/", "/lib/python3", "/_muster_watch/"};
-  return frame.file().starts_with('<') ||
-         std::ranges::any_of(
-             folders, [&](const char* folder) { return absl::StrContains(frame.file(), folder); });
-}
+bool IsLibrary(const v1::Frame& frame) { return DistanceFromUser(frame) > 0; }
 
 bool IsLoaderFetch(const v1::Frame& frame) { return frame.file().ends_with("/_utils/fetch.py"); }
 
 const v1::Frame* ChooseSite(const Frames& frames) {
-  const auto own = std::ranges::find_if_not(frames, IsLibrary);
-  if (own != frames.end()) return &*own;
-  return frames.empty() ? nullptr : &frames[0];
+  return frames.empty() ? nullptr : &*std::ranges::min_element(frames, {}, DistanceFromUser);
 }
 
 std::string AtSite(const v1::Frame& frame) {
@@ -167,14 +169,13 @@ std::vector<std::string> DescribeActivities(const Reports& reports, const Ranks&
   std::map<std::string, Ranks> by_activity;
   for (const uint32_t rank : ranks) by_activity[DescribeActivity(reports[rank])].push_back(rank);
   std::vector<std::pair<std::string, Ranks>> sorted(by_activity.begin(), by_activity.end());
-  std::ranges::sort(sorted, {}, [](const auto& each) {
-    return std::pair(each.second.size(), each.second[0]);
-  });
+  std::ranges::sort(sorted, {},
+                    [](const auto& each) { return std::pair(each.second.size(), each.second[0]); });
   std::vector<std::string> sentences;
   for (const auto& [activity, alike] : sorted) {
     if (sentences.size() == kActivitiesMax) {
-      sentences.push_back(absl::StrCat("the rest are in ",
-                                       Count(sorted.size() - kActivitiesMax, "other place")));
+      sentences.push_back(
+          absl::StrCat("the rest are in ", Count(sorted.size() - kActivitiesMax, "other place")));
       break;
     }
     sentences.push_back(absl::StrCat(alike.size() > 1 ? "each of " : "",
@@ -205,8 +206,8 @@ std::string DescribeWait(const Reports& reports, const Wait& wait) {
     call += ", for which NCCL is still making the communicator";
   }
   const Ranks& awaited = wait.missing.empty() ? wait.silent : wait.missing;
-  const std::string site = wait.call != nullptr ? AtSite(wait.call->site())
-                                                : AtSiteOf(reports[wait.waiters[0]].stack());
+  const std::string site =
+      wait.call != nullptr ? AtSite(wait.call->site()) : AtSiteOf(reports[wait.waiters[0]].stack());
   const bool have_failed = std::ranges::all_of(wait.waiters, [&reports](uint32_t rank) {
     return reports[rank].condition() >= RankReport::EXITING;
   });

@@ -27,8 +27,8 @@ std::string NameWithHosts(const Reports& reports, const Ranks& ranks);
 bool IsLibrary(const v1::Frame& frame);
 // Returns whether it is one in which a DataLoader's worker fetches a batch.
 bool IsLoaderFetch(const v1::Frame& frame);
-// Returns the innermost frame of the user's own code, or else the innermost. It is null if there
-// are no frames.
+// Returns the innermost frame of the user's own code, or else of a package other than PyTorch, or
+// else the innermost. It is null if there are no frames.
 const v1::Frame* ChooseSite(const Frames& frames);
 // Returns " at train.py:40 in `main`", or "" for a frame without a file.
 std::string AtSite(const v1::Frame& frame);

@@ -71,20 +71,18 @@ std::optional<v1::Diagnosis> DiagnoseWithoutWaits(const Reports& reports, absl::
     return each.condition() == RankReport::STOPPED && is_idle(each);
   });
   if (!stopped.empty()) return ExplainStopped(reports, stopped);
-  const Ranks alive =
-      Select(reports, [](const RankReport& each) { return each.condition() != RankReport::EXITED; });
+  const Ranks alive = Select(
+      reports, [](const RankReport& each) { return each.condition() != RankReport::EXITED; });
   const bool some_exited = alive.size() < reports.size();
   // Ranks that still have their groups and are busy may each be working alone, as in inference.
   const Ranks done = Select(reports, alive, [&](const RankReport& each) {
-    return is_idle(each) || (some_exited && (HasEnded(each) || each.state().has_left()));
+    return is_idle(each) || (some_exited && (each.state().exiting() || each.state().has_left()));
   });
   if (alive.empty() || done.size() < alive.size()) return std::nullopt;
   return some_exited ? ExplainNotExiting(reports, alive) : ExplainIdle(reports, alive);
 }
 
-bool HasFailed(const RankReport& report) {
-  return report.has_exit() && !report.exit().succeeded();
-}
+bool HasFailed(const RankReport& report) { return report.has_exit() && !report.exit().succeeded(); }
 
 bool HasFailedByItself(const RankReport& report) {
   const bool has_own_exception =

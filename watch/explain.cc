@@ -19,7 +19,8 @@ constexpr size_t kDescribedWaitsMax = 6;
 std::string ListRanks(const Ranks& ranks) {
   const RankSet all = ToRankSet(ranks);
   if (all.ranges().size() <= kListedRangesMax) return all.ToString();
-  return all.Intersection(RankSet::Span(0, std::next(all.ranges().begin(), kListedRangesMax)->first))
+  return all
+      .Intersection(RankSet::Span(0, std::next(all.ranges().begin(), kListedRangesMax)->first))
       .ToString();
 }
 
@@ -77,7 +78,8 @@ const Call* FindCall(const RankReport& report, const std::string& group, uint64_
 void AddLastCall(v1::Diagnosis& diagnosis, const Reports& reports, const Wait& wait,
                  const RankReport& leaver) {
   const auto state = std::ranges::find(leaver.state().groups(), wait.group_name, &GroupState::name);
-  if (state == leaver.state().groups().end() || !state->recorded() || state->calls().empty()) return;
+  if (state == leaver.state().groups().end() || !state->recorded() || state->calls().empty())
+    return;
   const Call& last = *state->calls().rbegin();
   std::string note = absl::StrCat("its last call was #", last.number(), ", ", DescribeCall(last),
                                   AtSite(last.site()));
@@ -139,17 +141,19 @@ v1::Diagnosis ExplainMismatch(const Reports& reports, const Mismatch& mismatch) 
                                               NameGroup(mismatch.group->example->name()));
   const bool fits_message = mismatch.has_majority && variants.size() == 2;
   if (mismatch.has_majority) {
-    diagnosis.set_message(absl::StrCat(
-        NameWithHosts(reports, odd), odd.size() == 1 ? " differs" : " differ",
-        " from the others in ", collective, fits_message ? (odd.size() == 1 ? ": it " : ": they ") : "",
-        fits_message ? DescribeVariant(variants[0]) : ""));
+    diagnosis.set_message(absl::StrCat(NameWithHosts(reports, odd),
+                                       odd.size() == 1 ? " differs" : " differ",
+                                       " from the others in ", collective,
+                                       fits_message ? (odd.size() == 1 ? ": it " : ": they ") : "",
+                                       fits_message ? DescribeVariant(variants[0]) : ""));
   } else {
     diagnosis.set_message(absl::StrCat("the ranks made different calls for ", collective,
                                        ", and no majority shows which is right"));
   }
   for (size_t i = fits_message ? 1 : 0; i < variants.size(); ++i) {
     if (i >= kDescribedWaitsMax && i + 1 < variants.size()) continue;
-    diagnosis.add_notes(absl::StrCat(NameRanks(variants[i].ranks), " ", DescribeVariant(variants[i])));
+    diagnosis.add_notes(
+        absl::StrCat(NameRanks(variants[i].ranks), " ", DescribeVariant(variants[i])));
   }
   diagnosis.set_hint("every rank of a group must make the same calls, in the same order");
   return diagnosis;
@@ -160,8 +164,9 @@ v1::Diagnosis ExplainAwaited(const Reports& reports, const std::vector<Wait>& wa
   const Ranks waiting = UnionOf(waits, &Wait::waiters);
   const bool have_left =
       std::ranges::all_of(awaited, [&](uint32_t rank) { return HasLeft(reports[rank]); });
-  v1::Diagnosis diagnosis = MakeDiagnosis(
-      have_left ? v1::Diagnosis::LEFT_EARLY : v1::Diagnosis::MISSING_RANK, reports, awaited, waiting);
+  v1::Diagnosis diagnosis =
+      MakeDiagnosis(have_left ? v1::Diagnosis::LEFT_EARLY : v1::Diagnosis::MISSING_RANK, reports,
+                    awaited, waiting);
   const std::string others = Count(waiting.size(), "rank");
   if (!have_left) {
     DescribeCulprits(diagnosis, reports, awaited, "holds up " + others, "hold up " + others);
@@ -182,9 +187,10 @@ v1::Diagnosis ExplainAwaited(const Reports& reports, const std::vector<Wait>& wa
 
 v1::Diagnosis ExplainCycle(const Reports& reports, const std::vector<Wait>& waits,
                            const std::vector<Wait>& cycles) {
-  // If more ranks are in one call than in all the others, those that they wait for are the odd ones.
-  const Wait& largest = *std::ranges::max_element(
-      cycles, {}, [](const Wait& wait) { return wait.waiters.size(); });
+  // If more ranks are in one call than in all the others, those that they wait for are the odd
+  // ones.
+  const Wait& largest =
+      *std::ranges::max_element(cycles, {}, [](const Wait& wait) { return wait.waiters.size(); });
   const bool has_majority = 2 * largest.waiters.size() > UnionOf(cycles, &Wait::waiters).size() &&
                             largest.waiters.size() > largest.missing.size();
   const Ranks culprits = has_majority ? largest.missing : UnionOf(cycles, &Wait::missing);
@@ -196,7 +202,8 @@ v1::Diagnosis ExplainCycle(const Reports& reports, const std::vector<Wait>& wait
                                   " in another call than the others, and they wait for each other")
                    : names + " wait for each other");
   AddWaits(diagnosis, reports, cycles, {});
-  diagnosis.set_hint("make the calls in the same order on every rank, and pair each recv with a send");
+  diagnosis.set_hint(
+      "make the calls in the same order on every rank, and pair each recv with a send");
   return diagnosis;
 }
 

@@ -49,7 +49,8 @@ std::vector<Group> CollectGroups(const Reports& reports, bool merge_backends) {
       const auto [entry, is_new] =
           indexes.try_emplace(GroupKey(hook, state, merge_backends), groups.size());
       if (is_new)
-        groups.push_back({&state, state.name() == "0", ExpandMembers(state, reports.size(), budget)});
+        groups.push_back(
+            {&state, state.name() == "0", ExpandMembers(state, reports.size(), budget)});
       std::vector<Group::Member>& members = groups[entry->second].members;
       const auto member = std::ranges::lower_bound(members, rank, {}, &Group::Member::rank);
       if (member != members.end() && member->rank == rank) member->state = &state;

@@ -65,9 +65,8 @@ v1::JobStacks GroupStacks(const Reports& reports) {
   std::vector<std::vector<const RankReport*>> groups;
   groups.reserve(by_stack.size());
   for (auto& [key, alike] : by_stack) groups.push_back(std::move(alike));
-  std::ranges::sort(groups, {}, [](const auto& alike) {
-    return std::pair(alike.size(), alike[0]->rank());
-  });
+  std::ranges::sort(groups, {},
+                    [](const auto& alike) { return std::pair(alike.size(), alike[0]->rank()); });
 
   v1::JobStacks result;
   RankSet omitted;

@@ -61,7 +61,8 @@ std::vector<v1::Straggler> FindStragglers(const std::vector<std::optional<Waitin
   for (uint32_t rank = 0; rank < shares.size(); ++rank) {
     const std::optional<WaitingShares>& own = shares[rank];
     if (!own || own->latest + kDifferenceMin > typical.latest ||
-        own->before + kDifferenceMin > typical.before || (own->latest + own->before) / 2.0 > limit) {
+        own->before + kDifferenceMin > typical.before ||
+        (own->latest + own->before) / 2.0 > limit) {
       continue;
     }
     v1::Straggler& straggler = stragglers.emplace_back();

@@ -25,10 +25,10 @@ absl::Status Stacks(Invocation& invocation) {
   const ClientFlags flags(parser, "the stacks", kStacksTimeout);
   RankSet ranks;
   parser.Option("--rank", "R", "Only these ranks, such as 3 or 0-7, with every frame and thread",
-              [&ranks](const std::string& text) -> absl::Status {
-                MUSTER_ASSIGN_OR_RETURN(ranks, RankSet::Parse(text));
-                return ranks.empty() ? UsageError("no rank is given") : absl::OkStatus();
-              });
+                [&ranks](const std::string& text) -> absl::Status {
+                  MUSTER_ASSIGN_OR_RETURN(ranks, RankSet::Parse(text));
+                  return ranks.empty() ? UsageError("no rank is given") : absl::OkStatus();
+                });
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
   v1::Request request;
   request.mutable_stacks()->set_ranks(ranks.ToString());

@@ -117,8 +117,8 @@ struct Exit {
 
 using Action = std::variant<Print, CallStore, SwitchJob, OpenWorkerStore, AdmitWorkers,
                             ExpectWorkers, CloseWorkerStore, FindLeader, DialPeer, SendToPeer,
-                            ClosePeer, StartWorkers, InspectWorkers, ExtendLease, SignalWorkers, KillWorkers,
-                            TerminateLeftovers, ReleaseLeftovers, Exit>;
+                            ClosePeer, StartWorkers, InspectWorkers, ExtendLease, SignalWorkers,
+                            KillWorkers, TerminateLeftovers, ReleaseLeftovers, Exit>;
 using Actions = std::vector<Action>;
 
 }  // namespace muster::launcher

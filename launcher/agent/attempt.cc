@@ -29,7 +29,8 @@ AttemptFacts FactsOf(const v1::Reply& placement, absl::Time now) {
 }
 
 std::unique_ptr<Peers> MakePeers(Context& context, StoreContact& store, AttemptFacts& facts,
-                                 const WorkerGroup& workers, NodeWatch& watch, uint32_t& failed_calls) {
+                                 const WorkerGroup& workers, NodeWatch& watch,
+                                 uint32_t& failed_calls) {
   if (facts.place.node_rank() != 0)
     return std::make_unique<Follower>(context, store, facts, workers, watch);
   return std::make_unique<Leader>(context, store, facts, workers, watch, failed_calls);
@@ -253,8 +254,7 @@ void Attempt::StartWorkersIfReady() {
     start.report_if_finished = report;
     report.set_workers(v1::NodeReport::STOPPED);
     report.mutable_last_word_age();
-    *report.mutable_proposal() =
-        Departure(DescribeDeath(NameThisNode()));
+    *report.mutable_proposal() = Departure(DescribeDeath(NameThisNode()));
     start.report_if_stopped = report;
   }
   for (const std::string& warning : info.warnings()) context_.Warn(warning);
@@ -309,8 +309,8 @@ Exit Attempt::Result() const {
   if (exit.status.ok()) {
     // After a signal, an ending is the reason to exit only if it would have ended the job anyway.
     const bool by_signal = stop_signal_ != 0 && (!ending || !ending->last());
-    Error error = by_signal ? Failure(DescribeStopSignal())
-                            : DescribeEnding(ending.value_or(v1::Ending()));
+    Error error =
+        by_signal ? Failure(DescribeStopSignal()) : DescribeEnding(ending.value_or(v1::Ending()));
     if (by_signal && ending && IsOwnWorkersFailure(*ending))
       error.Note("before that, " + ending->cause());
     exit.status = error.Note(workers_.DescribeKilledWorkers());

@@ -134,9 +134,10 @@ struct LeftoversFound {
 // Nothing that the workers started runs any longer.
 struct WorkersGone {};
 
-using Event = std::variant<Tick, SignalReceived, StoreConnected, StoreDisconnected, StoreReplied,
-                           WorkerStoreOpened, WorkerStoreFinding, LeaderFound, PeerConnected,
-                           PeerReceived, PeerClosed, WorkersStarted, WorkerExited, WorkersPolled, WorkersInspected, HookSteppedBack, LeaseRanOut,
-                           LeftoversFound, WorkersGone>;
+using Event =
+    std::variant<Tick, SignalReceived, StoreConnected, StoreDisconnected, StoreReplied,
+                 WorkerStoreOpened, WorkerStoreFinding, LeaderFound, PeerConnected, PeerReceived,
+                 PeerClosed, WorkersStarted, WorkerExited, WorkersPolled, WorkersInspected,
+                 HookSteppedBack, LeaseRanOut, LeftoversFound, WorkersGone>;
 
 }  // namespace muster::launcher

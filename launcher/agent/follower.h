@@ -9,7 +9,8 @@ namespace muster::launcher {
 
 class Follower final : public Peers {
  public:
-  Follower(Context& context, StoreContact& store, AttemptFacts& facts, const WorkerGroup& workers, NodeWatch& watch)
+  Follower(Context& context, StoreContact& store, AttemptFacts& facts, const WorkerGroup& workers,
+           NodeWatch& watch)
       : context_(context), store_(store), facts_(facts), workers_(workers), watch_(watch) {}
 
   void On(const Event& event) override;

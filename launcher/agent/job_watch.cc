@@ -156,9 +156,9 @@ void JobWatch::JudgeStall(const watch::Reports& reports) {
   }
   *stall->mutable_since() = stall_.has_since() ? stall_.since() : ToProto(progress_at_);
   Publish(*std::move(stall));
-  next_stall_survey_ =
-      std::min(progress_at_ + hang_timeout,
-               context_.now + std::clamp(quiet_limit(), kStallSurveyPauseMin, kStallSurveyPauseMax));
+  next_stall_survey_ = std::min(
+      progress_at_ + hang_timeout,
+      context_.now + std::clamp(quiet_limit(), kStallSurveyPauseMin, kStallSurveyPauseMax));
 }
 
 void JobWatch::Publish(v1::Diagnosis stall) {

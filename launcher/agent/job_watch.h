@@ -53,7 +53,9 @@ class JobWatch {
   };
 
   Survey Ask(Question question);
-  bool IsOver(const Survey& survey) { return survey.awaited.empty() || context_.Due(survey.deadline); }
+  bool IsOver(const Survey& survey) {
+    return survey.awaited.empty() || context_.Due(survey.deadline);
+  }
   void AdvanceFailure();
   void AdvanceStall();
   void JudgeStall(const watch::Reports& reports);

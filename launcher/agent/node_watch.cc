@@ -27,6 +27,7 @@ void NodeWatch::On(const Event& event) {
   } else if (const auto* exited = std::get_if<WorkerExited>(&event)) {
     const watch::RankReport report = DescribeExit(*exited);
     workers_.at(static_cast<size_t>(exited->local_rank)).exit = report.exit();
+    quiet_for_ = absl::ZeroDuration();
     if (exited->has_failed() && exited->had_hook && !failure_) failure_ = report;
   } else if (const auto* polled = std::get_if<WorkersPolled>(&event); polled && has_started_) {
     OnPolled(*polled);
@@ -35,7 +36,7 @@ void NodeWatch::On(const Event& event) {
     OnInspected(*inspected);
   } else if (const auto* off = std::get_if<HookSteppedBack>(&event);
              off && !std::exchange(context_.has_said_hook_stepped_back, true)) {
-    context_.Info(absl::StrCat("muster cannot watch the collectives of rank ",
+    context_.Info(absl::StrCat("cannot watch the collectives of rank ",
                                first_rank_ + static_cast<uint32_t>(off->local_rank), ": ",
                                Printable(off->reason), "; the job goes on"));
   }
@@ -53,7 +54,8 @@ void NodeWatch::OnPolled(const WorkersPolled& polled) {
       worker.progress = sample.progress;
       quiet_for_ = absl::ZeroDuration();
     }
-    worker.idle_for = has_moved || sample.is_busy ? absl::ZeroDuration() : worker.idle_for + elapsed;
+    worker.idle_for =
+        has_moved || sample.is_busy ? absl::ZeroDuration() : worker.idle_for + elapsed;
     if (sample.is_waiting) worker.meter.AddPoll(*sample.is_waiting, has_moved);
   }
 }

@@ -53,7 +53,8 @@ char ProcessState(pid_t pid) {
 
 void EffortMeter::AddUsage(pid_t pid, Usage& usage) {
   const std::vector<std::string> fields = StatFields(pid);
-  for (size_t i = kFirstTimeField; i < std::min(fields.size(), kFirstTimeField + kTimeFields); ++i) {
+  for (size_t i = kFirstTimeField; i < std::min(fields.size(), kFirstTimeField + kTimeFields);
+       ++i) {
     if (int64_t ticks = 0; absl::SimpleAtoi(fields[i], &ticks)) usage.cpu_ticks += ticks;
   }
   std::istringstream io(ReadFile(absl::StrCat("/proc/", pid, "/io")).value_or(""));
@@ -79,7 +80,8 @@ void EffortMeter::MaybeRead(const std::vector<int>& workers) {
 
 std::optional<EffortMeter::Rates> EffortMeter::RatesOf(size_t local_rank, size_t intervals) const {
   if (readings_.size() < 2) return std::nullopt;
-  const Reading& first = readings_[readings_.size() - 1 - std::min(intervals, readings_.size() - 1)];
+  const Reading& first =
+      readings_[readings_.size() - 1 - std::min(intervals, readings_.size() - 1)];
   const Reading& last = readings_.back();
   const double seconds = absl::ToDoubleSeconds(last.time - first.time);
   // A total falls when a descendant leaves the tree without being waited for.

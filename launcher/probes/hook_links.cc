@@ -52,7 +52,8 @@ absl::Status HookLinks::Open() {
   namespace fs = std::filesystem;
   std::error_code error;
   std::string path = fs::absolute(Env("TMPDIR").value_or("/tmp"), error) / "muster-watch-XXXXXX";
-  if (path.find(':') != std::string::npos) return Failure("TMPDIR has a colon, which PYTHONPATH cannot");
+  if (path.find(':') != std::string::npos)
+    return Failure("TMPDIR has a colon, which PYTHONPATH cannot");
   const auto failure = [&path] {
     return Failure(absl::StrCat("cannot write ", Quoted(path), ": ", ErrnoText(errno)));
   };

@@ -28,7 +28,8 @@ class HookLinks {
     // Zero until it has called.
     pid_t pid = 0;
     bool has_stepped_back = false;
-    // How many requests it has yet to answer on an open socket, and since when it has owed an answer.
+    // How many requests it has yet to answer on an open socket, and since when it has owed an
+    // answer.
     int unanswered = 0;
     absl::Time asked_at;
     // The latest sample, and whether it has come since it was last taken.

@@ -21,13 +21,13 @@ constexpr size_t kProcessesMax = 64;
 // A hook that has not answered for this long cannot get the GIL.
 constexpr absl::Duration kGilHeldAfter = absl::Seconds(1);
 
-// Makes a path relative to the working folder, if it lies there.
+// Makes the path of the user's own file relative to the working folder, if it lies there.
 void ShortenPath(v1::Frame& frame) {
   static const std::string folder = [] {
     std::error_code deleted;
     return std::filesystem::current_path(deleted).string() + "/";
   }();
-  if (folder.size() > 2 && frame.file().starts_with(folder))
+  if (folder.size() > 2 && frame.file().starts_with(folder) && !watch::IsLibrary(frame))
     frame.mutable_file()->erase(0, folder.size());
 }
 
@@ -133,7 +133,8 @@ RankReport::Condition FindCondition(const Inspection& inspection, pid_t main, bo
                 : std::ranges::any_of(OtherProcesses(inspection.tree, 0), IsStopped)) {
     return RankReport::STOPPED;
   }
-  if (state == 'Z' || (is_hooked && hook.state && hook.state->exiting())) return RankReport::EXITING;
+  if (state == 'Z' || (is_hooked && hook.state && hook.state->exiting()))
+    return RankReport::EXITING;
   if (state == 'D' && !inspection.does_io) return RankReport::IN_KERNEL;
   const bool is_late = hook.unanswered > 0 && Now() - hook.asked_at >= kGilHeldAfter;
   return is_hooked && is_late ? RankReport::HOLDS_GIL : RankReport::RUNNING;
@@ -165,8 +166,9 @@ RankReport InspectWorker(const Inspection& inspection) {
   const Threads threads = ReadPythonStacks(main);
   const watch::Frames frames = MainFrames(threads);
   if (!threads.ok()) {
-    report.set_stack_problem(absl::IsNotFound(threads.status()) ? "it is not a Python process"
-                                                                : Error(threads.status()).headline());
+    report.set_stack_problem(absl::IsNotFound(threads.status())
+                                 ? "it is not a Python process"
+                                 : Error(threads.status()).headline());
   }
   const std::vector<pid_t> others = OtherProcesses(inspection.tree, main);
   if (inspection.stacks == Inspection::Stacks::kForDiagnosis) {

@@ -112,7 +112,8 @@ class WorkerProbes::Loop {
     links_.AddDescriptors(descriptors);
     lock.unlock();
     const absl::Duration pause = Until(std::min(deadline, next_poll_));
-    poll(descriptors.data(), descriptors.size(), static_cast<int>(absl::ToInt64Milliseconds(pause)) + 1);
+    poll(descriptors.data(), descriptors.size(),
+         static_cast<int>(absl::ToInt64Milliseconds(pause)) + 1);
     lock.lock();
     eventfd_t ignored = 0;
     eventfd_read(wake_.get(), &ignored);
@@ -125,8 +126,8 @@ class WorkerProbes::Loop {
 
   // Reports the answers to the last poll, and sends the next.
   void Poll() {
-    next_poll_ = Now() + absl::Milliseconds(std::uniform_int_distribution(kPollPauseMinMs,
-                                                                          kPollPauseMaxMs)(random_));
+    next_poll_ = Now() + absl::Milliseconds(std::uniform_int_distribution(
+                             kPollPauseMinMs, kPollPauseMaxMs)(random_));
     if (!watches_) return;
     WorkersPolled polled;
     std::unique_lock lock(mutex_);
@@ -190,9 +191,7 @@ class WorkerProbes::Loop {
       const std::optional<EffortMeter::Rates> rates = effort_.RatesOf(i, kRateIntervals);
       std::unique_lock lock(mutex_);
       const Inspection inspection = {exited_[i] ? std::vector<pid_t>() : trees[i],
-                                     links_.hooks()[i],
-                                     began,
-                                     stacks,
+                                     links_.hooks()[i], began, stacks,
                                      rates && rates->io_bytes_per_second > 0};
       lock.unlock();
       watch::RankReport& report = inspected.reports.emplace_back(InspectWorker(inspection));

@@ -87,7 +87,8 @@ void StoreLink::Observe(const std::shared_ptr<Session>& session) {
       const bool is_new = std::exchange(session_, connected) != connected;
       server_ = server;
       connection_ = connection;
-      on_event_(StoreConnected{is_new, !server.expired(), addresses, local_address, session_->address()});
+      on_event_(
+          StoreConnected{is_new, !server.expired(), addresses, local_address, session_->address()});
     });
   };
   session->Observe(

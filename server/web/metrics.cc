@@ -49,7 +49,8 @@ void AddJobs(const core::Store& store, MetricsWriter& out) {
   std::array<uint64_t, v1::Diagnosis::STOPPED_RANK + 1> stalls{};
   for (const core::JobSummary& job : store.Summarise()) {
     const v1::Diagnosis& stall = job.watched.stall();
-    if (static_cast<size_t>(stall.kind()) < stalls.size()) ++stalls.at(static_cast<size_t>(stall.kind()));
+    if (static_cast<size_t>(stall.kind()) < stalls.size())
+      ++stalls.at(static_cast<size_t>(stall.kind()));
     culprits += RankSet::Parse(stall.culprits()).value_or(RankSet()).size();
     stragglers += static_cast<uint64_t>(job.watched.stragglers_size());
     ++jobs.at(static_cast<size_t>(job.phase));

@@ -14,7 +14,8 @@ import json
 import os
 import signal
 import sys
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 from .counters import Counters
 from .state import describe_state

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dis
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-# The same folders are in watch/describe_rank.cc.
-LIBRARY_FOLDERS = ("/site-packages/", "/dist-packages/", "/lib/python3", "/_muster_watch/")
 # PyTorch's C++ code makes collective calls of its own under these files.
 FILES_THAT_MAY_COMMUNICATE = (
     "/torch/autograd/graph.py",
@@ -23,7 +22,7 @@ IMPLICIT = "a collective of PyTorch's own"
 def thread_frames() -> list[FrameType]:
     """Returns the innermost frame of every thread, the main thread's first."""
     frames = sys._current_frames()
-    main = frames.pop(sys.modules["threading"].main_thread().ident, None)
+    main = frames.pop(threading.main_thread().ident, None)
     return [*filter(None, [main]), *frames.values()]
 
 
@@ -33,21 +32,28 @@ def callers(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def distance_from_user(file: str) -> int:
+    """Returns 0 for the user's own code, 1 for an installed package, and 2 for PyTorch or Python."""
+    if file.startswith("<") or "/_muster_watch/" in file or "-packages/torch/" in file:
+        return 2
+    if "/site-packages/" in file or "/dist-packages/" in file:
+        return 1
+    return 2 if "/lib/python3" in file else 0
+
+
 def choose_site(frames: Iterable[tuple[str, int, str]]) -> dict[str, Any]:
-    """Returns, as a Frame, the innermost of `frames` that is the user's own code."""
-    chosen = None
-    for frame in frames:
-        is_library = frame[0].startswith("<") or any(part in frame[0] for part in LIBRARY_FOLDERS)
-        if not is_library or chosen is None:
-            chosen = frame
-        if not is_library:
-            break
-    return {"file": chosen[0][-200:], "line": chosen[1], "function": chosen[2][:80]} if chosen else {}
+    """Returns, as a Frame, the innermost of those that are nearest to the user's own code.
+    ChooseSite() in watch/describe_rank.cc does the same for a stack that is read from outside."""
+    chosen = min(frames, key=lambda frame: distance_from_user(frame[0]), default=None)
+    if chosen is None:
+        return {}
+    return {"file": chosen[0][-200:], "line": max(chosen[1], 0), "function": chosen[2][:80]}
 
 
 def site_of(frame: FrameType) -> dict[str, Any]:
     return choose_site(
-        (each.f_code.co_filename, each.f_lineno or 0, each.f_code.co_name) for each in callers(frame)
+        (each.f_code.co_filename, each.f_lineno or 0, each.f_code.co_name)
+        for each in callers(frame)
     )
 
 

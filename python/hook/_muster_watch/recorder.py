@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import pickle
+import sys
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 from .frames import choose_site
@@ -24,6 +28,26 @@ EVEN_OPERATIONS = (
 )
 
 
+@contextlib.contextmanager
+def without_lazy_imports() -> Iterator[None]:
+    """Keeps `torch` from importing its parts for this thread. A dump asks for torch._inductor, and
+    importing that here would break the script's own import of it, if that is under way."""
+    names = vars(sys.modules["torch"])
+    import_part, thread = names["__getattr__"], threading.get_ident()
+
+    def import_part_for_others(name: str) -> Any:
+        if threading.get_ident() == thread:
+            raise AttributeError(name)
+        return import_part(name)
+
+    names["__getattr__"] = import_part_for_others
+    try:
+        yield
+    finally:
+        names["__getattr__"] = import_part
+
+
+@without_lazy_imports()
 def read_entries(native: Any, release: tuple[int, ...], backend: str) -> list[Entry]:
     """Returns what one backend has recorded, oldest first."""
     dumps = []
@@ -64,7 +88,7 @@ def unfinished(entries: list[Entry], backend: str) -> list[Entry]:
 def collectives(entries: list[Entry]) -> list[Entry]:
     """Leaves out send and recv, and the entries with which NCCL closes a batch of those."""
     kept: list[Entry] = []
-    for before, entry in zip([None, *entries], entries):
+    for before, entry in zip([None, *entries], entries, strict=False):
         closes_batch = entry["profiling_name"].endswith(":coalesced")
         if not is_transfer(entry) and not (closes_batch and before and is_transfer(before)):
             kept.append(entry)
@@ -94,7 +118,8 @@ def describe_calls(entries: list[Entry], pending: list[Entry]) -> list[dict[str,
         operation = entry["profiling_name"].partition(":")[2].lstrip("_")[:80]
         call = {"number": number, "operation": operation, "site": site_of_entry(entry)}
         call["pending"] = number in waits
-        if operation in EVEN_OPERATIONS and entry["input_sizes"]:
+        is_even = operation in EVEN_OPERATIONS or entry["profiling_name"] == "gloo:all_gather"
+        if is_even and entry["input_sizes"]:
             call["elements"] = sum(map(math.prod, entry["input_sizes"]))
             call["type"] = entry["input_dtypes"][0]
         calls.append(call)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from types import FrameType
@@ -10,7 +11,16 @@ from typing import Any
 
 from . import recorder
 from .counters import ANY_RANK, Counters, Group
-from .frames import choose_site, IMPLICIT, blocking_call, callers, calls_wait, site_of, skip_hook, thread_frames
+from .frames import (
+    IMPLICIT,
+    blocking_call,
+    callers,
+    calls_wait,
+    choose_site,
+    site_of,
+    skip_hook,
+    thread_frames,
+)
 
 GROUPS_MAX = 64
 CHANNELS_MAX = 256
@@ -39,7 +49,7 @@ def current_exception(exiting: bool) -> BaseException | None:
     ended: BaseException | None = getattr(sys, "last_value", None)
     if ended is not None or exiting or not hasattr(sys, "_current_exceptions"):
         return ended
-    handled: Any = sys._current_exceptions().get(sys.modules["threading"].main_thread().ident)
+    handled: Any = sys._current_exceptions().get(threading.main_thread().ident)
     error = handled[1] if isinstance(handled, tuple) else handled
     return error if isinstance(error, (Exception, SystemExit)) else None
 
@@ -217,7 +227,8 @@ class Reader:
 
 def describe_state(counters: Counters, exiting: bool = False) -> Json:
     """Returns a HookState."""
-    progress = counters.sample()["progress"]
+    # Reaching its end is progress too.
+    progress = counters.sample()["progress"] ^ exiting
     error = current_exception(exiting)
     frames = [] if exiting else thread_frames()
     # If a call to PyTorch has raised an error, the rank is described as it was then.

@@ -48,7 +48,8 @@ void Launchers::RetireRun() {
     ended_runs_.push_back({run_->attempt(), std::nullopt, run_->works()});
     if (run_->over()) ended_runs_.back().ending = run_->ending()->ending();
   }
-  stacks_.FailAll(MakeProblem(v1::Problem::PEER_FAILED, "the attempt ended before its stacks were read"));
+  stacks_.FailAll(
+      MakeProblem(v1::Problem::PEER_FAILED, "the attempt ended before its stacks were read"));
   run_.reset();
   restored_nodes_.Set(0);
   node_ranks_.clear();
@@ -129,7 +130,7 @@ v1::Problem Launchers::DescribeEndTo(const EndedRun& ended, const std::string& w
         v1::Problem::CONFLICT,
         absl::StrCat("job ", Quoted(job_), " has finished, but this node's command was not run"),
         {"this node was not in the job's last attempt, and no node of that had the same user, "
-"program, arguments and working folder"},
+         "program, arguments and working folder"},
         "if these are two jobs, name each (--job, MUSTER_JOB), and start this one again");
   }
   v1::AttemptState state;

@@ -20,8 +20,9 @@ void StacksQuestions::Ask(const Call& call, const std::string& ranks, absl::Dura
   asker.deadline = context_.timers.At(call.started() + timeout, [this, serial, call] {
     const Call expired = call;
     Remove(serial);
-    expired.Fail(MakeProblem(v1::Problem::TIMED_OUT, "the launcher of node 0 did not send the stacks",
-                             {}, "`muster status` shows whether the store is in contact with it"));
+    expired.Fail(MakeProblem(v1::Problem::TIMED_OUT,
+                             "the launcher of node 0 did not send the stacks", {},
+                             "`muster status` shows whether the store is in contact with it"));
   });
   call.StartWaiting({nullptr, [this, serial] { Remove(serial); }});
   AskNext();
@@ -69,7 +70,8 @@ void StacksQuestions::FailAll(const v1::Problem& problem) {
 void StacksQuestions::CheckInvariants(Invariants& invariants) const {
   invariants.Require(current_.has_value() == !askers_.empty(),
                      "calls wait for stacks, but node 0 is not being asked");
-  for (const auto& [serial, asker] : askers_) invariants.AddWaiter(asker.call.key(), asker.deadline);
+  for (const auto& [serial, asker] : askers_)
+    invariants.AddWaiter(asker.call.key(), asker.deadline);
 }
 
 }  // namespace muster::core

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from support.faults import FAULTY_TRAINING, run_on_double, run_watched
 from support.processes import BIN, MUSTER, TIMEOUT, TOKEN, Host, join_all
 
 expect.set_options(timeout=TIMEOUT * 1000)
@@ -52,6 +53,36 @@ def save_screenshot(page, name):
 def with_hostname(user, name):
     rename = 'printf %s "$0" >/proc/sys/kernel/hostname && exec "$@"'
     return Host(user.cleanup, ["unshare", "--uts", "sh", "-c", rename, name], user.env)
+
+
+def test_the_page_shows_a_stall_and_a_workers_text_stays_text(visit, store, user, tmp_path):
+    script = f"""
+    dist.init_process_group()
+    if rank == 2:
+        exec(compile("while not os.path.exists('go'): time.sleep(0.05)", {"x" + HOSTILE!r}, "exec"))
+    dist.all_reduce(4, finishes=False)
+    while not os.path.exists("go"): time.sleep(0.05)
+    while True: dist.all_reduce(4); time.sleep(0.05)
+    """
+    run_on_double(user, tmp_path, script)
+    page = visit(store)
+    card = page.locator("#problems .card.bad")
+    expect(card).to_contain_text("holds up 3 ranks: it is idle at x<img src=x onerror=")
+    expect(card).to_contain_text("ranks 0-1,3 wait for rank 2 in all_reduce #1")
+    expect(page.locator(".hosts .cell")).to_have_text(["0 …", "1 …", "2 !", "3 …"])
+    expect(page).to_have_title("default: stalled · muster")
+    assert page.locator("main img").count() == 0
+    save_screenshot(page, "stalled")
+    (tmp_path / "go").touch()
+    expect(card).to_have_count(0)
+
+
+@pytest.mark.slow
+def test_the_page_shows_a_straggler(visit, store, user):
+    run_watched(user, FAULTY_TRAINING, "slow", 3)
+    page = visit(store)
+    expect(page.locator("#problems")).to_contain_text("keeps the others waiting")
+    expect(page.locator(".hosts .slow")).to_have_text("3 ~")
 
 
 def test_the_page_follows_a_job_with_a_missing_rank(privileged, visit, store, user):

@@ -148,7 +148,7 @@ class RandomRun {
     const auto all_say = [&members](const std::string& text) {
       return [&members, text] {
         return std::ranges::all_of(members, [&text](const SimulatedNode* node) {
-          return absl::StrContains(node->last_printed(), text);
+          return absl::StrContains(node->last_word_on_progress(), text);
         });
       };
     };

@@ -25,22 +25,23 @@ SimulatedNode::SimulatedNode(Cluster& cluster, Host& host, uint32_t pid,
       job_(config_.job),
       process_{&host},
       agent_(config_, host.Clock(world_.now())),
-      client_(world_, process_, pid,
-              {[this] { return cluster_.LocateStore(*this); },
-               [this](bool is_new_session, StoreProcess& store) {
-                 if (is_new_session) cluster_.rules().OnNewSession(*this);
-                 const std::string& address = process_.host->address;
-                 Deliver(launcher::StoreConnected{
-                     is_new_session,
-                     &store.process() == &process_,
-                     {address},
-                     store.process().host == process_.host ? "" : address, "store:29400"});
-               },
-               [this](const absl::Status& reason) { Deliver(launcher::StoreDisconnected{reason}); },
-               [this](uint64_t id, const v1::Reply& reply) {
-                 cluster_.rules().OnStoreReply(*this, reply);
-                 Deliver(launcher::StoreReplied{id, reply});
-               }}) {
+      client_(
+          world_, process_, pid,
+          {[this] { return cluster_.LocateStore(*this); },
+           [this](bool is_new_session, StoreProcess& store) {
+             if (is_new_session) cluster_.rules().OnNewSession(*this);
+             const std::string& address = process_.host->address;
+             Deliver(launcher::StoreConnected{is_new_session,
+                                              &store.process() == &process_,
+                                              {address},
+                                              store.process().host == process_.host ? "" : address,
+                                              "store:29400"});
+           },
+           [this](const absl::Status& reason) { Deliver(launcher::StoreDisconnected{reason}); },
+           [this](uint64_t id, const v1::Reply& reply) {
+             cluster_.rules().OnStoreReply(*this, reply);
+             Deliver(launcher::StoreReplied{id, reply});
+           }}) {
   client_.Open(job_);
   Post(launcher::Tick{});
 }
@@ -79,6 +80,7 @@ void SimulatedNode::Signal(int number) {
 void SimulatedNode::Perform(const launcher::Print& print) {
   using Kind = launcher::Print::Kind;
   cluster_.rules().OnPrinted(*this);
+  if (print.text.find(" progress ") != std::string::npos) last_word_on_progress_ = print.text;
   // The store repeats why a launcher waits from time to time. The log shows each reason once.
   const std::string reason = print.text.substr(print.text.find(": ") + 1);
   if (std::exchange(last_printed_, reason) == reason && print.kind == Kind::kWaiting) return;

@@ -97,8 +97,8 @@ class SimulatedNode {
   bool has_workers() const { return keeper() != nullptr && keeper()->has_workers(); }
   const std::optional<absl::Status>& exit_status() const { return exit_status_; }
   const std::string& job() const { return job_; }
-  // Returns the last thing that it printed, from after the first colon.
-  const std::string& last_printed() const { return last_printed_; }
+  // Returns the last thing that it printed about the job's progress.
+  const std::string& last_word_on_progress() const { return last_word_on_progress_; }
 
   const WorkerHabits habits;
 
@@ -155,6 +155,7 @@ class SimulatedNode {
   std::vector<std::unique_ptr<SimulatedKeeper>> keepers_;
   std::optional<absl::Status> exit_status_;
   std::string last_printed_;
+  std::string last_word_on_progress_;
 };
 
 }  // namespace muster::sim

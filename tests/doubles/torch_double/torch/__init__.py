@@ -1,0 +1,15 @@
+"""A test double for a PyTorch that has NCCL. It has only what muster's hook reads, and moves no data.
+
+Its records follow FlightRecorderDetail.hpp and ProcessGroupNCCL.cpp. With DOUBLE_BACKEND=nccl2 they
+follow FlightRecorderHook.hpp, and are kept in that backend's own recorder.
+"""
+
+from . import _C, distributed, version  # noqa: F401
+
+
+class Tensor:
+    pass
+
+
+def __getattr__(name):
+    raise AttributeError(name)

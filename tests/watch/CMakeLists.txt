@@ -1,0 +1,1 @@
+muster_test(watch_test USES muster_watch)
