@@ -35,5 +35,5 @@ def test_the_script_runs_every_step_and_names_those_that_fail(gpu_host, tmp_path
         os.symlink(BIN / program, tmp_path / program)
     run = gpu_host.run(TEST_GPU, tmp_path, env={"DOUBLE_FAULTS": faults}, code=1 if failed else 0)
     summary = run.out.partition("== summary\n")[2].splitlines()
-    assert len(summary) == 14
+    assert len(summary) == 15
     assert [line.split()[2].rstrip(":") for line in summary if "FAILED" in line] == failed
