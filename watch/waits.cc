@@ -69,7 +69,7 @@ void AddCollectiveWait(const Reports& reports, const Group& group, std::vector<W
     if (knowledge == Knowledge::kReported && (state == nullptr || !state->count_is_unknown()))
       entered_by_all = std::min(entered_by_all, state != nullptr ? state->entered() : 0);
   }
-  Wait wait = {Wait::Kind::kCollective, group.example->name(), group.members.size()};
+  Wait wait = {Wait::Kind::kCollective, group.example->name()};
   wait.number = kNoNumber;
   for (const auto& [rank, state] : group.members) {
     if (state == nullptr || state->queued() || !MayBeWaiting(reports[rank])) continue;
@@ -103,7 +103,7 @@ void AddCollectiveWait(const Reports& reports, const Group& group, std::vector<W
 }
 
 void AddWaitForGroup(const Reports& reports, const Group& group, std::vector<Wait>& waits) {
-  Wait wait = {Wait::Kind::kMakingGroup, group.example->name(), group.members.size()};
+  Wait wait = {Wait::Kind::kMakingGroup, group.example->name()};
   for (const auto& [rank, state] : group.members) {
     const HookState& hook = reports[rank].state();
     if (state != nullptr && hook.has_making() && hook.making().group() == state->name() &&
@@ -115,6 +115,26 @@ void AddWaitForGroup(const Reports& reports, const Group& group, std::vector<Wai
     }
   }
   if (!wait.waiters.empty()) waits.push_back(std::move(wait));
+}
+
+void AddWaitForSplit(const Reports& reports, const Group& parent, std::vector<Wait>& waits) {
+  Wait wait = {Wait::Kind::kMakingGroup, ""};
+  uint64_t groups_named = kNoNumber;
+  for (const auto& [rank, state] : parent.members) {
+    const HookState& hook = reports[rank].state();
+    if (state == nullptr || hook.making().parent() != state->name() || !MayBeWaiting(reports[rank]))
+      continue;
+    wait.waiters.push_back(rank);
+    wait.call = &hook.making().call();
+    wait.group_name = hook.making().group();
+    groups_named = std::min(groups_named, hook.groups_named());
+  }
+  if (wait.waiters.empty()) return;
+  for (const auto& [rank, state] : parent.members) {
+    if (!std::ranges::binary_search(wait.waiters, rank))
+      AddAwaited(wait, reports[rank], reports[rank].state().groups_named() >= groups_named, false);
+  }
+  waits.push_back(std::move(wait));
 }
 
 class Transfers {
@@ -130,7 +150,7 @@ class Transfers {
   void AddWait(const RankReport& report, std::vector<Wait>& waits) {
     if (!report.state().has_transfer() || !MayBeWaiting(report)) return;
     const HookState::Transfer& transfer = report.state().transfer();
-    Wait wait = {Wait::Kind::kTransfer, transfer.group(), 0, &transfer.call(), 0, {report.rank()}};
+    Wait wait = {Wait::Kind::kTransfer, transfer.group(), &transfer.call(), 0, {report.rank()}};
     if (transfer.peer() == kAnyRank) AwaitWholeGroup(report.rank(), wait);
     for (const Channel& channel : report.state().channels()) {
       if (channel.peer() < 0 || static_cast<size_t>(channel.peer()) >= reports_.size()) continue;
@@ -205,8 +225,10 @@ std::vector<Wait> FindWaits(const Reports& reports, const std::vector<Group>& gr
   std::vector<Wait> waits;
   for (const Group& group : groups) AddCollectiveWait(reports, group, waits);
   if (std::ranges::any_of(reports, [](const auto& each) { return each.state().has_making(); })) {
-    for (const Group& group : CollectGroups(reports, /*merge_backends=*/true))
+    for (const Group& group : CollectGroups(reports, /*merge_backends=*/true)) {
       AddWaitForGroup(reports, group, waits);
+      AddWaitForSplit(reports, group, waits);
+    }
   }
   Transfers transfers(reports, groups);
   for (const RankReport& report : reports) transfers.AddWait(report, waits);

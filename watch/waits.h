@@ -16,7 +16,6 @@ struct Wait {
   enum class Kind { kCollective, kMakingGroup, kTransfer };
   Kind kind;
   std::string group_name;
-  size_t group_size;
   // As one of the waiters made it. It is null if only its number is known.
   const Call* call = nullptr;
   uint64_t number = 0;

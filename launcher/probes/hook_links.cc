@@ -30,10 +30,7 @@ void ReceiveFrom(HookLinks::Hook& hook) {
   while (hook.socket.valid() && hook.received.size() <= kHookLineBytesMax) {
     const ssize_t got = recv(hook.socket.get(), buffer.data(), buffer.size(), 0);
     if (got < 0 && errno == EAGAIN) return;
-    if (got <= 0) {
-      hook.unanswered = 0;
-      return hook.socket.Close();
-    }
+    if (got <= 0) return hook.socket.Close();
     hook.received.append(buffer.data(), static_cast<size_t>(got));
   }
 }
@@ -127,6 +124,7 @@ std::vector<HookSteppedBack> HookLinks::Read() {
     for (std::optional<std::string> line; !reason && (line = TakeLine(hook));)
       reason = Handle(hook, *line);
     if (!reason && hook.received.size() > kHookLineBytesMax) reason = "its report is too long";
+    if (!hook.socket.valid()) hook.unanswered = 0;
     if (reason) {
       hook.pid = std::exchange(hook, Hook()).pid;
       hook.has_stepped_back = true;
@@ -141,6 +139,10 @@ std::optional<std::string> HookLinks::Handle(Hook& hook, const std::string& line
   watch::HookMessage message;
   if (!FromJson(line, message)) return "its report cannot be read";
   if (message.has_stepped_back()) return message.stepped_back();
+  // A hook speaks unasked only once, as its worker exits.
+  const bool has_exited = hook.state && hook.state->exiting();
+  if (has_exited || (hook.unanswered == 0 && !message.state().exiting()))
+    return "it sent a report that was not asked for";
   hook.unanswered = std::max(hook.unanswered - 1, 0);
   hook.asked_at = Now();
   if (message.has_sample()) {

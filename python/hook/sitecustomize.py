@@ -30,12 +30,18 @@ def _install(c10d: object) -> None:
 class _Finder:
     """Leaves every import to the other finders, and calls _install() once c10d has been run."""
 
+    is_asking = False
+
     def find_spec(self, name: str, path: "list[str] | None", target: object = None) -> object:
-        if name != _C10D:
+        # Another finder may ask all the others in turn, this one included.
+        if name != _C10D or self.is_asking:
             return None
-        others = (each for each in sys.meta_path if not isinstance(each, _Finder))
-        specs = (each.find_spec(name, path) for each in others if hasattr(each, "find_spec"))
-        spec = next(filter(None, specs), None)
+        specs = (each.find_spec(name, path) for each in sys.meta_path if hasattr(each, "find_spec"))
+        self.is_asking = True
+        try:
+            spec = next(filter(None, specs), None)
+        finally:
+            self.is_asking = False
         # A loader without this name serves other modules too, and is left as it is.
         if spec is None or spec.loader is None or getattr(spec.loader, "name", None) != name:
             return spec
@@ -56,7 +62,8 @@ class _Finder:
 
 
 def _run_hidden_sitecustomize() -> None:
-    sys.path[:] = [each for each in sys.path if each != _FOLDER]
+    # If this launcher is itself a worker, the path also has the folder of the one that started it.
+    sys.path[:] = [each for each in sys.path if "/muster-watch-" not in each[-20:]]
     this = sys.modules.pop(__name__)
     try:
         __import__(__name__)

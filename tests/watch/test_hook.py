@@ -1,14 +1,14 @@
 """The hook works however the worker is started, changes nothing for it, and steps back in doubt."""
 
-import os
 import re
 import textwrap
 
 import pytest
 
+from support.external_tools import from_conda
 from support.faults import FAULTY_TRAINING, await_stall, run_on_double, run_watched
 from support.launcher import final_error, launch
-from support.processes import ROOT, eventually
+from support.processes import MUSTER, eventually
 from support.training import PYTHON
 
 HANG = """
@@ -40,10 +40,9 @@ def test_a_rank_under_a_shell_wrapper_is_watched(host, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_rank_under_uv_run_is_watched(online_host, tmp_path):
-    online_host.run(ROOT / "scripts/setup", "env", "uv", "uv", env=dict(os.environ))
-    uv = [ROOT / "build/env-uv/bin/uv", "run", "--offline", "--no-project", "--python", PYTHON]
-    launcher = run_on_double(online_host, tmp_path, HANG, wrapper=["--no-python", *uv])
+def test_a_rank_under_uv_run_is_watched(host, tmp_path):
+    uv = [from_conda("uv", "uv") / "bin/uv", "run", "--offline", "--no-project", "--python", PYTHON]
+    launcher = run_on_double(host, tmp_path, HANG, wrapper=["--no-python", *uv])
     await_stall(launcher, NAMES_RANK_1)
 
 
@@ -62,7 +61,8 @@ def test_a_worker_sees_the_same_python_with_and_without_the_hook(host, tmp_path)
     import signal, threading
     dist.init_process_group()
     handlers = [str(signal.getsignal(each)) for each in signal.valid_signals()]
-    print(sys.path, threading.enumerate()[1:], handlers, signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])
+    print(sys.path, threading.enumerate()[1:], handlers, blocked)
     if os.fork() == 0: sys.exit()
     print(os.wait()[1])
     """
@@ -105,6 +105,7 @@ def test_on_a_surprise_it_says_so_once_and_the_job_goes_on(host, tmp_path, reaso
 
 REPORTS = {
     "its report cannot be read": "b'cos\\nsystem\\n(S\"touch unpickled\"\\ntR.\\n'",
+    "it sent a report that was not asked for": "b'{}\\n' * 99",
     "its report is too long": "b'x' * 3_000_000",
 }
 
@@ -234,3 +235,34 @@ def test_looking_into_a_rank_imports_nothing(host, tmp_path):
     await_stall(launcher, r"rank 0 .* is idle at imports.py:6")
     (tmp_path / "go").touch()
     assert "imported []" in launcher.finish(0).out
+
+
+def test_a_launcher_that_is_itself_a_worker_watches_its_own(host, tmp_path):
+    wrapper = ["--no-python", "env", "-u", "MUSTER_ADDR", MUSTER, "run", "--standalone"]
+    wrapper += ["--nproc-per-node=4", "--stall-warning=2s"]
+    await_stall(run_on_double(host, tmp_path, HANG, wrapper=wrapper, workers=1), NAMES_RANK_1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["3.8", "3.9", "3.14"])
+def test_the_hook_runs_on_old_and_new_pythons(host, tmp_path, version):
+    folder = from_conda("python-" + version.replace(".", "-"), f"python={version}")
+    env = {"PYTHON_EXEC": folder / "bin/python"}
+    await_stall(run_on_double(host, tmp_path, HANG, env=env), "rank 1 .* holds up 3 ranks")
+
+
+@pytest.mark.slow
+def test_a_subclass_of_process_group_can_call_its_base(host, tmp_path):
+    script = tmp_path / "subclass.py"
+    script.write_text(
+        "import torch, torch.distributed as dist\n"
+        "dist.init_process_group('gloo')\n"
+        "class Own(dist.ProcessGroup):\n"
+        "    def send(self, *arguments): return super().send(*arguments)\n"
+        "try: Own(0, 1).send([torch.ones(1)], 0, 0)\n"
+        "except Exception as error: print(type(error))\n"
+    )
+    outputs = [
+        run_watched(host, *flags, script, workers=1).finish(0).out for flags in ([], ["--no-watch"])
+    ]
+    assert outputs[0] == outputs[1]

@@ -51,6 +51,20 @@ CASES = {
         "if rank != 0: dist.all_reduce(4, finishes=False)",
         r"rank 0 .* holds up 3 ranks.*\n.*\n  note: ranks 1-3 wait for rank 0 in all_reduce #2 ",
     ),
+    "a recv that a later send has overtaken": (
+        START + "if rank == 1: dist.irecv(0); dist.finish(dist.isend(2))\n"
+        "if rank == 2: dist.finish(dist.irecv(1)); dist.irecv(1)\n"
+        "if rank == 3: dist.irecv(2)",
+        r"rank 0 .* holds up 3 ranks",
+    ),
+    "a late rank that is no member of a group that is being split off": (
+        "dist.init_process_group(device_id=1)\nif rank != 3: dist.new_group([0, 1])",
+        r"rank 3 .* holds up 3 ranks",
+    ),
+    "a rank that is late for split_group": (
+        START + "if rank != 2: dist.split_group([rank])",
+        r"rank 2 .* holds up 3 ranks.*\n.*\n.* in split_group",
+    ),
     "a rank that has left": (
         START + "sys.exit() if rank == 3 else dist.all_reduce(4, finishes=False)",
         r"rank 3 .* left the job before the others had finished: it has exited with code 0",
@@ -94,12 +108,19 @@ def test_the_rank_that_the_watchdog_aborts_is_not_blamed(host, tmp_path):
 
 
 @pytest.mark.parametrize("step", ["dist.all_reduce(4)", "dist.batch_isend_irecv([rank ^ 1], [])"])
-def test_the_recorder_is_not_read_while_the_job_moves(host, tmp_path, step):
+def test_the_recorder_is_never_read_in_a_healthy_job(host, tmp_path, step):
     script = f"""
+    dump = sys.modules["torch._C"]._dump
+    sys.modules["torch._C"]._dump = lambda *what: print("dumped") or dump(*what)
     dist.init_process_group()
     end = time.monotonic() + 7
     while time.monotonic() < end: {step}; time.sleep(0.02)
-    os.write(1, b"dumps %d\\n" % sys.modules["torch._C"].dumps)
     """
     launcher = run_on_double(host, tmp_path, script, "--stall-warning=5s", workers=2).finish(0)
-    assert launcher.out.count("dumps 0") == 2
+    assert "dumped" not in launcher.out
+
+
+def test_a_job_that_replays_cuda_graphs_is_not_taken_for_a_hang(host, tmp_path):
+    script = START + "dist.captured_collective(4)\nfor _ in range(140): print(); time.sleep(0.05)"
+    launcher = run_on_double(host, tmp_path, script, "--hang-timeout=4s", workers=2)
+    assert "no progress" not in launcher.finish(0).err

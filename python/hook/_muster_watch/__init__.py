@@ -27,6 +27,7 @@ OLDEST, NEWEST = (2, 3), (2, 16)
 RECORDS_BY_DEFAULT = (2, 13)
 POLL = b"p"
 SEND_SECONDS = 2.0
+EXIT_SECONDS = 5.0
 
 
 class Link:
@@ -42,6 +43,8 @@ class Link:
         self.is_open = True
         # Held while PyTorch is being read.
         self.lock = _thread.allocate_lock()
+        # Held for as long as the thread runs.
+        self.serving = _thread.allocate_lock()
         self.send({"rank": rank})
 
     def send(self, message: dict[str, Any]) -> None:
@@ -66,19 +69,24 @@ class Link:
     def serve(self, counters: Counters) -> None:
         # The script's signals must go to its own threads.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        while self.is_open:
-            try:
-                request = self.socket.recv(1)
-            except _socket.timeout:
-                continue
-            except OSError:
-                return
-            if not request:
-                return
-            if request == POLL:
-                self.answer(lambda: {"sample": counters.sample()})
-            else:
-                self.answer(lambda: {"state": describe_state(counters)})
+        with contextlib.suppress(OSError):
+            while self.is_open and (request := self.receive()):
+                if request == POLL:
+                    self.answer(lambda: {"sample": counters.sample()})
+                else:
+                    self.answer(lambda: {"state": describe_state(counters)})
+        self.serving.release()
+
+    def receive(self) -> bytes:
+        while True:
+            with contextlib.suppress(_socket.timeout):
+                return self.socket.recv(1)
+
+    def stop_serving(self) -> None:
+        """Ends the thread. One that runs on while Python shuts down can abort the process."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(_socket.SHUT_RD)
+        self.serving.acquire(timeout=EXIT_SECONDS)
 
 
 class Hook:
@@ -112,6 +120,7 @@ class Hook:
         self.counters = Counters(
             self.c10d, self.release, self.rank, self.world_size, recorder_is_on=size != "0"
         )
+        link.serving.acquire()
         self.start_thread(link.serve, (self.counters,))
         return None
 
@@ -119,6 +128,7 @@ class Hook:
         """Reports one last time. PyTorch is not read again, since that would abort the exit."""
         link, counters = self.link, self.counters
         if link is not None and counters is not None:
+            link.stop_serving()
             link.answer(lambda: {"state": describe_state(counters, exiting=True)}, is_last=True)
 
     def after_fork(self) -> None:

@@ -6,16 +6,19 @@ It keeps no reference to a group, a tensor or a frame, so everything is freed wh
 from __future__ import annotations
 
 import json
+import os
 import sys
 import time
 from collections import Counter
 from typing import Any
 
-from .frames import blocking_call, thread_frames
+from .frames import blocking_call, maker_of_group, thread_frames
 
 ANY_RANK = -1
 # Polls of the flight recorder take at most this share of the time.
 RECORDER_SHARE_MAX = 0.002
+# A rank that has destroyed its groups is still described by them, up to this many.
+DESTROYED_GROUPS_MAX = 64
 
 
 class Group:
@@ -51,6 +54,8 @@ class Counters:
         self.last_transfer: tuple[str, str, int] | None = None
         self.transfers = 0
         self.next_recorder_poll = 0.0
+        # How many backends had been used, and how many groups named, at the last poll.
+        self.settled = (0, 0)
         for operation in ("send", "recv", "recv_anysource", "monitored_barrier"):
             self._count_calls(operation)
 
@@ -67,11 +72,15 @@ class Counters:
         """Wraps a method whose calls gloo's flight recorder does not show."""
         method = getattr(self.native.ProcessGroup, operation)
 
-        def counted(group: Any, *arguments: Any, **options: Any) -> Any:
-            self._note_call(group, operation, arguments[1] if len(arguments) > 1 else ANY_RANK)
-            return method(group, *arguments, **options)
+        def counted(process_group: Any, *arguments: Any, **options: Any) -> Any:
+            peer = arguments[1] if len(arguments) > 1 else ANY_RANK
+            self._note_call(process_group, operation, peer)
+            return method(process_group, *arguments, **options)
 
+        # pybind11 goes by the caller's name to tell that a subclass is calling its base.
+        counted.__code__ = counted.__code__.replace(co_name=operation)
         _hide_from_compiler(counted)
+        _hide_from_compiler(Counters._note_call)
         setattr(self.native.ProcessGroup, operation, counted)
 
     def _note_call(self, process_group: Any, operation: str, peer: Any) -> None:
@@ -96,7 +105,12 @@ class Counters:
             return False
         if backend == "gloo":
             return self.release >= (2, 8)
-        return backend.startswith("nccl") and self.release >= (2, 6)
+        # With a blocking wait, PyTorch never marks an entry as finished. Its calls then block, so
+        # the stack shows them.
+        waits = {
+            os.environ.get(name, "0") for name in ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
+        }
+        return backend.startswith("nccl") and self.release >= (2, 6) and waits == {"0"}
 
     def refresh(self) -> None:
         """Reads the sequence numbers of the groups that exist."""
@@ -107,12 +121,16 @@ class Counters:
                 f"the script made itself rank {default.rank()} of {default.size()}, but was "
                 f"started as rank {self.rank} of {self.world_size}"
             )
-        for process_group, name in world.pg_names.copy().items():
-            if name not in self.groups:
+        names, groups = world.pg_names.copy(), self.groups
+        if len(groups) > len(names) + DESTROYED_GROUPS_MAX:
+            for name in set(list(groups)[1:-1]) - set(names.values()):
+                del groups[name]
+        for process_group, name in names.items():
+            if name not in groups:
                 if not (members := world.pg_group_ranks.get(process_group)):
                     continue
-                self.groups[name] = Group(list(members))
-            group = self.groups.get(name) or Group([])
+                groups[name] = Group(list(members))
+            group = groups[name]
             for device in process_group._device_types:
                 try:
                     backend = process_group._get_backend(device)
@@ -129,15 +147,21 @@ class Counters:
         has_group = self.c10d._world.default_pg is not None
         progress = hash((calls, self.transfers, self.groups_named, has_group)) & 0xFFFFFFFF
         sample: dict[str, Any] = {"progress": progress}
-        used = {backend for group in groups for backend, count in group.sequence.items() if count}
+        used = [backend for group in groups for backend, count in group.sequence.items() if count]
+        # The recorder is read without a lock, and a new group or a group's first call adds to it.
+        settled = self.settled == (len(used), self.groups_named)
+        self.settled = (len(used), self.groups_named)
         # NCCL's calls return before they finish, and its recorder is not read while a job moves.
-        if has_group and used == {"gloo"} and time.monotonic() >= self.next_recorder_poll:
+        is_due = settled and time.monotonic() >= self.next_recorder_poll
+        if has_group and set(used) == {"gloo"} and is_due:
             sample["waiting"] = self._waits_on_gloo()
         return sample
 
     def _waits_on_gloo(self) -> bool:
         if not self.has_recorder("gloo"):
             return any(blocking_call(self.c10d, frame) for frame in thread_frames())
+        if any(maker_of_group(self.c10d, frame) for frame in thread_frames()):
+            return True
         began = time.thread_time()
         status = json.loads(self.native._dump_fr_trace_json(False, False))["pg_status"]
         cost = time.thread_time() - began

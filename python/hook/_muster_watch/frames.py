@@ -16,13 +16,14 @@ FILES_THAT_MAY_COMMUNICATE = (
     "/torch/distributed/utils.py",
     "/torch/nn/parallel/distributed.py",
 )
+MAKERS_OF_GROUPS = ("init_process_group", "new_group", "_new_group_with_tag", "split_group")
 IMPLICIT = "a collective of PyTorch's own"
 
 
 def thread_frames() -> list[FrameType]:
     """Returns the innermost frame of every thread, the main thread's first."""
     frames = sys._current_frames()
-    main = frames.pop(threading.main_thread().ident, None)
+    main = frames.pop(threading.main_thread().ident or 0, None)
     return [*filter(None, [main]), *frames.values()]
 
 
@@ -33,7 +34,7 @@ def callers(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def distance_from_user(file: str) -> int:
-    """Returns 0 for the user's own code, 1 for an installed package, and 2 for PyTorch or Python."""
+    """Returns 0 for the user's own code, 1 for another package, and 2 for PyTorch or Python."""
     if file.startswith("<") or "/_muster_watch/" in file or "-packages/torch/" in file:
         return 2
     if "/site-packages/" in file or "/dist-packages/" in file:
@@ -59,7 +60,8 @@ def site_of(frame: FrameType) -> dict[str, Any]:
 
 def skip_hook(frame: FrameType) -> FrameType:
     """Returns the caller of the hook's wrapper, if `frame` is that wrapper's."""
-    return frame.f_back if frame.f_code.co_name == "counted" and frame.f_back else frame
+    is_wrapper = frame.f_code.co_filename.endswith("/_muster_watch/counters.py")
+    return frame.f_back if is_wrapper and frame.f_back else frame
 
 
 def blocking_call(c10d: Any, frame: FrameType) -> str | None:
@@ -69,6 +71,12 @@ def blocking_call(c10d: Any, frame: FrameType) -> str | None:
     if frame.f_globals is vars(c10d):
         return None if frame.f_code.co_name.startswith(("_", "get_")) else frame.f_code.co_name
     return IMPLICIT if frame.f_code.co_filename.endswith(FILES_THAT_MAY_COMMUNICATE) else None
+
+
+def maker_of_group(c10d: Any, frame: FrameType) -> FrameType | None:
+    """Returns the frame of the function that is making a group, if `frame` is inside one."""
+    own = (each for each in callers(frame) if each.f_globals is vars(c10d))
+    return next((each for each in own if each.f_code.co_name in MAKERS_OF_GROUPS), None)
 
 
 def calls_wait(frame: FrameType) -> bool:

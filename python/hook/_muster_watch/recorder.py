@@ -7,12 +7,13 @@ import math
 import pickle
 import sys
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, Dict
 
 from .frames import choose_site
 
-Entry = dict  # One of a dump's "entries".
+Entry = Dict[str, Any]  # One of a dump's "entries".
 
 # How many of a group's calls are reported before and from its first unfinished one.
 CALLS_BEFORE, CALLS_FROM = 6, 3
@@ -47,57 +48,83 @@ def without_lazy_imports() -> Iterator[None]:
         names["__getattr__"] = import_part
 
 
-@without_lazy_imports()
-def read_entries(native: Any, release: tuple[int, ...], backend: str) -> list[Entry]:
-    """Returns what one backend has recorded, oldest first."""
-    dumps = []
-    if backend == "gloo":
-        dumps.append(native._dump_fr_trace(True, True, False))
-    elif hasattr(native, "_dump_nccl_trace"):
-        dumps.append(native._dump_nccl_trace(True, True, False))
-    # PyTorch's second NCCL backend has a recorder of its own.
-    if backend != "gloo" and release >= (2, 14) and "backend:" in native._dump_fr_trace.__doc__:
-        dumps.append(native._dump_fr_trace(True, True, False, backend))
-    # Only this form has the call sites. PyTorch has just made it, in this process.
-    return [entry for dump in dumps for entry in pickle.loads(dump).get("entries", ())]
+class Recording:
+    """What one backend has recorded."""
+
+    @without_lazy_imports()
+    def __init__(self, native: Any, release: tuple[int, ...], backend: str) -> None:
+        self.backend = backend
+        dumps = []
+        if backend == "gloo":
+            dumps.append(native._dump_fr_trace(True, True, False))
+        elif hasattr(native, "_dump_nccl_trace"):
+            dumps.append(native._dump_nccl_trace(True, True, False))
+        # PyTorch's second NCCL backend has a recorder of its own.
+        if backend != "gloo" and release >= (2, 14) and "backend:" in native._dump_fr_trace.__doc__:
+            dumps.append(native._dump_fr_trace(True, True, False, backend))
+        # By group name, oldest first. Where a name was used again, the latest group's are kept.
+        self.entries: dict[str, list[Entry]] = {}
+        self.status: dict[str, dict[str, int]] = {}
+        self.has_lost_entries = False
+        # Only this form has the call sites. PyTorch has just made it, in this process.
+        for dump in map(pickle.loads, dumps):
+            self.status.update(dump["pg_status"])
+            entries = dump.get("entries", [])
+            self.has_lost_entries |= bool(entries and entries[0]["record_id"] > 0)
+            for entry in entries:
+                kept = self.entries.setdefault(entry["process_group"][0], [])
+                if kept and kept[-1]["pg_id"] != entry["pg_id"]:
+                    kept.clear()
+                kept.append(entry)
+
+    def unfinished_collectives(self, entries: list[Entry], has_transfers: bool) -> list[Entry]:
+        if self.backend == "gloo":
+            return [entry for entry in entries if not entry["retired"]]
+        # A call that a CUDA graph has captured may be recorded, but is never enqueued. The counts
+        # show that, unless send and recv have written theirs there too.
+        status = self.status.get(str(entries[-1]["pg_id"]))
+        is_counted = status is not None and self.backend == "nccl" and not has_transfers
+        if (
+            status
+            and is_counted
+            and status["last_enqueued_collective"] == status["last_completed_collective"]
+        ):
+            return []
+        # The members of a batch are never marked, but a group's collectives finish in order.
+        return after_last(entries, is_finished)
 
 
-def by_group(entries: list[Entry]) -> dict[str, list[Entry]]:
-    """Sorts entries by group name. Where a name was used again, the latest group's are kept."""
-    groups: dict[str, list[Entry]] = {}
+def is_finished(entry: Entry) -> bool:
+    return bool(entry["retired"] or entry["state"] == "completed")
+
+
+def closes_batch(entry: Entry) -> bool:
+    return bool(entry["profiling_name"].endswith(":coalesced"))
+
+
+def after_last(entries: list[Entry], matches: Callable[[Entry], bool]) -> list[Entry]:
+    last = max((i for i, entry in enumerate(entries) if matches(entry)), default=-1)
+    return entries[last + 1 :]
+
+
+def split(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """Returns the entries of collectives, and those of send and recv."""
+    collectives: list[Entry] = []
+    transfers: list[Entry] = []
+    was_transfer = True
     for entry in entries:
-        kept = groups.setdefault(entry["process_group"][0], [])
-        if kept and kept[-1]["pg_id"] != entry["pg_id"]:
-            kept.clear()
-        kept.append(entry)
-    return groups
+        was_transfer = entry["is_p2p"] or (closes_batch(entry) and was_transfer)
+        (transfers if was_transfer else collectives).append(entry)
+    return collectives, transfers
 
 
-def is_transfer(entry: Entry) -> bool:
-    return bool(entry["is_p2p"])
-
-
-def unfinished(entries: list[Entry], backend: str) -> list[Entry]:
-    if backend == "gloo":
-        return [entry for entry in entries if not entry["retired"]]
-    # The members of a coalesced batch are never marked, but NCCL finishes its calls in order.
-    done = [i for i, each in enumerate(entries) if each["retired"] or each["state"] == "completed"]
-    return entries[done[-1] + 1 :] if done else entries
-
-
-def collectives(entries: list[Entry]) -> list[Entry]:
-    """Leaves out send and recv, and the entries with which NCCL closes a batch of those."""
-    kept: list[Entry] = []
-    for before, entry in zip([None, *entries], entries, strict=False):
-        closes_batch = entry["profiling_name"].endswith(":coalesced")
-        if not is_transfer(entry) and not (closes_batch and before and is_transfer(before)):
-            kept.append(entry)
-    return kept
-
-
-def transfers(entries: list[Entry]) -> list[Entry]:
-    others = {id(entry) for entry in collectives(entries)}
-    return [entry for entry in entries if id(entry) not in others]
+def unfinished_transfers(transfers: list[Entry]) -> list[Entry]:
+    """On NCCL, a single send or recv may overtake another. A batch has its state in the entry that
+    closes it, and has no such entry if a CUDA graph has captured it."""
+    recent = after_last(transfers, lambda entry: closes_batch(entry) and is_finished(entry))
+    sizes = Counter(entry["p2p_seq_id"] for entry in recent)
+    judged = (each for each in recent if closes_batch(each) or sizes[each["p2p_seq_id"]] == 1)
+    return [entry for entry in judged if not is_finished(entry)]
 
 
 def site_of_entry(entry: Entry) -> dict[str, Any]:

@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import sys
-import threading
 import time
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, Dict
 
 from . import recorder
 from .counters import ANY_RANK, Counters, Group
+from .exceptions import current_exception, describe_exceptions, raising_frame
 from .frames import (
     IMPLICIT,
+    MAKERS_OF_GROUPS,
     blocking_call,
-    callers,
     calls_wait,
-    choose_site,
+    maker_of_group,
     site_of,
     skip_hook,
     thread_frames,
 )
 
 GROUPS_MAX = 64
-CHANNELS_MAX = 256
-MAKERS_OF_GROUPS = ("init_process_group", "new_group", "_new_group_with_tag", "split_group")
+CHANNELS_MAX = 4096
 TRANSFERS = ("send", "recv", "isend", "irecv", "batch_isend_irecv")
-Json = dict  # An object that is to be sent as JSON.
+Json = Dict[str, Any]  # An object that is to be sent as JSON.
 
 
 def to_strides(ranks: Sequence[int]) -> list[Json]:
@@ -44,45 +43,10 @@ def to_strides(ranks: Sequence[int]) -> list[Json]:
     return strides
 
 
-def current_exception(exiting: bool) -> BaseException | None:
-    """Returns the exception that the main thread is handling, or that has ended it."""
-    ended: BaseException | None = getattr(sys, "last_value", None)
-    if ended is not None or exiting or not hasattr(sys, "_current_exceptions"):
-        return ended
-    handled: Any = sys._current_exceptions().get(threading.main_thread().ident)
-    error = handled[1] if isinstance(handled, tuple) else handled
-    return error if isinstance(error, (Exception, SystemExit)) else None
-
-
-def raising_frame(error: BaseException) -> FrameType | None:
-    trace = error.__traceback__
-    while trace is not None and trace.tb_next is not None:
-        trace = trace.tb_next
-    return trace.tb_frame if trace else None
-
-
-def describe_exceptions(error: BaseException | None) -> list[Json]:
-    """Returns the chain that led to `error`, oldest first."""
-    chain: list[Json] = []
-    while error is not None and len(chain) < 4:
-        # str() would run the script's own code on this thread.
-        words = [each[:400] for each in error.args if type(each) is str]
-        frames = []
-        trace = error.__traceback__
-        while trace is not None:
-            code = trace.tb_frame.f_code
-            frames.append((code.co_filename, trace.tb_lineno or 0, code.co_name))
-            trace = trace.tb_next
-        text = ": ".join([type(error).__name__, *words[:1]])
-        chain.insert(0, {"text": text, "site": choose_site(reversed(frames))})
-        error = error.__cause__ or error.__context__
-    return chain
-
-
 class Reader:
     """Builds one HookState."""
 
-    def __init__(self, counters: Counters, frames: list[FrameType]) -> None:
+    def __init__(self, counters: Counters, frames: list[FrameType], reads_nccl: bool) -> None:
         self.counters = counters
         self.c10d = counters.c10d
         self.frames = frames
@@ -92,21 +56,24 @@ class Reader:
         backends = {name for group in counters.groups.values() for name in group.sequence}
         # A script may end before its first poll.
         backends = backends or {"gloo"}
-        self.recorded = {
-            name: recorder.by_group(recorder.read_entries(counters.native, counters.release, name))
+        self.recordings = {
+            name: recorder.Recording(counters.native, counters.release, name)
             for name in backends
-            if counters.has_recorder(name)
+            if counters.has_recorder(name) and (reads_nccl or name == "gloo")
         }
-        self.pending_transfer: recorder.Entry | None = None
+        # A send or recv that the recorder shows, and whether it is certain that it is unfinished.
+        self.recorded_transfer: tuple[recorder.Entry, bool] | None = None
 
     def groups(self) -> list[Json]:
         """Returns a GroupState for each backend of each group, the last used first."""
-        states = []
+        states: list[Json] = []
         for name, group in list(self.counters.groups.items()):
             identity = {"name": name[:80], "members": to_strides(group.members)}
             # A group that is still being made has no backend yet.
             for backend in list(group.sequence) or ["gloo"]:
-                describe = self.from_recorder if backend in self.recorded else self.from_frames
+                describe = (
+                    self.from_recorder if self.counters.has_recorder(backend) else self.from_frames
+                )
                 states.append({**identity, "backend": backend, **describe(name, group, backend)})
             if group.monitored_barriers:
                 calls = self.calls_in_frames(name, group.monitored_barriers, monitored=True)
@@ -120,25 +87,35 @@ class Reader:
         for state in states:
             state.pop("used", None)
             state.pop("pending_since", None)
-        return states[:GROUPS_MAX]
+        newest = [
+            each for each in states[GROUPS_MAX:] if each["name"] == self.counters.newest_group
+        ]
+        return states[:GROUPS_MAX] + newest
 
     def from_recorder(self, name: str, group: Group, backend: str) -> Json:
+        recording = self.recordings.get(backend)
+        if recording is None:
+            return {"recorded": True}
         # With no call yet, any entries are those of an earlier group of this name.
-        entries = self.recorded[backend].get(name, []) if group.sequence.get(backend, 1) else []
-        if self.counters.generation > 1 and not group.sequence:
-            entries = []
-        if backend != "gloo":
-            for entry in recorder.unfinished(recorder.transfers(entries), backend)[:1]:
-                self.pending_transfer = entry
-        entries = recorder.collectives(entries)
+        is_stale = self.counters.generation > 1 and not group.sequence.get(backend)
+        entries, transfers = recorder.split([] if is_stale else recording.entries.get(name, []))
+        if backend != "gloo" and (unfinished := recorder.unfinished_transfers(transfers)):
+            self.recorded_transfer = (unfinished[0], True)
+        elif backend not in ("gloo", "nccl") and transfers:
+            # The second NCCL backend may mark the members of a batch as soon as they are issued.
+            self.recorded_transfer = self.recorded_transfer or (transfers[-1], False)
         if not entries:
             # NCCL makes a communicator in a group's first call, before it records that call.
             is_first_call = backend != "gloo" and group.sequence.get(backend) == 1
-            calls = self.calls_in_frames(name, 1) if is_first_call else []
+            calls = (
+                self.calls_in_frames(name, 1)
+                if is_first_call and not recording.has_lost_entries
+                else []
+            )
             for call in calls:
                 call.update(pending=True, implicit=False, makes_communicator=True)
             return {"recorded": True, "entered": len(calls), "calls": calls}
-        pending = recorder.unfinished(entries, backend)
+        pending = recording.unfinished_collectives(entries, bool(group.sent or group.received))
         state = {
             "recorded": True,
             "entered": entries[-1]["collective_seq_id"],
@@ -182,12 +159,20 @@ class Reader:
 
     def making(self) -> Json | None:
         for frame in self.frames:
-            for each in callers(frame):
-                name = each.f_code.co_name
-                if each.f_globals is vars(self.c10d) and name in MAKERS_OF_GROUPS:
-                    call = {"operation": name.replace("_new_group_with_tag", "new_group")}
-                    group = self.counters.newest_group or ""
-                    return {"group": group[:80], "call": {**call, "site": site_of(frame)}}
+            if not (maker := maker_of_group(self.c10d, frame)):
+                continue
+            operation = maker.f_code.co_name.replace("_new_group_with_tag", "new_group")
+            # A communicator that is split from another needs all the ranks of that one.
+            parent = self.c10d._world.default_pg
+            if operation == "split_group":
+                parent = maker.f_locals.get("parent_pg") or parent
+            elif operation != "new_group" or not getattr(parent, "bound_device_id", None):
+                parent = None
+            return {
+                "group": (self.counters.newest_group or "")[:80],
+                "parent": parent.group_name[:80] if parent is not None else "",
+                "call": {"operation": operation, "site": site_of(frame)},
+            }
         return None
 
     def transfer(self) -> Json | None:
@@ -195,9 +180,10 @@ class Reader:
             return None
         name, operation, peer = self.counters.last_transfer
         sites = [site_of(frame) for function, frame in self.inside if function in TRANSFERS]
-        if self.pending_transfer is not None:
-            sites.append(recorder.site_of_entry(self.pending_transfer))
         is_certain = bool(sites)
+        if self.recorded_transfer is not None:
+            sites.append(recorder.site_of_entry(self.recorded_transfer[0]))
+            is_certain |= self.recorded_transfer[1]
         sites += [site_of(frame) for frame in self.frames if calls_wait(frame)]
         if not sites or name not in self.counters.groups:
             return None
@@ -208,17 +194,23 @@ class Reader:
         }
 
     def channels(self) -> list[Json]:
-        channels = [
+        groups = self.counters.groups.copy()
+        keys = [
+            (name, peer)
+            for name, each in groups.items()
+            for peer in {*each.sent.copy(), *each.received.copy()}
+        ]
+        latest = self.counters.last_transfer or ("", "", ANY_RANK)
+        keys.sort(key=lambda key: key != (latest[0], latest[2]))
+        return [
             {
                 "group": name[:80],
-                "peer": self.global_rank(group, peer),
-                "sent": group.sent[peer],
-                "received": group.received[peer],
+                "peer": self.global_rank(groups[name], peer),
+                "sent": groups[name].sent[peer],
+                "received": groups[name].received[peer],
             }
-            for name, group in list(self.counters.groups.items())
-            for peer in {*group.sent.copy(), *group.received.copy()}
+            for name, peer in keys[:CHANNELS_MAX]
         ]
-        return channels if len(channels) <= CHANNELS_MAX else []
 
     @staticmethod
     def global_rank(group: Group, peer: int) -> int:
@@ -234,12 +226,14 @@ def describe_state(counters: Counters, exiting: bool = False) -> Json:
     # If a call to PyTorch has raised an error, the rank is described as it was then.
     if isinstance(error, RuntimeError) and (raised := raising_frame(error)):
         frames.append(raised)
-    reader = Reader(counters, frames)
+    # A healthy job never has NCCL's recorder read, not even as it exits.
+    reader = Reader(counters, frames, reads_nccl=not exiting or error is not None)
     groups = reader.groups()
     making = reader.making()
     return {
         "progress": progress,
         "generation": counters.generation,
+        "groups_named": counters.groups_named,
         "groups": groups,
         "making": making,
         "transfer": reader.transfer(),

@@ -9,13 +9,15 @@ import types
 
 BACKEND = os.environ.get("DOUBLE_BACKEND", "nccl")
 entries = []
-# How often the entries have been read.
-dumps = 0
+# The counts of enqueued and completed calls, by the id of the group.
+status = {}
 
 
 class ProcessGroup:
     _device_types = ("cuda",)
     made = 0
+    bound_device_id = None
+    is_batching = False
 
     def __init__(self, name, rank, size):
         self.group_name, self._rank, self._size = name, rank, size
@@ -70,11 +72,11 @@ class ProcessGroup:
 
     # A GPU runs these later, so they return at once. The entry stands in for the Work.
     def send(self, tensors, peer, tag):
-        self.transfers += 1
+        self.transfers += not self.is_batching
         return self.record(f"send {self._rank}->{peer}", [4], is_p2p=True)
 
     def recv(self, tensors, peer, tag):
-        self.transfers += 1
+        self.transfers += not self.is_batching
         return self.record(f"recv {self._rank}<-{peer}", [4], is_p2p=True)
 
     def recv_anysource(self, tensors, tag):
@@ -85,10 +87,8 @@ class ProcessGroup:
 
 
 def _dump(is_this_recorder):
-    global dumps
-    dumps += 1
     kept = entries[-2000:] if is_this_recorder else []
-    return pickle.dumps({"version": "2.10", "pg_config": {}, "pg_status": {}, "entries": kept})
+    return pickle.dumps({"version": "2.10", "pg_config": {}, "pg_status": status, "entries": kept})
 
 
 def _dump_fr_trace(collectives=True, stacks=True, only_active=False, backend="gloo"):

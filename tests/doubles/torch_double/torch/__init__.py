@@ -1,4 +1,4 @@
-"""A test double for a PyTorch that has NCCL. It has only what muster's hook reads, and moves no data.
+"""A test double for a PyTorch with NCCL. It has only what the hook reads, and moves no data.
 
 Its records follow FlightRecorderDetail.hpp and ProcessGroupNCCL.cpp. With DOUBLE_BACKEND=nccl2 they
 follow FlightRecorderHook.hpp, and are kept in that backend's own recorder.
