@@ -15,7 +15,6 @@ namespace {
 constexpr size_t kNamedRangesMax = 12;
 constexpr size_t kShownTextBytes = 240;
 constexpr size_t kActivitiesMax = 4;
-constexpr uint64_t kIdleBytesPerSecond = 4096;
 
 std::string Shown(absl::string_view text) {
   return Printable(text.substr(0, kShownTextBytes)) + (text.size() > kShownTextBytes ? "..." : "");
@@ -43,7 +42,9 @@ bool IsJoiningThreads(const Frames& frames) {
 
 std::string DescribeRunning(const RankReport& report) {
   if (IsJoiningThreads(report.stack())) return "has reached its end, but waits for its threads";
-  const std::string at = AtSiteOf(report.stack());
+  const std::string at = report.state().has_callback()
+                             ? " in a callback" + AtSite(report.state().callback())
+                             : AtSiteOf(report.stack());
   if (!report.loader_workers().empty()) return "waits for its DataLoader" + at;
   if (!report.has_cpu_percent()) return "is running" + at;
   const bool is_idle =
@@ -127,7 +128,10 @@ std::string DescribeActivity(const RankReport& report) {
     case RankReport::RUNNING:
       return DescribeRunning(report);
     case RankReport::HOLDS_GIL:
-      return "holds the GIL" + AtSiteOf(report.stack());
+      return (report.other_stacks().empty()
+                  ? "holds the GIL"
+                  : "holds the GIL in one of its threads, of which the main one is") +
+             AtSiteOf(report.stack());
     case RankReport::STOPPED:
       return "is stopped by a signal" + AtSiteOf(report.stack());
     case RankReport::IN_KERNEL:
@@ -139,6 +143,12 @@ std::string DescribeActivity(const RankReport& report) {
     default:
       return "cannot be seen, because its launcher does not answer";
   }
+}
+
+std::string DescribeException(const RankReport& report) {
+  const HookState::Exception& first = report.state().exceptions(0);
+  return absl::StrCat("it has raised an exception", AtSite(first.site()), ": ",
+                      Shown(first.text()));
 }
 
 std::vector<std::string> DescribeDetails(const RankReport& report) {
@@ -156,11 +166,9 @@ std::vector<std::string> DescribeDetails(const RankReport& report) {
   }
   if (!report.stack_problem().empty() && report.condition() < RankReport::EXITING)
     details.push_back("its stack is not known: " + Shown(report.stack_problem()));
-  if (!report.state().exceptions().empty()) {
-    const HookState::Exception& first = report.state().exceptions(0);
-    details.push_back(absl::StrCat("it has raised an exception", AtSite(first.site()), ": ",
-                                   Shown(first.text())));
-  }
+  for (const v1::Stack& thread : report.other_stacks())
+    details.push_back("another of its threads is" + AtSiteOf(thread.frames()));
+  if (!report.state().exceptions().empty()) details.push_back(DescribeException(report));
   AddLoaderWorkers(report, details);
   return details;
 }

@@ -14,8 +14,9 @@ namespace muster::watch {
 
 using Frames = google::protobuf::RepeatedPtrField<v1::Frame>;
 
-// A rank counts as idle while it stays below this.
+// A rank counts as idle while it stays below these, which leave room for a thread that logs.
 inline constexpr uint32_t kIdleCpuPercent = 5;
+inline constexpr uint64_t kIdleBytesPerSecond = 16384;
 
 RankSet ToRankSet(const Ranks& ranks);
 // Returns "rank 7" or "ranks 0-3,7". A long list ends like "and 500 more".
@@ -37,7 +38,9 @@ bool WaitsForLoader(const Frames& frames);
 
 // Returns a phrase such as "is idle at train.py:40 in `main`".
 std::string DescribeActivity(const RankReport& report);
-// Returns sentences on its CPU and I/O, its innermost call, its exception and its DataLoader.
+// Quotes the first of the rank's exceptions, of which it must have one.
+std::string DescribeException(const RankReport& report);
+// Returns sentences on its CPU and I/O, its threads, its exception and its DataLoader.
 std::vector<std::string> DescribeDetails(const RankReport& report);
 // Returns a sentence for each different activity among `ranks`, the rarest first, up to a limit.
 std::vector<std::string> DescribeActivities(const Reports& reports, const Ranks& ranks);

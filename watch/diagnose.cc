@@ -34,6 +34,8 @@ Ranks Select(const Reports& reports, Predicate is_wanted) {
 
 bool HasEnded(const RankReport& report) { return report.condition() >= RankReport::EXITING; }
 
+bool WorksMeanwhile(const RankReport& report) { return report.state().works_meanwhile(); }
+
 // Returns the ranks that others certainly wait for, and that wait for nobody.
 Ranks FindAwaited(const Reports& reports, const std::vector<Wait>& waits) {
   const Ranks halted = Select(reports, UnionOf(waits, &Wait::silent), [](const RankReport& each) {
@@ -50,11 +52,20 @@ Ranks FindAwaited(const Reports& reports, const std::vector<Wait>& waits) {
 std::optional<v1::Diagnosis> DiagnoseWaits(const Reports& reports, const std::vector<Wait>& waits) {
   if (const Ranks awaited = FindAwaited(reports, waits); !awaited.empty())
     return ExplainAwaited(reports, waits, awaited);
-  if (const std::vector<Wait> cycles = FindCycles(waits, reports.size()); !cycles.empty())
-    return ExplainCycle(reports, waits, cycles);
+  if (const std::vector<Wait> cycles = FindCycles(waits, reports.size()); !cycles.empty()) {
+    // It is no true cycle if one of its ranks has only started its call, and is held up elsewhere.
+    const Ranks elsewhere = Select(reports, UnionOf(cycles, &Wait::missing), WorksMeanwhile);
+    return elsewhere.empty() ? ExplainCycle(reports, waits, cycles)
+                             : ExplainAwaited(reports, waits, elsewhere);
+  }
   const Ranks silent = UnionOf(waits, &Wait::silent);
   const Ranks unwatched = UnionOf(waits, &Wait::unwatched);
-  if (silent.empty() && unwatched.empty()) return std::nullopt;
+  if (silent.empty() && unwatched.empty()) {
+    const Ranks in_callback =
+        Select(reports, [](const RankReport& each) { return each.state().has_callback(); });
+    if (in_callback.empty()) return std::nullopt;
+    return ExplainAwaited(reports, waits, in_callback);
+  }
   // A rank that waits for a GPU can hold the GIL too, so silence singles out only a minority.
   if (unwatched.empty() && silent.size() <= UnionOf(waits, &Wait::waiters).size())
     return ExplainAwaited(reports, waits, silent);
@@ -143,7 +154,11 @@ std::optional<v1::Diagnosis> DiagnoseStall(const Reports& reports, absl::Duratio
   if (const auto mismatch = FindMismatch(reports, groups, /*includes_finished=*/false))
     return ExplainMismatch(reports, *mismatch);
   const std::vector<Wait> waits = FindWaits(reports, groups);
-  if (waits.empty()) return DiagnoseWithoutWaits(reports, quiet);
+  const Ranks held_up =
+      Select(reports, UnionOf(waits, &Wait::waiters), [quiet](const RankReport& each) {
+        return !WorksMeanwhile(each) || FromProto(each.idle_for()) >= quiet;
+      });
+  if (held_up.empty()) return DiagnoseWithoutWaits(reports, quiet);
   if (std::optional<v1::Diagnosis> diagnosis = DiagnoseWaits(reports, waits)) return diagnosis;
   return ExplainAllArrived(reports, waits);
 }

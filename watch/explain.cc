@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/message_text.h"
 #include "watch/describe_rank.h"
+#include "watch/symptom.h"
 
 namespace muster::watch {
 namespace {
@@ -28,14 +29,17 @@ void AddNotes(v1::Diagnosis& diagnosis, const std::vector<std::string>& notes) {
   for (const std::string& note : notes) diagnosis.add_notes(note);
 }
 
-// Describes the waits, starting with those for `awaited`, and then those with the most waiters.
+// Describes the waits, starting with those for `awaited`, or if that is empty, with those for
+// nobody. Then come those with the most waiters.
 void AddWaits(v1::Diagnosis& diagnosis, const Reports& reports, const std::vector<Wait>& waits,
               const Ranks& awaited) {
   const auto is_awaited = [&](uint32_t rank) { return std::ranges::binary_search(awaited, rank); };
   std::vector<std::tuple<bool, int64_t, const Wait*>> sorted;
   for (const Wait& wait : waits) {
-    const bool is_direct = std::ranges::any_of(wait.missing, is_awaited) ||
-                           std::ranges::any_of(wait.silent, is_awaited);
+    const bool is_direct = wait.missing.empty() && wait.silent.empty()
+                               ? awaited.empty()
+                               : std::ranges::any_of(wait.missing, is_awaited) ||
+                                     std::ranges::any_of(wait.silent, is_awaited);
     sorted.emplace_back(!is_direct, -std::ssize(wait.waiters), &wait);
   }
   std::ranges::sort(sorted);
@@ -59,10 +63,6 @@ void DescribeCulprits(v1::Diagnosis& diagnosis, const Reports& reports, const Ra
   const RankReport& report = reports[culprits[0]];
   diagnosis.set_message(absl::StrCat(names, " ", singular, ": it ", DescribeActivity(report)));
   AddNotes(diagnosis, DescribeDetails(report));
-}
-
-bool HasLeft(const RankReport& report) {
-  return report.condition() >= RankReport::EXITING || report.state().has_left();
 }
 
 const Call* FindCall(const RankReport& report, const std::string& group, uint64_t number) {
@@ -155,15 +155,27 @@ v1::Diagnosis ExplainMismatch(const Reports& reports, const Mismatch& mismatch) 
     diagnosis.add_notes(
         absl::StrCat(NameRanks(variants[i].ranks), " ", DescribeVariant(variants[i])));
   }
+  if (mismatch.has_majority && odd.size() == 1 && !reports[odd[0]].state().exceptions().empty() &&
+      SymptomOf(reports[odd[0]]) == Exit::NONE) {
+    diagnosis.add_notes(
+        absl::StrCat("as for rank ", odd[0], ", ", DescribeException(reports[odd[0]])));
+  }
   diagnosis.set_hint("every rank of a group must make the same calls, in the same order");
   return diagnosis;
 }
 
 v1::Diagnosis ExplainAwaited(const Reports& reports, const std::vector<Wait>& waits,
                              const Ranks& awaited) {
-  const Ranks waiting = UnionOf(waits, &Wait::waiters);
-  const bool have_left =
-      std::ranges::all_of(awaited, [&](uint32_t rank) { return HasLeft(reports[rank]); });
+  Ranks waiting;
+  std::ranges::set_difference(UnionOf(waits, &Wait::waiters), awaited, std::back_inserter(waiting));
+  // Ranks destroy their groups before they call init_process_group again.
+  const bool starts_again = std::ranges::all_of(waits, [](const Wait& wait) {
+    return wait.kind == Wait::Kind::kMakingGroup && wait.group_name == "0";
+  });
+  const bool have_left = std::ranges::all_of(awaited, [&](uint32_t rank) {
+    return reports[rank].condition() >= RankReport::EXITING ||
+           (reports[rank].state().has_left() && !starts_again);
+  });
   v1::Diagnosis diagnosis =
       MakeDiagnosis(have_left ? v1::Diagnosis::LEFT_EARLY : v1::Diagnosis::MISSING_RANK, reports,
                     awaited, waiting);
@@ -182,6 +194,10 @@ v1::Diagnosis ExplainAwaited(const Reports& reports, const std::vector<Wait>& wa
       diagnosis.set_hint("check that every rank has the same number of batches");
   }
   AddWaits(diagnosis, reports, waits, awaited);
+  Ranks silent;
+  std::ranges::set_difference(UnionOf(waits, &Wait::silent), awaited, std::back_inserter(silent));
+  for (const std::string& activity : DescribeActivities(reports, silent))
+    diagnosis.add_notes("it may not be alone: " + activity);
   return diagnosis;
 }
 
@@ -224,11 +240,10 @@ v1::Diagnosis ExplainAllArrived(const Reports& reports, const std::vector<Wait>&
   diagnosis.set_message(
       "every rank has made its part of a call that does not finish, which points at the network "
       "or a GPU");
-  std::vector<Wait> unfinished = waits;
-  std::erase_if(unfinished, [](const Wait& wait) { return !wait.missing.empty(); });
-  AddWaits(diagnosis, reports, unfinished, {});
+  AddWaits(diagnosis, reports, waits, {});
   diagnosis.add_notes(
-      "a very large transfer looks the same, and so do ranks that give different roots or tags");
+      "a very large transfer looks the same, and so do ranks that give different roots or tags, or "
+      "that drop an isend without waiting for it");
   diagnosis.set_hint("`muster check` tests the links and the GPUs");
   return diagnosis;
 }
@@ -254,8 +269,14 @@ v1::Diagnosis ExplainIdle(const Reports& reports, const Ranks& idle) {
   if (idle.size() == 1) {
     DescribeCulprits(diagnosis, reports, idle, "is doing nothing", "");
   } else {
-    diagnosis.set_message("no rank is using the CPU, reading or writing");
+    diagnosis.set_message("every rank is idle, and none is known to wait for another");
     AddNotes(diagnosis, DescribeActivities(reports, idle));
+    const auto loading = std::ranges::find_if(
+        reports, [](const RankReport& each) { return !each.loader_workers().empty(); });
+    if (loading != reports.end()) {
+      diagnosis.add_notes(
+          absl::StrCat("as for rank ", loading->rank(), ", ", DescribeDetails(*loading).back()));
+    }
   }
   if (std::ranges::any_of(reports, IsUnwatchedPyTorch) &&
       std::ranges::none_of(reports, &RankReport::has_hook)) {

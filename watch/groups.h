@@ -33,7 +33,8 @@ struct Group {
 std::vector<Group> CollectGroups(const Reports& reports, bool merge_backends);
 
 // Returns whether the calls that `report` shows as unfinished are what holds that rank up, or what
-// made it fail. That is not so for one that is stopped, or has exited for a reason of its own.
+// made it fail. That is not so for one that is stopped, or has exited for a
+// reason of its own.
 bool MayBeWaiting(const RankReport& report);
 
 // Returns the collective in which a member may be waiting although none is marked as pending, or

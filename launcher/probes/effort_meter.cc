@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "base/file_io.h"
 #include "base/time.h"
+#include "launcher/probes/tcp_bytes.h"
 #include "launcher/process/descendant_processes.h"
 
 namespace muster::launcher {
@@ -27,6 +28,16 @@ constexpr size_t kTimeFields = 4;
 std::vector<std::string> StatFields(pid_t pid) {
   const std::string stat = ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
   return absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ', absl::SkipEmpty());
+}
+
+int64_t IoBytes(const std::string& folder) {
+  std::istringstream io(ReadFile(folder + "/io").value_or(""));
+  std::string name;
+  int64_t total = 0;
+  for (int64_t bytes = 0; io >> name >> bytes;) {
+    if (name == "rchar:" || name == "wchar:") total += bytes;
+  }
+  return total;
 }
 
 }  // namespace
@@ -57,20 +68,29 @@ void EffortMeter::AddUsage(pid_t pid, Usage& usage) {
        ++i) {
     if (int64_t ticks = 0; absl::SimpleAtoi(fields[i], &ticks)) usage.cpu_ticks += ticks;
   }
-  std::istringstream io(ReadFile(absl::StrCat("/proc/", pid, "/io")).value_or(""));
-  std::string name;
-  for (int64_t bytes = 0; io >> name >> bytes;) {
-    if (name == "rchar:" || name == "wchar:") usage.io_bytes += bytes;
-  }
+  usage.io_bytes += IoBytes(absl::StrCat("/proc/", pid));
+  usage.main_threads_io_bytes += IoBytes(absl::StrCat("/proc/", pid, "/task/", pid));
 }
 
 void EffortMeter::MaybeRead(const std::vector<int>& workers) {
   Reading reading = {Now(), {}};
   if (reading.time < next_reading_) return;
   const std::clock_t began = std::clock();
+  std::map<uint64_t, uint64_t> earlier = std::exchange(tcp_bytes_, ReadTcpBytes());
   for (const std::vector<pid_t>& tree : FindProcessTrees(workers)) {
-    Usage& usage = reading.workers.emplace_back();
-    for (const pid_t pid : tree) AddUsage(pid, usage);
+    Usage usage;
+    if (!readings_.empty())
+      usage.tcp_bytes = readings_.back().workers[reading.workers.size()].tcp_bytes;
+    for (const pid_t pid : tree) {
+      AddUsage(pid, usage);
+      for (const uint64_t inode : FindSockets(pid)) {
+        // A socket that several processes share is counted once.
+        if (const auto now = tcp_bytes_.find(inode); now != tcp_bytes_.end())
+          usage.tcp_bytes +=
+              static_cast<int64_t>(now->second - std::exchange(earlier[inode], now->second));
+      }
+    }
+    reading.workers.push_back(usage);
   }
   const absl::Duration cost = absl::Seconds(std::clock() - began) / CLOCKS_PER_SEC;
   next_reading_ = reading.time + std::clamp(100 * cost, kReadingPause, 10 * kReadingPause);
@@ -91,7 +111,8 @@ std::optional<EffortMeter::Rates> EffortMeter::RatesOf(size_t local_rank, size_t
   };
   const auto ticks_per_second = static_cast<double>(sysconf(_SC_CLK_TCK));
   return Rates{static_cast<uint32_t>(100 * rate(&Usage::cpu_ticks) / ticks_per_second),
-               static_cast<uint64_t>(std::ceil(rate(&Usage::io_bytes)))};
+               static_cast<uint64_t>(std::ceil(rate(&Usage::io_bytes) + rate(&Usage::tcp_bytes))),
+               rate(&Usage::main_threads_io_bytes) > 0};
 }
 
 }  // namespace muster::launcher

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -24,7 +25,10 @@ class EffortMeter {
  public:
   struct Rates {
     uint32_t cpu_percent;
+    // It covers files, pipes and TCP.
     uint64_t io_bytes_per_second;
+    // Whether the main thread of any of its processes has read or written a file or a pipe.
+    bool main_threads_do_io;
   };
 
   // Takes a reading, unless the last one is recent. On a host with many processes readings are
@@ -39,6 +43,9 @@ class EffortMeter {
   struct Usage {
     int64_t cpu_ticks = 0;
     int64_t io_bytes = 0;
+    int64_t main_threads_io_bytes = 0;
+    // Since the first reading.
+    int64_t tcp_bytes = 0;
   };
   struct Reading {
     absl::Time time;
@@ -48,6 +55,8 @@ class EffortMeter {
   static void AddUsage(pid_t pid, Usage& usage);
 
   std::deque<Reading> readings_;
+  // As of the last reading.
+  std::map<uint64_t, uint64_t> tcp_bytes_;
   absl::Time next_reading_ = absl::InfinitePast();
 };
 

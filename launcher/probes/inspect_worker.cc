@@ -16,6 +16,7 @@ using Threads = absl::StatusOr<std::vector<PythonThread>>;
 using watch::RankReport;
 
 constexpr int kFramesForDiagnosis = 6;
+constexpr int kThreadsForDiagnosis = 3;
 // How many of a worker's processes are looked at.
 constexpr size_t kProcessesMax = 64;
 // A hook that has not answered for this long cannot get the GIL.
@@ -97,6 +98,18 @@ void AddLoaderWorkers(const std::vector<pid_t>& others, RankReport& report) {
   }
 }
 
+// Adds a few of the threads that run the user's own code.
+void AddUsersThreads(const Threads& threads, RankReport& report) {
+  for (const PythonThread& thread : threads.value_or(std::vector<PythonThread>())) {
+    const watch::Frames frames = ToFrames(thread);
+    const v1::Frame* site = watch::ChooseSite(frames);
+    if (!thread.is_main && site != nullptr && !watch::IsLibrary(*site) &&
+        report.other_stacks_size() < kThreadsForDiagnosis) {
+      *report.add_other_stacks()->add_frames() = *site;
+    }
+  }
+}
+
 void AddOtherStacks(const Threads& threads, const std::vector<pid_t>& others, RankReport& report) {
   const auto add = [&report](const char* part, uint32_t pid, watch::Frames frames) -> v1::Stack& {
     v1::Stack& stack = *report.add_other_stacks();
@@ -173,6 +186,7 @@ RankReport InspectWorker(const Inspection& inspection) {
   const std::vector<pid_t> others = OtherProcesses(inspection.tree, main);
   if (inspection.stacks == Inspection::Stacks::kForDiagnosis) {
     *report.mutable_stack() = KeepFewFrames(frames);
+    AddUsersThreads(threads, report);
     if (watch::WaitsForLoader(frames)) AddLoaderWorkers(others, report);
   } else {
     *report.mutable_stack() = frames;

@@ -147,8 +147,9 @@ class WorkerProbes::Loop {
     is_quiet && !all_exited ? effort_.MaybeRead(pids_) : effort_.Clear();
     for (size_t i = 0; i < polled.samples.size(); ++i) {
       const std::optional<EffortMeter::Rates> rates = effort_.RatesOf(i, 1);
-      polled.samples[i].is_busy =
-          !rates || rates->cpu_percent >= watch::kIdleCpuPercent || rates->io_bytes_per_second > 0;
+      polled.samples[i].is_busy = !rates || rates->cpu_percent >= watch::kIdleCpuPercent ||
+                                  rates->io_bytes_per_second >= watch::kIdleBytesPerSecond ||
+                                  rates->main_threads_do_io;
     }
     Emit(std::move(polled));
   }
@@ -190,9 +191,9 @@ class WorkerProbes::Loop {
       if (!wanted.empty() && !wanted.Contains(first_rank_ + i)) continue;
       const std::optional<EffortMeter::Rates> rates = effort_.RatesOf(i, kRateIntervals);
       std::unique_lock lock(mutex_);
-      const Inspection inspection = {exited_[i] ? std::vector<pid_t>() : trees[i],
-                                     links_.hooks()[i], began, stacks,
-                                     rates && rates->io_bytes_per_second > 0};
+      const Inspection inspection = {
+          exited_[i] ? std::vector<pid_t>() : trees[i], links_.hooks()[i], began, stacks,
+          rates && rates->io_bytes_per_second >= watch::kIdleBytesPerSecond};
       lock.unlock();
       watch::RankReport& report = inspected.reports.emplace_back(InspectWorker(inspection));
       report.set_rank(first_rank_ + i);

@@ -140,7 +140,7 @@ def test_a_workers_text_cannot_control_the_terminal(host, tmp_path):
 def test_without_the_hook_ranks_that_do_nothing_are_reported_with_their_lines(host, tmp_path):
     script = "if rank == 2: idle()\nidle()"
     wrapper = ["--no-python", "env", "-u", "MUSTER_WATCH", PYTHON]
-    text = await_stall(run_on_double(host, tmp_path, script, wrapper=wrapper), "no rank is using")
+    text = await_stall(run_on_double(host, tmp_path, script, wrapper=wrapper), "every rank is idle")
     assert re.search(r"rank 2 .* is idle at train.py:3\n.* ranks 0-1,3 .* at train.py:4", text)
 
 
@@ -266,3 +266,45 @@ def test_a_subclass_of_process_group_can_call_its_base(host, tmp_path):
         run_watched(host, *flags, script, workers=1).finish(0).out for flags in ([], ["--no-watch"])
     ]
     assert outputs[0] == outputs[1]
+
+
+def test_a_download_counts_as_work(host, tmp_path):
+    script = """
+    import socket
+    server = socket.create_server(("127.0.0.1", 0))
+    sender, receiver = socket.create_connection(server.getsockname()), server.accept()[0]
+    for _ in range(140): sender.send(bytes(20_000)); receiver.recv(99_999); time.sleep(0.05)
+    """
+    launcher = run_on_double(host, tmp_path, script, "--hang-timeout=4s", workers=1)
+    assert "no progress" not in launcher.finish(0).err
+
+
+def test_a_thread_that_logs_does_not_hide_that_all_ranks_are_idle(host, tmp_path):
+    script = """
+    def log():
+        while True: print("alive"); time.sleep(0.2)
+    __import__("threading").Thread(target=log).start()
+    idle()
+    """
+    await_stall(run_on_double(host, tmp_path, script, workers=2), "every rank is idle")
+
+
+def test_a_second_rank_that_cannot_answer_is_mentioned(host, tmp_path):
+    script = """
+    dist.init_process_group()
+    if rank == 1: __import__("ctypes").PyDLL(None).pause()
+    if rank > 1: dist.all_reduce(4, finishes=False)
+    idle()
+    """
+    await_stall(run_on_double(host, tmp_path, script), r"rank 0 (?s:.*)rank 1 .* holds the GIL")
+
+
+def test_the_line_of_a_thread_that_holds_the_gil_is_given(host, tmp_path):
+    script = """
+    dist.init_process_group()
+    def hold(): __import__("ctypes").PyDLL(None).pause()
+    __import__("threading").Thread(target=hold).start() if rank else dist.all_reduce(4, finishes=False)
+    idle()
+    """  # noqa: E501
+    launcher = run_on_double(host, tmp_path, script, workers=2)
+    await_stall(launcher, r"rank 1 .* GIL in one of its threads(?s:.*)train.py:4 in `hold`")

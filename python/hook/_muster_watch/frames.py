@@ -79,6 +79,22 @@ def maker_of_group(c10d: Any, frame: FrameType) -> FrameType | None:
     return next((each for each in own if each.f_code.co_name in MAKERS_OF_GROUPS), None)
 
 
+def may_be_blocked(frame: FrameType) -> bool:
+    """Returns whether the thread may be waiting for a call to a group, and not doing other work."""
+    return "/torch/" in skip_hook(frame).f_code.co_filename or calls_wait(frame)
+
+
+def callback_frame() -> FrameType | None:
+    """Returns the innermost frame of a native thread, such as gloo's, that is running Python code
+    other than PyTorch's. The collective whose callback that is does not count as finished."""
+    known = {
+        thread.ident for thread in threading.enumerate() if type(thread).__name__ != "_DummyThread"
+    }
+    known.add(threading.get_ident())
+    frames = (frame for ident, frame in sys._current_frames().items() if ident not in known)
+    return next((frame for frame in frames if not may_be_blocked(frame)), None)
+
+
 def calls_wait(frame: FrameType) -> bool:
     """Returns whether `frame` is inside a native method called `wait`, as in `work.wait()`."""
     name = None

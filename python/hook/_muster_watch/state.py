@@ -15,8 +15,10 @@ from .frames import (
     IMPLICIT,
     MAKERS_OF_GROUPS,
     blocking_call,
+    callback_frame,
     calls_wait,
     maker_of_group,
+    may_be_blocked,
     site_of,
     skip_hook,
     thread_frames,
@@ -224,13 +226,28 @@ def describe_state(counters: Counters, exiting: bool = False) -> Json:
     error = current_exception(exiting)
     frames = [] if exiting else thread_frames()
     # If a call to PyTorch has raised an error, the rank is described as it was then.
-    if isinstance(error, RuntimeError) and (raised := raising_frame(error)):
+    raised = raising_frame(error) if isinstance(error, RuntimeError) else None
+    if raised is not None:
         frames.append(raised)
     # A healthy job never has NCCL's recorder read, not even as it exits.
     reader = Reader(counters, frames, reads_nccl=not exiting or error is not None)
     groups = reader.groups()
     making = reader.making()
+    # NCCL's calls hold up a rank's GPU whatever its threads do.
+    is_on_gloo = (
+        not exiting
+        and all(
+            each["backend"] in ("gloo", "monitored_barrier") or not each.get("entered")
+            for each in groups
+        )
+        and reader.recorded_transfer is None
+    )
+    is_pending = any(call["pending"] for each in groups for call in each.get("calls", ()))
+    works_meanwhile = is_on_gloo and raised is None and not may_be_blocked(frames[0])
+    callback = callback_frame() if is_on_gloo and is_pending and not works_meanwhile else None
     return {
+        "works_meanwhile": works_meanwhile,
+        "callback": site_of(callback) if callback else None,
         "progress": progress,
         "generation": counters.generation,
         "groups_named": counters.groups_named,
