@@ -1,5 +1,6 @@
 // `bench diagnose`. The simulated job has nodes of eight ranks. Each rank belongs to the default
-// group, to its node's group and to a group across the nodes, and reports six calls of each.
+// group, to its node's group and to a group across the nodes, and reports its calls as
+// the hook does: six before one that is pending, and two of any other group.
 #include <functional>
 #include <iostream>
 #include <nlohmann/json.hpp>
@@ -60,6 +61,9 @@ double TimeOne(uint32_t ranks, const std::string& culprits,
     AddGroup(report, 1 + kRanksPerNode + node, node * kRanksPerNode, kRanksPerNode, 1);
     AddGroup(report, 1 + local_rank, local_rank, ranks / kRanksPerNode, kRanksPerNode);
     stall(report);
+    for (watch::GroupState& group : *report.mutable_state()->mutable_groups()) {
+      if (group.entered() == kFinishedCalls) group.mutable_calls()->DeleteSubrange(0, 4);
+    }
     answers.push_back(report.SerializeAsString());
   }
   const absl::Time began = Now();

@@ -40,8 +40,8 @@ FAULTS = [
     "uneven",
 ]
 
-# It prints the median step's time, and the share of a core that the watcher used meanwhile. The
-# hook's thread is the only one that Python has started.
+# It prints the mean step's time, and the share of a core that the watcher used meanwhile. The
+# hook's thread is the only new one that keeps Python's name.
 STEPS = """
 import os, statistics, sys, time, torch, torch.distributed as dist
 
@@ -51,14 +51,14 @@ def cpu_seconds(tasks):
 before = set(os.listdir("/proc/self/task"))
 dist.init_process_group("gloo")
 own = [f"/proc/self/task/{each}" for each in set(os.listdir("/proc/self/task")) - before]
-tasks = [each for each in own if "python" in open(f"{each}/comm").read()]
-launcher = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()[1]
-tasks += [f"/proc/{launcher}/task/{each}" for each in os.listdir(f"/proc/{launcher}/task")]
 layers = [torch.nn.Linear(256, 256) for _ in range(4)]
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
 optimizer, batch, times = torch.optim.SGD(model.parameters(), 0.01), torch.ones(128, 256), []
+tasks = [each for each in own if "python" in open(f"{each}/comm").read()]
+launcher = open(f"/proc/{os.getppid()}/stat").read().rpartition(")")[2].split()[1]
+tasks += [f"/proc/{launcher}/task/{each}" for each in os.listdir(f"/proc/{launcher}/task")]
 used, began = cpu_seconds(tasks), time.perf_counter()
-for _ in range(1000):
+for _ in range(600):
     started = time.perf_counter()
     optimizer.zero_grad()
     model(batch).sum().backward()

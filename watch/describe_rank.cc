@@ -160,6 +160,7 @@ std::vector<std::string> DescribeDetails(const RankReport& report) {
         bytes == 0 ? "reads and writes nothing"
                    : absl::StrCat("reads or writes ", FormatBytes(bytes), " a second")));
   }
+  if (report.state().has_callback()) return details;
   if (!report.stack().empty() && ChooseSite(report.stack()) != &report.stack(0) &&
       report.loader_workers().empty()) {
     details.push_back("its innermost call is" + AtSite(report.stack(0)));

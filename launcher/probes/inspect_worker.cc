@@ -37,6 +37,7 @@ void ShortenPaths(watch::HookState& state) {
     for (watch::Call& call : *group.mutable_calls()) ShortenPath(*call.mutable_site());
   }
   for (auto& exception : *state.mutable_exceptions()) ShortenPath(*exception.mutable_site());
+  if (state.has_callback()) ShortenPath(*state.mutable_callback());
   if (state.has_making()) ShortenPath(*state.mutable_making()->mutable_call()->mutable_site());
   if (state.has_transfer()) ShortenPath(*state.mutable_transfer()->mutable_call()->mutable_site());
 }

@@ -25,6 +25,7 @@ from .frames import (
 )
 
 GROUPS_MAX = 64
+CALLS_OF_OTHER_GROUPS = 2
 CHANNELS_MAX = 4096
 TRANSFERS = ("send", "recv", "isend", "irecv", "batch_isend_irecv")
 Json = Dict[str, Any]  # An object that is to be sent as JSON.
@@ -87,6 +88,9 @@ class Reader:
             state["queued"] = True
         states.sort(key=lambda each: ("pending_since" in each, each.get("used", 0)), reverse=True)
         for state in states:
+            # Node 0 gets every rank's report, so groups that are not in use are kept short.
+            if state is not states[0] and "pending_since" not in state:
+                del state.get("calls", [])[:-CALLS_OF_OTHER_GROUPS]
             state.pop("used", None)
             state.pop("pending_since", None)
         newest = [
