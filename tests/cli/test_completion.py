@@ -21,8 +21,8 @@ def offers(host, *words):
     ("words", "expected"),
     [
         (["se"], ["serve", "set"]),
-        (["--job", "serve", "sta"], ["status"]),
-        (["--tls-ca", "ca.pem", "--token-file", "token", "sta"], ["status"]),
+        (["--job", "serve", "stat"], ["status"]),
+        (["--tls-ca", "ca.pem", "--token-file", "token", "stat"], ["status"]),
         (["check", "--nnodes", "4", "--rep"], ["--report"]),
         (["run", "--nproc_per_node", "8", "--max-r"], ["--max-restarts"]),
         (["completion", ""], ["bash", "zsh", "fish"]),

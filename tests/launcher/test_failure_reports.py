@@ -13,7 +13,9 @@ def test_every_node_prints_the_same_first_failure(user, launch_waiting, tmp_path
     (tmp_path / "fail1").touch()
     (error,) = {final_error(launcher) for launcher in launchers}
     assert re.fullmatch(
-        rf"error: rank 1 \(\S+, pid {pids[1]}\) exited with code 7\n  note: stderr: oh no\n", error
+        rf"error: rank 1 \(\S+, pid {pids[1]}\) exited with code 7\n  note: stderr: oh no\n"
+        "  note: rank 1 was only the first to fail; nothing shows whether it was the cause\n",
+        error,
     )
     assert not any(map(is_alive, pids))
 

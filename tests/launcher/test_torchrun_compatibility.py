@@ -65,6 +65,11 @@ def test_workers_get_what_torchrun_gives_them(host, tmp_path, port, case):
     assert theirs[0]
     for name, facts in ours[0].items():
         assert all(facts.pop(variable) for variable in OURS_ALONE)
+        assert facts.pop("MUSTER_WATCH")
+        hook, _, own_path = facts.pop("PYTHONPATH").partition(":")
+        assert "/muster-watch-" in hook
+        if own_path:
+            facts["PYTHONPATH"] = own_path
         # Importing torch leaves these in torchrun's own environment.
         for variable in [v for v in theirs[0][name] if v.startswith(("KMP_", "__KMP"))]:
             del theirs[0][name][variable]
