@@ -17,8 +17,8 @@ void StacksQuestions::Ask(const Call& call, const std::string& ranks, absl::Dura
   }
   const uint64_t serial = ++last_serial_;
   Asker& asker = askers_.emplace(serial, Asker{call, ranks}).first->second;
-  asker.deadline = context_.timers.At(call.started() + timeout, [this, serial, call] {
-    const Call expired = call;
+  asker.deadline = context_.timers.At(call.started() + timeout, [this, serial] {
+    const Call expired = askers_.at(serial).call;
     Remove(serial);
     expired.Fail(MakeProblem(v1::Problem::TIMED_OUT,
                              "the launcher of node 0 did not send the stacks", {},
