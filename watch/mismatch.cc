@@ -71,7 +71,10 @@ Mismatch MakeMismatch(const Group& group, uint64_t number, std::vector<Mismatch:
   const bool is_clear =
       variants.size() > 1 || (is_sized(variants[0]) && variants[0].ranks.size() == all_others);
   size_t uncounted = 0;
-  if (variants.size() > 1 && std::ranges::all_of(variants, is_sized)) {
+  // Of two sizes of one type, an aborted rank can only have had the smaller.
+  if (variants.size() == 2 && std::ranges::all_of(variants, is_sized) &&
+      variants[0].call->type() == variants[1].call->type() &&
+      variants[0].call->elements() != variants[1].call->elements()) {
     Ranks& smallest = std::ranges::min_element(variants, {}, [](const Mismatch::Variant& each) {
                         return each.call->elements();
                       })->ranks;

@@ -151,6 +151,14 @@ TEST(DiagnoseTest, ARankThatGlooAbortsIsTheOddOneOnlyIfAllTheOthersAgree) {
   EXPECT_EQ(DiagnoseFailure(job.reports, 3).culprits(), "");
 }
 
+TEST(DiagnoseTest, ARankThatGlooAbortsIsNotCountedWithTheWiderType) {
+  TestJob job(4);
+  for (const uint32_t rank : {0U, 1U, 2U}) job.Enter(rank).set_type(rank == 0 ? "Double" : "Float");
+  job.Silence(3, RankReport::EXITED);
+  job.Fail(3, Exit::TOO_MUCH_DATA);
+  EXPECT_EQ(DiagnoseFailure(job.reports, 3).culprits(), "0");
+}
+
 TEST(DiagnoseTest, ARankThatIsMerelyLateIsNotBlamedForALostConnection) {
   TestJob job(4);
   for (const uint32_t rank : {0U, 1U, 2U}) job.Enter(rank);
