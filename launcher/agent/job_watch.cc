@@ -150,15 +150,19 @@ void JobWatch::JudgeStall(const watch::Reports& reports) {
     return Publish({});
   }
   const absl::Duration hang_timeout = context_.config.watch.hang_timeout;
-  if (context_.now >= progress_at_ + hang_timeout) {
+  // This node's own quiet time leaves out any time for which the job was suspended.
+  const absl::Duration time_left =
+      hang_timeout -
+      std::min(context_.now - progress_at_, FromProto(own_node_.DescribeActivity().quiet_for()));
+  if (time_left <= absl::ZeroDuration()) {
     return facts_.Propose(
         ProposeFailure(context_.config, facts_.info, watch::EndingForHang(*stall, hang_timeout)));
   }
   *stall->mutable_since() = stall_.has_since() ? stall_.since() : ToProto(progress_at_);
   Publish(*std::move(stall));
-  next_stall_survey_ = std::min(
-      progress_at_ + hang_timeout,
-      context_.now + std::clamp(quiet_limit(), kStallSurveyPauseMin, kStallSurveyPauseMax));
+  next_stall_survey_ =
+      context_.now +
+      std::min(time_left, std::clamp(quiet_limit(), kStallSurveyPauseMin, kStallSurveyPauseMax));
 }
 
 void JobWatch::Publish(v1::Diagnosis stall) {
