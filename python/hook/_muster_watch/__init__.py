@@ -21,7 +21,7 @@ from .counters import Counters
 from .state import describe_state
 
 # The hook calls private native functions, and a crash in one could not be caught. So it runs only
-# on the releases that tests/watch has been run against.
+# from the oldest to the newest release that has been tested. docs/testing.md lists the releases.
 OLDEST, NEWEST = (2, 3), (2, 16)
 # From this release on, the flight recorder is on by default.
 RECORDS_BY_DEFAULT = (2, 13)
