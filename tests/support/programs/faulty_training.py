@@ -26,6 +26,9 @@ FAULTY_STEP, STEPS = 4, 8
 WIDTH = 8
 GO = Path("go")
 NEVER = threading.Event()
+# Under any launcher, torch 2.3 deadlocks if it destroys a gloo group while the group's thread is
+# freeing a tensor that Python has dropped. So the tensors are kept.
+METRICS = []
 
 
 def announce():
@@ -91,6 +94,7 @@ def pause(model):
 def reduce_metric(step, pairs):
     # This many elements is also what DDP reduces.
     metric = torch.zeros(WIDTH * WIDTH + WIDTH if FAULT == "skip_same" else 4)
+    METRICS.append(metric)
     neighbour = (RANK + 1) % WORLD_SIZE
     if step != FAULTY_STEP:
         dist.all_reduce(metric)
