@@ -251,6 +251,26 @@ def test_the_hook_runs_on_old_and_new_pythons(host, tmp_path, version):
     await_stall(run_on_double(host, tmp_path, HANG, env=env), "rank 1 .* holds up 3 ranks")
 
 
+ENDINGS = {
+    "returns": "dist.all_reduce(4)",
+    "exits": "sys.exit(0)",
+    "forks": "if os.fork(): assert os.wait()[1] == 0",
+    "skips atexit": "import atexit; atexit._clear()",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [f"3.{minor}" for minor in range(8, 16)])
+def test_a_healthy_job_exits_cleanly_on_every_python(host, tmp_path, version):
+    folder = from_conda("python-" + version.replace(".", "-"), f"python={version}")
+    env = {"PYTHON_EXEC": folder / "bin/python", "PYTHONWARNINGS": "always::ResourceWarning"}
+    for name, ending in ENDINGS.items():
+        (tmp_path / name).mkdir()
+        script = "dist.init_process_group()\n" + ending
+        launcher = run_on_double(host, tmp_path / name, script, env=env, workers=1)
+        assert not re.search("ResourceWarning|cannot watch", launcher.finish(0).err), name
+
+
 @pytest.mark.slow
 def test_a_subclass_of_process_group_can_call_its_base(host, tmp_path):
     script = tmp_path / "subclass.py"

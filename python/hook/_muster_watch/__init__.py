@@ -30,9 +30,16 @@ SEND_SECONDS = 2.0
 EXIT_SECONDS = 5.0
 
 
+class Socket(_socket.socket):
+    """Closes without a ResourceWarning. The socket is freed at the very end of Python's shutdown,
+    where a warning crashes Python 3.8 and 3.9."""
+
+    __del__ = _socket.socket.close
+
+
 class Link:
     def __init__(self, folder: str, rank: int) -> None:
-        self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        self.socket = Socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         self.socket.settimeout(SEND_SECONDS)
         # The folder's own path may be too long for a socket's address.
         descriptor = os.open(folder, os.O_PATH)
