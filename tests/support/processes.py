@@ -315,7 +315,8 @@ def reserve_port(cleanup):
     to nobody else meanwhile."""
     holder = cleanup.enter_context(socket.socket())
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
+    # torchrun listens on every address, so the port must be free on all of them.
+    holder.bind(("", 0))
     return holder.getsockname()[1]
 
 
