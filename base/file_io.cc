@@ -96,4 +96,26 @@ absl::Status ReplaceFile(const std::string& path, absl::string_view bytes) {
   return Failure(absl::StrCat("cannot write ", Quoted(path), ": ", ErrnoText(error)));
 }
 
+absl::Status WriteOutputFile(const std::string& path, absl::string_view bytes) {
+  struct stat found {};
+  if (lstat(path.c_str(), &found) != 0 || S_ISREG(found.st_mode)) return ReplaceFile(path, bytes);
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  int fd = file.get();
+  for (const int console : {STDERR_FILENO, STDOUT_FILENO}) {
+    if (IsSameFile(file.get(), console)) fd = console;
+  }
+  // Only a regular file can be truncated.
+  if (file.valid() && (fd != file.get() || ftruncate(fd, 0) == 0 || errno == EINVAL) &&
+      WriteAll(fd, bytes))
+    return absl::OkStatus();
+  return Failure(absl::StrCat("cannot write ", Quoted(path), ": ", ErrnoText(errno)));
+}
+
+bool IsSameFile(int a, int b) {
+  struct stat first {};
+  struct stat second {};
+  return a >= 0 && fstat(a, &first) == 0 && fstat(b, &second) == 0 &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
 }  // namespace muster

@@ -25,4 +25,12 @@ bool WriteAll(int fd, absl::string_view bytes);
 // dropped.
 absl::Status ReplaceFile(const std::string& path, absl::string_view bytes);
 
+// Writes a file that the user has named for a result. A regular file is replaced atomically, since
+// every node may write the same one on a shared file system. A link, a pipe or a device is written
+// in place, and one such as /dev/stdout is added to.
+absl::Status WriteOutputFile(const std::string& path, absl::string_view bytes);
+
+// Returns whether two descriptors lead to the same file, pipe or terminal.
+bool IsSameFile(int a, int b);
+
 }  // namespace muster

@@ -13,7 +13,7 @@ namespace muster {
 // The versions of store.proto's public part, and of its messages for `muster run` together with
 // launcher/agent/peer.proto. Raise one when old and new programs would misunderstand each other.
 inline constexpr uint32_t kProtocolVersion = 1;
-inline constexpr uint32_t kLauncherProtocolVersion = 3;
+inline constexpr uint32_t kLauncherProtocolVersion = 4;
 
 inline constexpr uint16_t kDefaultPort = 29400;
 // The job of a client that does not name one.
@@ -94,6 +94,18 @@ inline constexpr absl::Duration kSurveyTime = absl::Seconds(3);
 // What one node may say of its workers, and the whole result of `muster stacks`.
 inline constexpr size_t kAnswerBytesMax = size_t{4} << 20;
 inline constexpr size_t kStacksBytesMax = size_t{16} << 20;
+
+// How many attempts of a job `muster history` keeps. Each takes up to about 10 KiB.
+inline constexpr size_t kHistoryAttemptsMax = 200;
+// How many hosts one run may exclude. They are saved again with every change to the attempt.
+inline constexpr size_t kExclusionsMax = 1024;
+// For `muster logs`, a launcher keeps the end of each worker's output in memory: this much in its
+// two latest attempts, and less in the earlier ones.
+inline constexpr size_t kKeptOutputBytes = size_t{1} << 20;
+inline constexpr size_t kKeptEarlierOutputBytes = size_t{128} << 10;
+inline constexpr int kKeptOutputAttemptsMax = 32;
+// How often `muster logs --follow` asks for more.
+inline constexpr absl::Duration kFollowInterval = absl::Milliseconds(200);
 
 // A member whose connection carries nothing for this long is lost.
 inline constexpr absl::Duration kSilenceLimit = absl::Seconds(30);

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <thread>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/console.h"
@@ -108,9 +109,11 @@ absl::StatusOr<PreflightResult> RunPreflight(absl::Duration last_call, Options o
 
 }  // namespace
 
-absl::Status CheckBeforeRun(const Options& options, absl::Duration last_call,
-                            absl::Duration join_timeout, discovery::StoreLocator& locator,
-                            const Deadline& deadline) {
+absl::StatusOr<std::vector<std::string>> CheckBeforeRun(const Options& options,
+                                                        absl::Duration last_call,
+                                                        absl::Duration join_timeout,
+                                                        discovery::StoreLocator& locator,
+                                                        const Deadline& deadline) {
   bool alone = false;
   absl::StatusOr<PreflightResult> preflight =
       RunPreflight(last_call, options, locator, deadline, alone);
@@ -130,9 +133,33 @@ absl::Status CheckBeforeRun(const Options& options, absl::Duration last_call,
                                 " passed the check"))
         .Hint("replace the bad nodes, add spares, or lower the minimum with --nnodes MIN:MAX");
   }
-  if (report.nodes(preflight->node).usable()) return absl::OkStatus();
+  if (const Node& node = report.nodes(preflight->node); node.usable()) {
+    // Alone, the node has no others to be compared with, so it must have the GPUs that it had.
+    return std::vector<std::string>{"/proc/self/exe", kRecheckCommand,
+                                    absl::StrCat(report.backend() == "nccl" ? node.gpus_size() : 0),
+                                    options.allow_uneven ? "1" : "0",
+                                    locator.config().nodes_max == 1 ? "1" : "0"};
+  }
   locator.HostUntilDone(join_timeout, deadline.cancelled);
   return Failure("this node did not pass the check, so the job goes on without it");
+}
+
+absl::Status CheckAgain(const std::vector<std::string>& arguments) {
+  Options options;
+  if (arguments.size() != 3 || !absl::SimpleAtoi(arguments[0], &options.required_gpus))
+    return UsageError("this command is for `muster run --check` alone");
+  options.allow_uneven = arguments[1] == "1";
+  options.single_node_job = arguments[2] == "1";
+  options.credentials.without_tls = true;
+  discovery::RendezvousConfig config;
+  config.job = kDefaultJob;
+  config.credentials = options.credentials;
+  discovery::StoreLocator locator(config);
+  MUSTER_ASSIGN_OR_RETURN(const Report report, CheckNodes(locator, options, kDefaultTimeout));
+  if (report.nodes(0).usable()) return absl::OkStatus();
+  WriteAll(STDOUT_FILENO, report.findings().empty() ? Verdict_Name(report.verdict())
+                                                    : report.findings(0).message());
+  return absl::OkStatus();
 }
 
 }  // namespace muster::check

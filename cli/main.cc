@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/message_text.h"
 #include "base/version.h"
+#include "check/preflight.h"
 #include "check/run/worker_main.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/completion.h"
@@ -39,11 +40,16 @@ constexpr auto kCommands = std::to_array<CommandEntry>({
     {"Jobs", "serve", "Run a store for the nodes to meet at", Serve},
     {"Jobs", "check", "Test that these nodes and GPUs can train together", Check},
     {"Jobs", "run", "Start this node's workers, in place of torchrun", Run},
-    {"Jobs", "status", "Show who is there, who waits and who is missing", Status},
-    {"Jobs", "stacks", "Print the Python stacks of a running job's ranks", Stacks},
     {"Jobs", "env", "Print the variables that send PyTorch to a store", PrintTorchVariables},
     {"Jobs", "token", "Print the token that opens your stores, or one job", PrintToken},
     {"Jobs", "reset", "Delete a job's keys and fail its waiters", Reset},
+    {"Watching", "status", "Show who is there, who waits and who is missing", Status},
+    {"Watching", "history", "Show a job's attempts, and how each ended", History},
+    {"Watching", "logs", "Print a worker's output", Logs},
+    {"Watching", "stacks", "Print the Python stacks of a running job's ranks", Stacks},
+    {"Steering", "stop", "Stop a job, giving its workers time to save", Stop},
+    {"Steering", "restart", "Restart a job's workers", Restart},
+    {"Steering", "exclude", "Leave hosts out of a job, or list those left out", Exclude},
     {"Keys", "set", "Set a key", Set},
     {"Keys", "get", "Wait for a key and print its value", Get},
     {"Keys", "wait", "Wait for keys", Wait},
@@ -116,6 +122,8 @@ absl::Status PrintCandidates(std::vector<std::string> words) {
 absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocation) {
   if (words.empty()) return UsageError("no command was given").Hint("`muster --help` lists them");
   if (words[0] == check::kWorkerCommand) return check::RunWorker(words.back());
+  if (words[0] == check::kRecheckCommand)
+    return ZeroIfOk(check::CheckAgain({words.begin() + 1, words.end()}));
   if (words[0] == launcher::kKeeperCommand) return launcher::RunKeeper();
   if (words[0] == bridge::kBridgeCommand)
     return bridge::RunBridge({words.begin() + 1, words.end()});

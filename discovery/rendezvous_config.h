@@ -85,6 +85,9 @@ struct RendezvousConfig {
   // All the hosts on which the job can run, if a scheduler names them all. Otherwise it is empty.
   std::vector<std::string> scheduled_hosts;
   FoundToken token;
+  // Whether a store for this process alone should take the user's token even if that has yet to be
+  // made, so that the user can call it.
+  bool is_open_to_user = false;
   // The credentials for every client in this process, and for its child processes.
   Credentials credentials;
   std::vector<Subnet> allow;

@@ -1,5 +1,7 @@
 #include "discovery/store_locator.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <functional>
@@ -43,7 +45,8 @@ bool IsThisHost(const std::string& host, const Deadline& deadline) {
 Token ChooseStoreToken(const RendezvousConfig& config) {
   if (config.token.token) return *config.token.token;
   // With a random token, only this process can act as the store's owner. The job runs all the same.
-  if (config.hosting == RendezvousConfig::Hosting::kAlone || config.token.given)
+  if ((config.hosting == RendezvousConfig::Hosting::kAlone && !config.is_open_to_user) ||
+      config.token.given)
     return Token::Random();
   const Token token = MakeUserToken().value_or(Token::Random());
   return token.job().empty() ? token : Token::Random();
@@ -61,7 +64,31 @@ Error RetryableError(std::string headline) {
   return {absl::StatusCode::kUnavailable, std::move(headline)};
 }
 
+// Returns the address at which the entry's store answers. Otherwise adds to `error` what did.
+std::optional<Endpoint> FindStoreOf(const RendezvousFile::Entry& entry, const Deadline& deadline,
+                                    Error& error) {
+  for (const std::string& address : entry.addresses) {
+    const Identity identity =
+        Identify(Ip::Parse(address).value_or(Ip::Loopback()), entry.port, ProbeDeadline(deadline));
+    const Endpoint endpoint = {address, entry.port};
+    if (identity.IsStore(entry.identity)) return endpoint;
+    error.Note(absl::StrCat(endpoint.ToString(), ": ", identity.description));
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+absl::StatusOr<StoreInFile> FindStoreInFile(const std::string& path) {
+  Error error = RetryableError("cannot reach the store that is named in " + Quoted(path));
+  if (access(path.c_str(), F_OK) != 0) return error.Note(ErrnoText(errno));
+  MUSTER_ASSIGN_OR_RETURN(const std::optional<RendezvousFile::Entry> entry,
+                          RendezvousFile(path).Read());
+  if (!entry) return error.Note("it names none, so the job is not running");
+  const std::optional<Endpoint> endpoint = FindStoreOf(*entry, {absl::InfiniteFuture()}, error);
+  if (!endpoint) return error;
+  return StoreInFile{*endpoint, entry->member_token};
+}
 
 bool StoreWentAway(const absl::Status& error) {
   return absl::IsUnavailable(error) || absl::IsDataLoss(error);
@@ -286,19 +313,13 @@ absl::StatusOr<Endpoint> StoreLocator::LocateByFile(const Deadline& deadline) {
   if (!file_) file_.emplace(config_.file);
   MUSTER_ASSIGN_OR_RETURN(const std::optional<RendezvousFile::Entry> entry, file_->Read());
   Error error = RetryableError("cannot reach the store that is named in " + Quoted(config_.file));
-  for (const std::string& address : entry ? entry->addresses : std::vector<std::string>()) {
-    const Identity identity =
-        Identify(Ip::Parse(address).value_or(Ip::Loopback()), entry->port, ProbeDeadline(deadline));
-    const Endpoint endpoint = {address, entry->port};
-    if (identity.IsStore(entry->identity)) {
-      found_identity_ = entry->identity;
-      // With this token a node that is training can take its place back at a store that has moved.
-      const absl::StatusOr<Token> token = Token::Parse(entry->member_token, "");
-      if (token.ok() && token->job() == config_.job && !RequiresToken(config_))
-        token_ = token->Text();
-      return endpoint;
-    }
-    error.Note(absl::StrCat(endpoint.ToString(), ": ", identity.description));
+  if (const auto endpoint = entry ? FindStoreOf(*entry, deadline, error) : std::nullopt) {
+    found_identity_ = entry->identity;
+    // With this token a node that is training can take its place back at a store that has moved.
+    const absl::StatusOr<Token> token = Token::Parse(entry->member_token, "");
+    if (token.ok() && token->job() == config_.job && !RequiresToken(config_))
+      token_ = token->Text();
+    return *endpoint;
   }
   MUSTER_ASSIGN_OR_RETURN(const bool locked, file_->Lock());
   if (!locked)

@@ -90,6 +90,14 @@ class StoreLocator {
   Endpoint own_endpoint_;
 };
 
+struct StoreInFile {
+  Endpoint endpoint;
+  // Empty if the store requires a token that the user gave.
+  std::string member_token;
+};
+// Returns the running store that a rendezvous file names. It never starts one.
+absl::StatusOr<StoreInFile> FindStoreInFile(const std::string& path);
+
 // Returns whether a join's `error` means only that the store stopped or restarted, so that the
 // caller may connect and join again.
 bool StoreWentAway(const absl::Status& error);

@@ -3,6 +3,7 @@
 #include "base/console.h"
 #include "base/system/child_process.h"
 #include "base/time.h"
+#include "launcher/agent/restart_policy.h"
 #include "launcher/make_agent_config.h"
 #include "launcher/process/worker_command.h"
 #include "launcher/runtime/runtime.h"
@@ -14,17 +15,22 @@ namespace {
 // failed it.
 constexpr absl::Duration kLastCallAfterPreflight = absl::Seconds(5);
 
-absl::Status RunNode(LauncherParts parts, AgentConfig agent, const Preflight& preflight) {
+absl::StatusOr<Exit> RunNode(LauncherParts parts, AgentConfig agent, const Preflight& preflight) {
   const Options& options = parts.options;
   const discovery::RendezvousConfig& config = parts.locator.config();
   const auto is_stopped = [&parts] { return parts.signals.stopped_by() != 0; };
   MUSTER_RETURN_IF_ERROR(
       parts.logs.Prepare(options.elastic_id.empty() ? config.job : options.elastic_id));
   if (preflight) {
-    const absl::Status passed = preflight(parts.locator, {Now() + options.timeout, is_stopped});
-    if (!passed.ok() && is_stopped())
-      return Failure("stopped by " + SignalName(parts.signals.stopped_by()));
-    MUSTER_RETURN_IF_ERROR(passed);
+    const auto passed = preflight(parts.locator, {Now() + options.timeout, is_stopped});
+    if (!passed.ok() && is_stopped()) {
+      const int signal = parts.signals.stopped_by();
+      const std::string cause = "stopped by " + SignalName(signal);
+      return Exit{.status = Failure(cause),
+                  .ending = EndingForSignal(cause, agent.node.host(), signal)};
+    }
+    MUSTER_ASSIGN_OR_RETURN(parts.check_command, passed);
+    agent.check_interval = options.check_interval;
   }
   SocketResult listener;
   if (!agent.is_alone()) {
@@ -34,19 +40,19 @@ absl::Status RunNode(LauncherParts parts, AgentConfig agent, const Preflight& pr
     parts.peer_listener = listener.fd.get();
     agent.node.set_peer_port(LocalPort(listener.fd.get()));
   }
-  const Exit exit = RunAgent(parts, std::move(agent));
+  Exit exit = RunAgent(parts, std::move(agent));
   listener.fd.Close();
   if (exit.keep_hosting) {
     PrintWarning(Error(exit.status).Text());
     parts.locator.HostUntilDone(std::min(options.timeout, options.grace + kStopMargin), is_stopped);
   }
-  return exit.status;
+  return exit;
 }
 
 }  // namespace
 
 absl::Status Launch(Options options, const discovery::RendezvousConfig& config,
-                    const Preflight& preflight) {
+                    const Preflight& preflight, const std::function<void(const Exit&)>& on_exit) {
   if (!config.given_name.empty()) {
     options.elastic_id = config.given_name;
   } else if (config.hosting != discovery::RendezvousConfig::Hosting::kAlone ||
@@ -68,8 +74,11 @@ absl::Status Launch(Options options, const discovery::RendezvousConfig& config,
     WorkerLogs logs(options);
     {
       discovery::StoreLocator locator(config);
-      status = RunNode({options, std::move(program), locator, signals, logs, console, -1},
-                       std::move(agent), preflight);
+      const absl::StatusOr<Exit> ran =
+          RunNode({options, std::move(program), locator, signals, logs, console, -1},
+                  std::move(agent), preflight);
+      status = ran.ok() ? ran->status : ran.status();
+      if (ran.ok()) on_exit(*ran);
     }
     // The workers' last output is written before their logs are looked at.
     console.Drain(signals, ExitCode(status));

@@ -79,6 +79,16 @@ std::string DescribeWatchFlags(const WatchOptions& watch) {
   return absl::StrCat(warning, " --hang-timeout ", absl::FormatDuration(watch.hang_timeout));
 }
 
+std::string DescribeRestartFlags(const RestartOptions& restarts) {
+  std::string text = "--max-restart-delay " + absl::FormatDuration(restarts.delay_max);
+  if (restarts.refill_after != absl::InfiniteDuration())
+    absl::StrAppend(&text, " --refill-restarts-after ",
+                    absl::FormatDuration(restarts.refill_after));
+  if (!restarts.fatal_exit_codes.empty())
+    absl::StrAppend(&text, " --fatal-exit-codes ", absl::StrJoin(restarts.fatal_exit_codes, ","));
+  return text;
+}
+
 absl::StatusOr<v1::JoinRequest> MakeJoin(const Options& options,
                                          const discovery::RendezvousConfig& config,
                                          const NodeInfo& node) {
@@ -99,6 +109,7 @@ absl::StatusOr<v1::JoinRequest> MakeJoin(const Options& options,
   join.agree["the program" + role] =
       Printable(std::filesystem::path(options.program.name).filename().string());
   join.agree["--max-restarts"] = absl::StrCat(options.max_restarts);
+  join.agree["the flags for restarts"] = DescribeRestartFlags(options.restarts);
   // Node 0 watches the whole job, so it must not overrule another node's flags in silence.
   join.agree["the flags --stall-warning, --hang-timeout and --no-watch"] =
       DescribeWatchFlags(options.watch);
@@ -148,6 +159,8 @@ absl::StatusOr<AgentConfig> MakeAgentConfig(const Options& options,
   if (config.nodes_max > 1) agent.launch_id = config.launch_id;
   agent.program = options.program.name;
   agent.max_restarts = static_cast<uint32_t>(options.max_restarts);
+  agent.restarts = options.restarts;
+  agent.announces_store = config.nodes_max > 1 || config.is_open_to_user;
   agent.timeout = std::min(options.timeout, kTimeoutMax);
   agent.grace = options.grace;
   agent.watch = options.watch;

@@ -63,7 +63,10 @@ v1::Problem DescribeEnding(absl::string_view job, const v1::AttemptState& attemp
   v1::Problem problem =
       MakeProblem(v1::Problem::PEER_FAILED,
                   absl::StrCat("attempt ", attempt.number(), " of job ", Quoted(job),
-                               ending.outcome() == v1::Ending::FAILED ? " failed" : " ended",
+                               ending.outcome() == v1::Ending::FAILED &&
+                                       ending.trigger() != v1::Ending::STOP_COMMAND
+                                   ? " failed"
+                                   : " ended",
                                ending.cause().empty() ? "" : ": ", Printable(ending.cause())));
   for (const std::string& detail : ending.details()) problem.add_notes(Printable(detail));
   problem.set_hint(Printable(ending.hint()));

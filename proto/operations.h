@@ -44,6 +44,12 @@
   ROW(renew,       Renew,      kReads)            \
   ROW(answer_stacks, AnswerStacks, kReads)        \
   ROW(stacks,      Stacks,     kReads)            \
+  ROW(history,     History,    kInspectsStore)    \
+  ROW(stop,        Stop,       kFreesSpace)       \
+  ROW(restart,     Restart,    kWrites)           \
+  ROW(exclude,     Exclude,    kWrites)           \
+  ROW(logs,        Logs,       kReads)            \
+  ROW(answer_logs, AnswerLogs, kReads)            \
   ROW(status,      Status,     kInspectsStore)    \
   ROW(reset,       Reset,      kFreesSpace)       \
   ROW(torch_port,  TorchPort,  kWrites)

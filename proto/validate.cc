@@ -152,9 +152,12 @@ absl::Status CheckMessage(const v1::NodeReport& report) {
   MUSTER_RETURN_IF_ERROR(CheckDuration("the last word's age", FromProto(report.last_word_age())));
   for (const std::string* set :
        {&report.exited_ranks(), &report.finished_nodes(), &report.dead_nodes(),
-        &report.stall().culprits(), &report.stall().waiting()}) {
+        &report.stall().culprits(), &report.stall().waiting(), &report.killed_ranks()}) {
     MUSTER_RETURN_IF_ERROR(RankSet::Parse(*set).status());
   }
+  if (report.kept_output_size() > kKeptOutputAttemptsMax)
+    return UsageError("the report lists the output of too many attempts");
+  MUSTER_RETURN_IF_ERROR(CheckDuration("the stall's length", FromProto(report.stalled_for())));
   return report.has_place() ? CheckPlace(report) : absl::OkStatus();
 }
 
@@ -235,6 +238,22 @@ absl::Status CheckMessage(const v1::StacksRequest& stacks) {
 
 absl::Status CheckMessage(const v1::StacksAnswer& answer) {
   return CheckSize("the list of stacks", answer.ByteSizeLong(), kStacksBytesMax);
+}
+
+absl::Status CheckMessage(const v1::RenewRequest& renew) {
+  return CheckSize("the exclusion", renew.exclusion().ByteSizeLong(), kTextBytesMax);
+}
+
+absl::Status CheckMessage(const v1::ExcludeRequest& exclude) {
+  if (exclude.hosts().empty()) return UsageError("no host is given");
+  for (const std::string& host : exclude.hosts())
+    MUSTER_RETURN_IF_ERROR(ValidateName("host name", host));
+  return CheckCount("the number of hosts", static_cast<uint64_t>(exclude.hosts_size()),
+                    kExclusionsMax);
+}
+
+absl::Status CheckMessage(const v1::LogsAnswer& answer) {
+  return CheckSize("the output", answer.ByteSizeLong(), 2 * kKeptOutputBytes);
 }
 
 absl::Status CheckMessage(const v1::Problem& notice) {

@@ -101,11 +101,22 @@ bool HasFailedByItself(const RankReport& report) {
   return HasFailed(report) && (report.exit().by_own_signal() || has_own_exception);
 }
 
+v1::FailedWorker DescribeFailedWorker(const RankReport& failed) {
+  v1::FailedWorker worker;
+  worker.set_rank(failed.rank());
+  worker.set_host(failed.host());
+  worker.set_exit_code(failed.exit().code());
+  worker.set_is_secondary(SymptomOf(failed) != Exit::NONE);
+  return worker;
+}
+
 v1::Ending EndingOfRank(const RankReport& failed, v1::Diagnosis::Kind kind) {
   v1::Ending ending = failed.exit().description();
   ending.set_diagnosis(kind);
+  *ending.mutable_failed_worker() = DescribeFailedWorker(failed);
   if (kind == v1::Diagnosis::FAILED_RANK) {
     ending.set_culprits(absl::StrCat(failed.rank()));
+    ending.add_culprit_hosts(failed.host());
   } else {
     ending.add_details(absl::StrCat("rank ", failed.rank(),
                                     " was only the first to fail; nothing shows whether it was the "
@@ -121,6 +132,7 @@ v1::Ending EndingOfDiagnosis(const v1::Diagnosis& diagnosis) {
   ending.set_hint(diagnosis.hint());
   ending.set_diagnosis(diagnosis.kind());
   ending.set_culprits(diagnosis.culprits());
+  *ending.mutable_culprit_hosts() = diagnosis.culprit_hosts();
   return ending;
 }
 
@@ -128,6 +140,7 @@ v1::Ending EndingOfDiagnosis(const v1::Diagnosis& diagnosis) {
 v1::Ending BlameOthers(const v1::Diagnosis& diagnosis, const RankReport& first) {
   v1::Ending ending = EndingOfDiagnosis(diagnosis);
   const v1::Ending& failure = first.exit().description();
+  *ending.mutable_failed_worker() = DescribeFailedWorker(first);
   ending.add_details("the first to fail: " + failure.cause());
   const int quoted = std::min(failure.details_size(), kQuotedDetailsMax);
   ending.mutable_details()->Add(failure.details().end() - quoted, failure.details().end());

@@ -1,6 +1,4 @@
 // `muster check`, which parses its flags, runs the cluster check, and prints and saves the report.
-#include <filesystem>
-#include <fstream>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -163,20 +161,6 @@ absl::Status PlanSweep(std::optional<uint64_t> smallest, std::optional<int> fact
   return absl::OkStatus();
 }
 
-// Writes `text` to `path`, if one was given. A regular file is replaced atomically, since every
-// node may write the same file on a shared file system.
-absl::Status WriteOutputFile(const std::optional<std::string>& path, const std::string& text) {
-  if (!path) return absl::OkStatus();
-  std::error_code error;
-  const auto found = std::filesystem::symlink_status(*path, error);
-  if (!std::filesystem::exists(found) || std::filesystem::is_regular_file(found)) {
-    return ReplaceFile(*path, text);
-  }
-  // A link, a pipe or a device such as /dev/stdout must not be replaced, so it is written in place.
-  if (std::ofstream(*path) << text << std::flush) return absl::OkStatus();
-  return Failure(absl::StrCat("cannot write ", Quoted(*path), ": ", ErrnoText(errno)));
-}
-
 }  // namespace
 
 absl::StatusOr<int> Check(Invocation& invocation) {
@@ -231,9 +215,9 @@ absl::StatusOr<int> Check(Invocation& invocation) {
 
   MUSTER_RETURN_IF_ERROR(
       Print(invocation.json ? SortJson(ToJson(report)) + "\n" : check::Render(report)));
-  MUSTER_RETURN_IF_ERROR(WriteOutputFile(page, page ? check::RenderHtml(report) : ""));
-  MUSTER_RETURN_IF_ERROR(WriteOutputFile(good, report.good_hosts() + "\n"));
-  MUSTER_RETURN_IF_ERROR(WriteOutputFile(bad, report.bad_hosts() + "\n"));
+  if (page) MUSTER_RETURN_IF_ERROR(WriteOutputFile(*page, check::RenderHtml(report)));
+  if (good) MUSTER_RETURN_IF_ERROR(WriteOutputFile(*good, report.good_hosts() + "\n"));
+  if (bad) MUSTER_RETURN_IF_ERROR(WriteOutputFile(*bad, report.bad_hosts() + "\n"));
   return report.passed() ? 0 : 1;
 }
 

@@ -31,6 +31,11 @@ Command AllGather;
 
 Command Status;
 Command Stacks;
+Command History;
+Command Logs;
+Command Stop;
+Command Restart;
+Command Exclude;
 Command Reset;
 Command PrintTorchVariables;
 Command PrintToken;

@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "absl/strings/str_cat.h"
+#include "base/console.h"
 #include "base/error.h"
 #include "check/preflight.h"
 #include "check/run/take_inventory.h"
@@ -11,8 +12,32 @@
 #include "cli/print_result.h"
 #include "launcher/launch.h"
 #include "launcher/process/worker_count.h"
+#include "launcher/result_file.h"
 
 namespace muster::cli {
+namespace {
+
+absl::Status Launch(RunRequest& request,
+                    const std::function<void(const launcher::Exit&)>& on_exit) {
+  launcher::Options& options = request.options;
+  MUSTER_ASSIGN_OR_RETURN(discovery::RendezvousConfig config,
+                          ResolveRendezvous(request.rendezvous));
+  // A job that has a name or may restart is one that its owner may want to look into.
+  config.is_open_to_user = !config.given_name.empty() || options.max_restarts > 0;
+  MUSTER_ASSIGN_OR_RETURN(
+      options.workers,
+      launcher::ChooseWorkerCount(request.workers, request.torchrun_style, check::CountUsableGpus));
+  if (!request.check) return launcher::Launch(options, config, nullptr, on_exit);
+  check::Options check_options;
+  check_options.allow_uneven = request.allow_uneven;
+  check_options.credentials = config.credentials;
+  return launcher::Launch(
+      options, config,
+      std::bind_front(check::CheckBeforeRun, check_options, options.last_call, options.timeout),
+      on_exit);
+}
+
+}  // namespace
 
 absl::Status Run(Invocation& invocation) {
   if (invocation.listed_flags) {
@@ -30,19 +55,17 @@ absl::Status Run(Invocation& invocation) {
         "  muster run --nnodes 4 --addr 10.0.0.5 --max-restarts 3 train.py\n"
         "  srun muster run train.py\n"));
   }
-  launcher::Options& options = request.options;
-  MUSTER_ASSIGN_OR_RETURN(const discovery::RendezvousConfig config,
-                          ResolveRendezvous(request.rendezvous));
-  MUSTER_ASSIGN_OR_RETURN(
-      options.workers,
-      launcher::ChooseWorkerCount(request.workers, request.torchrun_style, check::CountUsableGpus));
-  if (!request.check) return launcher::Launch(options, config, nullptr);
-  check::Options check_options;
-  check_options.allow_uneven = request.allow_uneven;
-  check_options.credentials = config.credentials;
-  return launcher::Launch(
-      options, config,
-      std::bind_front(check::CheckBeforeRun, check_options, options.last_call, options.timeout));
+  const std::optional<std::string>& result_file = request.result_file;
+  if (result_file) MUSTER_RETURN_IF_ERROR(launcher::ClearResultFile(*result_file));
+  // The result is written before the console is waited for, which may take for ever.
+  std::optional<absl::Status> written;
+  const auto write_result = [&](const launcher::Exit& exit) {
+    if (result_file && !written) written = launcher::WriteResultFile(*result_file, exit);
+  };
+  const absl::Status status = Launch(request, write_result);
+  write_result({status});
+  if (written && !written->ok() && !status.ok()) PrintWarning(Error(*written).Text());
+  return status.ok() ? written.value_or(status) : status;
 }
 
 }  // namespace muster::cli

@@ -32,7 +32,7 @@ absl::Status Stacks(Invocation& invocation) {
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
   v1::Request request;
   request.mutable_stacks()->set_ranks(ranks.ToString());
-  MUSTER_ASSIGN_OR_RETURN(const auto session, Session::Create(flags.Options()));
+  MUSTER_ASSIGN_OR_RETURN(const auto session, flags.OpenSession());
   MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, session->Call(request));
   return Print(invocation.json ? ToJson(reply.stacks()) + "\n"
                                : watch::RenderStacks(reply.stacks(), /*in_full=*/!ranks.empty()));

@@ -18,6 +18,7 @@
 #include "cli/flags/client_flags.h"
 #include "cli/print_result.h"
 #include "client/session.h"
+#include "proto/attempt_result.h"
 #include "proto/describe.h"
 #include "proto/messages.h"
 
@@ -83,6 +84,7 @@ std::string Render(const std::string& address, const v1::StoreStatus& store,
                     FormatBytes(job.bytes()), "\n");
     if (job.has_stall()) text += Indented(ToStatus(DescribeStall(job.stall())).message());
     for (const v1::Straggler& straggler : job.stragglers()) text += Indented(Describe(straggler));
+    for (const v1::Exclusion& exclusion : job.exclusions()) text += Indented(Describe(exclusion));
     for (const v1::Problem& wait : job.waits()) text += Indented(ToStatus(wait).message());
     if (job.has_attempt()) text += RenderAttempt(job);
     if (job.torch_connections() > 0) text += RenderTorchClients(job);
@@ -110,14 +112,13 @@ std::string FitScreen(const std::string& text) {
 absl::Status WatchStatus(const Invocation& invocation, const ClientFlags& flags,
                          const v1::Request& request) {
   const bool screen = !invocation.json && IsScreen(STDOUT_FILENO);
-  ClientOptions options = flags.Options();
-  options.on_progress = [](const std::string& /*text*/) {};
   std::unique_ptr<Session> session;
   for (std::string last;; absl::SleepFor(kWatchInterval)) {
     if (session == nullptr) {
-      MUSTER_ASSIGN_OR_RETURN(session, Session::Create(options));
+      MUSTER_ASSIGN_OR_RETURN(session, flags.OpenSession());
     }
-    const absl::StatusOr<v1::Reply> reply = session->Call(request);
+    const absl::StatusOr<v1::Reply> reply =
+        session->Call(request, {}, {[](const std::string& /*progress*/) {}, nullptr});
     std::string text;
     if (reply.ok()) {
       text = invocation.json ? ToJson(reply->status()) + "\n"
@@ -153,7 +154,7 @@ absl::Status Status(Invocation& invocation) {
   v1::Request request;
   request.mutable_status()->set_all_jobs(!flags.job);
   if (watch) return WatchStatus(invocation, flags, request);
-  MUSTER_ASSIGN_OR_RETURN(const auto session, Session::Create(flags.Options()));
+  MUSTER_ASSIGN_OR_RETURN(const auto session, flags.OpenSession());
   MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, session->Call(request));
   return Print(invocation.json ? ToJson(reply.status()) + "\n"
                                : Render(session->endpoint().ToString(), reply.status(), flags.job));

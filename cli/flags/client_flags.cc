@@ -3,12 +3,19 @@
 #include <unistd.h>
 
 #include "base/address.h"
+#include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/file_io.h"
 #include "cli/flags/credential_flags.h"
 #include "client/credentials.h"
+#include "discovery/store_locator.h"
 
 namespace muster::cli {
+namespace {
+
+constexpr std::string_view kFileScheme = "file://";
+
+}  // namespace
 
 ClientFlags::ClientFlags(Parser& parser, const std::string& waits_for,
                          absl::Duration default_timeout)
@@ -16,7 +23,8 @@ ClientFlags::ClientFlags(Parser& parser, const std::string& waits_for,
   parser.Option("--addr", "HOST[:PORT]", "The store (default: MUSTER_ADDR, else this host)",
                 [this](const std::string& value) {
                   address = value;
-                  return Endpoint::Parse(value).status();
+                  return value.starts_with(kFileScheme) ? absl::OkStatus()
+                                                        : Endpoint::Parse(value).status();
                 });
   parser.Option("--job", "NAME",
                 "The job (default: MUSTER_JOB, else Slurm's or the token's, else `default`)",
@@ -46,6 +54,18 @@ ClientOptions ClientFlags::Options() const {
                           .all_attempts = all_attempts,
                           .command = std::vector<std::string>()},
                          credentials);
+}
+
+absl::StatusOr<std::unique_ptr<Session>> ClientFlags::OpenSession() const {
+  ClientOptions options = Options();
+  if (const std::string given = address.value_or(Env("MUSTER_ADDR").value_or(""));
+      given.starts_with(kFileScheme)) {
+    MUSTER_ASSIGN_OR_RETURN(const discovery::StoreInFile store,
+                            discovery::FindStoreInFile(given.substr(kFileScheme.size())));
+    options.address = store.endpoint.ToString();
+    if (options.token.empty()) options.token = store.member_token;
+  }
+  return Session::Create(std::move(options));
 }
 
 absl::StatusOr<std::string> ReadValue(const std::string& operand) {

@@ -3,6 +3,7 @@
 // A command keeps its ClientFlags on the stack beside its Parser, and uses both on the main thread.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -10,6 +11,7 @@
 #include "base/credentials.h"
 #include "base/limits.h"
 #include "cli/flags/parser.h"
+#include "client/session.h"
 #include "muster/client.h"
 
 namespace muster::cli {
@@ -31,6 +33,8 @@ struct ClientFlags {
 
   ClientOptions Options() const;
   absl::StatusOr<Client> Connect() const { return Client::Create(Options()); }
+  // Unlike Connect(), this also finds a store through the file of `muster run --addr file://`.
+  absl::StatusOr<std::unique_ptr<Session>> OpenSession() const;
 
   std::optional<std::string> address;
   std::optional<std::string> job;

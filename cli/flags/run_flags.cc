@@ -137,6 +137,30 @@ absl::StatusOr<absl::Duration> ParseStallTime(Text text) {
       .Hint("to switch watching off, use --no-watch");
 }
 
+// Parses a list such as "2,64-78".
+absl::StatusOr<std::set<int>> ParseExitCodes(Text text) {
+  constexpr int kExitCodeMax = 255;
+  std::set<int> codes;
+  for (const absl::string_view part :
+       absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipWhitespace())) {
+    const size_t dash = part.find('-', 1);
+    MUSTER_ASSIGN_OR_RETURN(const int64_t first,
+                            ParseInteger(part.substr(0, dash), "an exit code", 1, kExitCodeMax));
+    MUSTER_ASSIGN_OR_RETURN(
+        const int64_t last,
+        ParseInteger(part.substr(dash + 1), "a range's last exit code", first, kExitCodeMax));
+    for (int64_t code = first; code <= last; ++code) codes.insert(static_cast<int>(code));
+  }
+  if (codes.empty()) return UsageError("no exit code is given");
+  return codes;
+}
+
+absl::StatusOr<absl::Duration> ParseInterval(Text text) {
+  MUSTER_ASSIGN_OR_RETURN(const absl::Duration time, ParseDuration(text));
+  if (time >= absl::Seconds(1)) return time;
+  return UsageError("the time must be at least 1s, not " + Quoted(text));
+}
+
 class FlagTable {
  public:
   explicit FlagTable(RunRequest& request)
@@ -173,6 +197,10 @@ class FlagTable {
     if (module_ && !run_path_) program.kind = Program::Kind::kModule;
     if (no_python_ && !run_path_) program.kind = Program::Kind::kExecutable;
     if (request_.allow_uneven && !request_.check) return UsageError("--allow-uneven needs --check");
+    if (check_interval_ && !request_.check) return UsageError("--check-interval needs --check");
+    options_.check_interval = check_interval_.value_or(options_.check_interval);
+    if (options_.restarts.refill_after != absl::InfiniteDuration() && options_.max_restarts == 0)
+      return UsageError("--refill-restarts-after needs --max-restarts");
     options_.watch.enabled = !no_watch_;
     if (no_watch_ && options_.watch.hang_timeout != absl::InfiniteDuration())
       return UsageError("--no-watch contradicts --hang-timeout");
@@ -290,6 +318,23 @@ class FlagTable {
          TakeParsed(options_.watch.hang_timeout, ParseStallTime)},
         {"no-watch", "", "Put no hook into the workers, and look for no stalls",
          TakeSwitch(no_watch_)},
+        {"check-interval", "TIME", "With --check: how often a spare is checked (default: 10m)",
+         TakeParsed(check_interval_, ParseInterval)},
+        {"max-restart-delay", "TIME", "The longest pause after quick failures (default: 60s)",
+         TakeParsed(options_.restarts.delay_max, ParseDuration)},
+        {"refill-restarts-after", "TIME", "Refill --max-restarts when an attempt runs this long",
+         TakeParsed(options_.restarts.refill_after, ParseInterval)},
+        {"fatal-exit-codes", "LIST", "Do not restart after these codes, such as 2,64-78",
+         [this](Text value, Text /*source*/) -> absl::Status {
+           MUSTER_ASSIGN_OR_RETURN(std::set<int> codes, ParseExitCodes(value));
+           options_.restarts.fatal_exit_codes.merge(codes);
+           return absl::OkStatus();
+         }},
+        {"result", "FILE", "Write how the job ended, as JSON",
+         [this](Text value, Text /*source*/) -> absl::Status {
+           request_.result_file = value;
+           return value.empty() ? UsageError("the name is empty") : absl::OkStatus();
+         }},
     };
     for (const CredentialFlag& flag : kCredentialFlags) {
       flags.push_back({flag.name, "FILE", flag.help, [this, flag](Text path, Text /*source*/) {
@@ -359,6 +404,7 @@ class FlagTable {
   launcher::Options& options_;
   discovery::RendezvousFlags& rendezvous_;
   std::optional<std::string> rdzv_id_;
+  std::optional<absl::Duration> check_interval_;
   bool help_ = false;
   bool module_ = false;
   bool no_python_ = false;

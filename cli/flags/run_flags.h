@@ -23,6 +23,7 @@ struct RunRequest {
   bool torchrun_style = false;
   bool check = false;
   bool allow_uneven = false;
+  std::optional<std::string> result_file;
   // The help text for the flags, if --help was given. The other fields then mean nothing.
   std::string help;
 };

@@ -104,6 +104,17 @@ struct TerminateLeftovers {};
 // Let those processes outlive the launcher.
 struct ReleaseLeftovers {};
 
+// Check this node by itself, and answer with NodeChecked. No workers run meanwhile.
+struct CheckNode {
+  uint64_t id;
+};
+// End the check that is under way. No event follows for it.
+struct CancelCheck {};
+// Answer with OutputRead.
+struct ReadOutput {
+  v1::LogsQuestion question;
+};
+
 // The agent's last action. The caller sends what is queued on the links, and exits with `status`.
 struct Exit {
   absl::Status status;
@@ -113,12 +124,17 @@ struct Exit {
   std::optional<int> failed_local_rank = std::nullopt;
   // The job goes on without this node, which must first host the store until the job is over.
   bool keep_hosting = false;
+  // These two are for --result: what has ended the job for this node, and the run's latest attempt.
+  std::optional<v1::Ending> ending = std::nullopt;
+  std::optional<v1::AttemptInfo> attempt = std::nullopt;
+  std::string job = {};
 };
 
-using Action = std::variant<Print, CallStore, SwitchJob, OpenWorkerStore, AdmitWorkers,
-                            ExpectWorkers, CloseWorkerStore, FindLeader, DialPeer, SendToPeer,
-                            ClosePeer, StartWorkers, InspectWorkers, ExtendLease, SignalWorkers,
-                            KillWorkers, TerminateLeftovers, ReleaseLeftovers, Exit>;
+using Action =
+    std::variant<Print, CallStore, SwitchJob, OpenWorkerStore, AdmitWorkers, ExpectWorkers,
+                 CloseWorkerStore, FindLeader, DialPeer, SendToPeer, ClosePeer, StartWorkers,
+                 InspectWorkers, ExtendLease, SignalWorkers, KillWorkers, TerminateLeftovers,
+                 ReleaseLeftovers, CheckNode, CancelCheck, ReadOutput, Exit>;
 using Actions = std::vector<Action>;
 
 }  // namespace muster::launcher

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/limits.h"
+#include "base/message_text.h"
 #include "base/system/child_process.h"
 #include "base/time.h"
 #include "launcher/agent/restart_policy.h"
@@ -16,6 +17,17 @@ constexpr absl::Duration kLastReportTime = absl::Seconds(5);
 // How long after its own grace period the store's host waits for other nodes' workers to stop.
 constexpr absl::Duration kHostLingerTime = absl::Seconds(5);
 
+// Returns the ending that explains why a join has failed, if one does.
+std::optional<v1::Ending> EndingBehind(const absl::Status& error, const Attempt* attempt) {
+  if (const v1::Problem problem = ToProblem(error); problem.has_ending()) return problem.ending();
+  const std::optional<v1::Ending> last = attempt != nullptr ? attempt->Ending() : std::nullopt;
+  // The nodes have waited in vain for one to replace the node that went.
+  return absl::IsDeadlineExceeded(error) && last && !last->culprit_hosts().empty() &&
+                 !IsWorkersFailure(*last)
+             ? last
+             : std::nullopt;
+}
+
 }  // namespace
 
 Agent::Agent(AgentConfig config, absl::Time now)
@@ -29,11 +41,16 @@ Actions Agent::Step(const Event& event, absl::Time now) {
   context_.now = now;
   context_.next_tick = absl::InfiniteFuture();
   Handle(event);
-  if (attempt_ != nullptr && !exited_) AdvanceAttempt();
-  if (store_.connected() && !exited_) SendReport();
-  if (joining_ && !exited_) AdvanceJoining();
+  if (attempt_ != nullptr && !exit_) AdvanceAttempt();
+  if (attempt_ == nullptr && !exit_) spare_.Advance();
+  if (store_.connected() && !exit_) SendReport();
+  if (joining_ && !exit_) AdvanceJoining();
+  exited_ = exit_ && output_requests_.MayExit();
   if (store_.connected() && !exited_) SendRenewal();
-  if (exited_) context_.next_tick = absl::InfiniteFuture();
+  if (exited_) {
+    context_.Do(*exit_);
+    context_.next_tick = absl::InfiniteFuture();
+  }
   return std::exchange(context_.actions, {});
 }
 
@@ -48,9 +65,18 @@ void Agent::Handle(const Event& event) {
     if (replied->id == report_.id) return OnReportReply(replied->reply);
     if (replied->id == renewal_.id) return OnRenewReply(replied->reply);
   } else if (const auto* signal = std::get_if<SignalReceived>(&event); signal && signal->stops) {
-    if (attempt_ == nullptr) return Finish({Failure("stopped by " + SignalName(signal->number))});
+    if (attempt_ == nullptr) {
+      const std::string cause = "stopped by " + SignalName(signal->number);
+      return Finish(
+          {.status = Failure(cause),
+           .ending = EndingForSignal(cause, context_.config.node.host(), signal->number)});
+    }
     joining_.reset();
+    recovery_.reset();
   }
+  output_requests_.On(event);
+  spare_.On(event);
+  if (recovery_) recovery_->On(event);
   if (attempt_ != nullptr) {
     attempt_->On(event);
   } else if (const auto* received = std::get_if<PeerReceived>(&event)) {
@@ -89,6 +115,8 @@ void Agent::OnRenewReply(const v1::Reply& reply) {
   }
   seen_version_ = reply.run().version();
   OnStoreNews(reply.run(), renewal_.sent);
+  output_requests_.OnStoreNews(reply.run());
+  if (run_ && run_->run_id() == reply.run().attempt().run_id()) spare_.OnStoreNews(reply.run());
 }
 
 void Agent::OnStoreNews(const v1::RunState& state, absl::Time sent) {
@@ -107,10 +135,15 @@ void Agent::BeginAttempt(const v1::Reply& placement) {
   v1::JoinRequest& join = context_.config.join;
   if (join.world().min() != join.world().max()) join.clear_position();
   store_.NotePlacement();
+  store_.AnnounceHosting();
+  spare_.Reset();
+  for (const std::string& note : placement.run().notes()) context_.Info(Printable(note));
   attempt_ = std::make_unique<Attempt>(context_, store_, placement, failed_calls_);
+  output_requests_.NotePlace(run_->number(), attempt_->facts().place);
 }
 
 void Agent::DropAttempt() {
+  recovery_.reset();
   if (attempt_ != nullptr) attempt_->Close();
   attempt_.reset();
   others_worked_at_.reset();
@@ -147,10 +180,16 @@ void Agent::AdvanceAttempt() {
   } else if (workers.gone() && ending->last()) {
     // Until the store has confirmed the ending, it may choose another, so a join stays open.
     if (attempt.facts().confirmed) joining_.reset();
-    if (MayGo() && StoreIsInformed()) Finish(attempt.Result());
-  } else if (workers.gone() && !joining_) {
+    if (HasRecovered() && MayGo() && StoreIsInformed()) Finish(attempt.Result());
+  } else if (workers.gone() && !joining_ && HasRecovered()) {
     BeginJoining();
   }
+}
+
+bool Agent::HasRecovered() {
+  if (!recovery_) recovery_.emplace(context_, store_, *attempt_);
+  // There is no point in pausing for a restart that cannot come.
+  return recovery_->Advance() || store_.IsGoneForGood(lease());
 }
 
 void Agent::AwaitOtherNodes() {
@@ -194,7 +233,8 @@ bool Agent::StoreIsInformed() {
   const AttemptFacts& facts = attempt_->facts();
   const bool has_answered = report_status_ && report_.id == 0 && !facts.report_due;
   // Spares learn the result only from the store, so it is worth waiting for if there are any.
-  const bool is_needless = !store_.connected() && facts.state.spares() == 0 &&
+  const bool is_needless = !store_.connected() &&
+                           facts.state.spares() + facts.state.excluded() == 0 &&
                            context_.Due(store_.lost_at() + kResumeGrace);
   return has_answered || is_needless || context_.Due(*exit_began_ + kLastReportTime);
 }
@@ -202,12 +242,15 @@ bool Agent::StoreIsInformed() {
 void Agent::AdvanceJoining() {
   joining_->Advance();
   if (const std::optional<absl::Status> result = joining_->result()) {
-    if (result->ok() && attempt_ == nullptr)
-      context_.Info("the job finished without needing this spare node");
+    if (result->ok() && attempt_ == nullptr) {
+      context_.Info(spare_.exclusion() ? "the job finished without this node, which was excluded"
+                                       : "the job finished without needing this spare node");
+    }
     // The other nodes' store must outlive a node that is refused while they train.
     return Finish({.status = *result,
                    .keep_hosting = store_.is_hosted_here() && run_ && attempt_ == nullptr &&
-                                   absl::IsInternal(*result)});
+                                   absl::IsInternal(*result) && !ToProblem(*result).has_ending(),
+                   .ending = EndingBehind(*result, attempt_.get())});
   }
   if (!run_ || !store_.IsGoneForGood(lease())) return;
   if (attempt_ == nullptr) {
@@ -226,8 +269,13 @@ Error Agent::DescribeLostStore(Error error) const {
 }
 
 void Agent::Finish(Exit exit) {
-  exited_ = true;
-  context_.Do(std::move(exit));
+  if (exit_) return;
+  joining_.reset();
+  recovery_.reset();
+  spare_.Reset();
+  exit.attempt = run_;
+  exit.job = context_.config.job;
+  exit_ = std::move(exit);
 }
 
 absl::Duration Agent::lease() const { return run_ ? FromProto(run_->lease()) : kSilenceLimit; }
@@ -245,7 +293,7 @@ void Agent::SendReport() {
 
 void Agent::SendRenewal() {
   const bool reaches_leader = joining_ && joining_->reaches_leader();
-  const bool has_news = reaches_leader && !renewal_says_reaches_leader_;
+  const bool has_news = (reaches_leader && !renewal_says_reaches_leader_) || spare_.has_news();
   if ((renewal_.id != 0 && !has_news) || !context_.Due(renewal_.not_before)) return;
   const absl::Duration interval = lease() / kRenewalsPerLease;
   v1::Request request;
@@ -253,6 +301,8 @@ void Agent::SendRenewal() {
   renew.set_seen_version(seen_version_);
   *renew.mutable_timeout() = ToProto(interval);
   renew.set_reaches_leader(renewal_says_reaches_leader_ = reaches_leader);
+  if (spare_.exclusion()) *renew.mutable_exclusion() = *spare_.exclusion();
+  spare_.NoteSent();
   if (attempt_ != nullptr) {
     const std::optional<v1::Ending> ending = attempt_->Ending();
     renew.set_attempt_id(attempt_->facts().info.id());
@@ -278,6 +328,7 @@ v1::NodeReport Agent::MakeReport() {
   report.set_work(config.join.work());
   *report.mutable_contact() = store_.DescribeContact();
   report.set_launch_id(config.launch_id);
+  output_requests_.FillReport(report);
   return report;
 }
 
@@ -286,6 +337,7 @@ v1::JoinRequest Agent::MakeJoin() {
   v1::LauncherJoin& launcher = *join.mutable_launcher();
   launcher.set_protocol(kLauncherProtocolVersion);
   *launcher.mutable_report() = MakeReport();
+  if (spare_.exclusion()) *launcher.mutable_exclusion() = *spare_.exclusion();
   launcher.set_fail_if_busy(!run_ && !context_.config.fallback_job.empty());
   return join;
 }

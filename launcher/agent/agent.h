@@ -17,6 +17,9 @@
 
 #include "launcher/agent/attempt.h"
 #include "launcher/agent/joining.h"
+#include "launcher/agent/output_requests.h"
+#include "launcher/agent/recovery.h"
+#include "launcher/agent/spare.h"
 
 namespace muster::launcher {
 
@@ -53,6 +56,8 @@ class Agent {
 
   // Decides, from the state of the attempt, whether to exit or to join again.
   void AdvanceAttempt();
+  // Returns whether this node is done with an attempt that has ended and has no workers left here.
+  bool HasRecovered();
   void AdvanceJoining();
   // Waits for the result of the job after this node's workers have succeeded.
   void AwaitOtherNodes();
@@ -74,7 +79,10 @@ class Agent {
   // This node's latest attempt. It is kept while the node waits for the next, unless it is
   // replaced.
   std::unique_ptr<Attempt> attempt_;
+  std::optional<Recovery> recovery_;
   std::optional<Joining> joining_;
+  Spare spare_{context_};
+  OutputRequests output_requests_{context_, store_};
   // The latest known attempt of the run in which this node is a member or a spare.
   std::optional<v1::AttemptInfo> run_;
   uint32_t failed_calls_ = 0;
@@ -89,6 +97,8 @@ class Agent {
   // When this node last knew that other nodes were working, while it waits for them.
   std::optional<absl::Time> others_worked_at_;
   std::optional<absl::Time> exit_began_;
+  // Set once it has been decided to exit, which may be a moment before the action is returned.
+  std::optional<Exit> exit_;
   bool exited_ = false;
 };
 

@@ -1,6 +1,8 @@
 // What an Agent is told once, when it is made. These are plain values.
 #pragma once
 
+#include <optional>
+#include <set>
 #include <string>
 
 #include "absl/time/time.h"
@@ -25,6 +27,13 @@ struct WatchOptions {
   absl::Duration hang_timeout = absl::InfiniteDuration();
 };
 
+// The flags --max-restart-delay, --refill-restarts-after and --fatal-exit-codes.
+struct RestartOptions {
+  absl::Duration delay_max = absl::Minutes(1);
+  absl::Duration refill_after = absl::InfiniteDuration();
+  std::set<int> fatal_exit_codes = {};
+};
+
 struct AgentConfig {
   // Returns whether the job can never have more than this one node.
   bool is_alone() const { return join.world().max() == 1; }
@@ -44,11 +53,16 @@ struct AgentConfig {
   // The script's name, for messages.
   std::string program;
   uint32_t max_restarts = 0;
+  RestartOptions restarts;
+  // Set under --check: how often this node is checked while it waits as a spare.
+  std::optional<absl::Duration> check_interval;
   // How long to wait for the store and the other nodes, at each attempt.
   absl::Duration timeout = absl::Minutes(10);
   // The time between asking workers to stop and killing them.
   absl::Duration grace = absl::Seconds(30);
   WatchOptions watch;
+  // Whether to tell the user how to reach a store that this node hosts.
+  bool announces_store = false;
   // Whether the kernel kills every other process when this one exits, as in a container.
   bool is_first_process = false;
 };

@@ -6,8 +6,10 @@
 #include "base/system/child_process.h"
 #include "base/time.h"
 #include "launcher/agent/follower.h"
+#include "launcher/agent/host_policy.h"
 #include "launcher/agent/leader.h"
 #include "launcher/agent/restart_policy.h"
+#include "proto/attempt_result.h"
 #include "watch/diagnose.h"
 
 namespace muster::launcher {
@@ -19,6 +21,8 @@ constexpr absl::Duration kConfirmationWait = absl::Milliseconds(500);
 // The last ending is printed as the launcher exits. If that takes longer than this, it is printed
 // beforehand too.
 constexpr absl::Duration kExitWait = absl::Seconds(1);
+// Before a failure costs a host its place, the other nodes' workers get this long to fail too.
+constexpr absl::Duration kAlikeFailureTime = absl::Seconds(2);
 
 AttemptFacts FactsOf(const v1::Reply& placement, absl::Time now) {
   v1::NodeReport::Place place;
@@ -38,6 +42,14 @@ std::unique_ptr<Peers> MakePeers(Context& context, StoreContact& store, AttemptF
 
 std::string DescribeDeath(const std::string& node) {
   return absl::StrCat("the launcher of ", node, " was killed or crashed");
+}
+
+// A scheduler may signal the workers at the same time as their launcher, and they may die first.
+bool MayFollowFromSignal(const v1::Ending& ending, int signal) {
+  constexpr int kShellSignalBase = 128;
+  if (!IsWorkersFailure(ending) || !ending.has_failed_worker()) return false;
+  const int code = ending.failed_worker().exit_code();
+  return code == -signal || code == kShellSignalBase + signal || !CulpritOf(ending);
 }
 
 }  // namespace
@@ -112,13 +124,6 @@ void Attempt::OnStoreNews(const v1::RunState& state, absl::Time sent) {
       (!facts_.succeeded() || state.ending().ending().outcome() == v1::Ending::FINISHED)) {
     facts_.proposal = state.ending();
     facts_.confirmed = true;
-    // A worker may end its attempt through its own client, without knowing the limit on restarts.
-    v1::Ending& ending = *facts_.proposal->mutable_ending();
-    if (ending.outcome() == v1::Ending::FAILED && !ending.last() &&
-        !HasRestartLeft(context_.config, facts_.info)) {
-      ending.set_last(true);
-      facts_.report_due = true;
-    }
   }
   peers_->OnStoreNews();
   if (facts_.place.node_rank() == 0) return;
@@ -131,12 +136,13 @@ void Attempt::Advance() {
   peers_->Advance();
   ProposeOwnEnding();
   DetectFailedNodes();
+  ApplyRestartPolicy();
   if (replaced_) {
     workers_.Kill();
   } else if (facts_.succeeded() && stop_signal_ == 0) {
     workers_.Release();
   } else if (facts_.proposal) {
-    workers_.Stop(facts_.proposal->ending().cause());
+    if (!AwaitsOwnFailure()) workers_.Stop(facts_.proposal->ending().cause());
   } else {
     StartWorkersIfReady();
   }
@@ -180,7 +186,7 @@ void Attempt::EndForLostLease() {
                          peers_->NameUnheardNode(), " for ", time);
   // The keeper has the same deadline, and kills the workers unless they have all succeeded.
   lost_lease_ = cause;
-  facts_.Propose(Departure(cause));
+  facts_.Propose(was_paused ? OwnLoss(cause) : Departure(EndingForLostNode(cause, "")));
 }
 
 void Attempt::ProposeOwnEnding() {
@@ -188,7 +194,7 @@ void Attempt::ProposeOwnEnding() {
   const AgentConfig& config = context_.config;
   const WorkerExited* failure = workers_.FailureToReport();
   if (stop_signal_ != 0 && !workers_.finished() && !(failure && failure->has_failed())) {
-    v1::Proposal proposal = Departure(DescribeStopSignal());
+    v1::Proposal proposal = Departure(EndingForStopSignal());
     if (store_.is_hosted_here() && config.store_kind == StoreKind::kHosted) {
       if (!config.is_alone())
         proposal.mutable_ending()->add_details("it hosts the job's store, so the job ends with it");
@@ -197,20 +203,43 @@ void Attempt::ProposeOwnEnding() {
     }
     facts_.Propose(std::move(proposal));
   } else if (!facts_.own_error.ok()) {
-    facts_.Propose(ProposeDeparture(config, facts_.info,
-                                    EndingForError(NameThisNode(), Error(facts_.own_error))));
+    facts_.Propose(Departure(
+        EndingForError(facts_.place.node_rank(), config.node.host(), Error(facts_.own_error))));
   } else if (failure != nullptr) {
     facts_.Propose(ProposeFailure(
-        config, facts_.info,
         watch::BlameFirstFailure(watch_.DescribeExit(*failure), facts_.info.world_size())));
   } else if (!workers_.started() &&
              context_.Due(facts_.placed_at + std::max(config.timeout, 2 * facts_.lease()))) {
-    facts_.Propose(ProposeFailure(
-        config, facts_.info,
-        EndingWithCause(absl::StrCat("attempt ", facts_.info.number(),
-                                     " could not be set up: ", NameThisNode(), " had no word from ",
-                                     peers_->NameUnheardNode()))));
+    facts_.Propose(ProposeFailure(EndingWithCause(
+        absl::StrCat("attempt ", facts_.info.number(), " could not be set up: ", NameThisNode(),
+                     " had no word from ", peers_->NameUnheardNode()))));
   }
+}
+
+void Attempt::ApplyRestartPolicy() {
+  if (!facts_.proposal || facts_.succeeded()) return;
+  v1::Proposal& proposal = *facts_.proposal;
+  if (!proposed_at_) {
+    proposed_at_ = context_.now;
+    healthy_for_ = watch_.HealthyTime(proposal.ending().hung());
+  }
+  // The store, a keeper and a worker's own client propose endings without knowing the policy.
+  if (!proposal.has_healthy_for()) *proposal.mutable_healthy_for() = ToProto(healthy_for_);
+  if (LimitRestarts(context_.config, facts_.info, workers_.own_failures(), proposal))
+    facts_.report_due = true;
+}
+
+bool Attempt::AwaitsOwnFailure() {
+  const v1::Proposal& proposal = *facts_.proposal;
+  if (!workers_.started() || workers_.finished() || !workers_.own_failures().empty() ||
+      must_leave() || context_.now >= *proposed_at_ + kAlikeFailureTime ||
+      proposal.ending().last() || !proposal.ending().has_failed_worker() ||
+      !MayChangeExclusions(facts_.info, proposal)) {
+    return false;
+  }
+  return CanSpareNode(context_.config, facts_.info,
+                      facts_.state.spares() + facts_.state.excluded()) &&
+         !context_.Due(*proposed_at_ + kAlikeFailureTime);
 }
 
 void Attempt::DetectFailedNodes() {
@@ -221,15 +250,16 @@ void Attempt::DetectFailedNodes() {
     facts_.report_due = true;
     peers_->OnDead(dead.node_rank);
     if (peers_->HasFinished(dead.node_rank)) continue;
-    facts_.Propose(Departure(DescribeDeath(NameNode(dead.node_rank, dead.host))));
+    facts_.Propose(Departure(
+        EndingForLostNode(DescribeDeath(NameNode(dead.node_rank, dead.host)), dead.host)));
   }
   if (facts_.proposal || facts_.state.silent().empty() || !store_.Answers() ||
       !context_.Due(std::max(peers_->LastWord(), facts_.placed_at) + facts_.lease())) {
     return;
   }
-  if (const std::optional<std::string> cause = peers_->BlameSilentNode()) {
-    facts_.Propose(ProposeDeparture(context_.config, facts_.info, EndingWithCause(*cause),
-                                    facts_.state.silent_count()));
+  if (const std::optional<v1::Ending> ending = peers_->BlameSilentNode()) {
+    facts_.Propose(
+        ProposeDeparture(context_.config, facts_.info, *ending, facts_.state.silent_count()));
   }
 }
 
@@ -254,7 +284,10 @@ void Attempt::StartWorkersIfReady() {
     start.report_if_finished = report;
     report.set_workers(v1::NodeReport::STOPPED);
     report.mutable_last_word_age();
-    *report.mutable_proposal() = Departure(DescribeDeath(NameThisNode()));
+    *report.mutable_proposal() = OwnLoss(DescribeDeath(NameThisNode()));
+    // If the restarts may have been refilled by then, the other nodes decide whether one is left.
+    if (context_.config.restarts.refill_after == absl::InfiniteDuration())
+      LimitRestarts(context_.config, facts_.info, {}, *report.mutable_proposal());
     start.report_if_stopped = report;
   }
   for (const std::string& warning : info.warnings()) context_.Warn(warning);
@@ -292,15 +325,24 @@ void Attempt::AnnounceEnding() {
     return context_.Info(Printable(ending->cause()) + "; restarting with the nodes that are here");
   Error error = DescribeEnding(*ending);
   if (!ending->last()) {
-    error.Note(absl::StrCat("restart ", facts_.info.restart_count() + 1, " of ",
-                            context_.config.max_restarts, " follows"));
+    const AgentConfig& config = context_.config;
+    const absl::Duration delay = RestartDelay(config, facts_.info, *facts_.proposal);
+    error.Note(absl::StrCat(
+        "restart ",
+        CountUsedRestarts(config, facts_.info, FromProto(facts_.proposal->healthy_for())) + 1,
+        " of ", config.max_restarts, " follows",
+        delay > absl::ZeroDuration() ? " after a pause of " + DescribeDuration(delay) : ""));
   }
   context_.Warn(error.Text());
 }
 
 std::optional<v1::Ending> Attempt::Ending() const {
   if (!facts_.proposal) return std::nullopt;
-  return ResolveProposal(*facts_.proposal, facts_.state.spares()).ending();
+  return ResolvedProposal().ending();
+}
+
+v1::Proposal Attempt::ResolvedProposal() const {
+  return ResolveProposal(*facts_.proposal, facts_.state.spares());
 }
 
 Exit Attempt::Result() const {
@@ -314,6 +356,12 @@ Exit Attempt::Result() const {
     if (by_signal && ending && IsOwnWorkersFailure(*ending))
       error.Note("before that, " + ending->cause());
     exit.status = error.Note(workers_.DescribeKilledWorkers());
+    exit.ending = stop_signal_ != 0 && (by_signal || MayFollowFromSignal(*ending, stop_signal_))
+                      ? EndingForStopSignal()
+                      : ending;
+  } else {
+    exit.ending =
+        EndingForError(facts_.place.node_rank(), context_.config.node.host(), Error(exit.status));
   }
   exit.cause = Error(exit.status).headline();
   exit.failed_local_rank = workers_.FindFailure(*exit.cause);
@@ -337,6 +385,11 @@ v1::NodeReport Attempt::TakeReport() {
   store_knows_stop_ = reported_state_ != v1::NodeReport::RUNNING;
   report.set_exited_ranks(workers_.succeeded().ToString());
   if (facts_.proposal) *report.mutable_proposal() = *facts_.proposal;
+  std::set<int32_t> codes;
+  for (const v1::FailedWorker& failure : workers_.own_failures()) codes.insert(failure.exit_code());
+  report.mutable_own_exit_codes()->Assign(codes.begin(), codes.end());
+  if (plan_) *report.mutable_plan() = *plan_;
+  report.set_killed_ranks(workers_.killed_at_deadline().ToString());
   report.set_leaving(leaving_);
   RankSet dead = left_;
   dead.Add(death_checker_.dead());
@@ -352,13 +405,27 @@ void Attempt::Leave() {
   if (!std::exchange(leaving_, true)) facts_.report_due = true;
 }
 
+void Attempt::SetPlan(v1::RestartPlan plan) {
+  // Otherwise the report that comes with the join is soon enough.
+  if (!plan.readmit().empty() || plan.has_exclude()) facts_.report_due = true;
+  plan_ = std::move(plan);
+}
+
 void Attempt::Close() {
   death_checker_.Check({});
   peers_->CloseLinks();
 }
 
-v1::Proposal Attempt::Departure(std::string cause) const {
-  return ProposeDeparture(context_.config, facts_.info, EndingWithCause(std::move(cause)));
+v1::Proposal Attempt::Departure(v1::Ending ending) const {
+  return ProposeDeparture(context_.config, facts_.info, std::move(ending));
+}
+
+v1::Proposal Attempt::OwnLoss(std::string cause) const {
+  return Departure(EndingForLostNode(std::move(cause), context_.config.node.host()));
+}
+
+v1::Ending Attempt::EndingForStopSignal() const {
+  return EndingForSignal(DescribeStopSignal(), context_.config.node.host(), stop_signal_);
 }
 
 bool Attempt::IsOwnWorkersFailure(const v1::Ending& ending) const {

@@ -31,12 +31,16 @@ class Attempt {
   v1::NodeReport TakeReport();
   // Makes the reports say that this node takes part in no later attempt.
   void Leave();
+  // Makes the reports carry what this node has concluded from the ending.
+  void SetPlan(v1::RestartPlan plan);
   void Close();
 
   const AttemptFacts& facts() const { return facts_; }
   const WorkerGroup& workers() const { return workers_; }
   // Returns how the attempt ends as far as this node knows, or nullopt while it runs.
   std::optional<v1::Ending> Ending() const;
+  // Is like Ending(), with the rest of the proposal. The attempt must have one.
+  v1::Proposal ResolvedProposal() const;
   // Whether the store has a later attempt, in which this node has no place.
   bool replaced() const { return replaced_; }
   // Whether a signal or an error of its own takes this node out of the job.
@@ -52,11 +56,17 @@ class Attempt {
   void EndForLostLease();
   void DetectFailedNodes();
   void ProposeOwnEnding();
+  // Completes the proposal, whoever made it, with what the restart policy says of it.
+  void ApplyRestartPolicy();
+  // Returns whether the workers should run on for a moment, to show whether they fail alike.
+  bool AwaitsOwnFailure();
   void StartWorkersIfReady();
   void AnnounceEnding();
   bool IsOwnWorkersFailure(const v1::Ending& ending) const;
   v1::NodeReport ReportOfPlace() const;
-  v1::Proposal Departure(std::string cause) const;
+  v1::Proposal Departure(v1::Ending ending) const;
+  v1::Proposal OwnLoss(std::string cause) const;
+  v1::Ending EndingForStopSignal() const;
   // Returns whether another launcher could ever start an attempt without this one. If not, the
   // workers need no lease.
   bool HasRivals() const;
@@ -87,6 +97,11 @@ class Attempt {
   bool may_be_superseded_ = false;
   v1::NodeReport::Workers reported_state_ = v1::NodeReport::RUNNING;
   uint32_t reported_exits_ = 0;
+
+  // When this node first knew of an ending, and how long its workers had run well by then.
+  std::optional<absl::Time> proposed_at_;
+  absl::Duration healthy_for_;
+  std::optional<v1::RestartPlan> plan_;
 
   std::optional<absl::Time> finished_at_;
   bool announced_finish_ = false;

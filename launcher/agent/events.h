@@ -102,6 +102,8 @@ struct WorkerExited {
   bool by_own_signal = false;
   // It had made a process group, so the other ranks can show whether it is to blame.
   bool had_hook = false;
+  // As in watch::Exit.
+  int code = 0;
 };
 // This comes a few times a second while workers run, unless --no-watch is given.
 struct WorkersPolled {
@@ -134,10 +136,20 @@ struct LeftoversFound {
 // Nothing that the workers started runs any longer.
 struct WorkersGone {};
 
-using Event =
-    std::variant<Tick, SignalReceived, StoreConnected, StoreDisconnected, StoreReplied,
-                 WorkerStoreOpened, WorkerStoreFinding, LeaderFound, PeerConnected, PeerReceived,
-                 PeerClosed, WorkersStarted, WorkerExited, WorkersPolled, WorkersInspected,
-                 HookSteppedBack, LeaseRanOut, LeftoversFound, WorkersGone>;
+struct NodeChecked {
+  uint64_t id;
+  // What is wrong with the node, in one line, or nullopt if it has passed. An error means that the
+  // check could not be run.
+  absl::StatusOr<std::optional<std::string>> fault;
+};
+struct OutputRead {
+  v1::LogsAnswer answer;
+};
+
+using Event = std::variant<Tick, SignalReceived, StoreConnected, StoreDisconnected, StoreReplied,
+                           WorkerStoreOpened, WorkerStoreFinding, LeaderFound, PeerConnected,
+                           PeerReceived, PeerClosed, WorkersStarted, WorkerExited, WorkersPolled,
+                           WorkersInspected, HookSteppedBack, LeaseRanOut, LeftoversFound,
+                           WorkersGone, NodeChecked, OutputRead>;
 
 }  // namespace muster::launcher

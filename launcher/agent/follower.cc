@@ -176,17 +176,21 @@ std::vector<Suspect> Follower::Suspects() {
   return suspects;
 }
 
-std::optional<std::string> Follower::BlameSilentNode() {
+std::optional<v1::Ending> Follower::BlameSilentNode() {
   // The leader knows better who is silent. And a node that has finished may have no word only
   // because it is cut off itself, which must not stop the others.
   if (!context_.Due(last_pong_ + facts_.lease() / 2) || workers_.finished()) return std::nullopt;
   const v1::RunState::Node& silent = facts_.state.silent(0);
   const std::string name = NameNode(silent.node_rank(), silent.host());
   if (silent.node_rank() == 0)
-    return absl::StrCat("the launcher of ", name, " answers neither the store nor its peers");
-  return absl::StrCat("the launcher of ", name, " does not answer the store, and ",
-                      NameNode(facts_.place.node_rank(), context_.config.node.host()),
-                      " cannot reach ", NameLeader(), " to ask after it");
+    return EndingForLostNode(
+        absl::StrCat("the launcher of ", name, " answers neither the store nor its peers"),
+        silent.host());
+  return EndingForLostNode(
+      absl::StrCat("the launcher of ", name, " does not answer the store, and ",
+                   NameNode(facts_.place.node_rank(), context_.config.node.host()),
+                   " cannot reach ", NameLeader(), " to ask after it"),
+      "");
 }
 
 std::string Follower::NameLeader() const { return NameNode(0, leader_ ? leader_->host() : ""); }

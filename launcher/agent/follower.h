@@ -25,7 +25,7 @@ class Follower final : public Peers {
   void FillReport(v1::NodeReport& report) const override;
   bool HasFinished(uint32_t node_rank) const override { return node_rank == 0 && leader_finished_; }
   std::vector<Suspect> Suspects() override;
-  std::optional<std::string> BlameSilentNode() override;
+  std::optional<v1::Ending> BlameSilentNode() override;
   std::string NameUnheardNode() const override;
 
  private:

@@ -115,8 +115,7 @@ void JobWatch::AdvanceFailure() {
     context_.Due(next_failure_survey_ = context_.now + kFailureSurveyPause);
     return;
   }
-  facts_.Propose(ProposeFailure(context_.config, facts_.info,
-                                watch::DiagnoseFailure(reports, failure_->rank())));
+  facts_.Propose(ProposeFailure(watch::DiagnoseFailure(reports, failure_->rank())));
 }
 
 absl::Duration JobWatch::quiet_limit() const {
@@ -155,8 +154,7 @@ void JobWatch::JudgeStall(const watch::Reports& reports) {
       hang_timeout -
       std::min(context_.now - progress_at_, FromProto(own_node_.DescribeActivity().quiet_for()));
   if (time_left <= absl::ZeroDuration()) {
-    return facts_.Propose(
-        ProposeFailure(context_.config, facts_.info, watch::EndingForHang(*stall, hang_timeout)));
+    return facts_.Propose(ProposeFailure(watch::EndingForHang(*stall, hang_timeout)));
   }
   *stall->mutable_since() = stall_.has_since() ? stall_.since() : ToProto(progress_at_);
   Publish(*std::move(stall));
@@ -211,7 +209,10 @@ void JobWatch::AdvanceStacks() {
 }
 
 void JobWatch::FillReport(v1::NodeReport& report) const {
-  if (stall_.has_since()) *report.mutable_stall() = stall_;
+  if (stall_.has_since()) {
+    *report.mutable_stall() = stall_;
+    *report.mutable_stalled_for() = ToProto(context_.now - FromProto(stall_.since()));
+  }
   report.mutable_stragglers()->Assign(stragglers_.begin(), stragglers_.end());
 }
 

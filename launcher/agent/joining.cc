@@ -86,7 +86,7 @@ void Joining::OnError(const v1::Problem& problem) {
 }
 
 void Joining::OnStoreNews(const v1::RunState& state, bool is_in_run) {
-  run_is_working_ = is_in_run && state.working() > 0;
+  run_is_working_ = is_in_run && state.working() + state.preparing() > 0;
   if (run_is_working_) deadline_ = context_.now + context_.config.timeout;
   if (std::exchange(tried_attempt_, state.attempt().id()) != tried_attempt_ ||
       !state.has_leader()) {

@@ -45,7 +45,8 @@ class Joining {
   absl::Time next_call_ = absl::InfinitePast();
   bool asked_for_fallback_ = false;
   bool asked_as_part_of_run_ = false;
-  // Whether the store's latest news is that this node's run has workers running.
+  // Whether the store's latest news is that this node's run has workers running, or members that
+  // are about to join.
   bool run_is_working_ = false;
   std::string shown_outage_;
   std::string shown_refusal_;

@@ -140,6 +140,7 @@ void Leader::NotePids(uint32_t node_rank, std::vector<uint32_t> pids) {
     for (const uint32_t pid : node.pids) expect.workers.emplace_back(process).set_pid(pid);
   }
   context_.Do(std::move(expect));
+  facts_.report_due = true;
 }
 
 void Leader::OnStoreNews() {
@@ -219,7 +220,7 @@ void Leader::LeaveOutUnreachable() {
             .Note(reason.OneLine())
             .Hint("allow all TCP between the nodes, or give this node a --local-addr"));
   }
-  v1::Ending ending = EndingWithCause(Printable(reason.headline()));
+  v1::Ending ending = EndingForLostNode(Printable(reason.headline()), "");
   for (const std::string& note : reason.notes()) ending.add_details(Printable(note));
   if (count > 1) ending.add_details(absl::StrCat("nor can ", Count(count - 1, "other node")));
   ending.set_hint(Printable(reason.hint()));
@@ -274,6 +275,7 @@ void Leader::FillReport(v1::NodeReport& report) const {
   if (info_ && !facts_.proposal) *report.mutable_leader() = *info_;
   if (job_watch_ && !facts_.proposal) job_watch_->FillReport(report);
   report.set_finished_nodes(finished_.ToString());
+  report.set_all_workers_started(nodes_with_pids_ == nodes_.size());
   if (final_word_)
     *report.mutable_last_word_age() = ToProto(std::min(context_.now - *final_word_, kTimeoutMax));
 }
@@ -304,22 +306,28 @@ std::vector<Suspect> Leader::Suspects() {
   return suspects;
 }
 
-std::optional<std::string> Leader::BlameSilentNode() {
-  const auto name = [this](const v1::RunState::Node& node) {
-    return NameNode(node.node_rank(), node.host().empty() && node.node_rank() < nodes_.size()
-                                          ? nodes_[node.node_rank()].info.host()
-                                          : node.host());
+std::optional<v1::Ending> Leader::BlameSilentNode() {
+  const auto host = [this](const v1::RunState::Node& node) {
+    return node.host().empty() && node.node_rank() < nodes_.size()
+               ? nodes_[node.node_rank()].info.host()
+               : node.host();
+  };
+  const auto name = [&host](const v1::RunState::Node& node) {
+    return NameNode(node.node_rank(), host(node));
   };
   for (const v1::RunState::Node& node : facts_.state.silent()) {
     if (node.node_rank() >= nodes_.size() || finished_.Contains(node.node_rank()) ||
         context_.now - nodes_[node.node_rank()].word < facts_.lease() / 2) {
       continue;
     }
-    return absl::StrCat("the launcher of ", name(node), " answers neither the store nor its peers");
+    return EndingForLostNode(
+        absl::StrCat("the launcher of ", name(node), " answers neither the store nor its peers"),
+        host(node));
   }
-  return absl::StrCat("the launcher of ", name(facts_.state.silent(0)),
-                      " does not answer the store, and that of ", NameUnheardNode(),
-                      " does not answer node 0");
+  return EndingForLostNode(absl::StrCat("the launcher of ", name(facts_.state.silent(0)),
+                                        " does not answer the store, and that of ",
+                                        NameUnheardNode(), " does not answer node 0"),
+                           "");
 }
 
 std::string Leader::NameUnheardNode() const {

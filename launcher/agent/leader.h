@@ -32,7 +32,7 @@ class Leader final : public Peers {
   void FillReport(v1::NodeReport& report) const override;
   bool HasFinished(uint32_t node_rank) const override { return finished_.Contains(node_rank); }
   std::vector<Suspect> Suspects() override;
-  std::optional<std::string> BlameSilentNode() override;
+  std::optional<v1::Ending> BlameSilentNode() override;
   std::string NameUnheardNode() const override;
 
  private:

@@ -21,7 +21,7 @@ NodeWatch::NodeWatch(Context& context, const StoreContact& store,
 void NodeWatch::On(const Event& event) {
   if (const auto* started = std::get_if<WorkersStarted>(&event); started && started->pids.ok()) {
     has_started_ = true;
-    polled_at_ = context_.now;
+    started_at_ = polled_at_ = context_.now;
     for (size_t i = 0; i < workers_.size(); ++i)
       workers_[i].pid = static_cast<uint32_t>(started->pids->at(i));
   } else if (const auto* exited = std::get_if<WorkerExited>(&event)) {
@@ -96,6 +96,7 @@ watch::RankReport NodeWatch::DescribeExit(const WorkerExited& exited) const {
   *exit.mutable_description() = exited.description;
   exit.set_symptom(exited.symptom);
   exit.set_by_own_signal(exited.by_own_signal);
+  exit.set_code(exited.code);
   return report;
 }
 
@@ -114,7 +115,19 @@ Activity NodeWatch::DescribeActivity() const {
   return activity;
 }
 
+absl::Duration NodeWatch::HealthyTime(bool has_hung) const {
+  if (!has_started_) return absl::ZeroDuration();
+  const absl::Time end = stalled_at_.value_or(
+      has_hung ? context_.now - context_.config.watch.hang_timeout : context_.now);
+  return std::max(end - started_at_, absl::ZeroDuration());
+}
+
 void NodeWatch::Show(const v1::Diagnosis& stall) {
+  if (stall.kind() == v1::Diagnosis::KIND_UNSPECIFIED) {
+    stalled_at_.reset();
+  } else if (!stalled_at_) {
+    stalled_at_ = context_.now - context_.config.watch.stall_warning;
+  }
   const v1::Diagnosis earlier = std::exchange(shown_, stall);
   if (stall.kind() == earlier.kind() && stall.culprits() == earlier.culprits()) return;
   if (stall.kind() == v1::Diagnosis::KIND_UNSPECIFIED)

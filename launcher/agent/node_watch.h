@@ -28,6 +28,8 @@ class NodeWatch {
   void Show(const v1::Diagnosis& stall);
 
   Activity DescribeActivity() const;
+  // Returns how long the workers have run, up to the start of any stall that they are in.
+  absl::Duration HealthyTime(bool has_hung) const;
   // Returns the first failure of a worker that had the hook, which the leader should explain.
   const std::optional<watch::RankReport>& failure() const { return failure_; }
   // Returns what is known of a worker that has exited.
@@ -50,12 +52,15 @@ class NodeWatch {
   const uint32_t first_rank_;
   std::vector<Worker> workers_;
   bool has_started_ = false;
+  absl::Time started_at_;
   absl::Time polled_at_;
   // It counts only the time that polls have covered, and so not a pause of the launcher itself.
   absl::Duration quiet_for_;
   std::optional<watch::RankReport> failure_;
   std::vector<Answer> answers_;
   v1::Diagnosis shown_;
+  // When the stall that is shown began, on this node's clock.
+  std::optional<absl::Time> stalled_at_;
 };
 
 }  // namespace muster::launcher

@@ -81,9 +81,9 @@ class Peers {
   // Returns the nodes whose ports should be tried, since they have no connection to this node or to
   // the store.
   virtual std::vector<Suspect> Suspects() = 0;
-  // Returns the cause if this node should end the attempt, given that the store has lost a node and
-  // that LastWord() is a whole lease old.
-  virtual std::optional<std::string> BlameSilentNode() = 0;
+  // Returns the ending if this node should end the attempt, given that the store has lost a node
+  // and that LastWord() is a whole lease old.
+  virtual std::optional<v1::Ending> BlameSilentNode() = 0;
   // Returns whom this node has no word from, as in "node 2 (gpu-03)".
   virtual std::string NameUnheardNode() const = 0;
 };

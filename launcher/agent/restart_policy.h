@@ -1,21 +1,21 @@
-// Decides whether the run goes on after an attempt ends, and whether that counts as a restart. It
-// also words the endings. The functions are pure.
+// Decides whether the run goes on after an attempt ends, whether that counts as a restart, and how
+// long the nodes pause first. It also words the endings. The functions are pure.
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "launcher/agent/agent_config.h"
 
 namespace muster::launcher {
 
-inline bool HasRestartLeft(const AgentConfig& config, const v1::AttemptInfo& attempt) {
-  return attempt.restart_count() < config.max_restarts;
-}
+// An attempt that runs for less than this before it fails has failed quickly. Loading a large model
+// and its data can take minutes, and that is when a storage outage shows.
+inline constexpr absl::Duration kLongRun = absl::Minutes(5);
 
-// Returns the ending for a failure, which uses up a restart, and is the last if none is left.
-v1::Proposal ProposeFailure(const AgentConfig& config, const v1::AttemptInfo& attempt,
-                            v1::Ending ending);
+// Returns the ending for a failure, which uses up a restart.
+v1::Proposal ProposeFailure(v1::Ending ending);
 // Returns the ending for `count` nodes that have left or failed. As in torchrun, that does not
 // count against --max-restarts if enough nodes remain, counting the spares. Otherwise it is a
 // failure.
@@ -24,9 +24,33 @@ v1::Proposal ProposeDeparture(const AgentConfig& config, const v1::AttemptInfo& 
 v1::Proposal ProposeGrowth();
 v1::Proposal ProposeSuccess();
 
+// Returns whether the workers ended the attempt, by failing or hanging.
+inline bool IsWorkersFailure(const v1::Ending& ending) {
+  return ending.outcome() == v1::Ending::FAILED &&
+         ending.trigger() == v1::Ending::TRIGGER_UNSPECIFIED;
+}
+// Returns how many restarts count against --max-restarts, once `attempt` has run for `healthy_for`.
+uint32_t CountUsedRestarts(const AgentConfig& config, const v1::AttemptInfo& attempt,
+                           absl::Duration healthy_for);
+// Makes a failure the run's last if no restart is left, or if a worker has exited with one of
+// --fatal-exit-codes. `own_failures` are this node's. Returns whether it has changed the proposal.
+bool LimitRestarts(const AgentConfig& config, const v1::AttemptInfo& attempt,
+                   const std::vector<v1::FailedWorker>& own_failures, v1::Proposal& proposal);
+// Returns the run's record of failures with the counts that the next attempt should have.
+v1::FailureRecord CountFailure(const AgentConfig& config, const v1::AttemptInfo& attempt,
+                               const v1::Proposal& proposal);
+// Returns how long to pause before the next attempt. It is zero after the first of a series of
+// quick failures, then one second, and then doubles.
+absl::Duration RestartDelay(const AgentConfig& config, const v1::AttemptInfo& attempt,
+                            const v1::Proposal& proposal);
+
 v1::Ending EndingWithCause(std::string cause);
+// Returns the ending for the loss of a node. `host` is empty if it is not known which is at fault.
+v1::Ending EndingForLostNode(std::string cause, const std::string& host);
+// Returns the ending for a launcher on `host` that gets a stop signal.
+v1::Ending EndingForSignal(std::string cause, const std::string& host, int signal);
 // Returns the ending for an error that keeps a node out of the attempt.
-v1::Ending EndingForError(const std::string& node, const Error& error);
+v1::Ending EndingForError(uint32_t node_rank, const std::string& host, const Error& error);
 // Returns the error to show for `ending`. It depends on nothing else, so every node prints the same
 // text.
 Error DescribeEnding(const v1::Ending& ending);

@@ -4,6 +4,7 @@
 #include <cerrno>
 
 #include "absl/strings/str_cat.h"
+#include "base/message_text.h"
 #include "base/time.h"
 
 namespace muster::launcher {
@@ -20,6 +21,7 @@ constexpr absl::Duration kHostReturnTime = absl::Seconds(3);
 
 void StoreContact::On(const StoreConnected& connected) {
   has_new_session_ = has_new_session_ || (connected.is_new_session && answered_at_);
+  if (answered_at_) reconnected_at_ = context_.now;
   connected_ = true;
   is_hosted_here_ = connected.is_hosted_here;
   addresses_ = connected.addresses;
@@ -70,6 +72,20 @@ void StoreContact::AnnounceOutages(absl::Duration lease) {
   if (std::exchange(has_new_session_, false))
     context_.Info("the store had lost track of this node, which has taken its place back");
   if (std::exchange(warned_, false)) context_.Info("back in contact with the store");
+}
+
+void StoreContact::AnnounceHosting() {
+  const AgentConfig& config = context_.config;
+  if (!is_hosted_here_ || !config.announces_store ||
+      std::exchange(announced_address_, address_) == address_)
+    return;
+  // This node reaches its own store on loopback, unless it is bound to one address.
+  const std::string address = config.is_alone() || !config.node.bound_address().empty()
+                                  ? address_
+                                  : config.node.host() + address_.substr(address_.rfind(':'));
+  context_.Info(absl::StrCat(
+      "this node hosts the job's store; `muster history`, `logs` and `stop` reach it with --addr ",
+      Printable(ShellWord(address)), " --job ", Printable(ShellWord(config.job))));
 }
 
 void StoreContact::WarnOfOutage(const Error& reason) {

@@ -28,6 +28,8 @@ class StoreContact {
   void NotePlacement();
   // Prints a message if an outage has begun or ended. Call it while this node is a member.
   void AnnounceOutages(absl::Duration lease);
+  // Says how commands reach the store if this node hosts it, unless that has been said.
+  void AnnounceHosting();
   // Prints the warning at once, unless this outage has had one.
   void WarnOfOutage(const Error& reason);
 
@@ -42,6 +44,7 @@ class StoreContact {
   const absl::Status& refusal() const { return refusal_; }
   const std::string& address() const { return address_; }
   absl::Time lost_at() const { return lost_at_; }
+  absl::Time reconnected_at() const { return reconnected_at_; }
   bool is_hosted_here() const { return is_hosted_here_; }
 
   // Returns this node as the leader should know it.
@@ -61,10 +64,12 @@ class StoreContact {
   // When the connection ended, and when the store last answered.
   absl::Time lost_at_;
   std::optional<absl::Time> answered_at_;
+  absl::Time reconnected_at_ = absl::InfinitePast();
   absl::Time answer_due_ = absl::InfiniteFuture();
   // Since when the store has not been renewing the lease.
   std::optional<absl::Time> unserved_since_;
   bool warned_ = false;
+  std::string announced_address_;
 };
 
 }  // namespace muster::launcher

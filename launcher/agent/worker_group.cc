@@ -40,6 +40,10 @@ void WorkerGroup::On(const WorkerExited& exited) {
   if (exited.how == WorkerExited::How::kSucceeded) return succeeded_.Add(rank);
   local_ranks_by_cause_[exited.description.cause()] = exited.local_rank;
   const bool is_secondary = exited.symptom != watch::Exit::NONE;
+  if (exited.has_failed() && !is_secondary) {
+    own_failures_.emplace_back().set_rank(rank.first());
+    own_failures_.back().set_exit_code(exited.code);
+  }
   if (failure_ && (failure_->symptom == watch::Exit::NONE || is_secondary || !exited.has_failed()))
     return;
   failure_ = exited;

@@ -47,6 +47,9 @@ class WorkerGroup {
   const WorkerExited* FailureToReport();
   // Returns the local rank of the worker whose exit is described by `cause`, if there is one.
   std::optional<int> FindFailure(const std::string& cause) const;
+  // The workers that have failed, with no sign that another rank was the cause. They have no host.
+  const std::vector<v1::FailedWorker>& own_failures() const { return own_failures_; }
+  const RankSet& killed_at_deadline() const { return killed_at_deadline_; }
   // Returns a note on the workers that were killed at the end of the grace period, or "".
   std::string DescribeKilledWorkers() const;
   // Returns when the workers are killed, once they have been asked to stop.
@@ -73,6 +76,7 @@ class WorkerGroup {
   RankSet exited_;
   RankSet succeeded_;
   std::optional<WorkerExited> failure_;
+  std::vector<v1::FailedWorker> own_failures_;
   absl::Time report_failure_at_ = absl::InfiniteFuture();
   std::map<std::string, int> local_ranks_by_cause_;
 

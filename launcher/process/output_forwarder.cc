@@ -38,13 +38,21 @@ OutputForwarder::OutputForwarder(std::vector<OutputRoute> routes) : stop_(eventf
     fcntl(route.source.get(), F_SETFL, O_NONBLOCK);
     streams_.push_back({std::move(route), "", ""});
   }
-  thread_ = std::thread([this] { Run(); });
+  // A stdout that blocks must not hold up a stderr that goes elsewhere. If they go to one place, a
+  // single thread keeps what a worker prints ahead of its traceback.
+  const bool has_one_console = IsSameFile(STDOUT_FILENO, STDERR_FILENO);
+  std::array<std::vector<Stream*>, 2> groups;
+  for (Stream& stream : streams_)
+    groups.at(stream.route.console == STDOUT_FILENO && !has_one_console ? 1 : 0).push_back(&stream);
+  for (const std::vector<Stream*>& group : groups) {
+    if (!group.empty()) threads_.emplace_back([this, group] { Run(group); });
+  }
 }
 
 OutputForwarder::~OutputForwarder() { Stop(); }
 
 void OutputForwarder::AwaitEnd() {
-  if (thread_.joinable()) thread_.join();
+  for (std::thread& thread : std::exchange(threads_, {})) thread.join();
 }
 
 void OutputForwarder::Stop() {
@@ -61,21 +69,27 @@ std::vector<OutputRoute> OutputForwarder::TakeOpenRoutes() {
   return routes;
 }
 
-void OutputForwarder::Run() {
-  const auto is_open = [](const Stream& stream) { return stream.route.source.valid(); };
-  std::vector<pollfd> fds(streams_.size() + 1, {stop_.get(), POLLIN, 0});
-  while (fds.back().revents == 0 && std::any_of(streams_.begin(), streams_.end(), is_open)) {
-    for (size_t i = 0; i < streams_.size(); ++i) fds[i].fd = streams_[i].route.source.get();
+void OutputForwarder::Run(const std::vector<Stream*>& streams) {
+  const auto is_open = [](const Stream* stream) { return stream->route.source.valid(); };
+  std::vector<pollfd> fds(streams.size() + 1, {stop_.get(), POLLIN, 0});
+  while (fds.back().revents == 0 && std::any_of(streams.begin(), streams.end(), is_open)) {
+    for (size_t i = 0; i < streams.size(); ++i) fds[i].fd = streams[i]->route.source.get();
     poll(fds.data(), fds.size(), -1);
-    for (size_t i = 0; i < streams_.size(); ++i) {
-      if (fds[i].revents != 0) ForwardChunk(streams_[i]);
+    for (size_t i = 0; i < streams.size(); ++i) {
+      if (fds[i].revents != 0) ForwardChunk(*streams[i]);
     }
   }
-  for (Stream& stream : streams_) {
-    for (int i = 0; i < kLastReadsMax && ForwardChunk(stream); ++i) {
+  for (Stream* stream : streams) {
+    for (int i = 0; i < kLastReadsMax && ForwardChunk(*stream); ++i) {
     }
-    ForwardLines(stream, /*at_end=*/true);
+    ForwardLines(*stream, /*at_end=*/true);
   }
+}
+
+void OutputForwarder::CloseSource(OutputRoute& route) {
+  const std::lock_guard lock(mutex_);
+  route.source.Close();
+  if (route.kept != nullptr) std::exchange(route.kept, nullptr)->EndStream();
 }
 
 bool OutputForwarder::ForwardChunk(Stream& stream) {
@@ -84,7 +98,9 @@ bool OutputForwarder::ForwardChunk(Stream& stream) {
   std::unique_lock lock(mutex_);
   const ssize_t got = read(route.source.get(), buffer.data(), buffer.size());
   if (got <= 0) {
-    if (got == 0 || errno != EAGAIN) route.source.Close();
+    const bool has_ended = got == 0 || errno != EAGAIN;
+    lock.unlock();
+    if (has_ended) CloseSource(route);
     return false;
   }
   const absl::string_view bytes(buffer.data(), static_cast<size_t>(got));
@@ -92,6 +108,7 @@ bool OutputForwarder::ForwardChunk(Stream& stream) {
   if (stream.tail.size() > kTailBytes) stream.tail.erase(0, stream.tail.size() - kTailBytes);
   lock.unlock();
 
+  if (route.kept != nullptr) route.kept->Append(bytes);
   if (route.file.valid() && !WriteAll(route.file.get(), bytes)) {
     PrintWarning(absl::StrCat("cannot write a worker's log: ", ErrnoText(errno),
                               "; its output goes to the console instead"));
@@ -101,8 +118,11 @@ bool OutputForwarder::ForwardChunk(Stream& stream) {
   if (route.prefix) {
     absl::StrAppend(&stream.partial_line, bytes);
     ForwardLines(stream, stream.partial_line.size() > kLineBytesMax);
-  } else if (route.console >= 0) {
-    WriteAll(route.console, bytes);
+  } else if (route.console >= 0 && !WriteAll(route.console, bytes) &&
+             route.console == STDOUT_FILENO) {
+    // The worker's next write fails, as this one would have without a launcher in between.
+    if (errno != EPIPE) PrintWarning("cannot pass on a worker's stdout: " + ErrnoText(errno));
+    CloseSource(route);
   }
   return true;
 }

@@ -1,10 +1,11 @@
-// Forwards workers' output to log files and the console, on a thread of its own. A console that
+// Forwards workers' output to log files and the console, on threads of its own. A console that
 // blocks therefore holds up the workers, as it would without a launcher, but not their supervision.
 //
 // WorkerProcesses owns the forwarder, and a keeper makes another for the processes that outlive the
 // launcher. Only the owner's thread may call it.
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "launcher/process/kept_output.h"
 
 namespace muster::launcher {
 
@@ -28,6 +30,8 @@ struct OutputRoute {
   // Whole lines that contain any of `filters` are also written to `filtered`.
   std::vector<std::string> filters;
   Fd filtered;
+  // For `muster logs`. It may be null.
+  std::shared_ptr<OutputBuffer> kept;
 };
 
 class OutputForwarder {
@@ -54,10 +58,11 @@ class OutputForwarder {
     std::string tail;
   };
 
-  void Run();
+  void Run(const std::vector<Stream*>& streams);
   void Stop();
   // Reads once from the stream and forwards the bytes. Returns false if there was nothing to read.
   bool ForwardChunk(Stream& stream);
+  void CloseSource(OutputRoute& route);
   // Forwards the complete lines in `partial_line`. With `at_end`, it also forwards an unfinished
   // one.
   static void ForwardLines(Stream& stream, bool at_end);
@@ -65,7 +70,7 @@ class OutputForwarder {
   std::vector<Stream> streams_;
   std::mutex mutex_;
   Fd stop_;
-  std::thread thread_;
+  std::vector<std::thread> threads_;
 };
 
 }  // namespace muster::launcher

@@ -60,6 +60,9 @@ struct Options {
   LogOptions logs;
   int workers = 1;
   int max_restarts = 0;
+  RestartOptions restarts;
+  // Under --check, how often a spare is checked again.
+  absl::Duration check_interval = absl::Minutes(10);
   std::string role = "default";
   // The value of TORCHELASTIC_RUN_ID. Launch() sets it, or leaves it empty to use the job's run id.
   std::string elastic_id;

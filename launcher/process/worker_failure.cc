@@ -44,6 +44,10 @@ bool WorkerFailure::DiedOfOwnSignal() const {
   return WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT && WTERMSIG(status) != SIGPIPE;
 }
 
+int WorkerFailure::code() const {
+  return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+}
+
 v1::Ending WorkerFailure::Describe() const {
   v1::Ending ending;
   ending.set_cause(
@@ -72,10 +76,7 @@ void WriteErrorFile(const std::string& cause, const WorkerFailure* local) {
                         {"timestamp", absl::StrCat(absl::ToUnixSeconds(Now()))}};
     report = {{"message", {{"message", cause}, {"extraInfo", extra}}}};
   }
-  if (local != nullptr) {
-    report["message"]["errorCode"] =
-        WIFEXITED(local->status) ? WEXITSTATUS(local->status) : -WTERMSIG(local->status);
-  }
+  if (local != nullptr) report["message"]["errorCode"] = local->code();
   std::ofstream file(*path);
   file << report.dump(2, ' ', false, json::error_handler_t::replace) << std::flush;
   if (!file) PrintWarning("cannot write TORCHELASTIC_ERROR_FILE, " + Quoted(*path));

@@ -19,9 +19,10 @@ struct WorkerFailure {
   std::vector<std::string> last_lines;
   std::string error_file;
 
-  // These two are as in watch::Exit.
+  // These three are as in watch::Exit.
   watch::Exit::Symptom FindSymptom() const;
   bool DiedOfOwnSignal() const;
+  int code() const;
   // Returns an ending that names the worker, says how it exited and quotes its last lines.
   v1::Ending Describe() const;
 };

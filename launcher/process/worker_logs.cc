@@ -134,6 +134,7 @@ absl::StatusOr<WorkerStdio> WorkerLogs::OpenStdio(int first_rank) {
     const int rank = first_rank + local_rank;
     MUSTER_ASSIGN_OR_RETURN(worker.out,
                             OpenStream(local_rank, rank, StreamChoice::kStdout, attempt, stdio));
+    worker.stdout_route = stdio.routes.size() - 1;
     MUSTER_ASSIGN_OR_RETURN(worker.err,
                             OpenStream(local_rank, rank, StreamChoice::kStderr, attempt, stdio));
     worker.stderr_route = stdio.routes.size() - 1;
@@ -155,11 +156,6 @@ absl::StatusOr<Fd> WorkerLogs::OpenStream(int local_rank, int rank, int stream,
   if (shown) route.console = is_stdout ? STDOUT_FILENO : STDERR_FILENO;
   if ((teed || redirected) && !attempt.empty()) {
     MUSTER_ASSIGN_OR_RETURN(route.file, OpenLog(attempt / absl::StrCat(local_rank) / name));
-  }
-  // Stderr always passes through the launcher, which quotes its last lines.
-  if (is_stdout && !teed) {
-    if (route.file.valid()) return std::move(route.file);
-    return shown ? Fd(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) : OpenLog("/dev/null");
   }
   if (teed) {
     route.prefix = Substitute(logs.prefix, {{"role_name", options_.role},

@@ -22,7 +22,8 @@ struct WorkerStdio {
   struct Worker {
     Fd out;
     Fd err;
-    // The index in `routes` of the route that carries this worker's stderr.
+    // The indices in `routes` of the routes that carry the two.
+    size_t stdout_route = 0;
     size_t stderr_route = 0;
     // The worker's TORCHELASTIC_ERROR_FILE. Empty if no files are written.
     std::string error_file;
@@ -47,8 +48,7 @@ class WorkerLogs {
  private:
   // Makes, and removes, as many folders and files as one attempt needs.
   absl::Status CheckRoom() const;
-  // Returns the descriptor to which one worker writes one stream. If that stream passes through the
-  // launcher, this also adds its route to `stdio`.
+  // Returns the descriptor to which one worker writes one stream, and adds its route to `stdio`.
   absl::StatusOr<Fd> OpenStream(int local_rank, int rank, int stream,
                                 const std::filesystem::path& attempt, WorkerStdio& stdio) const;
 

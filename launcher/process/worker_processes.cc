@@ -154,10 +154,14 @@ WorkerExited WorkerProcesses::DescribeExit(const KeeperEvent& event) {
   WorkerFailure& failure = failures_[index];
   failure.pid = pids_[index];
   failure.status = event.value;
-  if (was_stopped) return {event.local_rank, How::kStopped, failure.Describe()};
+  if (was_stopped)
+    return {.local_rank = event.local_rank,
+            .how = How::kStopped,
+            .description = failure.Describe(),
+            .code = failure.code()};
   failure.last_lines = forwarder_->LastLines(stderr_routes_[index]);
-  return {event.local_rank, How::kFailed, failure.Describe(), failure.FindSymptom(),
-          failure.DiedOfOwnSignal()};
+  return {event.local_rank,          How::kFailed,       failure.Describe(), failure.FindSymptom(),
+          failure.DiedOfOwnSignal(), /*had_hook=*/false, failure.code()};
 }
 
 void WorkerProcesses::ReapKeeper() {

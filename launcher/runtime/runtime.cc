@@ -6,6 +6,7 @@
 #include "base/time.h"
 #include "launcher/agent/agent.h"
 #include "launcher/probes/worker_probes.h"
+#include "launcher/runtime/node_checker.h"
 #include "launcher/runtime/peer_links.h"
 #include "launcher/runtime/prepare_workers.h"
 #include "launcher/runtime/store_link.h"
@@ -26,7 +27,8 @@ class Runtime {
         agent_(std::move(config), Now()),
         alarm_(loop_, [this] { Step(Tick{}); }),
         peers_(loop_, parts.peer_listener, [this](const Event& event) { Step(event); }),
-        store_(loop_, parts.locator, [this](const Event& event) { Step(event); }) {}
+        store_(loop_, parts.locator, [this](const Event& event) { Step(event); }),
+        checker_(parts.check_command, [this](NodeChecked checked) { Post(std::move(checked)); }) {}
 
   Exit Run() {
     Post(Tick{});
@@ -111,8 +113,15 @@ class Runtime {
 
   // Runs on `set_up_thread_`.
   absl::Status StartProcesses(const StartWorkers& start, const StoreAccess& access) {
+    checker_.AwaitEnd();
     MUSTER_ASSIGN_OR_RETURN(WorkersToStart prepared, PrepareWorkers(parts_.options, parts_.program,
                                                                     start, access, parts_.logs));
+    WorkerStdio& stdio = prepared.stdio;
+    for (size_t i = 0;
+         const auto& buffer : kept_output_.AddAttempt(start.attempt.number(), start.place)) {
+      stdio.routes[stdio.workers[i].stdout_route].kept = buffer;
+      stdio.routes[stdio.workers[i++].stderr_route].kept = buffer;
+    }
     prepared.peer_listener = parts_.peer_listener;
     const auto probes = std::make_shared<WorkerProbes>(parts_.options.watch.enabled, start.place);
     probes->AddHook(start.attempt.world_size(), prepared);
@@ -156,6 +165,15 @@ class Runtime {
   }
   void Perform(const ReleaseLeftovers& /*release*/) { releases_ = true; }
 
+  void Perform(const CheckNode& check) { checker_.Start(check.id); }
+  void Perform(const CancelCheck& /*cancel*/) { checker_.Cancel(); }
+  void Perform(const ReadOutput& read) {
+    v1::LogsAnswer answer;
+    answer.set_id(read.question.id());
+    *answer.mutable_output() = kept_output_.Read(read.question.request());
+    Post(OutputRead{std::move(answer)});
+  }
+
   void Perform(Exit& exit) {
     exit_ = std::move(exit);
     loop_.Stop();
@@ -168,6 +186,8 @@ class Runtime {
   Alarm alarm_;
   PeerLinks peers_;
   StoreLink store_;
+  NodeChecker checker_;
+  KeptOutput kept_output_;
   std::unique_ptr<WorkerStore> worker_store_;
   std::shared_ptr<WorkerProbes> probes_;
   std::shared_ptr<WorkerProcesses> workers_;

@@ -27,6 +27,8 @@ struct LauncherParts {
   ConsoleQueue& console;
   // The socket on which other launchers call this one, or -1.
   int peer_listener;
+  // Under --check, the command for a NodeChecker.
+  std::vector<std::string> check_command = {};
 };
 
 // Returns the agent's last action, once this node has left the store and the other launchers.

@@ -384,7 +384,8 @@ Store::Stats Store::stats() const {
           .bytes = impl.context_.quota.bytes(),
           .requests = impl.requests_,
           .done = (impl.has_served_ || impl.torch_.has_served()) && impl.torch_.size() == 0 &&
-                  !impl.jobs_.IsAnyActive(/*including_auxiliary=*/true)};
+                  !impl.jobs_.IsAnyActive(/*including_auxiliary=*/true),
+          .restarts = impl.context_.restarts};
 }
 
 std::vector<JobSummary> Store::Summarise() const { return impl_->jobs_.Summarise(); }
@@ -394,7 +395,7 @@ std::optional<Store::JobView> Store::ViewJob(const std::string& job) const {
   if (found == nullptr) return std::nullopt;
   const std::string* history = found->FindHistoryValue();
   return JobView{found->Summarise(), found->Status(/*list_members=*/false), found->RankCells(),
-                 history != nullptr ? *history : ""};
+                 history != nullptr ? *history : "", found->launchers().History(0)};
 }
 
 std::string Store::RunIdOf(const std::string& job) const {

@@ -12,6 +12,7 @@
 // thread-safe, and nor is anything that it owns.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -60,6 +61,8 @@ class Store {
     // Whether a job has run, and now no job is running or forming. A job that only prepares for
     // another (see Options::auxiliary_job_suffix) does not count as having run.
     bool done = false;
+    // As in Context.
+    std::map<v1::AttemptRecord::Result, uint64_t> restarts;
   };
   Stats stats() const;
   std::vector<JobSummary> Summarise() const;
@@ -70,6 +73,8 @@ class Store {
     std::vector<RankCell> cells;
     // The value of Options::history_key. Any client may have written it.
     std::string history_value;
+    // The attempts of `muster run`.
+    v1::JobHistory attempts;
   };
   std::optional<JobView> ViewJob(const std::string& job) const;
   // Returns the id of the job's latest run, or the empty string if the job has had no attempt.

@@ -46,6 +46,9 @@ void AddJobs(const core::Store& store, MetricsWriter& out) {
   uint64_t keys = 0;
   uint64_t culprits = 0;
   uint64_t stragglers = 0;
+  uint64_t stalled = 0;
+  uint64_t excluded = 0;
+  absl::Duration without_progress;
   std::array<uint64_t, v1::Diagnosis::STOPPED_RANK + 1> stalls{};
   for (const core::JobSummary& job : store.Summarise()) {
     const v1::Diagnosis& stall = job.watched.stall();
@@ -53,6 +56,9 @@ void AddJobs(const core::Store& store, MetricsWriter& out) {
       ++stalls.at(static_cast<size_t>(stall.kind()));
     culprits += RankSet::Parse(stall.culprits()).value_or(RankSet()).size();
     stragglers += static_cast<uint64_t>(job.watched.stragglers_size());
+    if (job.watched.has_stall()) stalled += job.ranks;
+    excluded += static_cast<uint64_t>(job.watched.exclusions_size());
+    without_progress = std::max(without_progress, job.time_without_progress);
     ++jobs.at(static_cast<size_t>(job.phase));
     ranks += job.ranks;
     lost += job.lost_ranks;
@@ -67,9 +73,26 @@ void AddJobs(const core::Store& store, MetricsWriter& out) {
     const std::string name(v1::Diagnosis::Kind_Name(static_cast<v1::Diagnosis::Kind>(kind)));
     out.Sample("diagnosis", absl::AsciiStrToLower(name), stalls.at(kind));
   }
+  out.Single("muster_stalled_ranks", "Ranks in stalled jobs.", stalled);
+  out.Single("muster_time_since_progress_seconds",
+             "The longest time for which any job has been stalled, or between attempts.",
+             absl::StrFormat("%.3f", absl::ToDoubleSeconds(without_progress)));
+  out.Single("muster_excluded_hosts", "Hosts that running jobs leave out.", excluded);
   out.Single("muster_culprit_ranks", "Ranks that hold up a stalled job.", culprits);
   out.Single("muster_straggler_ranks", "Ranks that the others keep waiting for.", stragglers);
   out.Single("muster_keys", "Keys in all jobs.", keys);
+}
+
+void AddRestarts(const core::Store::Stats& stats, MetricsWriter& out) {
+  using Record = v1::AttemptRecord;
+  out.Begin("muster_restarts_total", "Restarts of jobs, by how the last attempt had ended.");
+  for (const Record::Result result :
+       {Record::FAILED, Record::HUNG, Record::LOST_NODE, Record::PREEMPTED, Record::STOPPED,
+        Record::RESTARTED, Record::RESIZED}) {
+    const auto count = stats.restarts.find(result);
+    out.Sample("after", absl::AsciiStrToLower(Record::Result_Name(result)),
+               count == stats.restarts.end() ? 0 : count->second);
+  }
 }
 
 void AddProcess(MetricsWriter& out) {
@@ -96,6 +119,7 @@ std::string RenderMetrics(const runtime::Engine& engine, const EventLog& event_l
   out.Begin("muster_build_info", "Always 1, with the store's version.");
   out.Sample("version", std::string(Version()), 1);
   AddJobs(engine.store(), out);
+  AddRestarts(stats, out);
   out.Begin("muster_clients", "Open gRPC sessions and calls, and PyTorch connections.");
   out.Sample("protocol", "grpc", stats.links);
   out.Sample("protocol", "pytorch", stats.torch_connections);

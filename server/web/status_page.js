@@ -134,6 +134,45 @@ function renderRanks(grid) {
   ];
 }
 
+function attemptHeadline(attempt) {
+  return `Attempt ${attempt.number}: ${attempt.label}${attempt.culprit && `, ${attempt.culprit}`}`;
+}
+
+// Returns the run as a bar, with a span for each attempt and gaps for the times between them.
+function renderTimeline({ summary, attempts }) {
+  const spans = attempts.map((attempt) => {
+    const span = element("a", `span ${attempt.result}`, `${attempt.number}`);
+    span.style.left = `min(${100 * attempt.start}%, 100% - 3px)`;
+    span.style.width = `${100 * attempt.width}%`;
+    span.title = `${attemptHeadline(attempt)} (${attempt.duration})`;
+    span.href = `#attempt-${attempt.number}`;
+    span.onclick = () => (document.getElementById(`attempt-${attempt.number}`).open = true);
+    return span;
+  });
+  return [element("h3", "", "Attempts"), element("p", "quiet", summary), element("div", "bar", ...spans)];
+}
+
+// Returns an entry for each attempt, newest first. Those that the reader has opened stay open.
+function renderAttempts(attempts) {
+  return attempts.toReversed().map((attempt) => {
+    const when = attempt.duration ? `${attempt.started}, for ${attempt.duration}` : attempt.started;
+    const entry = element("details", `attempt ${attempt.result}`,
+      element("summary", "", element("strong", "", attemptHeadline(attempt)),
+        element("span", "quiet", ` ${when}, on ${attempt.hosts}`),
+        ...attempt.notes.map((note) => element("p", "", note))),
+      element("p", "", attempt.cause),
+      attempt.details.length && element("pre", "", attempt.details.join("\n")));
+    entry.id = `attempt-${attempt.number}`;
+    entry.open = document.getElementById(entry.id)?.open ?? false;
+    return entry;
+  });
+}
+
+// The running attempt's times change at each poll, and its entry must not be redrawn for that.
+function withoutLiveTimes(attempt) {
+  return { ...attempt, start: 0, width: 0, duration: attempt.result === "running" ? "" : attempt.duration };
+}
+
 const phaseOf = (job) => (job.stalled ? "stalled" : job.phase);
 
 function renderJobs({ jobs, count, shown }) {
@@ -157,15 +196,18 @@ function render(data) {
   const advice = "A job appears here as soon as one of its processes calls the store.";
   draw("heading", job ? [job.label, `${phaseOf(job)} · ${job.facts}`] : [absent, advice],
     ([name, facts]) => [element("h2", "", name), element("p", "quiet", facts)]);
-  draw("problems", job && [job.stall, job.stragglers, job.waits, job.first_failure, job.ending, job.phase],
-    ([stall, stragglers, waits, first, ending, phase]) => [
+  draw("problems", job && [job.stall, job.stragglers, job.exclusions, job.waits, job.first_failure, job.ending, job.phase],
+    ([stall, stragglers, exclusions, waits, first, ending, phase]) => [
       stall && card("bad", stall.message, stall.notes),
       ...stragglers.map((straggler) => card("", straggler)),
+      ...exclusions.map((exclusion) => card("", exclusion)),
       ...waits.map((wait) => card("", wait.message, wait.notes)),
       first && card("bad", `First failure, at ${first.time}`, [first.text]),
-      ending && card(phase === "finished" ? "good" : "bad", ending.message, ending.notes),
+      ending && card({ finished: "good", stopped: "" }[phase] ?? "bad", ending.message, ending.notes),
     ]);
   draw("ranks", job && [job.grid, innerWidth], ([grid]) => renderRanks(grid));
+  draw("timeline", job?.timeline, renderTimeline);
+  draw("attempts", job?.timeline?.attempts.map(withoutLiveTimes), renderAttempts);
   draw("verdict", job?.verdict, ({ verdict, backend, notes }) => [
     element("h3", "", "Last check"),
     card(verdict === "HEALTHY" ? "good" : "bad",

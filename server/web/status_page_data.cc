@@ -4,6 +4,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/byte_size.h"
 #include "base/limits.h"
@@ -11,7 +12,9 @@
 #include "base/natural_order.h"
 #include "base/time.h"
 #include "base/version.h"
+#include "proto/attempt_result.h"
 #include "proto/describe.h"
+#include "proto/messages.h"
 
 namespace muster::web {
 namespace {
@@ -21,6 +24,7 @@ using nlohmann::json;
 constexpr size_t kShownJobsMax = 200;
 constexpr size_t kShownEventsMax = 30;
 constexpr size_t kShownWaitsMax = 8;
+constexpr size_t kShownExclusionsMax = 16;
 constexpr size_t kShownLineBytes = 2000;
 constexpr size_t kVerdictBytesMax = size_t{1} << 20;
 
@@ -133,6 +137,33 @@ json VerdictToJson(const std::string& stored) {
           {"notes", std::move(notes)}};
 }
 
+// Returns the latest run's attempts, with their places on its timeline from 0 to 1, or null if the
+// job has no run of `muster run`.
+json Timeline(const v1::JobHistory& history) {
+  if (history.run_id().empty()) return nullptr;
+  const absl::Duration length = std::max(FromProto(history.duration()), absl::Nanoseconds(1));
+  json attempts = json::array();
+  for (const v1::AttemptRecord& attempt : history.attempts()) {
+    if (attempt.run_id() != history.run_id()) continue;
+    const absl::Time started = FromProto(attempt.started());
+    const absl::Duration duration = FromProto(attempt.duration());
+    attempts.push_back(
+        {{"number", attempt.number()},
+         {"start", absl::FDivDuration(started - FromProto(history.started()), length)},
+         {"width", absl::FDivDuration(duration, length)},
+         {"started", absl::FormatTime("%F %T UTC", started, absl::UTCTimeZone())},
+         {"duration", DescribeDuration(duration)},
+         {"hosts", attempt.hosts()},
+         {"result", absl::AsciiStrToLower(v1::AttemptRecord::Result_Name(attempt.result()))},
+         {"label", Describe(attempt.result())},
+         {"culprit", attempt.has_culprit() ? DisplayLine(Describe(attempt.culprit())) : ""},
+         {"cause", attempt.cause()},
+         {"details", attempt.details()},
+         {"notes", attempt.notes()}});
+  }
+  return {{"summary", DescribeRun(history)}, {"attempts", std::move(attempts)}};
+}
+
 json DescribeJob(core::Store::JobView& view, const EventLog& event_log) {
   const v1::JobStatus& status = view.status;
   json job = ToJson(view.summary);
@@ -158,6 +189,12 @@ json DescribeJob(core::Store::JobView& view, const EventLog& event_log) {
   if (const auto* first = event_log.FirstFailure(status.name(), status.run_id())) {
     job["first_failure"] = ToJson(*first);
   }
+  job["exclusions"] = json::array();
+  for (const v1::Exclusion& exclusion : status.exclusions()) {
+    if (job["exclusions"].size() < kShownExclusionsMax)
+      job["exclusions"].push_back(Describe(exclusion));
+  }
+  job["timeline"] = Timeline(view.attempts);
   job["verdict"] = VerdictToJson(view.history_value);
   job["grid"] = RankGrid(view.cells, status);
   return job;

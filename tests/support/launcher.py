@@ -3,10 +3,11 @@
 import re
 
 # A worker that prints its rank, and then waits for the test to create a file in its folder. It
-# exits 0 on the file `go`, and 7 on `fail` followed by its rank, such as `fail1`.
+# exits 0 on the file `go`, and 7 on `fail` followed by its rank, such as `fail1`. Its last words are
+# then "oh no", or the file `last-words`.
 WAIT_FOR_GO = """
 echo "up rank=$RANK/$WORLD_SIZE node=$GROUP_RANK attempt=$MUSTER_ATTEMPT pid=$$ ."
-until [ -e go ]; do [ -e "fail$RANK" ] && rm "fail$RANK" && echo "oh no" >&2 && exit 7; sleep 0.05; done
+until [ -e go ]; do [ -e "fail$RANK" ] && rm "fail$RANK" && { cat last-words 2>/dev/null || echo "oh no"; } >&2 && exit 7; sleep 0.05; done
 """
 # A worker that prints its rank and the workers' store, and exits.
 PRINT_RANK = (
@@ -19,6 +20,15 @@ def launch(host, *flags, script=PRINT_RANK, workers=1, **options):
     # As in torchrun, $$ in an argument stands for $.
     command = ["--no-python", "sh", "-c", script.replace("$$", "$$$$")]
     return host.start(host.muster, "run", "--nproc-per-node", workers, *flags, *command, **options)
+
+
+def launch_waiting_in(folder, host, *flags, **options):
+    """Starts `muster run` with WAIT_FOR_GO workers, which look for their files in `folder`."""
+    return launch(host, *flags, script=WAIT_FOR_GO, cwd=folder, **options)
+
+
+def history(user, *flags):
+    return user.run(user.muster, "history", "--json", *flags).json
 
 
 def ranks(launchers):

@@ -320,6 +320,12 @@ def reserve_port(cleanup):
     return holder.getsockname()[1]
 
 
+def with_hostname(user, name):
+    """Returns `user` under another host name. It needs the fixture `privileged`."""
+    rename = 'printf %s "$0" >/proc/sys/kernel/hostname && exec "$@"'
+    return Host(user.cleanup, ["unshare", "--uts", "sh", "-c", rename, name], user.env)
+
+
 def serve_with_user(host, *flags):
     """Starts a store. Returns it, and a host whose MUSTER_ADDR points at it."""
     store = host.serve(*flags)

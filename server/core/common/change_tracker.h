@@ -30,6 +30,7 @@ enum class RecordKind {
   // It has the name of a key, and holds the name of the attempt whose worker wrote that key.
   kKeyWriter = 10,
   kRun = 11,
+  kPastAttempt = 12,
 };
 
 struct RecordId {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <random>
 #include <string>
@@ -65,6 +66,8 @@ struct Context {
   // Numbers sessions, attempts and replies in order of age, so that no order depends on addresses
   // in memory.
   uint64_t last_serial = 0;
+  // How often a run of `muster run` has gone on to another attempt, by the result of the last.
+  std::map<v1::AttemptRecord::Result, uint64_t> restarts;
   Timers timers;
   Effects effects;
   ChangeTracker changes;

@@ -18,6 +18,7 @@ struct Event {
     kMemberBack,
     kJobReset,
     kJobExpired,
+    kHostReadmitted,
     kAttemptFailed,
     kMemberLost,
     kTimeout,
@@ -26,12 +27,13 @@ struct Event {
     kCallerProblem,
     kStoreProblem,
     kJobStalled,
+    kHostExcluded,
   };
   // The names of the types, in the same order. Users' log filters and dashboards depend on them.
   static constexpr auto kNames = std::to_array<std::string_view>(
       {"store", "attempt_started", "attempt_restored", "attempt_ended", "member_back", "job_reset",
-       "job_expired", "attempt_failed", "member_lost", "timeout", "refusal", "torch_problem",
-       "caller_problem", "store_problem", "job_stalled"});
+       "job_expired", "host_readmitted", "attempt_failed", "member_lost", "timeout", "refusal",
+       "torch_problem", "caller_problem", "store_problem", "job_stalled", "host_excluded"});
 
   std::string_view name() const { return kNames.at(static_cast<size_t>(type)); }
   bool is_warning() const { return type >= Type::kAttemptFailed; }

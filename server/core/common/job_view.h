@@ -15,9 +15,9 @@ namespace muster::core {
 
 struct JobSummary {
   // The page lists jobs in this order, which puts first those that a user is likeliest to look for.
-  enum class Phase { kForming, kRunning, kFailed, kFinished, kIdle };
-  static constexpr auto kPhaseNames =
-      std::to_array<std::string_view>({"forming", "running", "failed", "finished", "idle"});
+  enum class Phase { kForming, kRunning, kFailed, kStopped, kFinished, kIdle };
+  static constexpr auto kPhaseNames = std::to_array<std::string_view>(
+      {"forming", "running", "failed", "stopped", "finished", "idle"});
 
   std::string name;
   Phase phase = Phase::kIdle;
@@ -27,8 +27,10 @@ struct JobSummary {
   uint32_t lost_ranks = 0;
   uint64_t keys = 0;
   absl::Time last_used = {};
-  // It has only `stall` and `stragglers`.
+  // It has only `stall`, `stragglers` and `exclusions`.
   v1::JobStatus watched = {};
+  // How long a run that goes on has been stalled, or between attempts.
+  absl::Duration time_without_progress = {};
 };
 
 // One cell of the page's grid of ranks. It stands for one process, or for some that have not come.

@@ -44,7 +44,7 @@ const Job::Assignment* Job::RequireAssignment(const Call& call) const {
 void Job::Remove(const Session& session, v1::Presence how) {
   // In a container that restarts, the next process may have the same pid.
   NoteMemberProcess(session, /*present=*/false);
-  launchers_.Disconnect(session);
+  launchers_.Remove(session);
   const Assignment* assignment = FindAssignment(session);
   if (assignment == nullptr) return;
   last_used_ = context_.now;
@@ -100,7 +100,10 @@ void Job::Reset(const Call& call, bool force) {
   // Launchers that are between two attempts, or out of contact, must not go on after a reset.
   if (launchers_.run() != nullptr && (assignments_.empty() || !launchers_.run()->over()))
     launchers_.RetireRun();
-  if (assignments_.empty()) attempt_.reset();
+  if (assignments_.empty()) {
+    attempt_.reset();
+    launchers_.past_attempts().Clear();
+  }
   v1::Reply reply;
   reply.set_number(static_cast<int64_t>(keys_.size()));
   ClearKeys();
@@ -133,7 +136,8 @@ void Job::AddFailedMembers(v1::Problem& problem) const {
 
 bool Job::active() const {
   return rendezvous_.size() > 0 || (attempt_ != nullptr && attempt_->blocks_next()) ||
-         CountConnectedMembers() > 0 || !key_waits_.idle() || guest_collectives_.any_open();
+         CountConnectedMembers() > 0 || launchers_.RunGoesOn() || !key_waits_.idle() ||
+         guest_collectives_.any_open();
 }
 
 bool Job::unused() const {

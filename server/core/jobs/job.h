@@ -47,6 +47,7 @@ class Job {
   GuestCollectives& guest_collectives() { return guest_collectives_; }
   torch::JobTcpStores& torch() { return torch_; }
   Launchers& launchers() { return launchers_; }
+  const Launchers& launchers() const { return launchers_; }
   const Rendezvous& rendezvous() const { return rendezvous_; }
 
   // Makes the caller wait for a place in the next attempt. If this returns a conflict, the call has

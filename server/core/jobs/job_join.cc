@@ -60,6 +60,8 @@ std::optional<Conflict> Job::Join(const Call& call, const v1::Request& request) 
   }
   const bool is_launcher = joiner->request.has_launcher();
   if (is_launcher && AnswerLauncherAtOnce(*joiner)) return std::nullopt;
+  joiner->held =
+      is_launcher && launchers_.RunGoesOn() && launchers_.IsExcluded(session.process().host());
   while (std::optional<Conflict> conflict = rendezvous_.FindConflict(*joiner)) {
     // A member keeps its place against a process that came while the store did not know of it.
     if (!launchers_.NodeRankOf(session) || launchers_.NodeRankOf(*conflict->holder) ||
@@ -89,7 +91,7 @@ std::optional<Conflict> Job::Join(const Call& call, const v1::Request& request) 
   joiner->spare =
       !is_launcher && !joiner->previous_rank && attempt_ != nullptr && attempt_->intact();
   if (is_launcher) {
-    launchers_.AddJoiner(call, joiner->request.launcher().report(),
+    launchers_.AddJoiner(call, joiner->request.launcher(),
                          /*may_be_spare=*/joiner->request.world().max() > 1);
   }
   rendezvous_.Add(*std::move(joiner));
@@ -112,9 +114,9 @@ std::optional<Rendezvous::Roster> Job::CloseRoster(bool& continues_run) {
   if (rendezvous_.size() == 0) return std::nullopt;
   const Launchers::Admission admission = launchers_.Admit();
   continues_run = admission == Launchers::Admission::kThisRun;
-  const uint32_t of_run = launchers_.CountJoinersOfRun();
+  const uint32_t of_run = launchers_.CountUsableJoinersOfRun();
   if (admission == Launchers::Admission::kNobody) return std::nullopt;
-  if (!continues_run && of_run > 0) {
+  if (!continues_run && launchers_.CountJoinersOfRun() > 0) {
     if (!rendezvous_.HasMinimumWithout(of_run)) return std::nullopt;
     launchers_.DismissJoinersOfRun();
   }

@@ -13,14 +13,17 @@
 namespace muster::core {
 
 Launchers::Hooks Job::MakeLauncherHooks() {
-  return {[this] { MaybeStartSoon(); }, [this] { OnRunEnded(); },
+  return {[this] { MaybeStartSoon(); },
+          [this] { OnRunEnded(); },
           [this](uint32_t rank) {
             if (attempt_->running()) attempt_->Remove(rank, v1::LOST);
           },
           [this](const Session& session) {
             if (attempt_->abandoned()) attempt_->Reopen();
             MarkReconnected(session);
-          }};
+          },
+          [this](const Session& session, bool held) { rendezvous_.Hold(session, held); },
+          [this]() -> const v1::World& { return attempt_->spec().world; }};
 }
 
 void Job::OnRunEnded() {
@@ -178,8 +181,17 @@ void Job::AnswerWithPlace(const Joiner& joiner, const RankSet& ranks) {
     *report.mutable_contact() = earlier.contact();
     report.set_work(earlier.work());
     report.set_launch_id(earlier.launch_id());
+    *report.mutable_kept_output() = earlier.kept_output();
+    v1::NodeReport::KeptOutput& kept = *report.add_kept_output();
+    kept.set_attempt(membership.attempt());
+    kept.set_rank(membership.rank());
+    kept.set_rank_count(membership.rank_count());
     launchers_.Apply(*joiner.call.session(), report);
     *reply.mutable_run() = launchers_.StateFor(*joiner.call.session(), report.attempt().id());
+    if (const PastAttempts& past = launchers_.past_attempts();
+        past.size() > 0 && past[past.size() - 1].run_id() == membership.run_id()) {
+      *reply.mutable_run()->mutable_notes() = past[past.size() - 1].notes();
+    }
     for (const auto& [rank, member] : attempt_->members()) {
       if (membership.node_rank() != 0) break;
       reply.mutable_run()->mutable_addresses()->MergeFrom(member.session->process().addresses());
@@ -204,7 +216,16 @@ void Job::StartRunAttempt(const Rendezvous::Roster& roster) {
   info.set_one_host(std::all_of(roster.begin(), roster.end(), [&](const auto& entry) {
     return network_of(entry) == network_of(roster.front());
   }));
-  launchers_.StartAttempt(info, /*is_latest=*/true);
+  *info.mutable_run_started() = *info.mutable_started() = ToProto(context_.now);
+  if (const Run* last = launchers_.run();
+      last != nullptr && last->attempt().run_id() == info.run_id()) {
+    last->PassOn(info);
+    ++context_.restarts[last->Describe().result()];
+  }
+  std::vector<std::string> hosts;
+  for (const auto& [joiner, placement] : roster)
+    hosts.push_back(joiner.call.session()->process().host());
+  launchers_.StartAttempt(info, /*is_latest=*/true).SetHosts(std::move(hosts));
   launchers_.AdoptNewcomers();
 }
 

@@ -39,12 +39,19 @@ JobSummary Job::Summarise() const {
     summary.run_id = attempt_->spec().run_id;
     summary.phase = attempt_->failed() ? Phase::kFailed : Phase::kFinished;
   }
+  const Run* run = launchers_.run();
+  if (run != nullptr && run->over() &&
+      run->ending()->ending().trigger() == v1::Ending::STOP_COMMAND)
+    summary.phase = Phase::kStopped;
+  if (launchers_.RunGoesOn())
+    summary.time_without_progress = context_.now - run->NoProgressSince().value_or(context_.now);
+  launchers_.AddExclusions(summary.watched);
   if (attempt_ != nullptr && attempt_->running()) {
     summary.phase = Phase::kRunning;
     summary.ranks = attempt_->world_size();
     summary.lost_ranks = attempt_->lost().size();
-    if (launchers_.run() != nullptr) launchers_.run()->AddWatchStatus(summary.watched);
-  } else if (rendezvous_.size() > 0) {
+    if (run != nullptr) run->AddWatchStatus(summary.watched);
+  } else if (rendezvous_.size() > 0 || launchers_.RunGoesOn()) {
     summary.phase = Phase::kForming;
   } else if (torch_.in_use() || guest_collectives_.any_open()) {
     summary.phase = Phase::kRunning;
@@ -102,6 +109,7 @@ v1::JobStatus Job::Status(bool list_members) const {
   }
   if (status.attempt().has_notice()) add_waits({status.attempt().notice()});
   if (launchers_.run() != nullptr) launchers_.run()->AddWatchStatus(status);
+  launchers_.AddExclusions(status);
   torch_.AddStatus(status, list_members);
   add_waits(guest_collectives_.DescribeWaits());
   add_waits(key_waits_.DescribeWaits());

@@ -13,6 +13,7 @@ namespace muster::core {
 namespace {
 
 constexpr size_t kSimilarJobsMax = 3;
+constexpr size_t kListedJobsMax = 20;
 constexpr absl::Duration kSweepDelay = absl::Seconds(1);
 
 }  // namespace
@@ -79,6 +80,25 @@ bool JobTable::IsAnyActive(bool including_auxiliary) const {
 Job* JobTable::Find(const std::string& name) {
   const auto it = jobs_.find(name);
   return it == jobs_.end() ? nullptr : &it->second;
+}
+
+absl::StatusOr<Job*> JobTable::FindJobOfLaunchers(const std::string& name, const Rights& rights) {
+  if (Job* job = Find(name); job != nullptr && job->launchers().known()) return job;
+  std::vector<std::pair<bool, std::string>> known;
+  for (const auto& [other, job] : jobs_) {
+    if (job.launchers().known() && rights.Covers(other))
+      known.emplace_back(!job.launchers().RunGoesOn(), Quoted(other));
+  }
+  // Those that are running come first.
+  std::sort(known.begin(), known.end());
+  std::string list;
+  for (size_t i = 0; i < std::min(known.size(), kListedJobsMax); ++i)
+    absl::StrAppend(&list, i == 0 ? "" : ", ", known[i].second);
+  if (known.size() > kListedJobsMax)
+    absl::StrAppend(&list, " and ", known.size() - kListedJobsMax, " more");
+  return UsageError(absl::StrCat("the store has no job ", Quoted(name), " of `muster run`"))
+      .Note(known.empty() ? "it has no such job of any name" : "it has " + list)
+      .Hint(known.empty() ? "" : "choose one with --job");
 }
 
 void JobTable::SweepSoon() {

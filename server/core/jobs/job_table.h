@@ -18,6 +18,9 @@ class JobTable {
   // Returns the job, and creates it if need be. The reference is valid until the next timer fires.
   Job& Get(const std::string& name);
   Job* Find(const std::string& name);
+  // Returns the job if `muster run` has used it, and otherwise an error that lists the jobs that it
+  // has used and that `rights` cover.
+  absl::StatusOr<Job*> FindJobOfLaunchers(const std::string& name, const Rights& rights);
   // Fails if creating the job `name` would pass the limit on jobs.
   absl::Status CheckRoomFor(const std::string& name) const;
   size_t size() const { return jobs_.size(); }

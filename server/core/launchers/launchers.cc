@@ -21,12 +21,17 @@ constexpr absl::Duration kAuthorityPoll = absl::Milliseconds(200);
 }  // namespace
 
 Launchers::Launchers(Context& context, Quota& quota, std::string job, Hooks hooks)
-    : context_(context), job_(std::move(job)), hooks_(std::move(hooks)), restored_nodes_(quota) {}
+    : context_(context),
+      job_(std::move(job)),
+      hooks_(std::move(hooks)),
+      restored_nodes_(quota),
+      past_attempts_(context, quota, job_) {}
 
 Run& Launchers::StartAttempt(const v1::AttemptInfo& attempt, bool is_latest) {
   RunHistory history;
   if (run_ != nullptr && run_->attempt().run_id() == attempt.run_id()) {
     history = run_->history();
+    past_attempts_.Add(run_->Describe());
     run_.reset();
   }
   RetireRun();
@@ -38,11 +43,15 @@ Run& Launchers::StartAttempt(const v1::AttemptInfo& attempt, bool is_latest) {
     if (joiner.run_id == attempt.run_id() && joiner.report.attempt().number() > attempt.number())
       run_->MarkSuperseded();
   }
+  ClassifyAll();
+  ApplyClaims();
   return *run_;
 }
 
 void Launchers::RetireRun() {
   if (run_ != nullptr) {
+    commands_.Poll();
+    past_attempts_.Add(run_->Describe());
     sessions_of_run_.clear();
     if (ended_runs_.size() == kEndedRunsMax) ended_runs_.pop_front();
     ended_runs_.push_back({run_->attempt(), std::nullopt, run_->works()});
@@ -57,6 +66,8 @@ void Launchers::RetireRun() {
   ready_spares_.clear();
   for (auto& [serial, joiner] : joiners_) joiner.node_rank.reset();
   member_joiners_ = 0;
+  short_since_.reset();
+  ClassifyAll();
   if (!watchers_.empty()) OnNews(/*for_all=*/true);
 }
 
@@ -94,9 +105,17 @@ bool Launchers::Apply(const Session& session, const v1::NodeReport& report) {
     if (NodeRankOf(session)) Disconnect(session);
     node_ranks_[session.serial()] = node_rank;
   }
+  logs_.NoteLauncher(session, report);
   run_->Apply(session, report, CountSpares());
+  if (report.has_plan() && run_->TakePlan(report.plan()))
+    CarryOut(session.process().host(), report.plan());
   hooks_.changed();
   return true;
+}
+
+void Launchers::Remove(const Session& session) {
+  Disconnect(session);
+  logs_.ForgetLauncher(session);
 }
 
 void Launchers::Disconnect(const Session& session) {
@@ -138,6 +157,7 @@ v1::Problem Launchers::DescribeEndTo(const EndedRun& ended, const std::string& w
   *state.mutable_ending() = *ended.ending;
   v1::Problem problem = DescribeEnding(job_, state);
   if (finished) problem.set_code(v1::Problem::RUN_OVER);
+  *problem.mutable_ending() = *ended.ending;
   return problem;
 }
 
@@ -170,8 +190,9 @@ std::optional<v1::Problem> Launchers::Refusal(const Session& session, const v1::
   return std::nullopt;
 }
 
-void Launchers::AddJoiner(const Call& call, const v1::NodeReport& report, bool may_be_spare) {
+void Launchers::AddJoiner(const Call& call, const v1::LauncherJoin& join, bool may_be_spare) {
   const Session& session = *call.session();
+  const v1::NodeReport& report = join.report();
   WaitingLauncher joiner = {
       call, report.attempt().run_id(), NodeRankOf(session), report, may_be_spare, version_ + 1};
 
@@ -186,8 +207,13 @@ void Launchers::AddJoiner(const Call& call, const v1::NodeReport& report, bool m
     run_->AddParticipant(session, report);
     if (report.attempt().number() > run_->attempt().number()) run_->MarkSuperseded();
   }
-  joiners_.emplace(session.serial(), std::move(joiner));
-  OnNews(/*for_all=*/false);
+  // A node that judges its own failure needs to know of a spare that has only just reconnected.
+  const bool is_spare_back = !joiner.node_rank && run_ != nullptr && run_->ending() &&
+                             joiner.run_id == run_->attempt().run_id();
+  Classify(joiners_.emplace(session.serial(), std::move(joiner)).first->second);
+  logs_.NoteLauncher(session, report);
+  if (join.has_exclusion()) NoteClaim(session, join.exclusion());
+  OnNews(/*for_all=*/is_spare_back);
 }
 
 void Launchers::RemoveJoiner(const Session& session) {
@@ -197,6 +223,9 @@ void Launchers::RemoveJoiner(const Session& session) {
   const bool was_newcomer = newcomers_.erase({joiner.version, session.serial()}) > 0;
   ready_spares_.erase(session.serial());
   untold_spares_.erase(session.serial());
+  excluded_joiners_.erase(session.serial());
+  excluded_outsiders_.erase(session.serial());
+  claims_.erase(session.serial());
   if (joiner.run_id.empty() && !was_newcomer) --queued_joiners_;
   if (!joiner.node_rank) return;
   --member_joiners_;
@@ -263,6 +292,14 @@ Launchers::Admission Launchers::Admit() {
   if (context_.now > context_.authority_until && !joiners_.empty())
     from = std::max(from, context_.now + kAuthorityPoll);
   admission_timer_ = {};
+  // An exclusion holds for one run, so it does not keep a newcomer out of the next.
+  for (const uint64_t serial : excluded_joiners_) {
+    const WaitingLauncher& joiner = joiners_.at(serial);
+    hooks_.hold(*joiner.call.session(),
+                !run_->over() && (admission == Admission::kThisRun || !joiner.run_id.empty() ||
+                                  from > context_.now));
+  }
+  ReadmitIfShort(/*may_start=*/from <= context_.now && admission == Admission::kThisRun);
   if (from <= context_.now && admission == Admission::kThisRun) run_->NoteAwaitedAsOutsiders();
   if (from <= context_.now) return admission;
   if (from != absl::InfiniteFuture()) admission_timer_ = context_.timers.At(from, hooks_.changed);
@@ -284,10 +321,18 @@ std::optional<v1::Problem> Launchers::DescribeObstacle() const {
 void Launchers::CheckInvariants(Invariants& invariants) const {
   invariants.AddReservation(restored_nodes_);
   stacks_.CheckInvariants(invariants);
+  logs_.CheckInvariants(invariants);
+  commands_.CheckInvariants(invariants);
+  past_attempts_.CheckInvariants(invariants);
   size_t members = 0;
   size_t of_run = 0;
   for (const auto& [serial, joiner] : joiners_) {
     if (!joiner.run_id.empty()) ++of_run;
+    const bool is_excluded = IsExcluded(joiner.call.session()->process().host());
+    invariants.Require(
+        excluded_joiners_.contains(serial) == is_excluded &&
+            excluded_outsiders_.contains(serial) == (is_excluded && !joiner.node_rank),
+        "the sets of excluded launchers differ from the launchers");
     if (!joiner.node_rank) continue;
     ++members;
     invariants.Require(run_ != nullptr && run_->nodes()[*joiner.node_rank].joining,

@@ -5,6 +5,8 @@
 // A newcomer becomes a spare once a member has shown that the run went on after the newcomer came.
 // If the run ends first, or no member is in contact, the newcomer is the start of a new run.
 //
+// A launcher on an excluded host waits as a spare does, but gets no place and counts for nothing.
+//
 // Each Job owns one. Only the thread that calls the Store may use it.
 #pragma once
 
@@ -15,7 +17,11 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
+#include "server/core/launchers/command_waits.h"
+#include "server/core/launchers/logs_questions.h"
+#include "server/core/launchers/past_attempts.h"
 #include "server/core/launchers/run.h"
 #include "server/core/launchers/stacks_questions.h"
 
@@ -36,6 +42,10 @@ class Launchers {
     std::function<void(uint32_t rank)> on_silent;
     // Is called when a member that was silent is heard again.
     std::function<void(const Session&)> on_back;
+    // Keeps a joiner out of the next roster, or lets it in again.
+    std::function<void(const Session&, bool held)> hold;
+    // Returns the world of the job's latest attempt.
+    std::function<const v1::World&()> world;
   };
   // Who may make up the job's next attempt.
   enum class Admission {
@@ -60,7 +70,9 @@ class Launchers {
   absl::Status CheckRoomToRestore(const v1::NodeReport& report) const;
   // Applies a report, and returns false instead if it has no place in the latest attempt.
   bool Apply(const Session& session, const v1::NodeReport& report);
+  // Call the first when a session loses its link, and the second when it has gone.
   void Disconnect(const Session& session);
+  void Remove(const Session& session);
   // Returns the node rank of a member of the latest attempt that has reported since it connected.
   std::optional<uint32_t> NodeRankOf(const Session& session) const;
 
@@ -69,7 +81,7 @@ class Launchers {
                                      bool may_be_spare);
   // Call these as a launcher's join starts and stops waiting. `may_be_spare` is false in a job of
   // one node, whose launchers wait for each other and then run.
-  void AddJoiner(const Call& call, const v1::NodeReport& report, bool may_be_spare);
+  void AddJoiner(const Call& call, const v1::LauncherJoin& join, bool may_be_spare);
   void RemoveJoiner(const Session& session);
   // Makes spares of the launchers that are still waiting after an attempt has started.
   void AdoptNewcomers(uint64_t seen_version = UINT64_MAX);
@@ -77,6 +89,8 @@ class Launchers {
   uint32_t CountJoinersOfRun() const {
     return static_cast<uint32_t>(joiners_.size() - newcomers_.size() - queued_joiners_);
   }
+  // Returns how many of those are not on an excluded host.
+  uint32_t CountUsableJoinersOfRun() const;
   // Fails the joins of those, since newcomers are starting a new run.
   void DismissJoinersOfRun();
   // Fails the joins for which Refusal() now gives a reason.
@@ -95,7 +109,28 @@ class Launchers {
   // Takes node 0's answer, and answers the call.
   void AnswerStacks(const Call& call, v1::StacksAnswer answer);
 
-  bool idle() const { return watchers_.empty() && stacks_.idle(); }
+  void AskForLogs(const Call& call, v1::LogsRequest request, absl::Duration timeout);
+  void AnswerLogs(const Call& call, v1::LogsAnswer answer);
+
+  // These carry out the commands of the same names, and answer the call. The job must be known().
+  void Stop(const Call& call, absl::Duration timeout);
+  void Restart(const Call& call, uint64_t attempt, absl::Duration timeout);
+  void Exclude(const Call& call, const v1::ExcludeRequest& request, absl::Duration timeout);
+  // `last` is as in a HistoryRequest.
+  v1::JobHistory History(size_t last) const;
+  PastAttempts& past_attempts() { return past_attempts_; }
+
+  // Returns whether any launcher has had, or waits for, a place in the job.
+  bool known() const { return run_ != nullptr || past_attempts_.size() > 0 || !joiners_.empty(); }
+  // Returns whether the latest run is not over, and has a launcher in contact.
+  bool RunGoesOn() const;
+  bool IsExcluded(const std::string& host) const;
+  // Adds the exclusions of a run that goes on.
+  void AddExclusions(v1::JobStatus& status) const;
+
+  bool idle() const {
+    return watchers_.empty() && stacks_.idle() && logs_.idle() && commands_.idle();
+  }
   bool remembers_runs() const { return !ended_runs_.empty(); }
   void CheckInvariants(Invariants& invariants) const;
 
@@ -124,7 +159,11 @@ class Launchers {
     std::set<std::string> works;
   };
 
-  uint32_t CountSpares() const { return static_cast<uint32_t>(joiners_.size() - member_joiners_); }
+  // Returns how many joiners are not members, whether or not their hosts are excluded.
+  size_t CountOutsiders() const { return joiners_.size() - member_joiners_; }
+  uint32_t CountSpares() const {
+    return static_cast<uint32_t>(CountOutsiders() - excluded_outsiders_.size());
+  }
   // Makes a newcomer a spare of the latest run, or queues it behind that.
   void Adopt(WaitingLauncher& joiner);
   std::pair<Admission, absl::Time> NextAdmission() const;
@@ -134,6 +173,28 @@ class Launchers {
   void OnNews(bool for_all);
   void SendNews();
   void AnswerWatcher(uint64_t session_serial);
+
+  // Brings the two sets of excluded joiners up to date, for one joiner or for all.
+  void Classify(const WaitingLauncher& joiner);
+  void ClassifyAll();
+  // Returns how many nodes could take part in the next attempt without `hosts`.
+  uint32_t CountNodesWithout(const std::set<std::string>& hosts) const;
+  void CarryOut(const std::string& host, const v1::RestartPlan& plan);
+  // Records what a spare says of its own host, which counts once the store has the spare's run.
+  void NoteClaim(const Session& session, const v1::Exclusion& exclusion);
+  void ApplyClaims();
+  void Readmit(const std::vector<std::string>& hosts, const std::string& reason);
+  // Takes back the exclusions for failures if the run has been too small without them for a while.
+  void ReadmitIfShort(bool may_start);
+  // Returns the job's name for each of `typed`, or an error that lists the hosts that it has.
+  absl::StatusOr<std::set<std::string>> ResolveHosts(
+      const google::protobuf::RepeatedPtrField<std::string>& typed) const;
+  // Fails the call, and returns false, unless the job has a run that is not over.
+  bool RequireRun(const Call& call) const;
+  // Ends the attempt, if it runs, and answers the call once a later one has started.
+  void RestartAndWait(const Call& call, const std::string& cause, uint64_t attempt,
+                      absl::Duration timeout);
+  v1::Reply ReplyWithHistory() const;
 
   Context& context_;
   const std::string job_;
@@ -147,6 +208,10 @@ class Launchers {
   std::map<uint64_t, WaitingLauncher> joiners_;
   std::set<uint64_t> ready_spares_;
   std::set<uint64_t> untold_spares_;
+  // The joiners on excluded hosts, and those among them that are not members.
+  std::set<uint64_t> excluded_joiners_;
+  std::set<uint64_t> excluded_outsiders_;
+  std::map<uint64_t, v1::Exclusion> claims_;
   // The launchers that have been adopted by the latest run, or came too late for it. One that
   // misses that news joins again as if it were new.
   std::set<uint64_t> sessions_of_run_;
@@ -157,6 +222,12 @@ class Launchers {
   // How many joiners wait for the latest run to end, and will then start their own.
   size_t queued_joiners_ = 0;
   Timer admission_timer_;
+  // Since when only excluded hosts could have made up the next attempt.
+  std::optional<absl::Time> short_since_;
+  Timer readmission_timer_;
+  PastAttempts past_attempts_;
+  CommandWaits commands_{context_};
+  LogsQuestions logs_{context_, [this](uint64_t serial) { AnswerWatcher(serial); }};
   StacksQuestions stacks_{context_, [this] { OnNews(/*for_all=*/false); }};
 
   // News is gathered for a moment, so that a burst of changes costs each launcher one reply.

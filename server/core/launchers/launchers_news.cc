@@ -2,6 +2,8 @@
 //
 // Most changes concern only the checker, so that the replies to a failure grow with the number of
 // nodes and not with its square. The other launchers see them at their next renewal.
+#include <algorithm>
+
 #include "server/core/launchers/launchers.h"
 
 namespace muster::core {
@@ -27,10 +29,13 @@ void Launchers::Renew(const Call& call, const v1::RenewRequest& request, absl::D
              ready_spares_.insert(session.serial()).second) {
     OnNews(/*for_all=*/false);
   }
+  if (request.has_exclusion() && joiners_.contains(session.serial()))
+    NoteClaim(session, request.exclusion());
 
   const bool gets_all_news = node_rank && node_rank == run_->checker();
   const bool has_news = request.seen_version() < (gets_all_news ? version_ : version_for_all_) ||
-                        untold_spares_.contains(session.serial());
+                        untold_spares_.contains(session.serial()) ||
+                        logs_.HasNewsFor(session.serial());
   const uint64_t serial = session.serial();
   watcher.deadline =
       context_.timers.At(call.started() + timeout, [this, serial] { AnswerWatcher(serial); });
@@ -51,9 +56,16 @@ v1::RunState Launchers::StateFor(const Session& session, std::optional<uint64_t>
   state.set_is_spare(!node_rank && joiner != joiners_.end() &&
                      joiner->second.run_id == run_->attempt().run_id());
   state.set_spares(CountSpares());
-  if (CountSpares() > 0) state.set_has_outsiders(true);
+  state.set_excluded(static_cast<uint32_t>(excluded_outsiders_.size()));
+  if (CountOutsiders() > 0) state.set_has_outsiders(true);
+  if (IsExcluded(session.process().host()))
+    *state.mutable_exclusion() = run_->history().exclusions.at(session.process().host());
   if (node_rank == 0 && stacks_.current()) *state.mutable_stacks_question() = *stacks_.current();
-  if (node_rank) state.set_ready_spares(static_cast<uint32_t>(ready_spares_.size()));
+  if (node_rank == 0) {
+    const auto is_ready = [this](uint64_t serial) { return ready_spares_.contains(serial); };
+    const auto excluded = static_cast<size_t>(std::ranges::count_if(excluded_joiners_, is_ready));
+    state.set_ready_spares(static_cast<uint32_t>(ready_spares_.size() - excluded));
+  }
   return state;
 }
 
@@ -65,6 +77,7 @@ void Launchers::AnswerWatcher(uint64_t session_serial) {
   v1::Reply reply;
   *reply.mutable_run() = StateFor(*watcher.call.session(), watcher.attempt_id);
   reply.mutable_run()->set_renewed(watcher.renewed && !reply.run().replaced());
+  logs_.Send(session_serial, *reply.mutable_run());
   watcher.call.Answer(std::move(reply));
 }
 
@@ -77,6 +90,8 @@ void Launchers::OnNews(bool for_all) {
 
 void Launchers::SendNews() {
   ++version_;
+  // A command hears first, since a store that a node hosts goes once the launchers have heard.
+  commands_.Poll();
   if (std::exchange(has_news_for_all_, false)) {
     version_for_all_ = version_;
     while (!watchers_.empty()) AnswerWatcher(watchers_.begin()->first);

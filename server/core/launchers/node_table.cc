@@ -56,6 +56,7 @@ bool NodeTable::Classify(uint32_t node_rank) {
   assign(disconnected_, !node.session && !left);
   assign(unreported_, !node.first_rank && !left);
   assign(awaited_, awaited);
+  assign(preparing_, in_contact && !running && !node.has_joined);
   if (awaited) awaited_by_time_.emplace(node.heard, node_rank);
   if (!node.silent && !left) audible_by_time_.emplace(node.heard, node_rank);
   return changed;

@@ -36,6 +36,8 @@ class NodeTable {
     bool dead = false;
     // It is waiting to join the next attempt.
     bool joining = false;
+    // It has done so at some time.
+    bool has_joined = false;
   };
 
   // `on_change` is called after a node has moved into or out of one of the sets below.
@@ -67,6 +69,8 @@ class NodeTable {
   const RankSet& unreported() const { return unreported_; }
   // The nodes that have neither left nor asked to join the next attempt.
   const RankSet& awaited() const { return awaited_; }
+  // The nodes that are in contact and whose workers are gone, but that have yet to ask to join.
+  const RankSet& preparing() const { return preparing_; }
   // Returns when the store last heard from any awaited node. There must be one.
   absl::Time LastHeardOfAwaited() const { return awaited_by_time_.rbegin()->first; }
 
@@ -96,6 +100,7 @@ class NodeTable {
   RankSet disconnected_;
   RankSet unreported_;
   RankSet awaited_;
+  RankSet preparing_;
   // The awaited nodes, and the nodes that are not silent, by when they were last heard.
   ByTime awaited_by_time_;
   ByTime audible_by_time_;

@@ -82,13 +82,19 @@ void Run::Apply(const Session& session, const v1::NodeReport& report, uint32_t s
     unreachable_.Add(RankSet::Of(node_rank));
     hooks_.on_news(/*for_all=*/false);
   }
+  for (const int32_t code : report.own_exit_codes()) {
+    if (std::abs(int64_t{code}) <= UINT8_MAX) nodes_by_exit_code_[code].Add(RankSet::Of(node_rank));
+  }
+  killed_ranks_.Add(ParseNodes(report.killed_ranks(), attempt_.world_size()));
+  if (report.all_workers_started() && !std::exchange(all_workers_started_, true))
+    hooks_.on_news(/*for_all=*/false);
   ApplyNewsOfOthers(report);
   if (node_rank == 0 && !report.from_keeper() && !report.has_proposal()) ApplyWatchNews(report);
 
   // Workers may all finish just as a node asks for a restart. The job is then done.
   if (nodes_.finished().size() == nodes_.size() ||
       report.proposal().ending().outcome() == v1::Ending::FINISHED) {
-    if (!over()) ending_.reset();
+    if (!over() || (stopped_at_ && !succeeded())) ending_.reset();
     End(Success());
   } else if (report.has_proposal()) {
     // An earlier store may have counted a restart, or ended the run, and that stands.
@@ -119,6 +125,7 @@ void Run::ApplyWatchNews(const v1::NodeReport& report) {
                  absl::StrCat("job ", Quoted(job_), ": ", DescribeStall(report.stall()).message()));
   }
   stall_ = report.has_stall() ? std::optional(report.stall()) : std::nullopt;
+  stalled_at_ = context_.now - FromProto(report.stalled_for());
   stragglers_ = report.stragglers();
 }
 
@@ -126,6 +133,11 @@ void Run::AddWatchStatus(v1::JobStatus& status) const {
   if (ending_) return;
   if (stall_) *status.mutable_stall() = *stall_;
   *status.mutable_stragglers() = stragglers_;
+}
+
+std::optional<absl::Time> Run::NoProgressSince() const {
+  if (stall_) return stalled_at_;
+  return ending_ ? std::optional(ended_at_) : std::nullopt;
 }
 
 bool Run::Renew(uint32_t node_rank) {
@@ -141,16 +153,38 @@ void Run::Disconnect(uint32_t node_rank) {
 }
 
 void Run::SetJoining(uint32_t node_rank, bool joining) {
-  nodes_.Update(node_rank, [joining](NodeTable::Node& node) { node.joining = joining; });
+  nodes_.Update(node_rank, [joining](NodeTable::Node& node) {
+    node.joining = joining;
+    node.has_joined = true;
+  });
 }
 
 void Run::End(v1::Proposal ending) {
   if (ending_) return;
   ending_ = std::move(ending);
   ending_->set_confirmed(true);
+  if (!ending_before_stop_) ended_at_ = context_.now;
   record_.MarkChanged();
   hooks_.on_news(/*for_all=*/true);
   hooks_.on_ended();
+}
+
+void Run::Stop(v1::Ending ending) {
+  if (over()) return;
+  stopped_at_ = context_.now;
+  if (ending_) {
+    ending_before_stop_ = std::exchange(ending_, std::nullopt)->ending();
+    AddNote(ending.cause());
+  }
+  v1::Proposal proposal;
+  *proposal.mutable_ending() = std::move(ending);
+  End(std::move(proposal));
+}
+
+void Run::SkipDelay() {
+  ending_->set_skips_delay(true);
+  record_.MarkChanged();
+  hooks_.on_news(/*for_all=*/true);
 }
 
 void Run::SetNotice(const v1::Problem& notice) {
@@ -204,6 +238,16 @@ absl::Time Run::NextAttemptAllowedAt() const {
                                                                    : absl::InfinitePast());
 }
 
+absl::Time Run::WorkersGoneAt() const {
+  if (nodes_.running().empty()) return absl::InfinitePast();
+  // Nodes that the store cannot reach renew each other's leases until one of them has stopped.
+  if (!nodes_.working().empty() || nodes_.stopped().empty()) return absl::InfiniteFuture();
+  absl::Time heard = last_word_;
+  for (const int node_rank : nodes_.running().ToVector())
+    heard = std::max(heard, nodes_[static_cast<uint32_t>(node_rank)].heard);
+  return LeaseOutlivedAt(heard, FromProto(attempt_.lease()));
+}
+
 absl::Time Run::NewRunAllowedAt() const {
   if (nodes_.left().size() == nodes_.size() || (over() && nodes_.running().empty()))
     return absl::InfinitePast();
@@ -226,6 +270,13 @@ std::optional<v1::Problem> Run::DescribeObstacle() const {
                    absl::StrCat(number, " has ended; waiting for the workers of ",
                                 nodes_.Describe(nodes_.working()), " to stop"),
                    "");
+  }
+  if (ending_ && !over() && !nodes_.preparing().empty()) {
+    return problem(
+        "the next attempt is being prepared",
+        absl::StrCat(number, " has ended; waiting for ", nodes_.Describe(nodes_.preparing()),
+                     " to finish a check, or the pause before the restart"),
+        "");
   }
   if (NextAttemptAllowedAt() != absl::InfiniteFuture()) {
     return problem(

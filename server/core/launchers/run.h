@@ -12,9 +12,11 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "server/core/launchers/node_table.h"
 #include "server/core/sessions/session.h"
@@ -31,6 +33,8 @@ struct RunHistory {
   bool has_outsiders = false;
   // Hashes of the launchers that have been members or spares.
   std::set<uint32_t> participants;
+  // By host.
+  std::map<std::string, v1::Exclusion> exclusions;
 };
 
 class Run {
@@ -60,8 +64,26 @@ class Run {
   bool started_here() const { return started_here_; }
   const std::set<std::string>& works() const { return works_; }
   const RunHistory& history() const { return history_; }
+  bool all_workers_started() const { return all_workers_started_; }
+  const RankSet& killed_ranks() const { return killed_ranks_; }
   // Adds what node 0 last said of stalls and stragglers, unless the attempt has ended.
   void AddWatchStatus(v1::JobStatus& status) const;
+  // Returns since when the run has been stalled or between attempts, if it is.
+  std::optional<absl::Time> NoProgressSince() const;
+
+  // Returns the attempt as `muster history` shows it.
+  v1::AttemptRecord Describe() const;
+  // Fills in the fields of `next` that follow from this attempt, which it replaces.
+  void PassOn(v1::AttemptInfo& next) const;
+  // Returns when the run was last known to go on, given that it no longer does.
+  absl::Time LastActive() const { return stopped_at_.value_or(EndTime()); }
+  void SetHosts(std::vector<std::string> hosts);
+  // Adds a line to the attempt's history, which keeps the last few.
+  void AddNote(std::string note);
+  void Exclude(const v1::Exclusion& exclusion);
+  void Readmit(const std::string& host, const std::string& reason);
+  // Returns whether this plan is the suspect's, and is new. The caller must then carry it out.
+  bool TakePlan(const v1::RestartPlan& plan);
   // Call this before the next attempt may start, since it would leave the awaited nodes behind.
   void NoteAwaitedAsOutsiders() {
     history_.has_outsiders = history_.has_outsiders || !nodes_.awaited().empty();
@@ -75,6 +97,10 @@ class Run {
   void SetJoining(uint32_t node_rank, bool joining);
   // Ends the attempt, unless it has ended already.
   void End(v1::Proposal ending);
+  // Ends the run, even if the attempt has ended in a way that would have let it go on.
+  void Stop(v1::Ending ending);
+  // Tells the nodes not to pause before the next attempt. This one must have ended.
+  void SkipDelay();
   void SetNotice(const v1::Problem& notice);
   // Records that some launcher knows of a later attempt of this run.
   void MarkSuperseded() { superseded_ = true; }
@@ -87,6 +113,8 @@ class Run {
   // Returns when the run's next attempt may start, or the infinite future unless conditions 1 to 3
   // above hold.
   absl::Time NextAttemptAllowedAt() const;
+  // Returns when all the workers of an attempt that has ended are certain to be gone.
+  absl::Time WorkersGoneAt() const;
   // Returns when launchers that are new to the job may start a run of their own.
   absl::Time NewRunAllowedAt() const;
   // Says why neither may start yet. Returns nullopt if that is because the attempt is running.
@@ -102,6 +130,12 @@ class Run {
   void ApplyNewsOfOthers(const v1::NodeReport& report);
   void ApplyWatchNews(const v1::NodeReport& report);
   void OnNodeChanged(uint32_t node_rank);
+  absl::Time EndTime() const;
+  // Returns the nodes on which a worker failed by itself as the one that ended the attempt did.
+  const RankSet& FailedAlike() const;
+  // Returns how the attempt itself ended, which a later `muster stop` does not change.
+  const v1::Ending& OwnEnding() const;
+  std::string ListHosts() const;
   std::string Save() const;
 
   Context& context_;
@@ -121,11 +155,24 @@ class Run {
   // Since when no node has been in contact.
   std::optional<absl::Time> quiet_since_;
   std::optional<v1::Proposal> ending_;
+  absl::Time ended_at_;
+  // When `muster stop` came, and how the attempt had ended by then, if it had.
+  std::optional<absl::Time> stopped_at_;
+  std::optional<v1::Ending> ending_before_stop_;
+  std::optional<v1::RestartPlan> plan_;
+  // In Slurm's notation. It is empty if this store did not start the attempt.
+  std::string hosts_;
+  std::vector<std::string> notes_;
+  bool all_workers_started_ = false;
+  // The nodes that have each exit code among their NodeReport.own_exit_codes.
+  std::map<int32_t, RankSet> nodes_by_exit_code_;
+  RankSet killed_ranks_;
   // Whether the launchers have been told that no node in contact is still working.
   bool all_have_stopped_ = false;
   std::optional<v1::LeaderInfo> leader_;
   v1::Problem notice_;
   std::optional<v1::Diagnosis> stall_;
+  absl::Time stalled_at_;
   google::protobuf::RepeatedPtrField<v1::Straggler> stragglers_;
   RankSet unreachable_;
   v1::Problem first_unreachable_;

@@ -41,6 +41,10 @@ void Run::FillState(std::optional<uint32_t> node_rank, v1::RunState& state) cons
   if (leader_ && !ending_) *state.mutable_leader() = *leader_;
   if (nodes_[0].session) *state.mutable_leader_silence() = ToProto(context_.now - nodes_[0].heard);
   state.set_working(nodes_.working().size());
+  if (ending_ && !over()) {
+    const bool includes_caller = node_rank && nodes_.preparing().Contains(*node_rank);
+    state.set_preparing(nodes_.preparing().size() - (includes_caller ? 1 : 0));
+  }
   if (!node_rank) {
     if (state.has_leader()) state.mutable_leader()->clear_secret();
     return;
@@ -49,6 +53,7 @@ void Run::FillState(std::optional<uint32_t> node_rank, v1::RunState& state) cons
   state.set_leader_finished(nodes_.finished().Contains(0));
   state.set_any_finished(!nodes_.finished().empty());
   state.set_has_outsiders(history_.has_outsiders);
+  state.set_failed_alike(FailedAlike().size());
   state.set_silent_count(nodes_.silent().size());
   ListNodes(nodes_, nodes_.silent(), kSilentNodesListed, *state.mutable_silent());
   state.set_left_nodes(FirstRanges(nodes_.left(), kLeftRangesListed).ToString());
@@ -74,6 +79,16 @@ std::string Run::Save() const {
     saved.mutable_participants()->Assign(history_.participants.begin(),
                                          history_.participants.end());
   }
+  for (const auto& [host, exclusion] : history_.exclusions) *saved.add_exclusions() = exclusion;
+  // An attempt that was restored has a report from each node, and each report changes this record.
+  if (!hosts_.empty() || over()) saved.set_hosts(ListHosts());
+  if (ending_) *saved.mutable_ended() = ToProto(ended_at_);
+  if (stopped_at_) *saved.mutable_stopped() = ToProto(*stopped_at_);
+  if (ending_before_stop_) *saved.mutable_ending_before_stop() = *ending_before_stop_;
+  saved.mutable_notes()->Assign(notes_.begin(), notes_.end());
+  if (plan_) *saved.mutable_plan() = *plan_;
+  saved.set_failed_alike_nodes(FailedAlike().ToString());
+  saved.set_all_workers_started(all_workers_started_);
   return saved.SerializeAsString();
 }
 
@@ -98,7 +113,20 @@ absl::Status Run::Load(const state::Run& saved) {
   // A node that has stopped gave its last word before it said so.
   if (!nodes_.stopped().empty()) last_word_ = context_.now;
   if (saved.has_ending()) ending_ = saved.ending();
-  history_ = {saved.has_outsiders(), {saved.participants().begin(), saved.participants().end()}};
+  history_.has_outsiders = saved.has_outsiders();
+  history_.participants = {saved.participants().begin(), saved.participants().end()};
+  for (const v1::Exclusion& each : saved.exclusions()) history_.exclusions[each.host()] = each;
+  hosts_ = saved.hosts();
+  ended_at_ = FromProto(saved.ended());
+  if (saved.has_stopped()) stopped_at_ = FromProto(saved.stopped());
+  if (saved.has_ending_before_stop()) ending_before_stop_ = saved.ending_before_stop();
+  notes_ = {saved.notes().begin(), saved.notes().end()};
+  if (saved.has_plan()) plan_ = saved.plan();
+  if (ending_) {
+    nodes_by_exit_code_[OwnEnding().failed_worker().exit_code()] =
+        RankSet::Parse(saved.failed_alike_nodes()).value_or(RankSet());
+  }
+  all_workers_started_ = saved.all_workers_started();
   works_ = {saved.works().begin(), saved.works().end()};
   launch_id_ = saved.launch_id();
   return absl::OkStatus();

@@ -69,6 +69,10 @@ void HandleAnswerStacks(Operation& operation, v1::StacksAnswer& request) {
   operation.job().launchers().AnswerStacks(operation.call, std::move(request));
 }
 
+void HandleAnswerLogs(Operation& operation, v1::LogsAnswer& request) {
+  operation.job().launchers().AnswerLogs(operation.call, std::move(request));
+}
+
 void HandleRenew(Operation& operation, v1::RenewRequest& request) {
   operation.job().launchers().Renew(operation.call, request, TimeoutOf(operation.whole_request));
 }

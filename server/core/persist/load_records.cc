@@ -48,6 +48,8 @@ class Loader {
         return AddAs<state::Port>(record);
       case RecordKind::kRun:
         return AddAs<state::Run>(record);
+      case RecordKind::kPastAttempt:
+        return AddAs<state::PastAttempt>(record);
     }
     return Require(false, "it is of an unknown kind");
   }
@@ -149,6 +151,11 @@ class Loader {
 
   absl::Status Add(const std::string& job, const state::Run& saved) {
     return jobs_.Get(job).LoadRun(saved);
+  }
+
+  absl::Status Add(const std::string& job, const state::PastAttempt& saved) {
+    jobs_.Get(job).launchers().past_attempts().Load(saved);
+    return absl::OkStatus();
   }
 
   absl::Status Add(const std::string& job, const state::Port& saved) {

@@ -216,7 +216,8 @@ void Attempt::End(const v1::Ending& ending) {
   if (!running()) return;
   ending_ = ending;
   const v1::Problem problem = DescribeEnding(spec_.job, State());
-  context_.Log(failed() ? Event::Type::kAttemptFailed : Event::Type::kAttemptEnded, spec_.job,
+  const bool is_fault = failed() && ending.trigger() != v1::Ending::STOP_COMMAND;
+  context_.Log(is_fault ? Event::Type::kAttemptFailed : Event::Type::kAttemptEnded, spec_.job,
                problem.message());
   collectives_.FailAll(problem);
   Changed();

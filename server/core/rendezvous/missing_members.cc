@@ -18,6 +18,8 @@ struct Arrivals {
   RankSet claimed;
   bool all_claim = true;
   std::vector<std::string> hosts;
+  // The hosts of the joiners that are held, which the fields above leave out.
+  std::vector<std::string> held;
   // Short host names, in lowercase, and addresses of everyone who came.
   std::set<std::string> names;
   // The first list of expected hosts that anyone gave.
@@ -42,11 +44,15 @@ Arrivals CountArrivals(const std::map<uint64_t, Joiner>& joiners) {
   Arrivals arrivals;
   for (const auto& [id, joiner] : joiners) {
     const v1::Process& process = joiner.call.session()->process();
+    arrivals.AddNames(process);
+    if (joiner.held) {
+      arrivals.held.push_back(process.host());
+      continue;
+    }
     arrivals.width += joiner.width();
     arrivals.claimed.Add(joiner.positions());
     arrivals.all_claim = arrivals.all_claim && joiner.request.has_position();
     arrivals.hosts.push_back(process.host());
-    arrivals.AddNames(process);
     if (arrivals.listed == nullptr && !joiner.request.hosts().empty()) {
       arrivals.listed = &joiner.request.hosts();
     }
@@ -144,6 +150,10 @@ v1::Problem DescribeMissingMembers(const std::string& job, const std::string& ve
   problem.add_notes(absl::StrCat(
       "here: ", arrivals.all_claim ? arrivals.claimed.Describe(PositionNoun(world)) + " on " : "",
       Printable(FoldHosts(arrivals.hosts))));
+  if (!arrivals.held.empty()) {
+    problem.add_notes(absl::StrCat("excluded: ", Printable(FoldHosts(arrivals.held)),
+                                   "; `muster exclude --undo` lets a host take part again"));
+  }
   if (arrivals.width > world.max()) {
     problem.add_notes("no choice of these members adds up to a size that the world allows");
   }

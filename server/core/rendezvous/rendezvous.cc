@@ -82,11 +82,12 @@ std::optional<Conflict> FindConflictWithAttempt(const Attempt& attempt, const Jo
 }  // namespace
 
 uint32_t Joiner::width() const {
+  if (held) return 0;
   return request.world().unit() == v1::World::NODES ? 1 : request.rank_count();
 }
 
 RankSet Joiner::positions() const {
-  return request.has_position() ? RankSet::Span(request.position(), width()) : RankSet();
+  return request.has_position() && !held ? RankSet::Span(request.position(), width()) : RankSet();
 }
 
 Rendezvous::Rendezvous(Context& context, std::string job, Hooks hooks)
@@ -160,10 +161,9 @@ void Rendezvous::NoteRefusal(const v1::Problem& refusal) {
 void Rendezvous::Add(Joiner joiner) {
   const Id id = ++joiner_serial_;
   const Session& session = *joiner.call.session();
-  session_serials_.insert(session.serial());
+  ids_by_session_[session.serial()] = id;
   forget_refusals_ = {};
   departures_.erase(session.serial());
-  if (joiner.request.has_position()) by_position_[joiner.request.position()] = id;
   for (const auto& [name, value] : joiner.request.agree()) by_setting_[name].insert(id);
   for (const auto& [name, value] : joiner.request.launcher().stated())
     by_stated_[name][value].insert(id);
@@ -176,8 +176,7 @@ void Rendezvous::Add(Joiner joiner) {
   if (joiner.is_supervising_spare()) ++spares_;
   if (joiner.rights.applicant) ++applicants_;
   if (!joiner.rights.job.empty()) ++restricted_;
-  width_ += joiner.width();
-  if (joiner.previous_rank) survivor_width_ += joiner.width();
+  CountIn(id, joiner);
   joiner.call.StartWaiting({&WaitingToJoin(), [this, id] { Depart(id); }});
   joiner.deadline =
       context_.timers.At(joiner.call.started() + joiner.timeout, [this, id] { TimeOut(id); });
@@ -195,10 +194,40 @@ void Rendezvous::Add(Joiner joiner) {
   notifier_->Refresh();
 }
 
+void Rendezvous::CountIn(Id id, Joiner& joiner) {
+  // Another joiner may have taken its position while it was held.
+  if (!joiner.positions().empty() && !by_position_.emplace(joiner.request.position(), id).second)
+    joiner.request.clear_position();
+  if (joiner.held && !joiner.rights.applicant) ++held_;
+  width_ += joiner.width();
+  if (joiner.previous_rank) survivor_width_ += joiner.width();
+}
+
+void Rendezvous::CountOut(const Joiner& joiner) {
+  if (!joiner.positions().empty()) by_position_.erase(joiner.request.position());
+  if (joiner.held && !joiner.rights.applicant) --held_;
+  width_ -= joiner.width();
+  if (joiner.previous_rank) survivor_width_ -= joiner.width();
+  if (width_ < joiner.request.world().min()) {
+    last_call_ = {};
+    last_call_over_ = false;
+  }
+}
+
+void Rendezvous::Hold(const Session& session, bool held) {
+  const auto id = ids_by_session_.find(session.serial());
+  if (id == ids_by_session_.end()) return;
+  Joiner& joiner = joiners_.at(id->second);
+  if (joiner.held == held) return;
+  CountOut(joiner);
+  joiner.held = held;
+  CountIn(id->second, joiner);
+  cached_timeout_.reset();
+}
+
 Joiner Rendezvous::Take(Id id) {
   Joiner joiner = std::move(joiners_.extract(id).mapped());
-  session_serials_.erase(joiner.call.session()->serial());
-  if (joiner.request.has_position()) by_position_.erase(joiner.request.position());
+  ids_by_session_.erase(joiner.call.session()->serial());
   for (const auto& [name, value] : joiner.request.agree()) {
     by_setting_[name].erase(id);
     if (by_setting_[name].empty()) by_setting_.erase(name);
@@ -213,12 +242,7 @@ Joiner Rendezvous::Take(Id id) {
   if (joiner.is_supervising_spare()) --spares_;
   if (joiner.rights.applicant) --applicants_;
   if (!joiner.rights.job.empty()) --restricted_;
-  width_ -= joiner.width();
-  if (joiner.previous_rank) survivor_width_ -= joiner.width();
-  if (width_ < joiner.request.world().min()) {
-    last_call_ = {};
-    last_call_over_ = false;
-  }
+  CountOut(joiner);
   if (joiners_.empty()) {
     departures_.clear();
     forget_refusals_ = {};
@@ -267,7 +291,9 @@ void Rendezvous::TimeOut(Id id) {
 
 std::vector<Rendezvous::Id> Rendezvous::Choose() const {
   std::vector<Id> order;
-  for (const auto& [id, joiner] : joiners_) order.push_back(id);
+  for (const auto& [id, joiner] : joiners_) {
+    if (!joiner.held) order.push_back(id);
+  }
   const auto priority = [this](Id id) {
     const Joiner& joiner = joiners_.at(id);
     return std::tuple(joiner.request.has_launcher() && joiner.previous_rank,
@@ -293,7 +319,7 @@ std::optional<Rendezvous::Roster> Rendezvous::Close(uint32_t joiners_of_run) {
   const bool making_best_effort = std::exchange(best_effort_due_, false);
   // Applicants cannot start an attempt by themselves, or someone without a token could become a
   // member with no real node noticing.
-  if (joiners_.size() == applicants_ || (width_ < world().min() && !making_best_effort) ||
+  if (joiners_.size() == applicants_ + held_ || (width_ < world().min() && !making_best_effort) ||
       (previous != nullptr && previous->blocks_next())) {
     return std::nullopt;
   }
@@ -352,6 +378,9 @@ std::optional<Rendezvous::Roster> Rendezvous::Close(uint32_t joiners_of_run) {
     joiner.spare = !joiner.request.has_launcher();
     if (joiner.is_supervising_spare()) ++spares_;
     joiner.previous_node_rank.reset();
+    // It has lost its place to whoever took it.
+    if (joiner.held) joiner.previous_rank.reset();
+    if (joiner.held) joiner.request.clear_position();
   }
   departures_.clear();
   refusals_.clear();
@@ -440,6 +469,7 @@ v1::Problem Rendezvous::WithSimilarJobs(v1::Problem problem) const {
 std::vector<RankCell> Rendezvous::RankCells() const {
   std::vector<RankCell> cells;
   for (const auto& [id, joiner] : joiners_) {
+    if (joiner.held) continue;
     cells.push_back({joiner.call.session()->process().host(), joiner.positions(), joiner.width(),
                      v1::ALIVE, "to join"});
   }
@@ -462,11 +492,11 @@ void Rendezvous::CheckInvariants(Invariants& invariants) const {
     width += joiner.width();
     if (joiner.previous_rank) survivor_width += joiner.width();
     if (joiner.rights.applicant) ++applicants;
-    if (joiner.request.has_position()) ++with_position;
+    if (!joiner.positions().empty()) ++with_position;
   }
   invariants.Require(width == width_ && survivor_width == survivor_width_ &&
                          applicants == applicants_ && with_position == by_position_.size() &&
-                         joiners_.size() == session_serials_.size(),
+                         joiners_.size() == ids_by_session_.size(),
                      "a rendezvous's counts differ from its joiners");
   invariants.Require(notifier_.has_value() == !joiners_.empty(),
                      "joiners wait without progress reports");

@@ -20,7 +20,7 @@ namespace muster::core {
 // A process that waits to join.
 struct Joiner {
   // Returns how much it counts toward the job's size: its number of ranks, or 1 if that size is
-  // given in nodes.
+  // given in nodes. One that is held counts for nothing, and has no positions.
   uint32_t width() const;
   // Returns the ranks or the node rank that it asked for, if it asked.
   RankSet positions() const;
@@ -40,6 +40,8 @@ struct Joiner {
   Timer deadline = {};
   // The rights that its session had when it began to wait.
   Rights rights = {};
+  // It waits, but gets no place, because its host is excluded.
+  bool held = false;
 };
 
 // A joiner that gave up or disconnected.
@@ -69,6 +71,8 @@ class Rendezvous {
   // Returns a conflict if `joiner` contradicts another joiner, or a member of the previous attempt.
   std::optional<Conflict> FindConflict(const Joiner& joiner);
   void Add(Joiner joiner);
+  // Sets Joiner::held. It does nothing unless the session waits here.
+  void Hold(const Session& session, bool held);
   // If the next roster is complete, removes its joiners and returns it. Spares go on waiting.
   // `joiners_of_run` is how many are known to belong to the previous attempt's run.
   std::optional<Roster> Close(uint32_t joiners_of_run);
@@ -81,9 +85,7 @@ class Rendezvous {
   // whose command never ran does not report success. It does nothing if `done` is empty.
   void DismissSparesOfOtherWork(const std::set<std::string>& done);
 
-  bool Contains(const Session& session) const {
-    return session_serials_.contains(session.serial());
-  }
+  bool Contains(const Session& session) const { return ids_by_session_.contains(session.serial()); }
   size_t size() const { return joiners_.size(); }
   bool idle() const { return joiners_.empty() && refusals_.empty(); }
   // Says who is missing. There must be at least one joiner.
@@ -109,6 +111,9 @@ class Rendezvous {
   // Returns the joiners that fit into the world. Launchers of the previous attempt come first, then
   // those that asked for a position, and then the previous attempt's other members.
   std::vector<Id> Choose() const;
+  // These add and remove what depends on Joiner::held.
+  void CountIn(Id id, Joiner& joiner);
+  void CountOut(const Joiner& joiner);
   // Removes a joiner, without answering its call.
   Joiner Take(Id id);
   void Depart(Id id);
@@ -124,7 +129,8 @@ class Rendezvous {
   // In order of arrival. All of them agree on the world's size.
   std::map<Id, Joiner> joiners_;
   Id joiner_serial_ = 0;
-  std::set<uint64_t> session_serials_;
+  // By the session's serial.
+  std::map<uint64_t, Id> ids_by_session_;
   std::map<uint32_t, Id> by_position_;
   std::map<std::string, std::set<Id>> by_setting_;
   // The joiners that have each name and value in LauncherJoin.stated.
@@ -133,6 +139,8 @@ class Rendezvous {
   std::set<Id> with_command_;
   size_t host_lists_ = 0;
   size_t applicants_ = 0;
+  // How many joiners are held, not counting applicants.
+  size_t held_ = 0;
   // How many joiners are supervising spares.
   size_t spares_ = 0;
   // How many joiners have rights that cover only some jobs.

@@ -12,6 +12,9 @@
 //   pause|isolate HOST...             pauses a launcher or the store, or cuts a host off
 //   cut HOST from HOST...             cuts those paths in both directions
 //   heal, kill-store, start-store
+//   break|break-check|mend HOST...    its workers fail a second after they start, or its checks
+//   fail stop, restart, history, logs RANK [ATTEMPT], exclude|undo HOST...     the commands of
+//   muster
 #include <gtest/gtest.h>
 
 #include <csignal>
@@ -20,8 +23,11 @@
 #include <sstream>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/time.h"
+#include "proto/attempt_result.h"
+#include "proto/operations.h"
 #include "tests/launcher/agent/simulator/cluster.h"
 
 namespace muster::sim {
@@ -53,6 +59,20 @@ void ApplySetting(const std::string& name, const std::string& value, NodeOptions
     options.habits.is_watched = true;
   } else if (name == "hang-timeout") {
     options.watch.hang_timeout = *ParseDuration(value);
+  } else if (name == "failing") {
+    options.habits.failure = [value](const v1::AttemptInfo& /*attempt*/, uint32_t rank) {
+      return value == "all" || value == std::to_string(rank) ? 7 : 0;
+    };
+  } else if (name == "fails-after") {
+    options.habits.time_to_fail = [time = *ParseDuration(value)] { return time; };
+  } else if (name == "check") {
+    options.check_interval = *ParseDuration(value);
+  } else if (name == "delay-max") {
+    options.restarts.delay_max = *ParseDuration(value);
+  } else if (name == "refill") {
+    options.restarts.refill_after = *ParseDuration(value);
+  } else if (name == "fatal") {
+    options.restarts.fatal_exit_codes = {std::stoi(value)};
   } else if (name == "timeout") {
     options.timeout = *ParseDuration(value);
   } else if (name == "last-call") {
@@ -61,6 +81,40 @@ void ApplySetting(const std::string& name, const std::string& value, NodeOptions
     Require(name == "stop-time", "unknown setting " + name);
     options.habits.stop_time = *ParseDuration(value);
   }
+}
+
+// Returns the request of a command of muster, or nullopt if `verb` is none.
+std::optional<v1::Request> RequestOf(const std::string& verb, const Words& words) {
+  v1::Request request;
+  if (verb == "stop") request.mutable_stop();
+  if (verb == "restart") request.mutable_restart();
+  if (verb == "history") request.mutable_history();
+  if (verb == "logs") {
+    request.mutable_logs()->set_rank(static_cast<uint32_t>(std::stoul(words.at(0))));
+    request.mutable_logs()->set_attempt(words.size() > 1 ? std::stoul(words[1]) : 0);
+  }
+  if (verb == "exclude" || verb == "undo") {
+    request.mutable_exclude()->mutable_hosts()->Assign(words.begin(), words.end());
+    request.mutable_exclude()->set_undo(verb == "undo");
+  }
+  SetTimeout(request, absl::Minutes(1));
+  return request.op_case() == v1::Request::OP_NOT_SET ? std::nullopt : std::optional(request);
+}
+
+std::string Render(const v1::Reply& reply) {
+  if (reply.has_error()) return "error: " + ToError(reply.error()).Text();
+  if (reply.has_output()) return reply.output().data();
+  std::string text = reply.has_warning() ? "warning: " + reply.warning().message() + "\n" : "";
+  for (const v1::AttemptRecord& attempt : reply.history().attempts()) {
+    absl::StrAppend(&text, "attempt ", attempt.number(), " on ", attempt.hosts(), ", ",
+                    DescribeDuration(FromProto(attempt.duration())), ": ",
+                    Describe(attempt.result()),
+                    attempt.has_culprit() ? "; culprit: " + Describe(attempt.culprit()) : "", "\n");
+    for (const std::string& note : attempt.notes()) absl::StrAppend(&text, "  note: ", note, "\n");
+  }
+  for (const v1::Exclusion& exclusion : reply.history().exclusions())
+    absl::StrAppend(&text, Describe(exclusion), "\n");
+  return text + (reply.history().run_id().empty() ? "no run" : DescribeRun(reply.history()));
 }
 
 class Story {
@@ -74,6 +128,10 @@ class Story {
     if (verb == "kill-store") return cluster_.KillStore();
     if (verb == "start-store") return cluster_.StartStore();
     if (verb == "cut") return Cut(words);
+    if (const std::optional<v1::Request> request = RequestOf(verb, words)) {
+      return cluster_.Call(cluster_.nodes().front().job(), *request,
+                           [this](const v1::Reply& reply) { cluster_.Log("desk", Render(reply)); });
+    }
     for (const std::string& host : words) DoToHost(verb, host);
   }
 
@@ -121,6 +179,10 @@ class Story {
       node.Signal(verb == "term" ? SIGTERM : SIGUSR1);
     } else if (verb == "kill" || verb == "kill-all") {
       node.Kill(verb == "kill-all");
+    } else if (verb == "break" || verb == "mend") {
+      node.host().failure_code = verb == "break" ? 7 : 0;
+    } else if (verb == "break-check") {
+      node.host().fails_checks = true;
     } else if (verb == "pause") {
       cluster_.Pause(node.process(), true);
     } else {

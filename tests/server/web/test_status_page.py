@@ -2,12 +2,14 @@
 
 import os
 import shutil
+from datetime import datetime
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support.faults import FAULTY_TRAINING, run_on_double, run_watched
-from support.processes import BIN, MUSTER, TIMEOUT, TOKEN, Host, join_all
+from support.launcher import await_up, launch_waiting_in
+from support.processes import BIN, MUSTER, TIMEOUT, TOKEN, join_all, with_hostname
 
 expect.set_options(timeout=TIMEOUT * 1000)
 HOSTILE = '<img src=x onerror="document.title=1">\x1b[2J&amp;'
@@ -48,11 +50,6 @@ def visit(browser):
 def save_screenshot(page, name):
     if folder := os.environ.get("PAGE_SHOTS"):
         page.screenshot(path=f"{folder}/{name}.png", full_page=True)
-
-
-def with_hostname(user, name):
-    rename = 'printf %s "$0" >/proc/sys/kernel/hostname && exec "$@"'
-    return Host(user.cleanup, ["unshare", "--uts", "sh", "-c", rename, name], user.env)
 
 
 def test_the_page_shows_a_stall_and_a_workers_text_stays_text(visit, store, user, tmp_path):
@@ -152,3 +149,52 @@ def test_one_late_node_stands_out_among_many(visit, store, user, nodes):
     page.locator("canvas").hover(position={"x": 1, "y": 10})
     assert page.locator("canvas").get_attribute("title").startswith("rank 0, gpu-00000: waiting at")
     save_screenshot(page, f"{nodes * 8}-ranks")
+
+
+def test_the_timeline_shows_each_attempt_and_a_workers_text_stays_text(
+    privileged, visit, store, user, tmp_path
+):
+    (tmp_path / "last-words").write_text(HOSTILE + "\n")
+    flags = ["--nnodes", "1:2", "--max-restarts", 5, "--max-restart-delay", 0]
+    good, bad = (
+        launch_waiting_in(tmp_path, with_hostname(user, name), *flags) for name in ("a", "b")
+    )
+    for attempt in (1, 2):
+        await_up(bad, attempt)
+        (tmp_path / "fail1").touch()
+    await_up(good, 3)
+    page = visit(store)
+    spans = page.locator("#timeline .span")
+    expect(spans).to_have_class(["span failed", "span failed", "span running"])
+    expect(page.locator("#timeline")).to_contain_text("% of that time was spent in attempts")
+    expect(page.locator("#problems")).to_contain_text("b is excluded: 2 failures in a row")
+    expect(page.locator("#attempts strong")).to_have_text(
+        [
+            "Attempt 3: running",
+            *(f"Attempt {n}: failed, rank 1 (b), exit code 7, first to fail" for n in (2, 1)),
+        ]
+    )
+
+    lines = page.locator("#attempt-2 pre")
+    expect(lines).to_be_hidden()
+    spans.nth(1).dispatch_event("click")
+    expect(lines).to_be_visible()
+    expect(lines).to_contain_text('stderr: <img src=x onerror="document.title=1">\\x1b[2J&amp;')
+    assert page.locator("main img").count() == 0
+
+    user.run(MUSTER, "stop")
+    expect(spans.last).to_have_class("span stopped")
+    expect(page).to_have_title("default: stopped · muster")
+    expect(lines).to_be_visible()
+    save_screenshot(page, "timeline")
+    # Each span lies on the bar where its attempt lies in the run.
+    history = user.run(MUSTER, "history", "--json").json
+    bar = page.locator("#timeline .bar").bounding_box()
+    for span, attempt in zip(spans.all(), history["attempts"], strict=True):
+        start = datetime.fromisoformat(attempt["started"]) - datetime.fromisoformat(
+            history["started"]
+        )
+        scale = bar["width"] / float(history["duration"][:-1])
+        box = span.bounding_box()
+        assert box["x"] - bar["x"] == pytest.approx(start.total_seconds() * scale, abs=3)
+        assert box["width"] == pytest.approx(float(attempt["duration"][:-1]) * scale, abs=3)

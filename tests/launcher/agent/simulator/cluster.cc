@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "proto/operations.h"
 
 namespace muster::sim {
 namespace {
@@ -53,6 +54,8 @@ launcher::AgentConfig MakeConfig(const Host& host, uint32_t pid, StoreKind store
   config.timeout = options.timeout;
   config.grace = options.grace;
   config.watch = options.watch;
+  config.restarts = options.restarts;
+  config.check_interval = options.check_interval;
   return config;
 }
 
@@ -103,8 +106,10 @@ void Cluster::StartStoreIn(Process& process) {
   store.on_placement = [this, &store](const v1::AttemptInfo& attempt) {
     rules_.OnPlacement(store, attempt);
   };
-  if (options_.traces)
-    store.on_log = [this](const core::Event& event) { Log("store", event.text); };
+  store.on_log = [this](const core::Event& event) {
+    if (event.type == core::Event::Type::kHostExcluded) ++exclusions_;
+    if (options_.traces) Log("store", event.text);
+  };
 }
 
 void Cluster::KillStore() {
@@ -173,6 +178,31 @@ void Cluster::Heal() {
     Pause(store.process(), false);
   }
   world_.Retransmit();
+}
+
+void Cluster::Call(const std::string& job, const v1::Request& request,
+                   std::function<void(const v1::Reply&)> on_reply) {
+  constexpr uint32_t kFirstCommandPid = 2'000'000;
+  Process& process = command_processes_.emplace_back(Process{&HostNamed("desk")});
+  const size_t index = commands_.size();
+  const absl::Time deadline = process.host->Clock(world_.now()) + TimeoutOf(request);
+  const auto end = [this, index, &process] {
+    commands_[index].Close(/*says_goodbye=*/true);
+    process.alive = false;
+  };
+  commands_
+      .emplace_back(
+          world_, process, kFirstCommandPid + static_cast<uint32_t>(index),
+          StoreClient::Hooks{
+              [this] { return store_; },
+              [=, this](bool, StoreProcess&) { commands_[index].Post(1, request, deadline); },
+              [](const absl::Status&) {},
+              [end, on_reply = std::move(on_reply)](uint64_t, const v1::Reply& reply) {
+                on_reply(reply);
+                end();
+              }})
+      .Open(job);
+  world_.After(TimeoutOf(request) + absl::Seconds(5), process, end);
 }
 
 void Cluster::Run(absl::Duration time) {

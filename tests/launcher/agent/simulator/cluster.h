@@ -36,6 +36,8 @@ struct NodeOptions {
   absl::Duration grace = absl::Seconds(30);
   absl::Duration last_call = absl::Seconds(30);
   launcher::WatchOptions watch = {};
+  launcher::RestartOptions restarts = {};
+  std::optional<absl::Duration> check_interval = std::nullopt;
   WorkerHabits habits = {};
 };
 
@@ -62,6 +64,11 @@ class Cluster {
   // Ends every cut, firewall rule, pause and delay.
   void Heal();
 
+  // Sends `request` from another host, as `muster stop` or `muster history` would. It is sent again
+  // if the connection breaks before the reply.
+  void Call(const std::string& job, const v1::Request& request,
+            std::function<void(const v1::Reply&)> on_reply);
+
   void Run(absl::Duration time);
   // Returns false if `condition` does not hold within `time`.
   bool RunUntil(const std::function<bool()>& condition, absl::Duration time);
@@ -79,6 +86,8 @@ class Cluster {
   void CountDial(const SimulatedNode& node) {
     dials_max_ = std::max(dials_max_, ++dials_[node.pid()]);
   }
+  // Returns how many times any store has excluded a host.
+  size_t exclusions() const { return exclusions_; }
   // Returns the most calls to other launchers that any one has made.
   uint64_t dials_max() const { return dials_max_; }
 
@@ -95,12 +104,15 @@ class Cluster {
   std::deque<Process> store_processes_;
   std::deque<SimulatedNode> nodes_;
   std::deque<StoreProcess> stores_;
+  std::deque<Process> command_processes_;
+  std::deque<StoreClient> commands_;
   StoreProcess* store_ = nullptr;
   // Under `file://`, when another node may take over.
   absl::Duration file_is_stale_at_;
   std::map<uint64_t, RankSet> hung_ranks_;
   std::map<uint32_t, uint64_t> dials_;
   uint64_t dials_max_ = 0;
+  size_t exclusions_ = 0;
 };
 
 }  // namespace muster::sim

@@ -5,7 +5,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/time.h"
+#include "proto/operations.h"
 #include "tests/launcher/agent/simulator/cluster.h"
+#include "tests/launcher/agent/simulator/healing_runs.h"
 
 namespace muster::sim {
 namespace {
@@ -26,13 +28,16 @@ enum class Kind {
   kTwoJobs,
   kLateNodes,
   kDividedNodes,
-  kHang
+  kHang,
+  kBadHost,
+  kFailingScript
 };
 
 Kind KindOf(uint64_t seed) {
   const uint64_t tenth = seed % 10;
   if (tenth == 0) return seed % 30 == 0 ? Kind::kHang : Kind::kStoreTrouble;
   if (tenth == 1) return seed % 40 == 1 ? Kind::kLateNodes : Kind::kTwoJobs;
+  if (tenth == 7 && seed % 30 != 7) return seed % 30 == 17 ? Kind::kBadHost : Kind::kFailingScript;
   if (tenth >= 8) return Kind::kDividedNodes;
   return tenth < 4 ? Kind::kOneNodesTrouble : Kind::kAnyFaults;
 }
@@ -70,6 +75,7 @@ class RandomRun {
     command_.habits.is_watched = world_.OneIn(3);
     command_.watch.stall_warning = Seconds(2 + world_.Random(4));
     if (world_.OneIn(2)) command_.watch.hang_timeout = Seconds(1 + world_.Random(8));
+    command_.restarts.delay_max = Seconds(4);
   }
 
   uint64_t Run(Kind kind) {
@@ -80,12 +86,16 @@ class RandomRun {
     if (kind == Kind::kLateNodes) RunWithLateNodes();
     if (kind == Kind::kDividedNodes) RunWithDividedNodes();
     if (kind == Kind::kHang) RunWithHang();
+    if (kind == Kind::kBadHost) RunWithBadHost(cluster_, command_);
+    if (kind == Kind::kFailingScript) RunWithFailingScript(cluster_, command_);
     return world_.messages() * 1'000'003 + world_.bytes() + world_.Random(UINT64_MAX);
   }
 
  private:
   void RunWithAnyFaults() {
     if (world_.OneIn(12)) command_.nodes_min = command_.nodes_max = 1;
+    if (world_.OneIn(4)) command_.check_interval = Seconds(1 + world_.Random(5));
+    if (world_.OneIn(8)) command_.restarts.refill_after = Seconds(3);
     const absl::Duration length = world_.Between(Seconds(2), Seconds(20));
     command_.habits.run_time = [this, length, spread = Seconds(world_.OneIn(2) ? 6 : 0)] {
       return (faults_are_over_ ? Seconds(1) : length) +
@@ -304,6 +314,7 @@ class RandomRun {
     cluster_.Log("fault", "the faults end");
     faults_are_over_ = true;
     cluster_.Heal();
+    for (const SimulatedNode& node : cluster_.nodes()) node.host().failure_code = 0;
     if (cluster_.options().store_kind == StoreKind::kServed) cluster_.StartStore();
     const auto finish_endless_workers = [this] {
       for (SimulatedNode* node : NodesWithWorkers()) {
@@ -385,8 +396,15 @@ class RandomRun {
 
   void InjectAnyFault() {
     SimulatedNode& node = RandomNode();
-    const uint64_t choice = world_.Random(24);
-    if (choice < 5) {
+    const uint64_t choice = world_.Random(29);
+    if (choice > 25) {
+      Steer(node);
+    } else if (choice > 23) {
+      Note("a host goes bad", node);
+      node.host().failure_code = 7;
+      node.host().fails_checks = world_.OneIn(2);
+      if (node.keeper() != nullptr) node.keeper()->ExitWorker(7);
+    } else if (choice < 5) {
       InjectNodeFault(node);
     } else if (choice < 10) {
       InjectStoreFault();
@@ -425,6 +443,24 @@ class RandomRun {
       if (node.alive()) node.ResetLinks();
       if (cluster_.store() != nullptr) cluster_.store()->ResetConnections();
     }
+  }
+
+  void Steer(const SimulatedNode& node) {
+    v1::Request request;
+    const uint64_t choice = world_.Random(6);
+    if (choice == 0) request.mutable_stop();
+    if (choice == 1) request.mutable_restart();
+    if (choice == 2) request.mutable_logs()->set_follows(true);
+    if (choice > 2) request.mutable_exclude()->add_hosts(node.host().name);
+    if (choice > 2) request.mutable_exclude()->set_undo(choice == 3);
+    SetTimeout(request, Seconds(15));
+    Note("a user gives a command");
+    cluster_.Log("desk", request.ShortDebugString());
+    cluster_.Call(node.job(), request, [this, choice](const v1::Reply& reply) {
+      cluster_.Log("desk", reply.has_error() ? reply.error().message() : "(the command succeeds)");
+      if (choice == 0 && reply.written())
+        cluster_.rules().OnStopped(*cluster_.store(), reply.history().run_id());
+    });
   }
 
   void SplitCluster() {

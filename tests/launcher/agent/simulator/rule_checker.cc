@@ -17,6 +17,7 @@ void RuleChecker::OnPlacement(const StoreProcess& store, const v1::AttemptInfo& 
   if (!attempts_.try_emplace(attempt.id(), AttemptRecord{attempt}).second) return;
   ++counts_["attempts"];
   const auto [run, is_new] = runs_.try_emplace(attempt.run_id());
+  Require(run->second.stopped_at != &store, "a run went on after `muster stop`");
   if (!is_new) return;
   ++counts_["runs"];
   for (const auto& [id, earlier] : attempts_) {
@@ -42,7 +43,8 @@ void RuleChecker::OnStoreReply(SimulatedNode& node, const v1::Reply& reply) {
   if (reply.has_membership()) {
     const uint32_t count = state.attempt().restart_count();
     Require(count >= record.restart_count_min, "rule 7: the restart count went back");
-    Require(count <= node.config().max_restarts,
+    Require(count <= node.config().max_restarts ||
+                node.config().restarts.refill_after != absl::InfiniteDuration(),
             "rule 7: the job restarted more often than allowed");
     record.restart_count_min = count;
     record.has_store_that_placed_it = true;
@@ -135,6 +137,18 @@ void RuleChecker::OnBlame(const SimulatedNode& leader, v1::Diagnosis::Kind kind,
   Require(!hung.empty(), "a job in which no rank hung was said to have stalled");
   const RankSet others = RankSet::Parse(culprits)->Minus(hung);
   Require(others.empty() || !only_the_store_has_trouble, "the wrong rank was blamed for a stall");
+}
+
+void RuleChecker::OnStopped(const StoreProcess& store, const std::string& run_id) {
+  ++counts_["runs stopped by command"];
+  runs_[run_id].stopped_at = &store;
+  for (const auto& [id, attempt] : attempts_) {
+    for (const auto& [pid, keeper] : attempt.running) {
+      Require(
+          attempt.info.run_id() != run_id || keeper->node().host().paused || a_firewall_has_refused,
+          "`muster stop` said that the workers were gone while some ran");
+    }
+  }
 }
 
 void RuleChecker::OnExit(const SimulatedNode& node, const absl::Status& status) {

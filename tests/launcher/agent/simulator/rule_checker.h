@@ -38,6 +38,8 @@ class RuleChecker {
   }
   // A leader tells its followers of a stall, or ends the attempt for one.
   void OnBlame(const SimulatedNode& leader, v1::Diagnosis::Kind kind, const std::string& culprits);
+  // `muster stop` has reported that the run's workers are gone.
+  void OnStopped(const StoreProcess& store, const std::string& run_id);
   void OnPrinted(const SimulatedNode& node) { printed_at_[node.pid()] = world_.now(); }
   void OnExit(const SimulatedNode& node, const absl::Status& status);
 
@@ -67,6 +69,8 @@ class RuleChecker {
     std::optional<uint64_t> finished_by;
     // The attempts that still had a member in contact with the store when this run began.
     std::set<uint64_t> overlooked;
+    // The store that has said that it is stopped.
+    const StoreProcess* stopped_at = nullptr;
   };
   struct NodeRecord {
     std::string run_id;

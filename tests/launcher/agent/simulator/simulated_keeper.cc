@@ -32,7 +32,14 @@ void SimulatedKeeper::Spawn() {
   for (int local_rank = 0; local_rank < static_cast<int>(start_.place.rank_count()); ++local_rank) {
     pids.push_back(local_rank + 1);
     running_.insert(local_rank);
-    if (!node_.habits.run_time) continue;
+    const uint32_t rank = start_.place.rank() + static_cast<uint32_t>(local_rank);
+    const int code = node_.habits.failure ? node_.habits.failure(start_.attempt, rank)
+                                          : node_.host().failure_code;
+    if (code != 0) {
+      world.After(node_.habits.time_to_fail(), process_,
+                  [this, local_rank, code] { OnExit(local_rank, code); });
+    }
+    if (code != 0 || !node_.habits.run_time) continue;
     world.After(node_.habits.run_time(), process_, [this, local_rank] { OnExit(local_rank, 0); });
   }
   cluster_.rules().OnWorkersStarted(*this);
@@ -86,6 +93,7 @@ void SimulatedKeeper::OnExit(int local_rank, int code, bool is_secondary) {
     if (is_secondary && !stopping_) exited.symptom = watch::Exit::TIMED_OUT;
     if (!is_secondary && code > 0) raised_.insert(local_rank);
     exited.by_own_signal = code == kKilled;
+    exited.code = code;
     exited.had_hook = node_.habits.is_watched;
     exited.description.set_cause(
         absl::StrCat("rank ", start_.place.rank() + static_cast<uint32_t>(local_rank), " (",

@@ -12,6 +12,7 @@ namespace {
 constexpr uint16_t kMasterPort = 29500;
 // TCP tries again each second, and the search for the leader takes five at most.
 constexpr int kSearchTries = 5;
+constexpr absl::Duration kCheckTime = absl::Seconds(3);
 
 }  // namespace
 
@@ -199,6 +200,7 @@ void SimulatedNode::ResetLinks() {
 void SimulatedNode::Perform(const launcher::StartWorkers& start) {
   Require(keeper() == nullptr || !keeper()->holds_port(),
           "rule 1: a node started workers while processes of its last attempt ran");
+  Require(check_ == 0, "a node started workers while it was being checked");
   keepers_.push_back(std::make_unique<SimulatedKeeper>(cluster_, *this, start));
 }
 
@@ -222,6 +224,25 @@ void SimulatedNode::Perform(const launcher::TerminateLeftovers& /*terminate*/) {
 void SimulatedNode::Perform(const launcher::ReleaseLeftovers& /*release*/) {
   Require(keeper()->finished(), "processes were released although their workers had not succeeded");
   keeper()->Die();
+}
+
+void SimulatedNode::Perform(const launcher::CheckNode& check) {
+  Require(!has_workers(), "a node was checked while its workers ran");
+  world_.After(kCheckTime, process_, [this, id = check_ = check.id] {
+    if (check_ != id) return;
+    check_ = 0;
+    cluster_.Log(*this, host().fails_checks ? "(fails a check)" : "(passes a check)");
+    Deliver(launcher::NodeChecked{id, host().fails_checks
+                                          ? std::optional<std::string>("GPU 0 computes wrong sums")
+                                          : std::nullopt});
+  });
+}
+
+void SimulatedNode::Perform(const launcher::ReadOutput& read) {
+  v1::LogsAnswer answer;
+  answer.set_id(read.question.id());
+  answer.mutable_output()->set_data("the output that " + host().name + " has kept");
+  Post(launcher::OutputRead{answer});
 }
 
 void SimulatedNode::Perform(const launcher::Exit& exit) {

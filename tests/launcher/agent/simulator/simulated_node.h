@@ -22,6 +22,10 @@ struct WorkerHabits {
   // How long a process that they start outlives them.
   absl::Duration leftover_time = absl::ZeroDuration();
   bool cannot_start = false;
+  // Returns the code with which the worker of `rank` fails, or zero if it does not. It may be null.
+  std::function<int(const v1::AttemptInfo& attempt, uint32_t rank)> failure = nullptr;
+  // Returns how long it runs first.
+  std::function<absl::Duration()> time_to_fail = [] { return absl::Seconds(1); };
   // They have made a process group, and so have the hook.
   bool is_watched = false;
 };
@@ -129,6 +133,9 @@ class SimulatedNode {
   void Perform(const launcher::KillWorkers& kill);
   void Perform(const launcher::TerminateLeftovers& terminate);
   void Perform(const launcher::ReleaseLeftovers& release);
+  void Perform(const launcher::CheckNode& check);
+  void Perform(const launcher::CancelCheck& /*cancel*/) { check_ = 0; }
+  void Perform(const launcher::ReadOutput& read);
   void Perform(const launcher::Exit& exit);
 
   void TryToConnect(const launcher::DialPeer& dial);
@@ -153,6 +160,8 @@ class SimulatedNode {
   // The identity of the workers' store, or "" if this node has none open.
   std::string worker_store_;
   std::vector<std::unique_ptr<SimulatedKeeper>> keepers_;
+  // The check that is under way, or zero.
+  uint64_t check_ = 0;
   std::optional<absl::Status> exit_status_;
   std::string last_printed_;
   std::string last_word_on_progress_;

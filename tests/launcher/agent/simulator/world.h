@@ -32,6 +32,9 @@ struct Host {
   bool isolated = false;
   // A firewall refuses every call to its launcher.
   bool refuses_calls = false;
+  // Its workers fail with this code, unless it is zero.
+  int failure_code = 0;
+  bool fails_checks = false;
 };
 
 struct Process {

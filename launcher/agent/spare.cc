@@ -1,0 +1,49 @@
+#include "launcher/agent/spare.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/message_text.h"
+#include "launcher/agent/host_policy.h"
+
+namespace muster::launcher {
+
+void Spare::OnStoreNews(const v1::RunState& state) {
+  AgentConfig& config = context_.config;
+  if (state.is_spare() && config.check_interval && !next_check_)
+    next_check_ = context_.now + *config.check_interval;
+  if (has_news_) return;
+  const bool was_excluded = exclusion_ && !exclusion_->store_id().empty();
+  if (state.has_exclusion()) {
+    if (!was_excluded) {
+      context_.Warn(absl::StrCat("this host is excluded from job ", Quoted(config.job), ": ",
+                                 Printable(state.exclusion().reason()),
+                                 "; this launcher waits until that is undone or the job ends"));
+    }
+    exclusion_ = state.exclusion();
+    // A spare takes its node rank.
+    config.join.clear_position();
+  } else if (state.is_spare()) {
+    if (was_excluded) context_.Info("this host is no longer excluded");
+    exclusion_.reset();
+  }
+}
+
+void Spare::Reset() {
+  check_.reset();
+  next_check_.reset();
+  exclusion_.reset();
+  has_news_ = false;
+}
+
+void Spare::Advance() {
+  if (!check_ && next_check_ && !exclusion_ && context_.Due(*next_check_)) check_.emplace(context_);
+  if (!check_ || !check_->IsOver()) return;
+  if (const std::optional<std::string>& fault = check_->fault(); fault && !exclusion_) {
+    context_.Warn("this spare has failed a check: " + *fault);
+    exclusion_ = ExclusionForCheck(context_.config.node.host(), *fault);
+    has_news_ = true;
+  }
+  check_.reset();
+  context_.Due(next_check_.emplace(context_.now + *context_.config.check_interval));
+}
+
+}  // namespace muster::launcher
