@@ -14,7 +14,6 @@
 #include "base/file_io.h"
 #include "base/limits.h"
 #include "base/message_text.h"
-#include "base/random_hex.h"
 #include "base/time.h"
 #include "check/check_nodes.h"
 #include "check/common/check.pb.h"
@@ -43,21 +42,20 @@ bool JobHasStarted(Client& client) {
 struct PreflightResult {
   Report report;
   int node = 0;
-  bool alone = false;
 };
 
-// Joins the check's job and runs the check. If the other nodes turn out to have finished theirs,
-// this sets `alone` and fails as kUnavailable. The caller then tries again, and that checks this
-// node by itself.
-absl::StatusOr<PreflightResult> RunPreflight(absl::Duration last_call, Options options,
-                                             discovery::StoreLocator& locator,
-                                             const Deadline& deadline, bool& alone) {
+// Joins the check's job and runs the check. Returns nullopt if the other nodes turn out to have
+// finished theirs.
+absl::StatusOr<std::optional<PreflightResult>> RunPreflight(absl::Duration last_call,
+                                                            Options options,
+                                                            discovery::StoreLocator& locator,
+                                                            const Deadline& deadline) {
   const discovery::RendezvousConfig& config = locator.config();
   options.hosts_required = config.hosts_from_user;
   options.single_node_job = config.nodes_max == 1;
   JoinOptions join = JoinOptionsOfCheck(config, options);
   join.timeout = WholeSecondsUntil(deadline.time);
-  if (alone || config.nodes_max == 1) {
+  if (config.nodes_max == 1) {
     join.world_size = 1;
     join.hosts.clear();
     options.hosts_required = false;
@@ -68,17 +66,8 @@ absl::StatusOr<PreflightResult> RunPreflight(absl::Duration last_call, Options o
     join.last_call = std::min(
         last_call, config.nodes_min < config.nodes_max ? kLastCallIfElastic : kLastCallForSpares);
   }
-  const std::string job = alone ? absl::StrCat(config.job, "/", RandomHex(8)) : config.job;
-  // A store that another node hosts does not let nodes without a token hold a rendezvous of their
-  // own, so a node that is checked alone hosts its own store.
-  discovery::RendezvousConfig own_config;
-  own_config.job = job;
-  own_config.credentials = config.credentials;
-  discovery::StoreLocator own_locator(own_config);
-  discovery::StoreLocator& chosen_locator =
-      alone && config.hosted_by_node() ? own_locator : locator;
-  MUSTER_ASSIGN_OR_RETURN(Client client, ConnectForCheck(chosen_locator, job, deadline));
-  ClientOptions status_options = chosen_locator.OptionsFor(client.address(), config.job);
+  MUSTER_ASSIGN_OR_RETURN(Client client, ConnectForCheck(locator, config.job, deadline));
+  ClientOptions status_options = locator.OptionsFor(client.address(), config.job);
   status_options.timeout = absl::Seconds(1);
   MUSTER_ASSIGN_OR_RETURN(Client status_client, Client::Create(status_options));
 
@@ -97,68 +86,68 @@ absl::StatusOr<PreflightResult> RunPreflight(absl::Duration last_call, Options o
   });
   const absl::StatusOr<Membership> membership = client.Join(join);
   joining = false;
-  if (late) {
-    alone = true;
-    return absl::UnavailableError("the others have had their check");
-  }
+  if (late) return std::nullopt;
   MUSTER_RETURN_IF_ERROR(membership.status());
-  MUSTER_RETURN_IF_ERROR(chosen_locator.AdoptTokenOf(client));
-  MUSTER_ASSIGN_OR_RETURN(Report report, RunCheck(client, job, join, options));
-  return PreflightResult{std::move(report), membership->node_rank, alone};
+  MUSTER_RETURN_IF_ERROR(locator.AdoptTokenOf(client));
+  MUSTER_ASSIGN_OR_RETURN(Report report, RunCheck(client, config.job, join, options));
+  return PreflightResult{std::move(report), membership->node_rank};
+}
+
+int CountGpus(const Report& report, int node) {
+  return report.backend() == "nccl" ? report.nodes(node).gpus_size() : 0;
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> CheckBeforeRun(const Options& options,
-                                                        absl::Duration last_call,
-                                                        absl::Duration join_timeout,
-                                                        discovery::StoreLocator& locator,
-                                                        const Deadline& deadline) {
-  bool alone = false;
-  absl::StatusOr<PreflightResult> preflight =
-      RunPreflight(last_call, options, locator, deadline, alone);
-  while (discovery::StoreWentAway(preflight.status()) && !deadline.Passed()) {
-    preflight = RunPreflight(last_call, options, locator, deadline, alone);
-  }
-  MUSTER_RETURN_IF_ERROR(preflight.status());
+absl::StatusOr<std::optional<int>> CheckBeforeRun(const Options& options, absl::Duration last_call,
+                                                  absl::Duration join_timeout,
+                                                  discovery::StoreLocator& locator,
+                                                  const Deadline& deadline) {
+  auto result = RunPreflight(last_call, options, locator, deadline);
+  while (discovery::StoreWentAway(result.status()) && !deadline.Passed())
+    result = RunPreflight(last_call, options, locator, deadline);
+  MUSTER_ASSIGN_OR_RETURN(const std::optional<PreflightResult> preflight, std::move(result));
+  if (!preflight) return std::nullopt;
   const Report& report = preflight->report;
   WriteAll(STDERR_FILENO, Render(report) + "\n");
 
   const auto usable = std::count_if(report.nodes().begin(), report.nodes().end(),
                                     [](const Node& node) { return node.usable(); });
-  const int needed = preflight->alone ? 1 : locator.config().nodes_min;
-  if (usable < needed) {
+  if (const int needed = locator.config().nodes_min; usable < needed) {
     return Failure(absl::StrCat("the job was not started: it needs ",
                                 Count(static_cast<uint64_t>(needed), "node"), ", and ", usable,
                                 " passed the check"))
         .Hint("replace the bad nodes, add spares, or lower the minimum with --nnodes MIN:MAX");
   }
-  if (const Node& node = report.nodes(preflight->node); node.usable()) {
-    // Alone, the node has no others to be compared with, so it must have the GPUs that it had.
-    return std::vector<std::string>{"/proc/self/exe", kRecheckCommand,
-                                    absl::StrCat(report.backend() == "nccl" ? node.gpus_size() : 0),
-                                    options.allow_uneven ? "1" : "0",
-                                    locator.config().nodes_max == 1 ? "1" : "0"};
-  }
+  if (report.nodes(preflight->node).usable()) return CountGpus(report, preflight->node);
   locator.HostUntilDone(join_timeout, deadline.cancelled);
   return Failure("this node did not pass the check, so the job goes on without it");
 }
 
-absl::Status CheckAgain(const std::vector<std::string>& arguments) {
+std::vector<std::string> CommandToCheckAlone(const Options& options, bool single_node_job) {
+  return {"/proc/self/exe", kCheckAloneCommand, options.allow_uneven ? "1" : "0",
+          single_node_job ? "1" : "0"};
+}
+
+absl::Status CheckAlone(const std::vector<std::string>& arguments) {
+  if (arguments.size() != 3) return UsageError("this command is for `muster run --check` alone");
   Options options;
-  if (arguments.size() != 3 || !absl::SimpleAtoi(arguments[0], &options.required_gpus))
-    return UsageError("this command is for `muster run --check` alone");
-  options.allow_uneven = arguments[1] == "1";
-  options.single_node_job = arguments[2] == "1";
+  options.allow_uneven = arguments[0] == "1";
+  options.single_node_job = arguments[1] == "1";
+  // The node has no others to be compared with, so it must have the GPUs that it had at first.
+  const bool is_first = !absl::SimpleAtoi(arguments[2], &options.required_gpus);
+  if (is_first) options.required_gpus = 0;
   options.credentials.without_tls = true;
   discovery::RendezvousConfig config;
   config.job = kDefaultJob;
   config.credentials = options.credentials;
   discovery::StoreLocator locator(config);
   MUSTER_ASSIGN_OR_RETURN(const Report report, CheckNodes(locator, options, kDefaultTimeout));
-  if (report.nodes(0).usable()) return absl::OkStatus();
-  WriteAll(STDOUT_FILENO, report.findings().empty() ? Verdict_Name(report.verdict())
-                                                    : report.findings(0).message());
+  const bool is_usable = report.nodes(0).usable();
+  if (is_first || !is_usable) WriteAll(STDERR_FILENO, Render(report) + "\n");
+  const std::string fault =
+      report.findings().empty() ? "it is not healthy" : report.findings(0).message();
+  WriteAll(STDOUT_FILENO, absl::StrCat(CountGpus(report, 0), "\n", is_usable ? "" : fault));
   return absl::OkStatus();
 }
 

@@ -3,6 +3,7 @@
 // checks of this node alone are processes of their own.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,17 +17,18 @@ namespace muster::check {
 
 // Runs the check and prints its report. Fails if this node should stay out of the job, or if too
 // few nodes are fit for it. `last_call` and `join_timeout` are the launcher's. A node that fails
-// but hosts the store returns only once the other nodes are done with that store. The result is
-// the command that checks this node again.
-absl::StatusOr<std::vector<std::string>> CheckBeforeRun(const Options& options,
-                                                        absl::Duration last_call,
-                                                        absl::Duration join_timeout,
-                                                        discovery::StoreLocator& locator,
-                                                        const Deadline& deadline);
+// but hosts the store returns only once the other nodes are done with that store.
+//
+// It returns this node's number of GPUs, or nullopt if it came too late and has not been checked.
+absl::StatusOr<std::optional<int>> CheckBeforeRun(const Options& options, absl::Duration last_call,
+                                                  absl::Duration join_timeout,
+                                                  discovery::StoreLocator& locator,
+                                                  const Deadline& deadline);
 
-// The hidden subcommand in that command. It prints the node's fault as one line, or nothing if it
-// has none. It fails only if the check could not be run.
-inline constexpr const char* kRecheckCommand = "check-again";
-absl::Status CheckAgain(const std::vector<std::string>& arguments);
+// The hidden subcommand that checks this node by itself. launcher/runtime/node_checker.h says what
+// it takes and prints.
+inline constexpr const char* kCheckAloneCommand = "check-alone";
+std::vector<std::string> CommandToCheckAlone(const Options& options, bool single_node_job);
+absl::Status CheckAlone(const std::vector<std::string>& arguments);
 
 }  // namespace muster::check

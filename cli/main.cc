@@ -122,8 +122,8 @@ absl::Status PrintCandidates(std::vector<std::string> words) {
 absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocation) {
   if (words.empty()) return UsageError("no command was given").Hint("`muster --help` lists them");
   if (words[0] == check::kWorkerCommand) return check::RunWorker(words.back());
-  if (words[0] == check::kRecheckCommand)
-    return ZeroIfOk(check::CheckAgain({words.begin() + 1, words.end()}));
+  if (words[0] == check::kCheckAloneCommand)
+    return ZeroIfOk(check::CheckAlone({words.begin() + 1, words.end()}));
   if (words[0] == launcher::kKeeperCommand) return launcher::RunKeeper();
   if (words[0] == bridge::kBridgeCommand)
     return bridge::RunBridge({words.begin() + 1, words.end()});

@@ -7,6 +7,7 @@
 #include "launcher/make_agent_config.h"
 #include "launcher/process/worker_command.h"
 #include "launcher/runtime/runtime.h"
+#include "proto/messages.h"
 
 namespace muster::launcher {
 namespace {
@@ -22,6 +23,7 @@ absl::StatusOr<Exit> RunNode(LauncherParts parts, AgentConfig agent, const Prefl
   MUSTER_RETURN_IF_ERROR(
       parts.logs.Prepare(options.elastic_id.empty() ? config.job : options.elastic_id));
   if (preflight) {
+    const absl::Time started = Now();
     const auto passed = preflight(parts.locator, {Now() + options.timeout, is_stopped});
     if (!passed.ok() && is_stopped()) {
       const int signal = parts.signals.stopped_by();
@@ -29,7 +31,11 @@ absl::StatusOr<Exit> RunNode(LauncherParts parts, AgentConfig agent, const Prefl
       return Exit{.status = Failure(cause),
                   .ending = EndingForSignal(cause, agent.node.host(), signal)};
     }
-    MUSTER_ASSIGN_OR_RETURN(parts.check_command, passed);
+    if (const v1::Problem problem = ToProblem(passed.status()); problem.has_ending())
+      return Exit{.status = passed.status(), .ending = problem.ending()};
+    MUSTER_ASSIGN_OR_RETURN(parts.check, passed);
+    agent.is_unchecked = !parts.check.gpus;
+    agent.age = Now() - started;
     agent.check_interval = options.check_interval;
   }
   SocketResult listener;
@@ -81,9 +87,9 @@ absl::Status Launch(Options options, const discovery::RendezvousConfig& config,
       if (ran.ok()) on_exit(*ran);
     }
     // The workers' last output is written before their logs are looked at.
-    console.Drain(signals, ExitCode(status));
+    console.Drain(signals, status);
   }
-  console.Drain(signals, ExitCode(status));
+  console.Drain(signals, status);
   return status;
 }
 

@@ -5,21 +5,20 @@
 #pragma once
 
 #include <functional>
-#include <string>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "discovery/rendezvous_config.h"
 #include "discovery/store_locator.h"
 #include "launcher/agent/actions.h"
 #include "launcher/process/run_options.h"
+#include "launcher/runtime/node_checker.h"
 
 namespace muster::launcher {
 
 // A check that runs before the first attempt. If it fails, this node stays out of the job.
-// Otherwise it returns the command that checks this node again, as a NodeChecker needs it.
-using Preflight = std::function<absl::StatusOr<std::vector<std::string>>(discovery::StoreLocator&,
-                                                                         const Deadline&)>;
+// Otherwise it returns the command that checks this node by itself.
+using Preflight =
+    std::function<absl::StatusOr<CheckCommand>(discovery::StoreLocator&, const Deadline&)>;
 
 // Runs this node's part of the job, and returns OK if the job succeeded. Call it before any other
 // thread starts, since it blocks signals and threads inherit that. `preflight` may be empty.

@@ -80,7 +80,7 @@ std::string DescribeWatchFlags(const WatchOptions& watch) {
 }
 
 std::string DescribeRestartFlags(const RestartOptions& restarts) {
-  std::string text = "--max-restart-delay " + absl::FormatDuration(restarts.delay_max);
+  std::string text = "--restart-delay-cap " + absl::FormatDuration(restarts.delay_cap);
   if (restarts.refill_after != absl::InfiniteDuration())
     absl::StrAppend(&text, " --refill-restarts-after ",
                     absl::FormatDuration(restarts.refill_after));

@@ -1,7 +1,5 @@
 #include "launcher/result_file.h"
 
-#include <unistd.h>
-
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
@@ -36,16 +34,15 @@ Json CulpritToJson(const Exit& exit) {
           {"only_first_to_fail", culprit->only_first_to_fail()}};
 }
 
-// Returns whether replacing the file would lose nothing but an earlier result.
-bool HoldsNothingElse(const std::string& path) {
-  const absl::StatusOr<std::string> text = ReadFile(path, 2 * kTextBytesMax);
-  // Another node may have removed it just now.
-  if (!text.ok()) return access(path.c_str(), F_OK) != 0;
-  return text->empty() ||
-         Json::parse(*text, nullptr, /*allow_exceptions=*/false).contains("outcome");
-}
-
 }  // namespace
+
+bool HoldsResult(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  const Json json = Json::parse(ReadFile(path, 2 * kTextBytesMax).value_or(""), nullptr,
+                                /*allow_exceptions=*/false);
+  return json.contains("outcome") && json.contains("restart_count");
+}
 
 absl::Status ClearResultFile(const std::string& path) {
   namespace fs = std::filesystem;
@@ -56,7 +53,8 @@ absl::Status ClearResultFile(const std::string& path) {
   if (fs::is_other(path, ignored) || fs::equivalent(path, "/dev/stdout", ignored) ||
       fs::equivalent(path, "/dev/stderr", ignored))
     return absl::OkStatus();
-  if (!HoldsNothingElse(path)) {
+  // Another node may remove or empty the file at any moment, so its size is looked at last.
+  if (std::error_code is_gone; !HoldsResult(path) && fs::file_size(path, is_gone) > 0 && !is_gone) {
     return UsageError(
                absl::StrCat("--result: ", Quoted(path), " exists, and is not an earlier result"))
         .Hint("name another file, or remove that one");

@@ -9,6 +9,8 @@
 
 namespace muster::launcher {
 
+// Returns whether the file is a regular one that holds a result.
+bool HoldsResult(const std::string& path);
 // Removes an earlier run's result, so that a launcher that is killed leaves none. It fails if the
 // file holds anything else, or cannot be written.
 absl::Status ClearResultFile(const std::string& path);

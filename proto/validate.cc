@@ -134,11 +134,19 @@ absl::Status CheckPlace(const v1::NodeReport& report) {
 }
 
 absl::Status CheckMessage(const v1::NodeReport& report) {
-  // The two sets of nodes grow with the job. The store passes the rest on to every member.
-  MUSTER_RETURN_IF_ERROR(
-      CheckSize("the report",
-                report.ByteSizeLong() - report.finished_nodes().size() - report.dead_nodes().size(),
-                2 * kTextBytesMax));
+  MUSTER_RETURN_IF_ERROR(CheckCount(
+      "the number of exclusions", static_cast<uint64_t>(report.exclusions_size()), kExclusionsMax));
+  size_t exclusion_bytes = 0;
+  for (const v1::Exclusion& exclusion : report.exclusions()) {
+    MUSTER_RETURN_IF_ERROR(ValidateName("host name", exclusion.host()));
+    exclusion_bytes += exclusion.ByteSizeLong();
+  }
+  // Those and the two sets of nodes grow with the job. The store passes the rest on to every
+  // member.
+  MUSTER_RETURN_IF_ERROR(CheckSize("the report",
+                                   report.ByteSizeLong() - report.finished_nodes().size() -
+                                       report.dead_nodes().size() - exclusion_bytes,
+                                   2 * kTextBytesMax));
   for (const std::string* name :
        {&report.attempt().run_id(), &report.launch_id(), &report.contact().network(),
         &report.contact().address(), &report.contact().bound_address(), &report.world().source()}) {
@@ -176,6 +184,7 @@ absl::Status CheckLauncher(const v1::JoinRequest& join) {
   MUSTER_RETURN_IF_ERROR(CheckSize(
       "the launcher's part of the join",
       join.launcher().ByteSizeLong() - join.launcher().report().ByteSizeLong(), kTextBytesMax));
+  MUSTER_RETURN_IF_ERROR(CheckDuration("the launcher's age", FromProto(join.launcher().age())));
   return CheckMessage(join.launcher().report());
 }
 

@@ -106,6 +106,7 @@ v1::FailedWorker DescribeFailedWorker(const RankReport& failed) {
   worker.set_rank(failed.rank());
   worker.set_host(failed.host());
   worker.set_exit_code(failed.exit().code());
+  worker.set_digest(failed.exit().digest());
   worker.set_is_secondary(SymptomOf(failed) != Exit::NONE);
   return worker;
 }

@@ -4,6 +4,8 @@
 #include <array>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 
 namespace muster::watch {
 namespace {
@@ -35,6 +37,19 @@ Exit::Symptom FindSymptom(absl::string_view text) {
     return absl::StrContains(text, phrase.first);
   });
   return found == kPhrases.end() ? Exit::NONE : found->second;
+}
+
+absl::string_view FindLastException(absl::string_view output) {
+  const size_t start = output.rfind("Traceback (most recent call last):");
+  if (start == absl::string_view::npos) return "";
+  // PyTorch puts the same prefix, such as "[rank3]: ", before each line. Frames are indented.
+  const absl::string_view prefix = output.substr(0, start).substr(output.rfind('\n', start) + 1);
+  output.remove_prefix(std::min(output.find('\n', start), output.size()));
+  for (absl::string_view line : absl::StrSplit(output, '\n', absl::SkipWhitespace())) {
+    absl::ConsumePrefix(&line, prefix);
+    if (!absl::StartsWith(line, " ")) return line;
+  }
+  return "";
 }
 
 Exit::Symptom SymptomOf(const RankReport& report) {

@@ -7,9 +7,11 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/message_text.h"
+#include "base/time.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/client_flags.h"
 #include "cli/print_result.h"
+#include "discovery/store_locator.h"
 #include "proto/messages.h"
 
 namespace muster::cli {
@@ -35,8 +37,10 @@ std::string ForTerminal(absl::string_view bytes) {
 
 class LogReader {
  public:
-  LogReader(Session& session, v1::LogsRequest request, bool as_json)
-      : session_(session),
+  LogReader(const ClientFlags& flags, std::unique_ptr<Session> session, v1::LogsRequest request,
+            bool as_json)
+      : flags_(flags),
+        session_(std::move(session)),
         stays_in_attempt_(request.attempt() != 0),
         request_(std::move(request)),
         as_json_(as_json) {}
@@ -61,7 +65,7 @@ class LogReader {
       const bool had_ended = is_complete_;
       if (!is_complete_) MUSTER_RETURN_IF_ERROR(PrintMoreIfKept());
       if (run_id_.empty()) run_id_ = history->run_id();
-      if (history->run_id() != run_id_ || history->attempts().empty()) return absl::OkStatus();
+      if (history->run_id() != run_id_) return absl::OkStatus();
       if (history->attempts(0).number() > request_.attempt()) {
         if (stays_in_attempt_) return absl::OkStatus();
         request_.set_attempt(request_.attempt() + 1);
@@ -80,7 +84,7 @@ class LogReader {
   absl::StatusOr<v1::WorkerOutput> Fetch() {
     v1::Request request;
     *request.mutable_logs() = request_;
-    MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, session_.Call(request));
+    MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, session_->Call(request));
     return reply.output();
   }
 
@@ -106,9 +110,12 @@ class LogReader {
     const absl::StatusOr<v1::WorkerOutput> output = Fetch();
     if (output.ok()) return Show(*output);
     const v1::Problem::Code code = ToProblem(output.status()).code();
-    // The launcher may be out of contact only for a while.
-    if (code == v1::Problem::TIMED_OUT) {
-      PrintWaiting(Error(output.status()).headline());
+    // The launcher may be out of contact only for a while, and LookUpRun() deals with the store.
+    if (code == v1::Problem::TIMED_OUT || discovery::StoreWentAway(output.status()) ||
+        Now() < reconnected_at_ + flags_.timeout) {
+      if (const std::string reason = Error(output.status()).headline();
+          std::exchange(shown_wait_, reason) != reason)
+        PrintWaiting(reason);
       return absl::OkStatus();
     }
     if (stays_in_attempt_ || (code != v1::Problem::PEER_FAILED && code != v1::Problem::INVALID))
@@ -118,13 +125,23 @@ class LogReader {
     return absl::OkStatus();
   }
 
+  // If the store has moved or has lost its state, this finds it again, and waits for it to learn of
+  // the job from the launchers.
   absl::StatusOr<v1::JobHistory> LookUpRun() {
     v1::Request request;
     request.mutable_history()->set_last(1);
-    MUSTER_ASSIGN_OR_RETURN(
-        const v1::Reply reply,
-        session_.Call(request, is_complete_ ? Timeout(kProgressInterval) : Timeout()));
-    return reply.history();
+    const absl::Time deadline =
+        Now() + (is_complete_ ? kProgressInterval : flags_.timeout + kSilenceLimit);
+    while (true) {
+      const absl::StatusOr<v1::Reply> reply =
+          session_->Call(request, kProgressInterval, {[](const std::string&) {}, nullptr});
+      if (reply.ok() && !reply->history().attempts().empty()) return reply->history();
+      if (!reply.ok() && Now() >= deadline) return reply.status();
+      if (Now() >= deadline) return Failure("the job's store no longer knows of its run");
+      absl::SleepFor(kFollowInterval);
+      reconnected_at_ = Now();
+      if (auto reopened = flags_.OpenSession(); reopened.ok()) session_ = *std::move(reopened);
+    }
   }
 
   static absl::Status StopWithStore() {
@@ -132,12 +149,15 @@ class LogReader {
     return absl::OkStatus();
   }
 
-  Session& session_;
+  const ClientFlags& flags_;
+  std::unique_ptr<Session> session_;
   const bool stays_in_attempt_;
   // Its attempt and offset say what to print next.
   v1::LogsRequest request_;
   const bool as_json_;
   std::string run_id_;
+  absl::Time reconnected_at_ = absl::InfinitePast();
+  std::string shown_wait_;
   bool has_shown_ = false;
   // Whether no more will be printed of the attempt.
   bool is_complete_ = false;
@@ -169,8 +189,8 @@ absl::Status Logs(Invocation& invocation) {
   request.set_rank(static_cast<uint32_t>(*rank));
   request.set_attempt(static_cast<uint64_t>(attempt.value_or(0)));
   request.set_follows(follow);
-  MUSTER_ASSIGN_OR_RETURN(const auto session, flags.OpenSession());
-  LogReader reader(*session, std::move(request), invocation.json);
+  MUSTER_ASSIGN_OR_RETURN(auto session, flags.OpenSession());
+  LogReader reader(flags, std::move(session), std::move(request), invocation.json);
   MUSTER_RETURN_IF_ERROR(reader.PrintMore());
   return follow ? reader.Follow() : absl::OkStatus();
 }

@@ -2,6 +2,7 @@
 #include <functional>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "check/preflight.h"
@@ -31,10 +32,27 @@ absl::Status Launch(RunRequest& request,
   check::Options check_options;
   check_options.allow_uneven = request.allow_uneven;
   check_options.credentials = config.credentials;
-  return launcher::Launch(
-      options, config,
-      std::bind_front(check::CheckBeforeRun, check_options, options.last_call, options.timeout),
-      on_exit);
+  const auto preflight = [&](discovery::StoreLocator& locator,
+                             const Deadline& deadline) -> absl::StatusOr<launcher::CheckCommand> {
+    MUSTER_ASSIGN_OR_RETURN(const std::optional<int> gpus,
+                            check::CheckBeforeRun(check_options, options.last_call, options.timeout,
+                                                  locator, deadline));
+    return launcher::CheckCommand{check::CommandToCheckAlone(check_options, config.nodes_max == 1),
+                                  gpus};
+  };
+  return launcher::Launch(options, config, preflight, on_exit);
+}
+
+// An earlier run's success must not outlast a command line that is wrong. It is not known which of
+// its words are muster's, so this touches only files that hold a result.
+void ReplaceEarlierResults(const std::vector<std::string>& words, const absl::Status& error) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    const auto [flag, value] =
+        std::pair<std::string, std::string>(absl::StrSplit(words[i], absl::MaxSplits('=', 1)));
+    if (!flag.starts_with("--res") || !std::string_view("--result").starts_with(flag)) continue;
+    const std::string& path = value.empty() && i + 1 < words.size() ? words[i + 1] : value;
+    if (launcher::HoldsResult(path)) launcher::WriteResultFile(path, {error}).IgnoreError();
+  }
 }
 
 }  // namespace
@@ -44,7 +62,9 @@ absl::Status Run(Invocation& invocation) {
     invocation.listed_flags = ListRunFlags();
     return absl::OkStatus();
   }
-  MUSTER_ASSIGN_OR_RETURN(RunRequest request, ParseRunFlags(invocation.arguments));
+  absl::StatusOr<RunRequest> parsed = ParseRunFlags(invocation.arguments);
+  if (!parsed.ok()) ReplaceEarlierResults(invocation.arguments, parsed.status());
+  MUSTER_ASSIGN_OR_RETURN(RunRequest request, std::move(parsed));
   if (!request.help.empty()) {
     return Print(absl::StrCat(
         "Starts this node's workers, as torchrun does. Run the same command on every node, in any\n"

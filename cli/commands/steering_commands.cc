@@ -9,6 +9,7 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/client_flags.h"
 #include "cli/print_result.h"
+#include "discovery/store_locator.h"
 #include "proto/attempt_result.h"
 #include "proto/messages.h"
 
@@ -23,6 +24,14 @@ absl::StatusOr<v1::JobHistory> LookUpJob(Session& session, const ClientFlags& fl
   MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply,
                           session.Call(request, std::min(flags.timeout, kInspectionTimeout)));
   return reply.history();
+}
+
+absl::StatusOr<v1::Reply> Steer(Session& session, const v1::Request& request) {
+  absl::StatusOr<v1::Reply> reply = session.Call(request);
+  if (!discovery::StoreWentAway(reply.status())) return reply;
+  return Error(reply.status())
+      .During("cannot tell whether the command was carried out")
+      .Hint("see `muster history`, or the launchers' output");
 }
 
 uint64_t LatestAttempt(const v1::JobHistory& history) {
@@ -51,7 +60,7 @@ std::string DescribeStop(const v1::Reply& reply) {
                         "; its workers are gone");
   if (reply.number() > 0) {
     return absl::StrCat("stopped ", Count(static_cast<uint64_t>(reply.number()), "launcher"),
-                        " of ", job, " before any worker had started");
+                        " of ", job, " that had yet to start any worker");
   }
   return absl::StrCat(job, " had already ended",
                       history.run_id().empty() ? "" : ": " + DescribeRun(history));
@@ -80,10 +89,13 @@ absl::Status Stop(Invocation& invocation) {
   const ClientFlags flags(parser, "the workers to stop");
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
   MUSTER_ASSIGN_OR_RETURN(const auto session, flags.OpenSession());
-  MUSTER_RETURN_IF_ERROR(LookUpJob(*session, flags).status());
+  // A job that is in its first check has no history yet.
+  if (const absl::Status found = LookUpJob(*session, flags).status();
+      !absl::IsInvalidArgument(found))
+    MUSTER_RETURN_IF_ERROR(found);
   v1::Request request;
   request.mutable_stop();
-  MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, session->Call(request));
+  MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, Steer(*session, request));
   return Report(invocation, reply.history(), DescribeStop(reply));
 }
 
@@ -100,7 +112,7 @@ absl::Status Restart(Invocation& invocation) {
   MUSTER_ASSIGN_OR_RETURN(const v1::JobHistory before, LookUpJob(*session, flags));
   v1::Request request;
   request.mutable_restart()->set_attempt(LatestAttempt(before));
-  MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, session->Call(request));
+  MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, Steer(*session, request));
   return Report(invocation, reply.history(), DescribeNewAttempt(reply.history()));
 }
 
@@ -130,7 +142,7 @@ absl::Status Exclude(Invocation& invocation) {
   MUSTER_ASSIGN_OR_RETURN(const v1::JobHistory before, LookUpJob(*session, flags));
   if (lists.empty()) return Report(invocation, before, ListExclusions(before));
 
-  MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, session->Call(request));
+  MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, Steer(*session, request));
   const v1::JobHistory& after = reply.history();
   std::string text =
       absl::StrCat(undo ? "took back " : "excluded ",

@@ -320,8 +320,8 @@ class FlagTable {
          TakeSwitch(no_watch_)},
         {"check-interval", "TIME", "With --check: how often a spare is checked (default: 10m)",
          TakeParsed(check_interval_, ParseInterval)},
-        {"max-restart-delay", "TIME", "The longest pause after quick failures (default: 60s)",
-         TakeParsed(options_.restarts.delay_max, ParseDuration)},
+        {"restart-delay-cap", "TIME", "The longest pause after quick failures (default: 60s)",
+         TakeParsed(options_.restarts.delay_cap, ParseDuration)},
         {"refill-restarts-after", "TIME", "Refill --max-restarts when an attempt runs this long",
          TakeParsed(options_.restarts.refill_after, ParseInterval)},
         {"fatal-exit-codes", "LIST", "Do not restart after these codes, such as 2,64-78",
@@ -332,7 +332,7 @@ class FlagTable {
          }},
         {"result", "FILE", "Write how the job ended, as JSON",
          [this](Text value, Text /*source*/) -> absl::Status {
-           request_.result_file = value;
+           request_.result_file = value == "-" ? "/dev/stdout" : value;
            return value.empty() ? UsageError("the name is empty") : absl::OkStatus();
          }},
     };

@@ -31,7 +31,7 @@ std::optional<v1::Ending> EndingBehind(const absl::Status& error, const Attempt*
 }  // namespace
 
 Agent::Agent(AgentConfig config, absl::Time now)
-    : context_{std::move(config), now}, store_(context_) {
+    : context_{std::move(config), now}, store_(context_), started_(now - context_.config.age) {
   BeginJoining();
 }
 
@@ -43,6 +43,8 @@ Actions Agent::Step(const Event& event, absl::Time now) {
   Handle(event);
   if (attempt_ != nullptr && !exit_) AdvanceAttempt();
   if (attempt_ == nullptr && !exit_) spare_.Advance();
+  if (!spare_.refusal().ok())
+    Finish({.status = spare_.refusal(), .keep_hosting = store_.is_hosted_here()});
   if (store_.connected() && !exit_) SendReport();
   if (joining_ && !exit_) AdvanceJoining();
   exited_ = exit_ && output_requests_.MayExit();
@@ -143,6 +145,7 @@ void Agent::BeginAttempt(const v1::Reply& placement) {
 }
 
 void Agent::DropAttempt() {
+  if (recovery_) attempt_->PrintEnding();
   recovery_.reset();
   if (attempt_ != nullptr) attempt_->Close();
   attempt_.reset();
@@ -302,6 +305,7 @@ void Agent::SendRenewal() {
   *renew.mutable_timeout() = ToProto(interval);
   renew.set_reaches_leader(renewal_says_reaches_leader_ = reaches_leader);
   if (spare_.exclusion()) *renew.mutable_exclusion() = *spare_.exclusion();
+  renew.set_is_unchecked(spare_.is_unchecked());
   spare_.NoteSent();
   if (attempt_ != nullptr) {
     const std::optional<v1::Ending> ending = attempt_->Ending();
@@ -338,6 +342,8 @@ v1::JoinRequest Agent::MakeJoin() {
   launcher.set_protocol(kLauncherProtocolVersion);
   *launcher.mutable_report() = MakeReport();
   if (spare_.exclusion()) *launcher.mutable_exclusion() = *spare_.exclusion();
+  launcher.set_is_unchecked(spare_.is_unchecked());
+  *launcher.mutable_age() = ToProto(std::min(context_.now - started_, kTimeoutMax));
   launcher.set_fail_if_busy(!run_ && !context_.config.fallback_job.empty());
   return join;
 }

@@ -76,6 +76,7 @@ class Agent {
 
   Context context_;
   StoreContact store_;
+  const absl::Time started_;
   // This node's latest attempt. It is kept while the node waits for the next, unless it is
   // replaced.
   std::unique_ptr<Attempt> attempt_;

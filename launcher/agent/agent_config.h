@@ -27,9 +27,9 @@ struct WatchOptions {
   absl::Duration hang_timeout = absl::InfiniteDuration();
 };
 
-// The flags --max-restart-delay, --refill-restarts-after and --fatal-exit-codes.
+// The flags --restart-delay-cap, --refill-restarts-after and --fatal-exit-codes.
 struct RestartOptions {
-  absl::Duration delay_max = absl::Minutes(1);
+  absl::Duration delay_cap = absl::Minutes(1);
   absl::Duration refill_after = absl::InfiniteDuration();
   std::set<int> fatal_exit_codes = {};
 };
@@ -61,6 +61,10 @@ struct AgentConfig {
   // The time between asking workers to stop and killing them.
   absl::Duration grace = absl::Seconds(30);
   WatchOptions watch;
+  // The node came too late for the check of the job's nodes, and must pass one by itself.
+  bool is_unchecked = false;
+  // How long the launcher had been running when the agent was made.
+  absl::Duration age = absl::ZeroDuration();
   // Whether to tell the user how to reach a store that this node hosts.
   bool announces_store = false;
   // Whether the kernel kills every other process when this one exits, as in a container.

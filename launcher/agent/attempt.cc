@@ -46,10 +46,8 @@ std::string DescribeDeath(const std::string& node) {
 
 // A scheduler may signal the workers at the same time as their launcher, and they may die first.
 bool MayFollowFromSignal(const v1::Ending& ending, int signal) {
-  constexpr int kShellSignalBase = 128;
   if (!IsWorkersFailure(ending) || !ending.has_failed_worker()) return false;
-  const int code = ending.failed_worker().exit_code();
-  return code == -signal || code == kShellSignalBase + signal || !CulpritOf(ending);
+  return IsExitBySignal(ending.failed_worker().exit_code(), signal) || !CulpritOf(ending);
 }
 
 }  // namespace
@@ -117,6 +115,7 @@ void Attempt::OnStoreNews(const v1::RunState& state, absl::Time sent) {
   }
   const bool had_outsiders = facts_.state.has_outsiders() && may_be_superseded_;
   facts_.state = state;
+
   if (had_outsiders) facts_.state.set_has_outsiders(true);
   if (state.renewed()) stores_lease_end_ = std::max(stores_lease_end_, sent + facts_.lease());
   left_.Add(RankSet::Parse(state.left_nodes()).value_or(RankSet()));
@@ -193,7 +192,9 @@ void Attempt::ProposeOwnEnding() {
   if (facts_.proposal || replaced_) return;
   const AgentConfig& config = context_.config;
   const WorkerExited* failure = workers_.FailureToReport();
-  if (stop_signal_ != 0 && !workers_.finished() && !(failure && failure->has_failed())) {
+  const bool has_own_failure =
+      failure != nullptr && failure->has_failed() && !IsExitBySignal(failure->code, stop_signal_);
+  if (stop_signal_ != 0 && !workers_.finished() && !has_own_failure) {
     v1::Proposal proposal = Departure(EndingForStopSignal());
     if (store_.is_hosted_here() && config.store_kind == StoreKind::kHosted) {
       if (!config.is_alone())
@@ -233,7 +234,7 @@ bool Attempt::AwaitsOwnFailure() {
   const v1::Proposal& proposal = *facts_.proposal;
   if (!workers_.started() || workers_.finished() || !workers_.own_failures().empty() ||
       must_leave() || context_.now >= *proposed_at_ + kAlikeFailureTime ||
-      proposal.ending().last() || !proposal.ending().has_failed_worker() ||
+      proposal.ending().last() || proposal.ending().failed_worker().digest() == 0 ||
       !MayChangeExclusions(facts_.info, proposal)) {
     return false;
   }
@@ -320,7 +321,12 @@ void Attempt::AnnounceEnding() {
                      : !facts_.confirmed && !context_.Due(*ended_at_ + kConfirmationWait)) {
     return;
   }
-  announced_cause_ = ending->cause();
+  PrintEnding();
+}
+
+void Attempt::PrintEnding() {
+  const std::optional<v1::Ending> ending = Ending();
+  if (!ending || std::exchange(announced_cause_, ending->cause()) == ending->cause()) return;
   if (ending->outcome() == v1::Ending::RESIZED)
     return context_.Info(Printable(ending->cause()) + "; restarting with the nodes that are here");
   Error error = DescribeEnding(*ending);
@@ -385,9 +391,12 @@ v1::NodeReport Attempt::TakeReport() {
   store_knows_stop_ = reported_state_ != v1::NodeReport::RUNNING;
   report.set_exited_ranks(workers_.succeeded().ToString());
   if (facts_.proposal) *report.mutable_proposal() = *facts_.proposal;
-  std::set<int32_t> codes;
-  for (const v1::FailedWorker& failure : workers_.own_failures()) codes.insert(failure.exit_code());
-  report.mutable_own_exit_codes()->Assign(codes.begin(), codes.end());
+  std::set<uint32_t> digests;
+  for (const v1::FailedWorker& failure : workers_.own_failures()) digests.insert(failure.digest());
+  digests.erase(0);
+  report.mutable_failure_digests()->Assign(digests.begin(), digests.end());
+  *report.mutable_exclusions() = facts_.state.exclusions();
+  if (stop_signal_ != 0) report.set_leaving_for(EndingForStopSignal().trigger());
   if (plan_) *report.mutable_plan() = *plan_;
   report.set_killed_ranks(workers_.killed_at_deadline().ToString());
   report.set_leaving(leaving_);

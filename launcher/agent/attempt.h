@@ -33,6 +33,9 @@ class Attempt {
   void Leave();
   // Makes the reports carry what this node has concluded from the ending.
   void SetPlan(v1::RestartPlan plan);
+  // Prints the ending, unless that has been done. The next attempt may start before it is
+  // confirmed.
+  void PrintEnding();
   void Close();
 
   const AttemptFacts& facts() const { return facts_; }

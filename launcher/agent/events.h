@@ -102,8 +102,9 @@ struct WorkerExited {
   bool by_own_signal = false;
   // It had made a process group, so the other ranks can show whether it is to blame.
   bool had_hook = false;
-  // As in watch::Exit.
+  // These two are as in watch::Exit too.
   int code = 0;
+  uint32_t digest = 0;
 };
 // This comes a few times a second while workers run, unless --no-watch is given.
 struct WorkersPolled {

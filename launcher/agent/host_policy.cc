@@ -57,10 +57,22 @@ void TakeBack(const HostFailures& failure, const std::string& reason, v1::Restar
   if (!plan.readmit().empty()) plan.set_readmit_reason(reason);
 }
 
-void NoteFailingRank(const HostFailures& failure, v1::FailureRecord& record) {
+// Returns whether `failure` belongs to its rank rather than to its host, and records that.
+bool HasFollowedRank(const HostFailures& failure, v1::FailureRecord& record) {
+  const auto is_same = [&failure](const HostFailures& other) {
+    return EndedAlike(other, failure) && other.digest() == failure.digest() &&
+           HaveSameRank(other, failure);
+  };
   FailuresList& ranks = *record.mutable_failing_ranks();
+  const auto known = std::ranges::find_if(ranks, is_same);
+  if (known != ranks.end() && known->host() != failure.host()) known->set_count(known->count() + 1);
+  // One failure elsewhere may have been chance, so it does not clear the host that was excluded.
+  if (known != ranks.end()) return known->count() > 1;
+  const auto excluded = std::ranges::find_if(record.on_trial(), is_same);
+  if (excluded == record.on_trial().end()) return false;
   if (ranks.size() >= kFailingRanksMax) ranks.erase(ranks.begin());
-  *ranks.Add() = failure;
+  (*ranks.Add() = *excluded).set_count(1);
+  return true;
 }
 
 std::string DescribeFailures(const HostFailures& suspect) {
@@ -81,16 +93,13 @@ void JudgeFailure(const AgentConfig& config, const v1::AttemptInfo& attempt, boo
   if (evidence.failed_alike > std::max(attempt.node_count() / 2, 1U))
     return TakeBack(suspect, "the same failure has hit most of the other nodes", plan);
 
-  const auto is_same_failure = [&suspect](const HostFailures& other) {
-    return EndedAlike(other, suspect) && HaveSameRank(other, suspect);
-  };
-  const auto followed = std::ranges::find_if(record.on_trial(), is_same_failure);
-  if (followed != record.on_trial().end()) NoteFailingRank(*followed, record);
-  if (std::ranges::any_of(record.failing_ranks(), is_same_failure)) {
-    return TakeBack(
-        suspect,
-        absl::StrCat("the failure has followed rank ", suspect.rank(), " to ", suspect.host()),
-        plan);
+  if (HasFollowedRank(suspect, record)) {
+    TakeBack(suspect, absl::StrCat("the failure has followed its rank to ", suspect.host()), plan);
+    if (plan.readmit().empty())
+      plan.add_notes(
+          absl::StrCat("rank ", suspect.rank(),
+                       " has failed like this on more than one host, so none is excluded"));
+    return;
   }
 
   const bool keeps_failing = suspect.count() >= FailuresToExclude(record);
@@ -132,7 +141,10 @@ std::optional<HostFailures> FindSuspect(const v1::AttemptInfo& attempt,
   suspect.set_count(1);
   suspect.set_rank(ranks.first());
   suspect.set_world_size(attempt.world_size());
-  if (culprit->has_exit_code()) suspect.set_exit_code(culprit->exit_code());
+  if (culprit->has_exit_code()) {
+    suspect.set_exit_code(culprit->exit_code());
+    suspect.set_digest(proposal.ending().failed_worker().digest());
+  }
   *suspect.mutable_healthy_for() = proposal.healthy_for();
   if (const HostFailures& earlier = attempt.failures().suspect();
       earlier.host() == suspect.host()) {

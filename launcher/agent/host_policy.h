@@ -15,7 +15,7 @@ namespace muster::launcher {
 
 // What the node that a failure points at has found out since.
 struct SuspectEvidence {
-  // How many nodes, itself included, had a worker that failed by itself with the same exit code.
+  // How many nodes, itself included, had a worker that failed with the same exit code and message.
   uint32_t failed_alike = 0;
   uint32_t spares = 0;
   // What a check has found wrong with it.

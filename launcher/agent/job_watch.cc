@@ -1,6 +1,7 @@
 #include "launcher/agent/job_watch.h"
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/limits.h"
 #include "launcher/agent/restart_policy.h"
@@ -115,7 +116,13 @@ void JobWatch::AdvanceFailure() {
     context_.Due(next_failure_survey_ = context_.now + kFailureSurveyPause);
     return;
   }
-  facts_.Propose(ProposeFailure(watch::DiagnoseFailure(reports, failure_->rank())));
+  v1::Ending ending = watch::DiagnoseFailure(reports, failure_->rank());
+  if (IsExitBySignal(ending.failed_worker().exit_code(), SIGTERM) &&
+      context_.now < failed_at_ + kLaunchersSignalTime) {
+    context_.Due(next_failure_survey_ = failed_at_ + kLaunchersSignalTime);
+    return;
+  }
+  facts_.Propose(ProposeFailure(std::move(ending)));
 }
 
 absl::Duration JobWatch::quiet_limit() const {

@@ -97,6 +97,7 @@ watch::RankReport NodeWatch::DescribeExit(const WorkerExited& exited) const {
   exit.set_symptom(exited.symptom);
   exit.set_by_own_signal(exited.by_own_signal);
   exit.set_code(exited.code);
+  exit.set_digest(exited.digest);
   return report;
 }
 

@@ -56,13 +56,17 @@ bool LimitRestarts(const AgentConfig& config, const v1::AttemptInfo& attempt,
                   config.max_restarts);
   const auto end_if_fatal = [&](const v1::FailedWorker& worker) {
     if (ending.last() || !IsWorkersFailure(ending) || worker.is_secondary() ||
-        !config.restarts.fatal_exit_codes.contains(worker.exit_code())) {
+        std::ranges::none_of(config.restarts.fatal_exit_codes,
+                             [code = worker.exit_code()](int fatal) {
+                               return fatal == code || (code < 0 && IsExitBySignal(fatal, -code));
+                             })) {
       return;
     }
     ending.set_last(true);
-    ending.add_details(absl::StrCat("rank ", worker.rank(), " exited with code ",
-                                    worker.exit_code(),
-                                    ", which is among --fatal-exit-codes, so no restart follows"));
+    ending.add_details(
+        absl::StrCat("rank ", worker.rank(), " exited with code ",
+                     worker.exit_code() < 0 ? 128 - worker.exit_code() : worker.exit_code(),
+                     ", which is among --fatal-exit-codes, so no restart follows"));
   };
   end_if_fatal(ending.failed_worker());
   for (const v1::FailedWorker& worker : own_failures) end_if_fatal(worker);
@@ -87,7 +91,7 @@ absl::Duration RestartDelay(const AgentConfig& config, const v1::AttemptInfo& at
   if (failures < 2 || !IsWorkersFailure(proposal.ending()) || proposal.skips_delay())
     return absl::ZeroDuration();
   return std::min(absl::Seconds(1 << std::min(failures - 2, kDoublingsMax)),
-                  config.restarts.delay_max);
+                  config.restarts.delay_cap);
 }
 
 v1::Ending EndingWithCause(std::string cause) {

@@ -14,6 +14,13 @@ namespace muster::launcher {
 // and its data can take minutes, and that is when a storage outage shows.
 inline constexpr absl::Duration kLongRun = absl::Minutes(5);
 
+// A scheduler that preempts a job may signal the workers a moment before their launchers. So the
+// failure of a worker that SIGTERM has killed is held back for this long.
+inline constexpr absl::Duration kLaunchersSignalTime = absl::Milliseconds(750);
+
+// Returns whether `code` is that of a worker, or of a shell around it, that `signal` has killed.
+inline bool IsExitBySignal(int code, int signal) { return code == -signal || code == 128 + signal; }
+
 // Returns the ending for a failure, which uses up a restart.
 v1::Proposal ProposeFailure(v1::Ending ending);
 // Returns the ending for `count` nodes that have left or failed. As in torchrun, that does not

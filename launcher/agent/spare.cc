@@ -1,6 +1,7 @@
 #include "launcher/agent/spare.h"
 
 #include "absl/strings/str_cat.h"
+#include "base/error.h"
 #include "base/message_text.h"
 #include "launcher/agent/host_policy.h"
 
@@ -35,9 +36,17 @@ void Spare::Reset() {
 }
 
 void Spare::Advance() {
-  if (!check_ && next_check_ && !exclusion_ && context_.Due(*next_check_)) check_.emplace(context_);
+  if (!check_ && (is_unchecked_ || (next_check_ && !exclusion_ && context_.Due(*next_check_))))
+    check_.emplace(context_);
   if (!check_ || !check_->IsOver()) return;
-  if (const std::optional<std::string>& fault = check_->fault(); fault && !exclusion_) {
+  const std::optional<std::string>& fault = check_->fault();
+  if (is_unchecked_ && (fault || !check_->has_verdict())) {
+    refusal_ = Failure("this node did not pass the check, so the job goes on without it")
+                   .Note(fault.value_or(""));
+  } else if (is_unchecked_) {
+    is_unchecked_ = false;
+    has_news_ = true;
+  } else if (fault && !exclusion_) {
     context_.Warn("this spare has failed a check: " + *fault);
     exclusion_ = ExclusionForCheck(context_.config.node.host(), *fault);
     has_news_ = true;

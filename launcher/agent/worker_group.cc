@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "base/message_text.h"
 #include "base/time.h"
+#include "launcher/agent/restart_policy.h"
 
 namespace muster::launcher {
 namespace {
@@ -43,14 +44,16 @@ void WorkerGroup::On(const WorkerExited& exited) {
   if (exited.has_failed() && !is_secondary) {
     own_failures_.emplace_back().set_rank(rank.first());
     own_failures_.back().set_exit_code(exited.code);
+    own_failures_.back().set_digest(exited.digest);
   }
   if (failure_ && (failure_->symptom == watch::Exit::NONE || is_secondary || !exited.has_failed()))
     return;
   failure_ = exited;
-  const absl::Duration delay = world_size_ == 1 || !exited.has_failed() ? absl::ZeroDuration()
-                               : exited.had_hook                        ? kLeadersDiagnosisTime
-                               : is_secondary                           ? kSecondaryFailureDelay
-                                                                        : absl::ZeroDuration();
+  absl::Duration delay =
+      IsExitBySignal(exited.code, SIGTERM) ? kLaunchersSignalTime : absl::ZeroDuration();
+  if (world_size_ > 1 && is_secondary) delay = kSecondaryFailureDelay;
+  if (world_size_ > 1 && exited.had_hook) delay = kLeadersDiagnosisTime;
+  if (!exited.has_failed()) delay = absl::ZeroDuration();
   report_failure_at_ = std::min(report_failure_at_, context_.now + delay);
 }
 

@@ -33,7 +33,7 @@ constexpr int kLastReadsMax = 1024;
 
 }  // namespace
 
-OutputForwarder::OutputForwarder(std::vector<OutputRoute> routes) : stop_(eventfd(0, EFD_CLOEXEC)) {
+OutputForwarder::OutputForwarder(std::vector<OutputRoute> routes) {
   for (OutputRoute& route : routes) {
     fcntl(route.source.get(), F_SETFL, O_NONBLOCK);
     streams_.push_back({std::move(route), "", ""});
@@ -44,19 +44,28 @@ OutputForwarder::OutputForwarder(std::vector<OutputRoute> routes) : stop_(eventf
   std::array<std::vector<Stream*>, 2> groups;
   for (Stream& stream : streams_)
     groups.at(stream.route.console == STDOUT_FILENO && !has_one_console ? 1 : 0).push_back(&stream);
-  for (const std::vector<Stream*>& group : groups) {
-    if (!group.empty()) threads_.emplace_back([this, group] { Run(group); });
+  for (size_t i = 0; i < groups.size(); ++i) {
+    stops_.at(i) = Fd(eventfd(0, EFD_CLOEXEC));
+    threads_.at(i) =
+        std::thread([this, group = groups.at(i), stop = stops_.at(i).get()] { Run(group, stop); });
   }
 }
 
 OutputForwarder::~OutputForwarder() { Stop(); }
 
 void OutputForwarder::AwaitEnd() {
-  for (std::thread& thread : std::exchange(threads_, {})) thread.join();
+  for (std::thread& thread : threads_) {
+    if (thread.joinable()) thread.join();
+  }
+}
+
+void OutputForwarder::StopAllButStdout() {
+  eventfd_write(stops_[0].get(), 1);
+  if (threads_[0].joinable()) threads_[0].join();
 }
 
 void OutputForwarder::Stop() {
-  eventfd_write(stop_.get(), 1);
+  for (const Fd& stop : stops_) eventfd_write(stop.get(), 1);
   AwaitEnd();
 }
 
@@ -69,9 +78,9 @@ std::vector<OutputRoute> OutputForwarder::TakeOpenRoutes() {
   return routes;
 }
 
-void OutputForwarder::Run(const std::vector<Stream*>& streams) {
+void OutputForwarder::Run(const std::vector<Stream*>& streams, int stop) {
   const auto is_open = [](const Stream* stream) { return stream->route.source.valid(); };
-  std::vector<pollfd> fds(streams.size() + 1, {stop_.get(), POLLIN, 0});
+  std::vector<pollfd> fds(streams.size() + 1, {stop, POLLIN, 0});
   while (fds.back().revents == 0 && std::any_of(streams.begin(), streams.end(), is_open)) {
     for (size_t i = 0; i < streams.size(); ++i) fds[i].fd = streams[i]->route.source.get();
     poll(fds.data(), fds.size(), -1);
@@ -145,7 +154,7 @@ void OutputForwarder::ForwardLines(Stream& stream, bool at_end) {
   pending.erase(0, start);
 }
 
-std::vector<std::string> OutputForwarder::LastLines(size_t index) {
+std::string OutputForwarder::Tail(size_t index) {
   const Stream& stream = streams_[index];
   std::unique_lock lock(mutex_);
   for (const absl::Time end = Now() + kCatchUpTime; Now() < end;) {
@@ -155,8 +164,13 @@ std::vector<std::string> OutputForwarder::LastLines(size_t index) {
     absl::SleepFor(absl::Milliseconds(1));
     lock.lock();
   }
+  return stream.tail;
+}
+
+std::vector<std::string> OutputForwarder::LastLines(size_t index) {
+  const std::string tail = Tail(index);
   std::vector<std::string> lines;
-  for (absl::string_view line : absl::StrSplit(stream.tail, '\n', absl::SkipWhitespace())) {
+  for (absl::string_view line : absl::StrSplit(tail, '\n', absl::SkipWhitespace())) {
     // A progress bar redraws its line after each carriage return, so keep only the last version.
     line = absl::StripTrailingAsciiWhitespace(line);
     lines.emplace_back(line.substr(line.rfind('\r') + 1));

@@ -5,6 +5,7 @@
 // launcher. Only the owner's thread may call it.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -40,9 +41,14 @@ class OutputForwarder {
   // Forwards all that has been written so far, and stops.
   ~OutputForwarder();
 
-  // Returns the last lines of route number `index`. Call it after the route's writer has exited.
+  // These return the last few kilobytes, and the last lines, of route number `index`. Call them
+  // after the route's writer has exited.
+  std::string Tail(size_t index);
   std::vector<std::string> LastLines(size_t index);
 
+  // Forwards what has been written so far, and stops, but for a stdout that has a thread of its
+  // own.
+  void StopAllButStdout();
   // Returns when every writer has closed its route and all the output has been forwarded.
   void AwaitEnd();
   // Forwards all that has been written so far, stops, and returns the routes that still have a
@@ -58,7 +64,7 @@ class OutputForwarder {
     std::string tail;
   };
 
-  void Run(const std::vector<Stream*>& streams);
+  void Run(const std::vector<Stream*>& streams, int stop);
   void Stop();
   // Reads once from the stream and forwards the bytes. Returns false if there was nothing to read.
   bool ForwardChunk(Stream& stream);
@@ -69,8 +75,9 @@ class OutputForwarder {
 
   std::vector<Stream> streams_;
   std::mutex mutex_;
-  Fd stop_;
-  std::vector<std::thread> threads_;
+  // The second of each is for stdout, if that goes elsewhere than stderr.
+  std::array<Fd, 2> stops_;
+  std::array<std::thread, 2> threads_;
 };
 
 }  // namespace muster::launcher

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -15,6 +16,7 @@
 #include "base/environment_variables.h"
 #include "base/file_io.h"
 #include "base/message_text.h"
+#include "base/stable_hash.h"
 #include "base/system/child_process.h"
 #include "base/this_host.h"
 #include "base/time.h"
@@ -46,6 +48,14 @@ bool WorkerFailure::DiedOfOwnSignal() const {
 
 int WorkerFailure::code() const {
   return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+}
+
+uint32_t WorkerFailure::Digest(bool had_hook) const {
+  if (had_hook && exception.empty() && !DiedOfOwnSignal()) return 0;
+  std::string message = exception.empty() && !last_lines.empty() ? last_lines.back() : exception;
+  // Ranks, times and addresses differ between workers that fail for one reason.
+  std::erase_if(message, absl::ascii_isxdigit);
+  return 1 + HashOfName(absl::StrCat(code(), " ", DiedOfOwnSignal() ? "" : message), UINT32_MAX);
 }
 
 v1::Ending WorkerFailure::Describe() const {

@@ -18,11 +18,16 @@ struct WorkerFailure {
   // The last lines of the worker's stderr.
   std::vector<std::string> last_lines;
   std::string error_file;
+  // The line that names its last Python exception, on stderr or else on stdout. It may be empty.
+  std::string exception = {};
 
   // These three are as in watch::Exit.
   watch::Exit::Symptom FindSymptom() const;
   bool DiedOfOwnSignal() const;
   int code() const;
+  // Is as in v1::FailedWorker. A worker that `had_hook` was in a process group, and so may have
+  // failed because another did, unless its exception says otherwise.
+  uint32_t Digest(bool had_hook) const;
   // Returns an ending that names the worker, says how it exited and quotes its last lines.
   v1::Ending Describe() const;
 };

@@ -17,6 +17,7 @@
 #include "base/time.h"
 #include "launcher/process/descendant_processes.h"
 #include "launcher/process/output_fd_passing.h"
+#include "watch/symptom.h"
 
 namespace muster::launcher {
 namespace {
@@ -80,6 +81,7 @@ absl::StatusOr<std::unique_ptr<WorkerProcesses>> WorkerProcesses::Start(WorkersT
   started->keeper_.emplace(std::move(keeper));
   keeper_end.Close();
   for (int rank = workers.first_rank; const WorkerStdio::Worker& worker : workers.stdio.workers) {
+    started->stdout_routes_.push_back(worker.stdout_route);
     started->stderr_routes_.push_back(worker.stderr_route);
     started->failures_.push_back({rank++, 0, 0, {}, worker.error_file});
   }
@@ -99,9 +101,12 @@ absl::StatusOr<std::unique_ptr<WorkerProcesses>> WorkerProcesses::Start(WorkersT
   return started;
 }
 
-WorkerProcesses::~WorkerProcesses() {
+WorkerProcesses::~WorkerProcesses() { KillAll(); }
+
+void WorkerProcesses::KillAll() {
   if (keeper_) Send({KeeperCommand::Kind::kKillAll});
   ReapKeeper();
+  if (forwarder_) forwarder_->StopAllButStdout();
 }
 
 void WorkerProcesses::Watch(std::function<void(Event)> on_event) {
@@ -160,6 +165,10 @@ WorkerExited WorkerProcesses::DescribeExit(const KeeperEvent& event) {
             .description = failure.Describe(),
             .code = failure.code()};
   failure.last_lines = forwarder_->LastLines(stderr_routes_[index]);
+  for (const size_t route : {stderr_routes_[index], stdout_routes_[index]}) {
+    if (failure.exception.empty())
+      failure.exception = std::string(watch::FindLastException(forwarder_->Tail(route)));
+  }
   return {event.local_rank,          How::kFailed,       failure.Describe(), failure.FindSymptom(),
           failure.DiedOfOwnSignal(), /*had_hook=*/false, failure.code()};
 }

@@ -63,6 +63,8 @@ class WorkerProcesses {
   const WorkerFailure& FailureOf(int local_rank) const {
     return failures_[static_cast<size_t>(local_rank)];
   }
+  // Is like the destructor, but does not wait for a stdout that goes elsewhere than stderr.
+  void KillAll();
   // Lets the processes that the workers left running, such as an upload in the background, outlive
   // this one. The keeper stays to forward their output.
   void ReleaseLeftovers();
@@ -75,6 +77,7 @@ class WorkerProcesses {
   // Waits for the keeper to exit, and kills what it has left behind if it was killed itself.
   void ReapKeeper();
 
+  std::vector<size_t> stdout_routes_;
   std::vector<size_t> stderr_routes_;
   std::vector<WorkerFailure> failures_;
   std::optional<OutputForwarder> forwarder_;

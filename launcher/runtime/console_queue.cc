@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/console.h"
+#include "base/error.h"
 #include "base/file_io.h"
 #include "base/message_text.h"
 #include "base/time.h"
@@ -15,6 +16,8 @@ namespace {
 constexpr size_t kQueuedMessagesMax = 1000;
 // How long the console may hold up a launcher that has been told to stop.
 constexpr absl::Duration kDrainTimeAfterSignal = absl::Seconds(2);
+// A launcher that has to wait longer than this for its stdout says so, and how the job has ended.
+constexpr absl::Duration kStdoutTime = absl::Seconds(1);
 
 }  // namespace
 
@@ -31,18 +34,29 @@ ConsoleQueue::ConsoleQueue() {
 
 ConsoleQueue::~ConsoleQueue() { SetConsoleSink(nullptr); }
 
-void ConsoleQueue::Drain(const Signals& signals, int exit_code) {
-  if (exit_code != 0) {
+void ConsoleQueue::Drain(const Signals& signals, const absl::Status& result) {
+  absl::Time give_up_at = absl::InfiniteFuture();
+  const auto await = [&](TaskThread& thread) {
+    while (!thread.AwaitIdle(absl::Milliseconds(50))) {
+      if (signals.stopped_by() != 0)
+        give_up_at = std::min(give_up_at, Now() + kDrainTimeAfterSignal);
+      if (Now() >= give_up_at) _exit(ExitCode(result));
+    }
+  };
+  await(thread_);
+  if (!stdout_thread_.AwaitIdle(kStdoutTime)) {
+    if (!result.ok()) PrintWarning(Error(result).Text());
+    PrintWaiting(
+        "the job is over, but the reader of stdout has yet to take the workers' last output");
+    await(stdout_thread_);
+  }
+  if (!result.ok()) {
     Post([] {
       pollfd console = {STDERR_FILENO, POLLOUT, 0};
       poll(&console, 1, -1);
     });
   }
-  absl::Time give_up_at = absl::InfiniteFuture();
-  while (!thread_.AwaitIdle(absl::Milliseconds(50))) {
-    if (signals.stopped_by() != 0) give_up_at = std::min(give_up_at, Now() + kDrainTimeAfterSignal);
-    if (Now() >= give_up_at) _exit(exit_code);
-  }
+  await(thread_);
 }
 
 }  // namespace muster::launcher

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <functional>
 
+#include "absl/status/status.h"
 #include "launcher/process/signals.h"
 #include "launcher/runtime/task_thread.h"
 
@@ -20,12 +21,16 @@ class ConsoleQueue {
 
   // Runs other work that waits for the console, after the messages printed so far.
   void Post(std::function<void()> task) { thread_.Post(std::move(task)); }
+  // Runs work that waits for the reader of stdout, which must not hold up any message.
+  void PostForStdout(std::function<void()> task) { stdout_thread_.Post(std::move(task)); }
   // Waits until everything has been written and the console has room for more. As for any program,
-  // that lasts as long as the reader takes. After a stop signal, it exits with `exit_code` instead.
-  void Drain(const Signals& signals, int exit_code);
+  // that lasts as long as the reader takes. After a stop signal, it exits with the code of `result`
+  // instead.
+  void Drain(const Signals& signals, const absl::Status& result);
 
  private:
   std::atomic<uint64_t> dropped_ = 0;
+  TaskThread stdout_thread_;
   TaskThread thread_;
 };
 

@@ -3,6 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/file_io.h"
@@ -28,18 +31,22 @@ void NodeChecker::Start(uint64_t id) {
 
 void NodeChecker::AwaitEnd() { thread_.AwaitIdle(kCancelTime); }
 
-absl::StatusOr<std::optional<std::string>> NodeChecker::Run(uint64_t id) const {
+absl::StatusOr<std::optional<std::string>> NodeChecker::Run(uint64_t id) {
   const Fd output(memfd_create("check-result", MFD_CLOEXEC));
   if (!output.valid()) return Failure("cannot make a file: " + ErrnoText(errno));
-  MUSTER_ASSIGN_OR_RETURN(Child child,
-                          Child::Start({command_, {}, {{STDOUT_FILENO, output.get()}}}));
+  std::vector<std::string> words = command_.words;
+  words.push_back(command_.gpus ? absl::StrCat(*command_.gpus) : "first");
+  MUSTER_ASSIGN_OR_RETURN(Child child, Child::Start({words, {}, {{STDOUT_FILENO, output.get()}}}));
   std::optional<int> status;
   while (!status && wanted_ == id) status = child.Wait(Now() + kCancelPollPause);
   if (!status) return absl::CancelledError("the check was cancelled");
   if (*status != 0) return Failure("the check " + DescribeExit(*status));
   lseek(output.get(), 0, SEEK_SET);
-  MUSTER_ASSIGN_OR_RETURN(const std::string fault,
+  MUSTER_ASSIGN_OR_RETURN(const std::string result,
                           ReadAll(output.get(), "the check's result", kTextBytesMax));
+  const auto [count, fault] =
+      std::pair<std::string, std::string>(absl::StrSplit(result, absl::MaxSplits('\n', 1)));
+  if (int gpus = 0; !command_.gpus && absl::SimpleAtoi(count, &gpus)) command_.gpus = gpus;
   return fault.empty() ? std::nullopt : std::optional(fault);
 }
 

@@ -14,11 +14,18 @@
 
 namespace muster::launcher {
 
+struct CheckCommand {
+  // It takes one more argument, which is `gpus` or else "first". It exits 0 if it could check the
+  // node, after printing the number of GPUs, and then a line on the node's fault if it has one.
+  std::vector<std::string> words;
+  // How many GPUs the node had at its first check. Unset if it has had none.
+  std::optional<int> gpus;
+};
+
 class NodeChecker {
  public:
-  // `command` exits 0 if it could check the node, after printing one line on the node's fault if it
-  // has one. `on_result` is called on another thread.
-  NodeChecker(std::vector<std::string> command, std::function<void(NodeChecked)> on_result)
+  // `on_result` is called on another thread.
+  NodeChecker(CheckCommand command, std::function<void(NodeChecked)> on_result)
       : command_(std::move(command)), on_result_(std::move(on_result)) {}
   ~NodeChecker() { Cancel(); }
 
@@ -28,9 +35,10 @@ class NodeChecker {
   void AwaitEnd();
 
  private:
-  absl::StatusOr<std::optional<std::string>> Run(uint64_t id) const;
+  absl::StatusOr<std::optional<std::string>> Run(uint64_t id);
 
-  const std::vector<std::string> command_;
+  // Only `thread_` uses it.
+  CheckCommand command_;
   const std::function<void(NodeChecked)> on_result_;
   // The id of the check that may run, or zero.
   std::atomic<uint64_t> wanted_ = 0;

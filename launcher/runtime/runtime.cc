@@ -28,7 +28,7 @@ class Runtime {
         alarm_(loop_, [this] { Step(Tick{}); }),
         peers_(loop_, parts.peer_listener, [this](const Event& event) { Step(event); }),
         store_(loop_, parts.locator, [this](const Event& event) { Step(event); }),
-        checker_(parts.check_command, [this](NodeChecked checked) { Post(std::move(checked)); }) {}
+        checker_(parts.check, [this](NodeChecked checked) { Post(std::move(checked)); }) {}
 
   Exit Run() {
     Post(Tick{});
@@ -132,9 +132,12 @@ class Runtime {
       probes_ = probes;
       probes->Start(workers->pids(), [this](Event event) { Post(std::move(event)); });
       Step(WorkersStarted{workers->pids()});
-      workers->Watch([this, raw = probes.get()](Event event) {
-        if (auto* exited = std::get_if<WorkerExited>(&event))
+      workers->Watch([this, raw = probes.get(), processes = workers.get()](Event event) {
+        if (auto* exited = std::get_if<WorkerExited>(&event)) {
           exited->had_hook = raw->NoteExit(exited->local_rank);
+          if (exited->has_failed())
+            exited->digest = processes->FailureOf(exited->local_rank).Digest(exited->had_hook);
+        }
         Post(std::move(event));
       });
     });
@@ -146,9 +149,14 @@ class Runtime {
     if (workers_ == nullptr) return;
     workers_->StopWatching();
     probes_.reset();
-    parts_.console.Post([workers = std::exchange(workers_, nullptr), release = releases_] {
-      if (release) workers->ReleaseLeftovers();
-    });
+    ConsoleQueue& console = parts_.console;
+    console.Post(
+        [&console, workers = std::exchange(workers_, nullptr), release = releases_]() mutable {
+          if (!release) workers->KillAll();
+          console.PostForStdout([last = std::move(workers), release] {
+            if (release) last->ReleaseLeftovers();
+          });
+        });
   }
 
   void Perform(const InspectWorkers& inspect) { probes_->Inspect(inspect.question); }

@@ -13,6 +13,7 @@
 #include "launcher/process/signals.h"
 #include "launcher/process/worker_logs.h"
 #include "launcher/runtime/console_queue.h"
+#include "launcher/runtime/node_checker.h"
 
 namespace muster::launcher {
 
@@ -27,8 +28,8 @@ struct LauncherParts {
   ConsoleQueue& console;
   // The socket on which other launchers call this one, or -1.
   int peer_listener;
-  // Under --check, the command for a NodeChecker.
-  std::vector<std::string> check_command = {};
+  // Set under --check.
+  CheckCommand check = {};
 };
 
 // Returns the agent's last action, once this node has left the store and the other launchers.

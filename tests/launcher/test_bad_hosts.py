@@ -4,12 +4,13 @@ import re
 
 import pytest
 
+from support.faults import run_on_double
 from support.gpu_doubles import LIBNCCL, with_gpus
-from support.launcher import WAIT_FOR_GO, await_up, history, launch
-from support.processes import MUSTER, PROGRAMS, eventually
+from support.launcher import WAIT_FOR_GO, await_up, final_error, history, launch
+from support.processes import MUSTER, PROGRAMS, eventually, is_alive
 from support.training import PYTHON, weights
 
-AT_ONCE = ["--max-restart-delay", 0]
+AT_ONCE = ["--restart-delay-cap", 0]
 
 
 def start_with_spare(start, user, names):
@@ -54,9 +55,53 @@ def test_a_failure_that_follows_the_rank_leaves_no_host_excluded(on, user, tmp_p
     story = history(user)
     assert [attempt["hosts"] for attempt in story["attempts"]] == ["a,b"] * 2 + ["a,c"] * 3
     assert story["attempts"][2]["notes"] == [
-        "b is no longer excluded: the failure has followed rank 1 to c"
+        "b is no longer excluded: the failure has followed its rank to c"
     ]
     assert story["exclusions"] == []
+
+
+@pytest.mark.parametrize(
+    ("others", "is_excluded"),
+    [
+        ("raise OSError('no data')", False),
+        ("raise RuntimeError('a peer has gone')", True),
+        # The others say nothing, so they may have failed only because the first did.
+        ("os._exit(1)", True),
+    ],
+)
+def test_other_nodes_clear_a_host_only_by_failing_with_the_same_message(
+    on, user, tmp_path, others, is_excluded
+):
+    script = f"""
+    import atexit
+    atexit.register(print, "a footer\\n" * 20, file=sys.stderr)
+    dist.init_process_group()
+    dist.all_reduce(4)
+    attempt = os.environ["MUSTER_ATTEMPT"]
+    if attempt == "3":
+        sys.exit(0)
+    if rank == 0:
+        while not os.path.exists("up" + attempt): time.sleep(0.01)
+        open("failing" + attempt, "w").close()
+        raise OSError("no data")
+    open("up" + attempt, "w").close()
+    while not os.path.exists("failing" + attempt): time.sleep(0.01)
+    time.sleep(0.5)
+    {others}
+    """
+    flags = ["--nnodes", "1:2", "--max-restarts", 2, *AT_ONCE]
+    folders = [tmp_path / name for name in "ab"]
+    for folder in folders:
+        folder.mkdir()
+    script = script.replace('"up"', f'"{tmp_path}/up"').replace(
+        '"failing"', f'"{tmp_path}/failing"'
+    )
+    launchers = [
+        run_on_double(on(folder.name), folder, script, *flags, "--job", "j", workers=1)
+        for folder in folders
+    ]
+    launchers[1].finish()
+    assert history(user, "--job", "j")["attempts"][2]["hosts"] == ("b" if is_excluded else "a,b")
 
 
 @pytest.fixture
@@ -113,11 +158,21 @@ def test_a_spare_that_goes_bad_while_it_waits_is_not_used(on_gpus, user, launch_
     await_up(a)
     await_up(launch_waiting(on_gpus("b"), *flags), 2)
     bad, good = (launch_waiting(on_gpus(name), *flags) for name in "cd")
-    eventually(lambda: history(user) and "queued" in bad.err and "queued" in good.err)
+    for spare in (bad, good):
+        spare.expect("healthy: 1 rank")
     (tmp_path / "driver-c").unlink()
     bad.expect("this host is excluded from job `default`: it failed a check")
     a.kill()
     assert await_up(good, 3)[:2] == (0, 2)
+
+
+def test_a_late_node_that_fails_its_first_check_stays_out(on_gpus, launch_waiting):
+    flags = ["--nnodes", "1:2", "--check", "--rdzv-conf", "last_call_timeout=1"]
+    first = launch_waiting(on_gpus("a"), *flags)
+    pid = await_up(first)[2]
+    late = launch_waiting(on_gpus("b").using(DOUBLE_CUINIT=999), *flags)
+    assert "did not pass the check, so the job goes on without it" in final_error(late)
+    assert is_alive(pid)
 
 
 @pytest.mark.slow

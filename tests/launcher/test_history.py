@@ -52,7 +52,7 @@ def test_history_survives_a_crash_of_the_store_and_keeps_earlier_runs(durable):
 def test_history_is_bounded_and_its_totals_cover_what_it_has_dropped(user):
     script = "head -c 9000 /dev/zero | tr '\\0' '\\1' | fold -w 600 >&2; exit 1"
     launch(
-        user, "--max-restarts", 204, "--max-restart-delay", 0, "--no-watch", script=script
+        user, "--max-restarts", 204, "--restart-delay-cap", 0, "--no-watch", script=script
     ).finish(1)
     shown = user.run(MUSTER, "history", "--json")
     story = shown.json

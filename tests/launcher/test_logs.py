@@ -100,3 +100,27 @@ def test_a_stdout_that_blocks_does_not_hold_up_stderr(host):
     host.start("sh", "-c", f"{MUSTER} run --no-python sh -c '{worker}' | sleep 100").expect(
         "still here"
     )
+
+
+def test_a_stdout_that_blocks_hides_no_failure_and_loses_no_output(host, tmp_path):
+    run = f"{MUSTER} run --max-restarts 1 --no-python sh -c 'head -c 60000 /dev/zero; exit 3'"
+    reader = "until [ -e go ]; do sleep 0.05; done; wc -c"
+    pipeline = host.start("sh", "-c", f"{run} | ({reader})", cwd=tmp_path)
+    pipeline.expect("(?s)restart 1 of 1.*exited with code 3.*the reader of stdout has yet to take")
+    (tmp_path / "go").touch()
+    assert pipeline.finish().out == "120000\n"
+
+
+def test_follow_goes_on_through_a_store_that_has_lost_its_state(host, port, tmp_path):
+    store = host.serve(port=port)
+    user = host.using(MUSTER_ADDR=store.address)
+    launcher = launch(user, script=WAIT_FOR_GO + "echo the end; sleep 100", cwd=tmp_path)
+    await_up(launcher)
+    follower = user.start(MUSTER, "logs", "--rank", 0, "--follow")
+    await_up(follower)
+    store.kill()
+    host.serve(port=port)
+    launcher.expect("taken its place back")
+    (tmp_path / "go").touch()
+    follower.expect("the end")
+    assert len(follower.out.splitlines()) == 2

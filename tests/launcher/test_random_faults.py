@@ -23,7 +23,12 @@ FAULTS_EACH = 10
 HOSTS = 6
 # The least and the most nodes of a job.
 SIZES = [(2, 2), (3, 3), (2, 3), (1, 3)]
-FLAGS = ["--max-restarts=1000", "--max-restart-delay=0", "--timeout=30", "--rdzv-conf=last_call_timeout=1"]
+FLAGS = [
+    "--max-restarts=1000",
+    "--restart-delay-cap=0",
+    "--timeout=30",
+    "--rdzv-conf=last_call_timeout=1",
+]
 # How long faults last, as a share of the silence limit: well under it, close to it, or beyond it.
 DURATIONS = [(0, 0.4), (0.8, 1.2), (1.4, 3.6)]
 # In seconds. Each question to the store starts a process, so they are spaced out.

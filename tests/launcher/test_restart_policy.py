@@ -1,12 +1,13 @@
 """The flags that say when to restart, and the file of --result."""
 
 import json
+import os
 import signal
 
 import pytest
 
 from support.launcher import await_up, final_error, history, launch, start_nodes
-from support.processes import MUSTER
+from support.processes import MUSTER, eventually, is_alive
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def read(path, *names):
 
 
 def test_quick_failures_pause_for_longer_each_time_up_to_the_cap(user):
-    flags = ["--max-restarts", 3, "--max-restart-delay", "1.5s"]
+    flags = ["--max-restarts", 3, "--restart-delay-cap", "1.5s"]
     error = launch(user, *flags, script="exit 7").finish(1).err
     assert [line.partition("follows")[2] for line in error.splitlines() if "follows" in line] == [
         "",
@@ -35,7 +36,7 @@ def test_healthy_running_refills_the_restarts(host):
     script = (
         'echo "count $TORCHELASTIC_RESTART_COUNT"; [ $MUSTER_ATTEMPT = 2 ] && sleep 1.2; exit 7'
     )
-    flags = ["--max-restarts", 1, "--refill-restarts-after", 1, "--max-restart-delay", 0]
+    flags = ["--max-restarts", 1, "--refill-restarts-after", 1, "--restart-delay-cap", 0]
     assert launch(host, *flags, script=script).finish(1).out.split()[1::2] == ["0", "1", "2"]
 
 
@@ -140,3 +141,35 @@ def test_a_hang_has_its_own_outcome(host, result):
     launch(host, *flags, script="kill -STOP $$").finish(1)
     outcome, culprit = read(result, "outcome", "culprit")
     assert (outcome, culprit["ranks"], culprit["exit_code"]) == ("hung", "0", None)
+
+
+def test_an_earlier_success_does_not_outlast_a_wrong_command_line(host, result):
+    launch(host, "--result", result).finish()
+    launch(host, "--hang-timout", 3, f"--result={result}").finish(2)
+    assert read(result, "outcome", "exit_code") == ("failed", 2)
+
+
+def test_it_is_preemption_even_if_the_worker_gets_sigterm_before_its_launcher(
+    user, launch_waiting, result
+):
+    launchers, pids = start_nodes(launch_waiting, user, 2, "--nnodes", 2, "--result", result)
+    os.kill(pids[1], signal.SIGTERM)
+    eventually(lambda: not is_alive(pids[1]))
+    launchers[1].signal(signal.SIGTERM)
+    for launcher in launchers:
+        launcher.finish(1)
+    assert read(result, "outcome", "culprit") == ("preempted", None)
+
+
+def test_history_knows_of_a_signal_during_the_pause(user):
+    launcher = launch(user, "--max-restarts", 9, script="exit 1")
+    launcher.expect("after a pause")
+    launcher.signal(signal.SIGTERM)
+    launcher.finish(1)
+    assert history(user)["result"] == "PREEMPTED"
+    assert "had already ended" in user.run(MUSTER, "stop").out
+
+
+def test_a_fatal_exit_code_may_be_the_shells_for_a_signal(host):
+    flags = ["--max-restarts", 1, "--fatal-exit-codes", 139]
+    assert "code 139, which is among" in final_error(launch(host, *flags, script="kill -SEGV $$"))

@@ -1,6 +1,7 @@
 """`muster stop`, `muster restart` and `muster exclude`."""
 
 import json
+import os
 import re
 
 import pytest
@@ -77,11 +78,34 @@ def test_stop_sends_spares_and_joining_nodes_away(user, launch_waiting, tmp_path
     assert "is not running" in user.run(MUSTER, "restart", code=1).err
 
 
-def test_stop_warns_of_a_worker_that_had_to_be_killed(user):
+def test_stop_reaches_nodes_that_wait_for_their_first_check(user, launch_waiting, tmp_path):
+    launcher = launch_waiting(user, "--nnodes", 2, "--check", "--result", tmp_path / "result.json")
+    user.await_status("1 of 2")
+    assert "stopped 1 launcher" in user.run(MUSTER, "stop").out
+    assert "stopped by `muster stop`" in final_error(launcher)
+    assert json.loads((tmp_path / "result.json").read_text())["outcome"] == "stopped"
+    # One that is started afterwards is a new launch.
+    await_up(launch_waiting(user))
+
+
+def test_stop_reaches_a_node_in_the_middle_of_its_first_check(user, launch_waiting, tmp_path):
+    # The check cannot load this driver until the test has opened it for writing.
+    os.mkfifo(tmp_path / "libcuda.so.1")
+    launcher = launch_waiting(user.using(LD_LIBRARY_PATH=tmp_path), "--check")
+    user.await_status("attempt 1 is running")
+    assert "stopped 1 launcher" in user.run(MUSTER, "stop").out
+    with (tmp_path / "libcuda.so.1").open("w"):
+        (tmp_path / "libcuda.so.1").unlink()
+    assert "stopped by `muster stop`" in final_error(launcher)
+
+
+def test_stop_and_restart_warn_of_a_worker_that_had_to_be_killed(user):
     launcher = launch(
         user, "--shutdown-timeout", "200ms", script="trap '' TERM; echo up; sleep 100"
     )
     launcher.expect("up\n")
+    assert "killed rank 0" in user.run(MUSTER, "restart").err
+    launcher.expect("up\n", 2)
     assert "killed rank 0" in user.run(MUSTER, "stop").err
 
 

@@ -49,6 +49,7 @@ class Job {
   Launchers& launchers() { return launchers_; }
   const Launchers& launchers() const { return launchers_; }
   const Rendezvous& rendezvous() const { return rendezvous_; }
+  void DismissJoiners(const v1::Problem& problem) { rendezvous_.FailAll(problem); }
 
   // Makes the caller wait for a place in the next attempt. If this returns a conflict, the call has
   // not been answered.

@@ -87,6 +87,7 @@ void Job::RestoreRun(const Session& session, const v1::NodeReport& report) {
   AbandonAttempt("a later attempt was restored");
   MakeAttempt(std::move(spec), {unseen});
   launchers_.StartAttempt(info, /*is_latest=*/false);
+  launchers_.StopIfMissed();
   launchers_.DismissRefusedJoiners();
   context_.Log(Event::Type::kAttemptRestored, name_,
                absl::StrCat("attempt ", info.number(), " of job ", Quoted(name_),
@@ -159,6 +160,9 @@ bool Job::AnswerLauncherAtOnce(const Joiner& joiner) {
   run = launchers_.run();
   std::optional<v1::Problem> refusal = launchers_.Refusal(
       *session, launcher.report(), /*may_be_spare=*/joiner.request.world().max() > 1);
+  if (!refusal)
+    refusal =
+        launchers_.RefusalForStop(launcher, /*may_be_spare=*/joiner.request.world().max() > 1);
   const bool is_running = run != nullptr ? !run->over() && !run->nodes().in_contact().empty()
                                          : attempt_ != nullptr && attempt_->running();
   if (launcher.fail_if_busy() && (is_running || rendezvous_.size() > 0)) {

@@ -31,6 +31,7 @@ Run& Launchers::StartAttempt(const v1::AttemptInfo& attempt, bool is_latest) {
   RunHistory history;
   if (run_ != nullptr && run_->attempt().run_id() == attempt.run_id()) {
     history = run_->history();
+    killed_before_ = run_->killed_ranks();
     past_attempts_.Add(run_->Describe());
     run_.reset();
   }
@@ -106,6 +107,7 @@ bool Launchers::Apply(const Session& session, const v1::NodeReport& report) {
     node_ranks_[session.serial()] = node_rank;
   }
   logs_.NoteLauncher(session, report);
+  if (run_->RestoreExclusions(report)) ClassifyAll();
   run_->Apply(session, report, CountSpares());
   if (report.has_plan() && run_->TakePlan(report.plan()))
     CarryOut(session.process().host(), report.plan());
@@ -194,7 +196,8 @@ void Launchers::AddJoiner(const Call& call, const v1::LauncherJoin& join, bool m
   const Session& session = *call.session();
   const v1::NodeReport& report = join.report();
   WaitingLauncher joiner = {
-      call, report.attempt().run_id(), NodeRankOf(session), report, may_be_spare, version_ + 1};
+      call,         report.attempt().run_id(), NodeRankOf(session), report, may_be_spare,
+      version_ + 1, join.is_unchecked()};
 
   if (joiner.node_rank) {
     ++member_joiners_;
@@ -295,9 +298,10 @@ Launchers::Admission Launchers::Admit() {
   // An exclusion holds for one run, so it does not keep a newcomer out of the next.
   for (const uint64_t serial : excluded_joiners_) {
     const WaitingLauncher& joiner = joiners_.at(serial);
-    hooks_.hold(*joiner.call.session(),
-                !run_->over() && (admission == Admission::kThisRun || !joiner.run_id.empty() ||
-                                  from > context_.now));
+    hooks_.hold(
+        *joiner.call.session(),
+        joiner.is_unchecked || (!run_->over() && (admission == Admission::kThisRun ||
+                                                  !joiner.run_id.empty() || from > context_.now)));
   }
   ReadmitIfShort(/*may_start=*/from <= context_.now && admission == Admission::kThisRun);
   if (from <= context_.now && admission == Admission::kThisRun) run_->NoteAwaitedAsOutsiders();
@@ -328,7 +332,8 @@ void Launchers::CheckInvariants(Invariants& invariants) const {
   size_t of_run = 0;
   for (const auto& [serial, joiner] : joiners_) {
     if (!joiner.run_id.empty()) ++of_run;
-    const bool is_excluded = IsExcluded(joiner.call.session()->process().host());
+    const bool is_excluded =
+        joiner.is_unchecked || IsExcluded(joiner.call.session()->process().host());
     invariants.Require(
         excluded_joiners_.contains(serial) == is_excluded &&
             excluded_outsiders_.contains(serial) == (is_excluded && !joiner.node_rank),

@@ -6,6 +6,7 @@
 // If the run ends first, or no member is in contact, the newcomer is the start of a new run.
 //
 // A launcher on an excluded host waits as a spare does, but gets no place and counts for nothing.
+// So does one that has yet to pass its first check.
 //
 // Each Job owns one. Only the thread that calls the Store may use it.
 #pragma once
@@ -79,6 +80,11 @@ class Launchers {
   // Returns why a launcher that wants to join should leave instead, as when its run is over.
   std::optional<v1::Problem> Refusal(const Session& session, const v1::NodeReport& report,
                                      bool may_be_spare);
+  // Is like that, for a launcher that was running, but had not joined, when the job was stopped.
+  std::optional<v1::Problem> RefusalForStop(const v1::LauncherJoin& join, bool may_be_spare) const;
+  // Call this when a run has been restored from a report. It stops one that `muster stop` has
+  // missed.
+  void StopIfMissed();
   // Call these as a launcher's join starts and stops waiting. `may_be_spare` is false in a job of
   // one node, whose launchers wait for each other and then run.
   void AddJoiner(const Call& call, const v1::LauncherJoin& join, bool may_be_spare);
@@ -113,7 +119,8 @@ class Launchers {
   void AnswerLogs(const Call& call, v1::LogsAnswer answer);
 
   // These carry out the commands of the same names, and answer the call. The job must be known().
-  void Stop(const Call& call, absl::Duration timeout);
+  // `in_check` is how many launchers are in the job's first check. Stop() returns their dismissal.
+  v1::Problem Stop(const Call& call, absl::Duration timeout, size_t in_check);
   void Restart(const Call& call, uint64_t attempt, absl::Duration timeout);
   void Exclude(const Call& call, const v1::ExcludeRequest& request, absl::Duration timeout);
   // `last` is as in a HistoryRequest.
@@ -121,7 +128,9 @@ class Launchers {
   PastAttempts& past_attempts() { return past_attempts_; }
 
   // Returns whether any launcher has had, or waits for, a place in the job.
-  bool known() const { return run_ != nullptr || past_attempts_.size() > 0 || !joiners_.empty(); }
+  bool known() const {
+    return run_ != nullptr || past_attempts_.size() > 0 || !joiners_.empty() || last_stop_;
+  }
   // Returns whether the latest run is not over, and has a launcher in contact.
   bool RunGoesOn() const;
   bool IsExcluded(const std::string& host) const;
@@ -131,7 +140,7 @@ class Launchers {
   bool idle() const {
     return watchers_.empty() && stacks_.idle() && logs_.idle() && commands_.idle();
   }
-  bool remembers_runs() const { return !ended_runs_.empty(); }
+  bool remembers_runs() const { return !ended_runs_.empty() || last_stop_; }
   void CheckInvariants(Invariants& invariants) const;
 
  private:
@@ -145,6 +154,14 @@ class Launchers {
     bool may_be_spare = false;
     // The first version of the state that shows it waiting.
     uint64_t version = 0;
+    bool is_unchecked = false;
+  };
+  struct StopCommand {
+    absl::Time time;
+    // What the launchers that it sends away are told.
+    v1::Problem dismissal;
+    // It found a run going on, behind which jobs of one node may be waiting for their turn.
+    bool found_run;
   };
   struct Watcher {
     Call call;
@@ -208,7 +225,7 @@ class Launchers {
   std::map<uint64_t, WaitingLauncher> joiners_;
   std::set<uint64_t> ready_spares_;
   std::set<uint64_t> untold_spares_;
-  // The joiners on excluded hosts, and those among them that are not members.
+  // The joiners that are unchecked or on excluded hosts, and those among them that are not members.
   std::set<uint64_t> excluded_joiners_;
   std::set<uint64_t> excluded_outsiders_;
   std::map<uint64_t, v1::Exclusion> claims_;
@@ -225,6 +242,9 @@ class Launchers {
   // Since when only excluded hosts could have made up the next attempt.
   std::optional<absl::Time> short_since_;
   Timer readmission_timer_;
+  std::optional<StopCommand> last_stop_;
+  // The workers of the run's previous attempt that had to be killed.
+  RankSet killed_before_;
   PastAttempts past_attempts_;
   CommandWaits commands_{context_};
   LogsQuestions logs_{context_, [this](uint64_t serial) { AnswerWatcher(serial); }};

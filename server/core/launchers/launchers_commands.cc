@@ -9,6 +9,7 @@
 #include "base/limits.h"
 #include "base/message_text.h"
 #include "proto/describe.h"
+#include "proto/messages.h"
 #include "proto/problem.h"
 #include "server/core/launchers/launchers.h"
 
@@ -21,6 +22,14 @@ std::string NameCaller(const Call& call) {
 
 std::string Fold(const std::set<std::string>& hosts) {
   return Printable(FoldHosts({hosts.begin(), hosts.end()}));
+}
+
+void WarnOfKilledRanks(const RankSet& killed, v1::Reply& reply) {
+  if (killed.empty()) return;
+  *reply.mutable_warning() = MakeProblem(
+      v1::Problem::TIMED_OUT, absl::StrCat("killed ", killed.Describe(),
+                                           ", still running when --shutdown-timeout ran out; a "
+                                           "checkpoint that was being saved may be incomplete"));
 }
 
 v1::Reply ReplyWithError(v1::Problem problem) {
@@ -48,50 +57,58 @@ bool Launchers::RequireRun(const Call& call) const {
   return false;
 }
 
-void Launchers::Stop(const Call& call, absl::Duration timeout) {
-  if (!commands_.CheckRoom(call)) return;
-  v1::Ending ending;
+v1::Problem Launchers::Stop(const Call& call, absl::Duration timeout, size_t in_check) {
+  v1::Problem dismissal = MakeProblem(v1::Problem::PEER_FAILED,
+                                      "the job was stopped by `muster stop`" + NameCaller(call));
+  v1::Ending& ending = *dismissal.mutable_ending();
   ending.set_outcome(v1::Ending::FAILED);
   ending.set_trigger(v1::Ending::STOP_COMMAND);
-  ending.set_cause("the job was stopped by `muster stop`" + NameCaller(call));
+  ending.set_cause(dismissal.message());
   ending.set_last(true);
-  const bool was_running = run_ != nullptr && !run_->over();
-  if (was_running) run_->Stop(ending);
+  const bool found_run = run_ != nullptr && !run_->over() &&
+                         (RunGoesOn() || run_->nodes().left().size() < run_->nodes().size());
+  last_stop_ = {context_.now, dismissal, found_run};
+  // A spare may know of a run that this store has yet to hear of, having lost its state.
+  std::string run_id = run_ == nullptr ? "" : run_->attempt().run_id();
+  bool is_unheard = false;
+  for (const auto& [serial, joiner] : joiners_) {
+    if (run_ == nullptr && !joiner.run_id.empty()) run_id = joiner.run_id;
+    is_unheard = run_ == nullptr && !run_id.empty();
+  }
+  if (found_run) run_->Stop(ending);
 
   // Whoever is left would start a new run. That is wanted only of a second job of one node, which
   // has been waiting for the first to end.
-  v1::Problem dismissal = MakeProblem(v1::Problem::PEER_FAILED, ending.cause());
-  *dismissal.mutable_ending() = ending;
-  int64_t dismissed = 0;
+  auto dismissed = static_cast<int64_t>(in_check);
   for (auto next = joiners_.begin(); next != joiners_.end();) {
     const WaitingLauncher& joiner = (next++)->second;
-    if (!joiner.may_be_spare && was_running) continue;
+    if (!joiner.may_be_spare && found_run) continue;
     const Call join = joiner.call;
     join.session()->Abort(join.id(), dismissal);
     ++dismissed;
   }
 
-  const uint64_t attempt_id = run_ == nullptr ? 0 : run_->attempt().id();
   const auto result = [=, this, last = ReplyWithHistory()]() -> std::optional<v1::Reply> {
-    const bool is_replaced = run_ == nullptr || run_->attempt().id() != attempt_id;
-    if (!is_replaced && context_.now < run_->WorkersGoneAt()) return std::nullopt;
-    v1::Reply reply = is_replaced ? last : ReplyWithHistory();
-    reply.set_written(was_running);
+    const bool has_run = run_ != nullptr && run_->attempt().run_id() == run_id;
+    // A run that is replaced by another has had no launcher in contact for some time.
+    if (has_run ? context_.now < run_->WorkersGoneAt() : is_unheard && run_ == nullptr)
+      return std::nullopt;
+    v1::Reply reply = has_run ? ReplyWithHistory() : last;
+    reply.set_written(found_run || is_unheard);
     reply.set_number(dismissed);
-    if (!is_replaced && !run_->killed_ranks().empty()) {
-      *reply.mutable_warning() = MakeProblem(
-          v1::Problem::TIMED_OUT,
-          absl::StrCat("killed ", run_->killed_ranks().Describe(),
-                       ", still running when --shutdown-timeout ran out; a checkpoint that was "
-                       "being saved may be incomplete"));
-    }
+    if (has_run) WarnOfKilledRanks(run_->killed_ranks(), reply);
     return reply;
   };
   const auto describe = [this] {
     v1::Problem problem = MakeProblem(
         v1::Problem::TIMED_OUT,
         absl::StrCat("job ", Quoted(job_), " has been told to stop, but may still have workers"));
-    if (run_ == nullptr) return problem;
+    if (run_ == nullptr) {
+      problem.add_notes(
+          "the store lost its state, and none of the nodes that were training has reached it "
+          "since");
+      return problem;
+    }
     const NodeTable& nodes = run_->nodes();
     if (!nodes.working().empty())
       problem.add_notes("those of " + nodes.Describe(nodes.working()) + " are still stopping");
@@ -99,7 +116,21 @@ void Launchers::Stop(const Call& call, absl::Duration timeout) {
       problem.add_notes("the store has no contact with " + nodes.Describe(unheard));
     return problem;
   };
-  commands_.Add(call, timeout, {result, describe});
+  if (commands_.CheckRoom(call)) commands_.Add(call, timeout, {result, describe});
+  return dismissal;
+}
+
+std::optional<v1::Problem> Launchers::RefusalForStop(const v1::LauncherJoin& join,
+                                                     bool may_be_spare) const {
+  if (!last_stop_ || context_.now - FromProto(join.age()) >= last_stop_->time ||
+      (!may_be_spare && last_stop_->found_run))
+    return std::nullopt;
+  return last_stop_->dismissal;
+}
+
+void Launchers::StopIfMissed() {
+  if (last_stop_ && FromProto(run_->attempt().run_started()) < last_stop_->time)
+    run_->Stop(last_stop_->dismissal.ending());
 }
 
 void Launchers::Restart(const Call& call, uint64_t attempt, absl::Duration timeout) {
@@ -127,8 +158,11 @@ void Launchers::RestartAndWait(const Call& call, const std::string& cause, uint6
       return ReplyWithError(
           MakeProblem(v1::Problem::PEER_FAILED, failure, {"it was reset or started again"}));
     }
-    if (run_->attempt().number() > attempt && run_->all_workers_started())
-      return ReplyWithHistory();
+    if (run_->attempt().number() > attempt && run_->all_workers_started()) {
+      v1::Reply reply = ReplyWithHistory();
+      WarnOfKilledRanks(killed_before_, reply);
+      return reply;
+    }
     if (!run_->over()) return std::nullopt;
     return ReplyWithError(
         MakeProblem(v1::Problem::PEER_FAILED, failure,
@@ -139,8 +173,15 @@ void Launchers::RestartAndWait(const Call& call, const std::string& cause, uint6
         v1::Problem::TIMED_OUT,
         absl::StrCat("job ", Quoted(job_), " has been told to restart, but has not done so yet"),
         {}, StatusHint(job_));
-    if (const std::optional<v1::Problem> obstacle = DescribeObstacle())
+    if (const std::optional<v1::Problem> obstacle = DescribeObstacle()) {
       *problem.mutable_notes() = obstacle->notes();
+    } else if (run_ != nullptr && !run_->ending()) {
+      problem.add_notes(absl::StrCat("attempt ", run_->attempt().number(),
+                                     " has its nodes, but not all have started their workers"));
+    } else if (run_ != nullptr) {
+      problem.add_notes(absl::StrCat("it needs ", Count(hooks_.world().min(), "node"), ", and has ",
+                                     CountNodesWithout({})));
+    }
     return problem;
   };
   commands_.Add(call, timeout, {result, describe});

@@ -25,7 +25,7 @@ void Launchers::AddExclusions(v1::JobStatus& status) const {
 void Launchers::Classify(const WaitingLauncher& joiner) {
   const Session& session = *joiner.call.session();
   excluded_outsiders_.erase(session.serial());
-  if (IsExcluded(session.process().host())) {
+  if (joiner.is_unchecked || IsExcluded(session.process().host())) {
     excluded_joiners_.insert(session.serial());
     if (!joiner.node_rank) excluded_outsiders_.insert(session.serial());
   } else if (excluded_joiners_.erase(session.serial()) > 0) {
@@ -51,7 +51,7 @@ uint32_t Launchers::CountNodesWithout(const std::set<std::string>& hosts) const 
   for (const int node_rank : run_->nodes().in_contact().ToVector())
     count += is_usable(run_->nodes()[static_cast<uint32_t>(node_rank)].host) ? 1 : 0;
   for (const auto& [serial, joiner] : joiners_) {
-    if (!joiner.node_rank && joiner.may_be_spare &&
+    if (!joiner.node_rank && joiner.may_be_spare && !joiner.is_unchecked &&
         is_usable(joiner.call.session()->process().host())) {
       ++count;
     }
@@ -127,8 +127,11 @@ void Launchers::ReadmitIfShort(bool may_start) {
   size_t usable = joiners_.size() - excluded_joiners_.size();
   const bool is_short = may_start && usable < hooks_.world().min();
   for (const uint64_t serial : is_short ? excluded_joiners_ : std::set<uint64_t>()) {
-    const std::string& host = joiners_.at(serial).call.session()->process().host();
-    if (run_->history().exclusions.at(host).evidence() != v1::Exclusion::FAILURES) continue;
+    const WaitingLauncher& joiner = joiners_.at(serial);
+    const std::string& host = joiner.call.session()->process().host();
+    if (joiner.is_unchecked ||
+        run_->history().exclusions.at(host).evidence() != v1::Exclusion::FAILURES)
+      continue;
     if (usable < hooks_.world().min() || hosts.contains(host)) {
       hosts.insert(host);
       ++usable;

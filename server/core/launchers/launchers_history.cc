@@ -17,7 +17,11 @@ namespace {
 v1::AttemptRecord::Result ResultOfRun(const Run& run, bool may_be_reconnecting) {
   if (!run.over() && (!run.ending() || !run.nodes().running().empty() || may_be_reconnecting))
     return v1::AttemptRecord::UNKNOWN;
-  const v1::AttemptRecord::Result result = ResultOf(run.ending()->ending());
+  v1::Ending ending = run.ending()->ending();
+  // The run would have gone on, had its launchers not been told to stop.
+  if (!run.over() && run.left_for() != v1::Ending::TRIGGER_UNSPECIFIED)
+    ending.set_trigger(run.left_for());
+  const v1::AttemptRecord::Result result = ResultOf(ending);
   const bool meant_to_go_on = result == v1::AttemptRecord::RESIZED ||
                               result == v1::AttemptRecord::RESTARTED ||
                               result == v1::AttemptRecord::LOST_NODE;

@@ -29,8 +29,14 @@ void Launchers::Renew(const Call& call, const v1::RenewRequest& request, absl::D
              ready_spares_.insert(session.serial()).second) {
     OnNews(/*for_all=*/false);
   }
-  if (request.has_exclusion() && joiners_.contains(session.serial()))
-    NoteClaim(session, request.exclusion());
+  if (const auto joiner = joiners_.find(session.serial()); joiner != joiners_.end()) {
+    if (joiner->second.is_unchecked && !request.is_unchecked()) {
+      joiner->second.is_unchecked = false;
+      Classify(joiner->second);
+      OnNews(/*for_all=*/false);
+    }
+    if (request.has_exclusion()) NoteClaim(session, request.exclusion());
+  }
 
   const bool gets_all_news = node_rank && node_rank == run_->checker();
   const bool has_news = request.seen_version() < (gets_all_news ? version_ : version_for_all_) ||

@@ -82,9 +82,11 @@ void Run::Apply(const Session& session, const v1::NodeReport& report, uint32_t s
     unreachable_.Add(RankSet::Of(node_rank));
     hooks_.on_news(/*for_all=*/false);
   }
-  for (const int32_t code : report.own_exit_codes()) {
-    if (std::abs(int64_t{code}) <= UINT8_MAX) nodes_by_exit_code_[code].Add(RankSet::Of(node_rank));
+  for (const uint32_t digest : report.failure_digests()) {
+    if (nodes_by_digest_.size() < attempt_.world_size() || nodes_by_digest_.contains(digest))
+      nodes_by_digest_[digest].Add(RankSet::Of(node_rank));
   }
+  if (report.leaving_for() != v1::Ending::TRIGGER_UNSPECIFIED) left_for_ = report.leaving_for();
   killed_ranks_.Add(ParseNodes(report.killed_ranks(), attempt_.world_size()));
   if (report.all_workers_started() && !std::exchange(all_workers_started_, true))
     hooks_.on_news(/*for_all=*/false);

@@ -66,6 +66,8 @@ class Run {
   const RunHistory& history() const { return history_; }
   bool all_workers_started() const { return all_workers_started_; }
   const RankSet& killed_ranks() const { return killed_ranks_; }
+  // Says so if a stop signal has made a node leave.
+  v1::Ending::Trigger left_for() const { return left_for_; }
   // Adds what node 0 last said of stalls and stragglers, unless the attempt has ended.
   void AddWatchStatus(v1::JobStatus& status) const;
   // Returns since when the run has been stalled or between attempts, if it is.
@@ -82,6 +84,8 @@ class Run {
   void AddNote(std::string note);
   void Exclude(const v1::Exclusion& exclusion);
   void Readmit(const std::string& host, const std::string& reason);
+  // Takes over the exclusions of an earlier store from a report. Returns whether any was new.
+  bool RestoreExclusions(const v1::NodeReport& report);
   // Returns whether this plan is the suspect's, and is new. The caller must then carry it out.
   bool TakePlan(const v1::RestartPlan& plan);
   // Call this before the next attempt may start, since it would leave the awaited nodes behind.
@@ -164,8 +168,11 @@ class Run {
   std::string hosts_;
   std::vector<std::string> notes_;
   bool all_workers_started_ = false;
-  // The nodes that have each exit code among their NodeReport.own_exit_codes.
-  std::map<int32_t, RankSet> nodes_by_exit_code_;
+  // The nodes that have each of NodeReport.failure_digests.
+  std::map<uint32_t, RankSet> nodes_by_digest_;
+  v1::Ending::Trigger left_for_ = v1::Ending::TRIGGER_UNSPECIFIED;
+  // The hosts that this store has taken back, which a node's older report must not exclude again.
+  std::set<std::string> readmitted_;
   RankSet killed_ranks_;
   // Whether the launchers have been told that no node in contact is still working.
   bool all_have_stopped_ = false;

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/host_list.h"
+#include "base/limits.h"
 #include "base/message_text.h"
 #include "proto/attempt_result.h"
 #include "proto/messages.h"
@@ -59,7 +60,7 @@ v1::AttemptRecord Run::Describe() const {
     AddEnding(OwnEnding(), record);
     if (const uint32_t alike = FailedAlike().size(); alike > 1) {
       record.add_details(absl::StrCat("workers on ", alike, " of ", nodes_.size(),
-                                      " nodes failed by themselves with this exit code"));
+                                      " nodes failed with this exit code and message"));
     }
   } else if (nodes_.in_contact().empty()) {
     record.set_result(v1::AttemptRecord::UNKNOWN);
@@ -77,8 +78,8 @@ const v1::Ending& Run::OwnEnding() const {
 const RankSet& Run::FailedAlike() const {
   static const RankSet& none = *new RankSet;
   if (!ending_ || !OwnEnding().has_failed_worker()) return none;
-  const auto found = nodes_by_exit_code_.find(OwnEnding().failed_worker().exit_code());
-  return found == nodes_by_exit_code_.end() ? none : found->second;
+  const auto found = nodes_by_digest_.find(OwnEnding().failed_worker().digest());
+  return found == nodes_by_digest_.end() ? none : found->second;
 }
 
 absl::Time Run::EndTime() const {
@@ -127,10 +128,24 @@ void Run::Exclude(const v1::Exclusion& exclusion) {
 
 void Run::Readmit(const std::string& host, const std::string& reason) {
   history_.exclusions.erase(host);
+  readmitted_.insert(host);
   record_.MarkChanged();
   context_.Log(Event::Type::kHostReadmitted, job_,
                absl::StrCat("job ", Quoted(job_), ": ", Printable(host),
                             " is no longer excluded: ", Shorten(reason)));
+}
+
+bool Run::RestoreExclusions(const v1::NodeReport& report) {
+  const size_t known = history_.exclusions.size();
+  for (const v1::Exclusion& exclusion : report.exclusions()) {
+    if (!started_here_ && exclusion.store_id() != context_.options.store_id &&
+        history_.exclusions.size() < kExclusionsMax &&
+        !history_.exclusions.contains(exclusion.host()) &&
+        !readmitted_.contains(exclusion.host())) {
+      Exclude(exclusion);
+    }
+  }
+  return history_.exclusions.size() > known;
 }
 
 bool Run::TakePlan(const v1::RestartPlan& plan) {

@@ -12,6 +12,8 @@ constexpr int kSilentNodesListed = 4;
 constexpr int kLeftRangesListed = 16;
 // This is also how many nodes the checker calls at a time.
 constexpr int kDisconnectedNodesListed = 64;
+// So many nodes keep the list of exclusions, since node 0 may be lost together with the store.
+constexpr uint32_t kNodesWithExclusions = 3;
 
 void ListNodes(const NodeTable& nodes, const RankSet& chosen, int count_max,
                google::protobuf::RepeatedPtrField<v1::RunState::Node>& list) {
@@ -57,6 +59,9 @@ void Run::FillState(std::optional<uint32_t> node_rank, v1::RunState& state) cons
   state.set_silent_count(nodes_.silent().size());
   ListNodes(nodes_, nodes_.silent(), kSilentNodesListed, *state.mutable_silent());
   state.set_left_nodes(FirstRanges(nodes_.left(), kLeftRangesListed).ToString());
+  if (*node_rank < kNodesWithExclusions) {
+    for (const auto& [host, exclusion] : history_.exclusions) *state.add_exclusions() = exclusion;
+  }
   if (node_rank != checker()) return;
   state.set_finished_nodes(nodes_.finished().ToString());
   ListNodes(nodes_, nodes_.disconnected(), kDisconnectedNodesListed, *state.mutable_disconnected());
@@ -88,6 +93,7 @@ std::string Run::Save() const {
   saved.mutable_notes()->Assign(notes_.begin(), notes_.end());
   if (plan_) *saved.mutable_plan() = *plan_;
   saved.set_failed_alike_nodes(FailedAlike().ToString());
+  saved.set_left_for(left_for_);
   saved.set_all_workers_started(all_workers_started_);
   return saved.SerializeAsString();
 }
@@ -123,9 +129,10 @@ absl::Status Run::Load(const state::Run& saved) {
   notes_ = {saved.notes().begin(), saved.notes().end()};
   if (saved.has_plan()) plan_ = saved.plan();
   if (ending_) {
-    nodes_by_exit_code_[OwnEnding().failed_worker().exit_code()] =
+    nodes_by_digest_[OwnEnding().failed_worker().digest()] =
         RankSet::Parse(saved.failed_alike_nodes()).value_or(RankSet());
   }
+  left_for_ = saved.left_for();
   all_workers_started_ = saved.all_workers_started();
   works_ = {saved.works().begin(), saved.works().end()};
   launch_id_ = saved.launch_id();

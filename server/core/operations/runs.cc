@@ -1,4 +1,5 @@
 // The operations with which a job's owner looks into a run of `muster run`, and steers it.
+#include "base/limits.h"
 #include "server/core/operations/handlers.h"
 
 namespace muster::core {
@@ -29,8 +30,16 @@ void HandleLogs(Operation& operation, v1::LogsRequest& request) {
 }
 
 void HandleStop(Operation& operation, v1::StopRequest& /*request*/) {
-  if (Launchers* launchers = RequireLaunchers(operation))
-    launchers->Stop(operation.call, TimeoutOf(operation.whole_request));
+  // The launchers of `muster run --check` meet in another job first.
+  Job* const check = operation.jobs.Find(operation.job_name + kCheckSuffix);
+  const size_t in_check =
+      check == nullptr ? 0 : check->rendezvous().size() + check->CountConnectedMembers();
+  Launchers* const launchers =
+      in_check > 0 ? &operation.job().launchers() : RequireLaunchers(operation);
+  if (launchers == nullptr) return;
+  const v1::Problem dismissal =
+      launchers->Stop(operation.call, TimeoutOf(operation.whole_request), in_check);
+  if (check != nullptr) check->DismissJoiners(dismissal);
 }
 
 void HandleRestart(Operation& operation, v1::RestartRequest& request) {

@@ -18,8 +18,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.unsanitized, pytest.mark.timeout(900
 RUN = "server/core/launchers/run.cc"
 LAUNCHERS = "server/core/launchers/launchers.cc"
 ATTEMPT = "launcher/agent/attempt.cc"
+HOST_POLICY = "launcher/agent/host_policy.cc"
 
-# Each is the rule, the file, the text to replace and its replacement.
+# Each is the number of the rule or else words from the simulator's complaint, the file, the text to replace and its replacement.
 BUGS = {
     "the store does not wait for a lease to end": (
         1,
@@ -87,6 +88,30 @@ BUGS = {
         "if (workers.finished()) AwaitOtherNodes();",
         "",
     ),
+    "a host needs three failures to be excluded": (
+        "bad host",
+        HOST_POLICY,
+        "return 2U << ",
+        "return 3U << ",
+    ),
+    "no exclusion is taken back": (
+        "excluded a host for good",
+        HOST_POLICY,
+        "plan.add_readmit(excluded.host());",
+        "{}",
+    ),
+    "the other nodes' failures are ignored": (
+        "hit all nodes alike",
+        HOST_POLICY,
+        "evidence.failed_alike > std::max",
+        "0 > std::max",
+    ),
+    "a stop is reported once the nodes in contact have stopped": (
+        "`muster stop` said",
+        RUN,
+        "if (nodes_.running().empty()) return absl::InfinitePast();",
+        "if (nodes_.working().empty()) return absl::InfinitePast();",
+    ),
 }
 
 
@@ -127,7 +152,8 @@ def test_the_simulator_catches_a_planted_bug(bug, tmp_path, monkeypatch):
     link_with(tmp_path / "folder.o", tmp_path / "simulate")
 
     result = subprocess.run([tmp_path / "simulate", "0", "100000"], capture_output=True, text=True)
-    failures = [line for line in result.stderr.splitlines() if f": rule {rule}: " in line]
+    complaint = f": rule {rule}: " if isinstance(rule, int) else rule
+    failures = [line for line in result.stderr.splitlines() if complaint in line]
     assert failures, result.stderr
     print(failures[0])
     seed = failures[0].split()[1].rstrip(":")

@@ -67,8 +67,10 @@ void ApplySetting(const std::string& name, const std::string& value, NodeOptions
     options.habits.time_to_fail = [time = *ParseDuration(value)] { return time; };
   } else if (name == "check") {
     options.check_interval = *ParseDuration(value);
-  } else if (name == "delay-max") {
-    options.restarts.delay_max = *ParseDuration(value);
+  } else if (name == "late") {
+    options.is_unchecked = true;
+  } else if (name == "delay-cap") {
+    options.restarts.delay_cap = *ParseDuration(value);
   } else if (name == "refill") {
     options.restarts.refill_after = *ParseDuration(value);
   } else if (name == "fatal") {

@@ -155,7 +155,7 @@ def test_the_timeline_shows_each_attempt_and_a_workers_text_stays_text(
     privileged, visit, store, user, tmp_path
 ):
     (tmp_path / "last-words").write_text(HOSTILE + "\n")
-    flags = ["--nnodes", "1:2", "--max-restarts", 5, "--max-restart-delay", 0]
+    flags = ["--nnodes", "1:2", "--max-restarts", 5, "--restart-delay-cap", 0]
     good, bad = (
         launch_waiting_in(tmp_path, with_hostname(user, name), *flags) for name in ("a", "b")
     )

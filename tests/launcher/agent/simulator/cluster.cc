@@ -56,6 +56,7 @@ launcher::AgentConfig MakeConfig(const Host& host, uint32_t pid, StoreKind store
   config.watch = options.watch;
   config.restarts = options.restarts;
   config.check_interval = options.check_interval;
+  config.is_unchecked = options.is_unchecked;
   return config;
 }
 

@@ -38,6 +38,7 @@ struct NodeOptions {
   launcher::WatchOptions watch = {};
   launcher::RestartOptions restarts = {};
   std::optional<absl::Duration> check_interval = std::nullopt;
+  bool is_unchecked = false;
   WorkerHabits habits = {};
 };
 

@@ -104,7 +104,8 @@ void RunWithFailingScript(Cluster& cluster, NodeOptions command) {
   Require(history.exclusions().empty(), "a script that always fails excluded a host for good");
   Require(bug != kAllRanks || cluster.exclusions() == 0,
           "a failure that hit all nodes alike excluded a host");
-  Require((bug != kOneRank && bug != kLastRank) || cluster.exclusions() <= 1,
+  Require((bug != kOneRank && bug != kLastRank) ||
+              cluster.exclusions() <= (command.nodes_min == command.nodes_max ? 1 : 2),
           "a host was excluded for a failure that had followed its rank");
 }
 

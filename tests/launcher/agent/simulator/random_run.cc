@@ -75,7 +75,7 @@ class RandomRun {
     command_.habits.is_watched = world_.OneIn(3);
     command_.watch.stall_warning = Seconds(2 + world_.Random(4));
     if (world_.OneIn(2)) command_.watch.hang_timeout = Seconds(1 + world_.Random(8));
-    command_.restarts.delay_max = Seconds(4);
+    command_.restarts.delay_cap = Seconds(4);
   }
 
   uint64_t Run(Kind kind) {
@@ -425,6 +425,7 @@ class RandomRun {
       NodeOptions options = WithRandomHabits(command_);
       if (world_.OneIn(5)) options.arguments = "sweep";
       options.habits.cannot_start = world_.OneIn(10);
+      options.is_unchecked = options.check_interval.has_value();
       const bool returns = !node.alive() && !node.host().down;
       Note(options.arguments == "sweep" ? "a node of a second job comes" : "a node comes");
       Start(returns ? node.host() : NewHost(), options);

@@ -94,6 +94,7 @@ void SimulatedKeeper::OnExit(int local_rank, int code, bool is_secondary) {
     if (!is_secondary && code > 0) raised_.insert(local_rank);
     exited.by_own_signal = code == kKilled;
     exited.code = code;
+    exited.digest = static_cast<uint32_t>(code);
     exited.had_hook = node_.habits.is_watched;
     exited.description.set_cause(
         absl::StrCat("rank ", start_.place.rank() + static_cast<uint32_t>(local_rank), " (",
