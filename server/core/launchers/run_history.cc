@@ -36,7 +36,7 @@ void AddEnding(const v1::Ending& ending, v1::AttemptRecord& record) {
   size_t bytes = 0;
   for (auto it = ending.details().rbegin(); it != ending.details().rend(); ++it) {
     std::string line = Shorten(*it);
-    bytes += line.size() + sizeof line;
+    bytes += line.size() + sizeof(std::string);
     if (bytes > kDetailsBytesMax) break;
     record.add_details(std::move(line));
   }
