@@ -19,6 +19,9 @@ namespace muster::launcher {
 namespace {
 
 constexpr absl::Duration kReadingPause = absl::Milliseconds(750);
+// Readings may use the CPU time that was allowed for this long and not used, so that the first
+// readings of a stall come quickly on any host.
+constexpr absl::Duration kAllowanceKept = absl::Minutes(2);
 constexpr size_t kReadingsKept = 4;
 // Where utime, stime, cutime and cstime are among StatFields().
 constexpr size_t kFirstTimeField = 11;
@@ -28,6 +31,12 @@ constexpr size_t kTimeFields = 4;
 std::vector<std::string> StatFields(pid_t pid) {
   const std::string stat = ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
   return absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ', absl::SkipEmpty());
+}
+
+absl::Duration ThreadCpuTime() {
+  timespec time = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return absl::DurationFromTimespec(time);
 }
 
 int64_t IoBytes(const std::string& folder) {
@@ -75,7 +84,7 @@ void EffortMeter::AddUsage(pid_t pid, Usage& usage) {
 void EffortMeter::MaybeRead(const std::vector<int>& workers) {
   Reading reading = {Now(), {}};
   if (reading.time < next_reading_) return;
-  const std::clock_t began = std::clock();
+  const absl::Duration began = ThreadCpuTime();
   std::map<uint64_t, uint64_t> earlier = std::exchange(tcp_bytes_, ReadTcpBytes());
   for (const std::vector<pid_t>& tree : FindProcessTrees(workers)) {
     Usage usage;
@@ -92,8 +101,11 @@ void EffortMeter::MaybeRead(const std::vector<int>& workers) {
     }
     reading.workers.push_back(usage);
   }
-  const absl::Duration cost = absl::Seconds(std::clock() - began) / CLOCKS_PER_SEC;
-  next_reading_ = reading.time + std::clamp(100 * cost, kReadingPause, 10 * kReadingPause);
+  const absl::Duration cost = ThreadCpuTime() - began;
+  allowance_used_until_ =
+      std::clamp(allowance_used_until_, reading.time - kAllowanceKept, reading.time) + 100 * cost;
+  next_reading_ = std::clamp(allowance_used_until_, reading.time + kReadingPause,
+                             reading.time + 10 * kReadingPause);
   if (readings_.size() == kReadingsKept) readings_.pop_front();
   readings_.push_back(std::move(reading));
 }

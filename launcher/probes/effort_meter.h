@@ -32,7 +32,7 @@ class EffortMeter {
   };
 
   // Takes a reading, unless the last one is recent. On a host with many processes readings are
-  // further apart, so that they never take more than a hundredth of a core.
+  // further apart, so that over minutes they take about a hundredth of a core.
   void MaybeRead(const std::vector<int>& workers);
   void Clear() { readings_.clear(); }
   // Returns the rates over the last `intervals` between readings, or as many as there are. Returns
@@ -57,6 +57,8 @@ class EffortMeter {
   std::deque<Reading> readings_;
   // As of the last reading.
   std::map<uint64_t, uint64_t> tcp_bytes_;
+  // Readings are allowed a hundredth of the time that passes.
+  absl::Time allowance_used_until_ = absl::InfinitePast();
   absl::Time next_reading_ = absl::InfinitePast();
 };
 

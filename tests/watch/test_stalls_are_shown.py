@@ -1,6 +1,7 @@
 """A stall or a straggler shows in `muster status`, its JSON, the metrics and the store's log."""
 
 import re
+import sys
 
 import pytest
 
@@ -73,3 +74,15 @@ def test_nodes_must_be_given_the_same_limits(user):
 )
 def test_a_bad_limit_is_refused(host, flags, cause):
     assert cause in host.run(MUSTER, "run", *flags, "--no-python", "true", code=2).err
+
+
+@pytest.mark.slow
+def test_the_first_warning_has_the_culprits_cpu_use_on_a_host_with_many_processes(host, tmp_path):
+    crowd = "import os\nfor _ in range(3000): os.fork() or (os.read(0, 1), os._exit(0))\n"
+    others = host.start(sys.executable, "-uc", crowd + "print('ready'); os.read(0, 1)", stdin=None)
+    others.until(lambda: "ready" in others.out, "the other processes")
+    script = "dist.init_process_group(); dist.all_reduce(4)\n"
+    script += "if rank != 2: dist.all_reduce(4, finishes=False)\nidle()"
+    warning = await_stall(run_on_double(host, tmp_path, script), "rank 2 ")
+    assert "it is idle at" in warning
+    assert "0% CPU" in warning
