@@ -28,7 +28,7 @@ nlohmann::json Encode(const std::vector<std::string>& values) {
 }
 
 template <typename Scalar>
-nlohmann::json Encode(Scalar scalar) {
+nlohmann::json Encode(const Scalar& scalar) {
   return scalar;
 }
 

@@ -118,6 +118,7 @@ void GuestCollectives::FailAll(const v1::Problem& problem) {
 
 std::vector<v1::Problem> GuestCollectives::DescribeWaits() const {
   std::vector<v1::Problem> descriptions;
+  descriptions.reserve(table_.size());
   for (const auto& [series, open] : table_) descriptions.push_back(open.round->DescribeProgress());
   return descriptions;
 }

@@ -83,6 +83,7 @@ void SimulatedStore::Pause(absl::Duration time) {
 
 core::Store SimulatedStore::Load() const {
   std::vector<core::Record> records;
+  records.reserve(disk_.size());
   for (const auto& [id, value] : disk_) records.push_back({id, value});
   absl::StatusOr<core::Store> store = core::Store::Load(options_, std::move(records), now_);
   Require(store.ok(), "the store cannot load what it saved: " + store.status().ToString());
