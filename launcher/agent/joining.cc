@@ -37,7 +37,8 @@ const v1::Reply* Joining::On(const Event& event) {
   if (replied == nullptr || replied->id != call_) return nullptr;
   const v1::Reply& reply = replied->reply;
   if (reply.has_progress()) {
-    context_.Waiting(ToError(reply.progress()).Text());
+    if (!is_excluded_ || !reply.progress().queued())
+      context_.Waiting(ToError(reply.progress()).Text());
     return nullptr;
   }
   call_ = 0;
@@ -87,6 +88,7 @@ void Joining::OnError(const v1::Problem& problem) {
 
 void Joining::OnStoreNews(const v1::RunState& state, bool is_in_run) {
   run_is_working_ = is_in_run && state.working() + state.preparing() > 0;
+  is_excluded_ = is_in_run && state.has_exclusion();
   if (run_is_working_) deadline_ = context_.now + context_.config.timeout;
   if (std::exchange(tried_attempt_, state.attempt().id()) != tried_attempt_ ||
       !state.has_leader()) {

@@ -48,6 +48,8 @@ class Joining {
   // Whether the store's latest news is that this node's run has workers running, or members that
   // are about to join.
   bool run_is_working_ = false;
+  // A launcher on an excluded host has said why it waits, and is in line for no attempt.
+  bool is_excluded_ = false;
   std::string shown_outage_;
   std::string shown_refusal_;
   std::optional<absl::Status> result_;

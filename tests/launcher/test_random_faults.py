@@ -228,15 +228,21 @@ class Run:
             return {}
         status = self.cluster.status(self.job)
         self._next_status = time.monotonic() + STATUS_INTERVAL
+        # Two faults may happen to hit one host, which is healthy again by now.
+        for exclusion in status.get("exclusions", []):
+            self.note(f"{exclusion['host']} was excluded, and is let back in")
+            self.cluster.readmit(self.job, exclusion["host"])
+            status = {}
         return status
 
     def _trains_with_every_node(self, live):
         attempt = self.job.training()
-        if not attempt or attempt.world_size != min(len(live), self.most):
+        if not attempt:
             return False
         status = self._status()
         return (
-            all_in_contact(status)
+            attempt.world_size == min(len(live), self.most)
+            and all_in_contact(status)
             and (status.get("attempt") or {}).get("queued") == len(live) - attempt.world_size
             and attempt.training
         )

@@ -293,6 +293,10 @@ class Cluster:
         jobs = self.head.run(MUSTER, "status", "--json", *where).json["jobs"]
         return jobs[0] if jobs else {}
 
+    def readmit(self, job, host):
+        where = [f"--addr={self.address}", f"--job={job.name}"]
+        self.head.run(MUSTER, "exclude", "--undo", *where, host)
+
     def await_spares(self, job, count):
         job.until(
             lambda: (self.status(job).get("attempt") or {}).get("queued") == count,
