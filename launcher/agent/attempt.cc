@@ -232,10 +232,12 @@ void Attempt::ApplyRestartPolicy() {
 
 bool Attempt::AwaitsOwnFailure() {
   const v1::Proposal& proposal = *facts_.proposal;
+  // Of two failures at one moment, the store may choose the one on the last failure's host.
+  const bool may_become_repeated = !facts_.confirmed && facts_.info.failures().has_suspect();
   if (!workers_.started() || workers_.finished() || !workers_.own_failures().empty() ||
       must_leave() || context_.now >= *proposed_at_ + kAlikeFailureTime ||
       proposal.ending().last() || proposal.ending().failed_worker().digest() == 0 ||
-      !MayChangeExclusions(facts_.info, proposal)) {
+      !(may_become_repeated || MayChangeExclusions(facts_.info, proposal))) {
     return false;
   }
   return CanSpareNode(context_.config, facts_.info,
@@ -311,10 +313,12 @@ void Attempt::AnnounceEnding() {
     if (announced_finish_)
       context_.Info("this node's workers have finished; waiting for the other nodes'");
   }
+  if (!ending || facts_.succeeded() || replaced_ || ending->cause() == announced_cause_) return;
   // A node that leaves prints its reason as it exits, but must not hide a worker's failure.
-  if (!ending || facts_.succeeded() || (must_leave() && !IsOwnWorkersFailure(*ending)) ||
-      replaced_ || ending->cause() == announced_cause_) {
-    return;
+  if (must_leave() && !IsOwnWorkersFailure(*ending)) {
+    const WorkerExited* failure = workers_.FailureToReport();
+    if (failure == nullptr || !failure->has_failed() || failure->symptom == watch::Exit::NONE)
+      return;
   }
   if (!ended_at_) ended_at_ = context_.now;
   if (ending->last() ? !context_.Due(*ended_at_ + kExitWait)

@@ -88,21 +88,26 @@ v1::Problem Launchers::Stop(const Call& call, absl::Duration timeout, size_t in_
     ++dismissed;
   }
 
+  const std::string doubt =
+      absl::StrCat("job ", Quoted(job_), " has been told to stop, but may still have workers");
   const auto result = [=, this, last = ReplyWithHistory()]() -> std::optional<v1::Reply> {
     const bool has_run = run_ != nullptr && run_->attempt().run_id() == run_id;
-    // A run that is replaced by another has had no launcher in contact for some time.
     if (has_run ? context_.now < run_->WorkersGoneAt() : is_unheard && run_ == nullptr)
       return std::nullopt;
+    // RetireRun() asks for the result first, so the run's workers were not known to be gone then.
+    if (!has_run && !run_id.empty()) {
+      return ReplyWithError(MakeProblem(
+          v1::Problem::TIMED_OUT, doubt,
+          {"it was reset or started again before all of its nodes had reported to the store"}));
+    }
     v1::Reply reply = has_run ? ReplyWithHistory() : last;
     reply.set_written(found_run || is_unheard);
     reply.set_number(dismissed);
     if (has_run) WarnOfKilledRanks(run_->killed_ranks(), reply);
     return reply;
   };
-  const auto describe = [this] {
-    v1::Problem problem = MakeProblem(
-        v1::Problem::TIMED_OUT,
-        absl::StrCat("job ", Quoted(job_), " has been told to stop, but may still have workers"));
+  const auto describe = [this, doubt] {
+    v1::Problem problem = MakeProblem(v1::Problem::TIMED_OUT, doubt);
     if (run_ == nullptr) {
       problem.add_notes(
           "the store lost its state, and none of the nodes that were training has reached it "

@@ -12,9 +12,9 @@
 //   pause|isolate HOST...             pauses a launcher or the store, or cuts a host off
 //   cut HOST from HOST...             cuts those paths in both directions
 //   heal, kill-store, start-store
-//   break|break-check|mend HOST...    its workers fail a second after they start, or its checks
-//   fail stop, restart, history, logs RANK [ATTEMPT], exclude|undo HOST...     the commands of
-//   muster
+//   break|break-check|mend HOST...    its workers fail after a second, or its checks fail
+//   stop, restart, history, logs RANK [ATTEMPT], exclude|undo HOST...
+//                                     a user gives that command
 #include <gtest/gtest.h>
 
 #include <csignal>
