@@ -314,11 +314,11 @@ void Attempt::AnnounceEnding() {
       context_.Info("this node's workers have finished; waiting for the other nodes'");
   }
   if (!ending || facts_.succeeded() || replaced_ || ending->cause() == announced_cause_) return;
-  // A node that leaves prints its reason as it exits, but must not hide a worker's failure.
+  // A node that leaves prints its reason as it exits, but must not hide a worker's failure. If
+  // that failure is secondary, the ending names its cause.
   if (must_leave() && !IsOwnWorkersFailure(*ending)) {
     const WorkerExited* failure = workers_.FailureToReport();
-    if (failure == nullptr || !failure->has_failed() || failure->symptom == watch::Exit::NONE)
-      return;
+    if (failure == nullptr || !failure->has_failed() || !failure->is_secondary()) return;
   }
   if (!ended_at_) ended_at_ = context_.now;
   if (ending->last() ? !context_.Due(*ended_at_ + kExitWait)

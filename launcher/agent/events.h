@@ -92,6 +92,8 @@ struct WorkerExited {
     kStopped,
   };
   bool has_failed() const { return how == How::kFailed; }
+  // Whether its output suggests that it ended only because another rank did.
+  bool is_secondary() const { return symptom != watch::Exit::NONE; }
 
   int local_rank;
   How how;

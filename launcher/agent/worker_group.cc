@@ -40,18 +40,17 @@ void WorkerGroup::On(const WorkerExited& exited) {
   exited_.Add(rank);
   if (exited.how == WorkerExited::How::kSucceeded) return succeeded_.Add(rank);
   local_ranks_by_cause_[exited.description.cause()] = exited.local_rank;
-  const bool is_secondary = exited.symptom != watch::Exit::NONE;
-  if (exited.has_failed() && !is_secondary) {
+  if (exited.has_failed() && !exited.is_secondary()) {
     own_failures_.emplace_back().set_rank(rank.first());
     own_failures_.back().set_exit_code(exited.code);
     own_failures_.back().set_digest(exited.digest);
   }
-  if (failure_ && (failure_->symptom == watch::Exit::NONE || is_secondary || !exited.has_failed()))
+  if (failure_ && (!failure_->is_secondary() || exited.is_secondary() || !exited.has_failed()))
     return;
   failure_ = exited;
   absl::Duration delay =
       IsExitBySignal(exited.code, SIGTERM) ? kLaunchersSignalTime : absl::ZeroDuration();
-  if (world_size_ > 1 && is_secondary) delay = kSecondaryFailureDelay;
+  if (world_size_ > 1 && exited.is_secondary()) delay = kSecondaryFailureDelay;
   if (world_size_ > 1 && exited.had_hook) delay = kLeadersDiagnosisTime;
   if (!exited.has_failed()) delay = absl::ZeroDuration();
   report_failure_at_ = std::min(report_failure_at_, context_.now + delay);
@@ -60,8 +59,7 @@ void WorkerGroup::On(const WorkerExited& exited) {
 const WorkerExited* WorkerGroup::FailureToReport() {
   if (!failure_) return nullptr;
   // A launcher that is about to stop cannot wait for the leader, and must not hide the failure.
-  const bool is_urgent =
-      has_stop_signal_ && failure_->has_failed() && failure_->symptom == watch::Exit::NONE;
+  const bool is_urgent = has_stop_signal_ && failure_->has_failed() && !failure_->is_secondary();
   return is_urgent || context_.Due(report_failure_at_) ? &*failure_ : nullptr;
 }
 

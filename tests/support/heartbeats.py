@@ -287,15 +287,16 @@ class Cluster:
         self.store.kill()
         self.start_store()
 
+    def _run_for(self, job, *command):
+        return self.head.run(MUSTER, *command, f"--addr={self.address}", f"--job={job.name}")
+
     def status(self, job):
         """Returns what the store knows of the job, which may be nothing."""
-        where = [f"--addr={self.address}", f"--job={job.name}"]
-        jobs = self.head.run(MUSTER, "status", "--json", *where).json["jobs"]
+        jobs = self._run_for(job, "status", "--json").json["jobs"]
         return jobs[0] if jobs else {}
 
     def readmit(self, job, host):
-        where = [f"--addr={self.address}", f"--job={job.name}"]
-        self.head.run(MUSTER, "exclude", "--undo", *where, host)
+        self._run_for(job, "exclude", "--undo", host)
 
     def await_spares(self, job, count):
         job.until(
