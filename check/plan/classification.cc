@@ -21,14 +21,14 @@ void CountResults(const TestHistory& history, Classification& classification) {
         // A failure with a node that has since been lost or dropped says nothing about its partner.
         const bool both_here = history.nodes.contains(nodes[0]) && history.nodes.contains(nodes[1]);
         if (both_here || outcome == Outcome::kPass)
-          classification.pairs[{nodes[0], nodes[1]}].Add(outcome);
+          classification.pairs[{nodes[0], nodes[1]}].Add(outcome, round.quiet);
       }
     }
   }
 }
 
 // Finds the nodes that have passed on `path`. Any other node is faulty if it has enough bad results
-// with at least two of those.
+// with those, which are confirmed with at least two of them.
 void ClassifyOnPath(const TestHistory& history, Path path, Classification& classification) {
   std::set<int>& passed = classification.paths[path].passed;
   const auto is_candidate = [&](int node) {
@@ -50,7 +50,7 @@ void ClassifyOnPath(const TestHistory& history, Path path, Classification& class
     for (const auto& [node, partner] : {pair, NodePair(pair.second, pair.first)}) {
       if (!is_candidate(node) || passed.contains(node) || !passed.contains(partner)) continue;
       BadResults& against = bad_results[node];
-      ++against.partners;
+      if (tally.confirmed) ++against.partners;
       against.tally.failures += tally.failures;
       against.tally.slows += tally.slows;
     }
@@ -97,14 +97,14 @@ void ClassifyNodes(const TestHistory& history, Classification& classification) {
 
 void ClassifyLinks(const TestHistory& history, Classification& classification) {
   std::map<NodePair, Tally> links = classification.pairs;
-  for (const NodePair& pair : history.failed_dials) ++links[pair].failures;
+  for (const NodePair& pair : history.failed_dials) links[pair].Add(Outcome::kFail);
   for (const auto& [pair, tally] : links) {
     if (!classification.healthy.contains(pair.first) ||
         !classification.healthy.contains(pair.second))
       continue;
     if (tally.passes > 0) {
       if (tally.failures > 0) classification.flaky_links.insert(pair);
-    } else if (ProvesFault(tally)) {
+    } else if (tally.confirmed && ProvesFault(tally)) {
       classification.bad_links[pair] = tally.failures == 0;
     } else {
       classification.undecided_links.insert(pair);
@@ -114,7 +114,8 @@ void ClassifyLinks(const TestHistory& history, Classification& classification) {
 
 }  // namespace
 
-void Tally::Add(Outcome outcome) {
+void Tally::Add(Outcome outcome, bool quiet) {
+  if (outcome == Outcome::kFail || (outcome == Outcome::kSlow && quiet)) confirmed = true;
   ++(outcome == Outcome::kPass ? passes : outcome == Outcome::kSlow ? slows : failures);
 }
 

@@ -3,7 +3,8 @@
 // A pair that passes shows both of its nodes to be healthy. A pair that fails blames neither by
 // itself: a node is faulty only if it never passes, and fails with two different nodes that have
 // passed. If a pair fails although both of its nodes are healthy, the link between them is in
-// doubt. Slowness needs one more repeat than failure does.
+// doubt. Slowness needs one more repeat than failure does, and a pair counts as slow only once a
+// quiet round has confirmed it.
 //
 // A pass over NVLink says nothing about a node's network adapters, nor the reverse, so these rules
 // apply to each Path separately.
@@ -30,8 +31,11 @@ struct Tally {
   int passes = 0;
   int slows = 0;
   int failures = 0;
+  // Whether one of the tests failed, or was slow in a quiet round. A busy network or host could
+  // explain any other slow result.
+  bool confirmed = false;
 
-  void Add(Outcome outcome);
+  void Add(Outcome outcome, bool quiet = false);
   int bad() const { return slows + failures; }
 };
 

@@ -13,9 +13,10 @@ constexpr int kWholeRoundsMax = 4;
 
 NodePair PairOf(int a, int b) { return std::minmax(a, b); }
 
-// Returns whether one more slow result would get the node or link blamed.
+// Returns whether the node or link has been slow, and one more slow result would make enough to
+// blame it.
 bool NearlyTooSlow(const Tally& tally) {
-  return tally.failures == 0 && tally.slows >= kBadResultsToBlame - 1;
+  return tally.slows > 0 && tally.bad() >= kBadResultsToBlame - 1;
 }
 
 // Counts the past rounds of `kind` that had more than `tests` tests, not counting a control. If
@@ -25,8 +26,7 @@ int CountRounds(const TestHistory& history, Round::Kind kind, size_t tests = 0,
   return static_cast<int>(
       std::count_if(history.rounds.begin(), history.rounds.end(), [&](const Round& round) {
         const std::vector<int>& first = round.tests[0].nodes;
-        return round.kind == kind &&
-               round.tests.size() > tests + (round.tests.back().control ? 1 : 0) &&
+        return round.kind == kind && round.CountTests() > tests &&
                (!path || history.PathBetween(first.front(), first.back()) == *path);
       }));
 }
@@ -46,14 +46,16 @@ class Planner {
   explicit Planner(const TestHistory& history) : history_(history), classification_(history) {}
 
   Round Next() {
-    TestAlone();
+    AddLateControl();
+    if (round_.tests.empty()) TestAlone();
     if (round_.tests.empty()) CoverAllPairs();
     if (!round_.tests.empty()) return round_;
     PairSuspects(Path::kClique);
     if (round_.tests.empty()) PairSuspects(Path::kNetwork);
     if (round_.tests.empty()) RetestLinks();
     round_.thorough = RepeatsSlowness();
-    if (round_.thorough) AddControl();
+    round_.quiet = round_.thorough && round_.tests.size() <= QuietRoundTestsMax();
+    if (round_.quiet) AddControl();
     if (round_.tests.empty()) TestWhole();
     return round_;
   }
@@ -64,9 +66,14 @@ class Planner {
   // rounds come to an end by themselves, and do not count towards `rounds_max`.
   size_t QuietRoundTestsMax() const { return std::max<size_t>(2, history_.nodes.size() / 128); }
 
-  int TimesTested(int a, int b) const {
+  Tally TallyOf(int a, int b) const {
     const auto it = classification_.pairs.find(PairOf(a, b));
-    return it == classification_.pairs.end() ? 0 : it->second.passes + it->second.bad();
+    return it == classification_.pairs.end() ? Tally() : it->second;
+  }
+
+  int TimesTested(int a, int b) const {
+    const Tally tally = TallyOf(a, b);
+    return tally.passes + tally.bad();
   }
 
   // Adds a test of `a` and `b` to the round, and returns true, unless either is already in a test.
@@ -87,6 +94,18 @@ class Planner {
         Schedule(node, partner);
       }
     }
+  }
+
+  // Pairs `node` with the free node of `partners` on `path` that it has been tested with least. It
+  // passes over those with which it has a confirmed bad result.
+  void ScheduleWithUnconfirmed(Path path, int node, std::vector<int> partners) {
+    std::erase_if(partners, [&](int partner) {
+      return busy_.contains(partner) || history_.PathBetween(node, partner) != path ||
+             TallyOf(node, partner).confirmed;
+    });
+    const auto least = std::ranges::min_element(
+        partners, {}, [&](int partner) { return TimesTested(node, partner); });
+    if (least != partners.end()) Schedule(node, *least);
   }
 
   void TestAlone() {
@@ -119,9 +138,14 @@ class Planner {
     }
   }
 
+  // Returns how many rounds it takes to test every pair once, or zero if that is not required.
+  int AllPairsRounds() const {
+    return history_.all_pairs ? static_cast<int>(classification_.local.size()) : 0;
+  }
+
   // Returns how many extra rounds it may take to give every node a first test on `path`.
   int CoveringRounds(Path path) const {
-    int rounds = history_.all_pairs ? static_cast<int>(classification_.local.size()) : 0;
+    int rounds = AllPairsRounds();
     // The nodes of a large clique have to take turns with the few that are outside it.
     for (const auto& [clique, size] : CliqueSizes(history_, history_.nodes)) {
       const int outside = static_cast<int>(history_.nodes.size()) - size;
@@ -159,7 +183,7 @@ class Planner {
     for (const int node : urgent) ScheduleWith(path, node, healthy, 0);
     for (const int node : urgent) ScheduleWith(path, node, urgent, 0);
     for (const int node : round_.tests.empty() ? suspects : std::vector<int>()) {
-      if (round_.tests.size() < QuietRoundTestsMax()) ScheduleWith(path, node, healthy, 0);
+      if (round_.tests.size() < QuietRoundTestsMax()) ScheduleWithUnconfirmed(path, node, healthy);
     }
     // With no new pair left, a repeat can still confirm slowness or show a failure to be flaky.
     for (const int node : round_.tests.empty() ? suspects : std::vector<int>()) {
@@ -171,12 +195,11 @@ class Planner {
   void RetestLinks() {
     round_.kind = Round::Kind::kLinkRetests;
     if (CountRounds(history_, Round::Kind::kLinkRetests, QuietRoundTestsMax()) >=
-        history_.rounds_max)
+        history_.rounds_max + AllPairsRounds())
       return;
     for (const bool quiet : {false, true}) {
       for (const NodePair& link : classification_.undecided_links) {
-        const auto tally = classification_.pairs.find(link);
-        const bool last = tally != classification_.pairs.end() && NearlyTooSlow(tally->second);
+        const bool last = NearlyTooSlow(TallyOf(link.first, link.second));
         if (quiet ? round_.tests.size() < QuietRoundTestsMax() : !last)
           Schedule(link.first, link.second);
       }
@@ -209,7 +232,6 @@ class Planner {
   // Adds a healthy pair to a quiet round, as a control. Something else may be slowing every test
   // now, which the speeds of the first round would not show.
   void AddControl() {
-    if (round_.tests.size() > QuietRoundTestsMax()) return;
     for (const auto& [pair, tally] : classification_.pairs) {
       if (tally.passes > 0 && tally.bad() == 0 && classification_.healthy.contains(pair.first) &&
           classification_.healthy.contains(pair.second) && Schedule(pair.first, pair.second)) {
@@ -217,6 +239,20 @@ class Planner {
         return;
       }
     }
+  }
+
+  // Gives the control a round of its own, if the last round was quiet, left no healthy pair free,
+  // and had a slow test.
+  void AddLateControl() {
+    if (history_.rounds.empty()) return;
+    const Round& last = history_.rounds.back();
+    const auto is_slow = [](const Round::Test& test) { return test.outcome == Outcome::kSlow; };
+    if (!last.quiet || last.tests.back().control || std::ranges::none_of(last.tests, is_slow))
+      return;
+    AddControl();
+    if (round_.tests.empty()) return;
+    round_.kind = last.kind;
+    round_.thorough = true;
   }
 
   void TestWhole() {

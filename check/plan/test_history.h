@@ -36,11 +36,15 @@ struct Round {
     std::vector<int> nodes;
     Outcome outcome = Outcome::kPass;
     // Whether this is a pair that has passed before, and is included to show how fast a healthy
-    // pair is during this round. A control is always the round's last test.
+    // pair is during this round. A control is always the round's last test. If it is the only test,
+    // it is the control of the round before, which left no such pair free.
     bool control = false;
     // Whether it failed in a way that no repeat could excuse, such as with wrong data.
     bool conclusive = false;
   };
+
+  // Returns the number of tests, not counting a control.
+  size_t CountTests() const { return tests.size() - (tests.back().control ? 1 : 0); }
 
   Kind kind = Kind::kSingleNode;
   // No node is in more than one of these.
@@ -48,6 +52,9 @@ struct Round {
   // Whether the round repeats tests that were slow. Its tests are then timed for longer, so that
   // brief noise does not decide them.
   bool thorough = false;
+  // Whether it is a thorough round of so few tests that they do not slow each other. Such a round
+  // has a control if any pair has passed, so only its results confirm that a pair is slow.
+  bool quiet = false;
 };
 
 inline bool IsPairRound(Round::Kind kind) {

@@ -19,6 +19,9 @@ constexpr double kSlowShareOnTcp = 0.5;
 constexpr double kSlowShareOfBestOnTcp = 0.2;
 constexpr size_t kTestsForMedian = 3;
 constexpr size_t kTestsForQuartile = 8;
+// With up to this many nodes, every pair is tested. Otherwise each fast node could be paired only
+// with slow ones, and there would be no fast pair to compare with.
+constexpr size_t kAllPairsNodesMax = 5;
 
 std::string DescribeHardware(const Node& node, bool allow_uneven) {
   std::string text = absl::StrCat(node.workers(), " x ", ModelOf(node));
@@ -35,6 +38,7 @@ std::string DescribeHardware(const Node& node, bool allow_uneven) {
 
 TestResults::TestResults(const Report& report, TestHistory history, const Options& options)
     : report_(report), options_(options), history_(std::move(history)) {
+  if (history_.nodes.size() <= kAllPairsNodesMax) history_.all_pairs = true;
   for (const Node& node : report.nodes())
     hardware_.push_back(DescribeHardware(node, options.allow_uneven));
 }
@@ -119,19 +123,23 @@ void TestResults::EvaluateSpeed(Round::Kind kind, const Round::Test& test,
   }
 }
 
+double TestResults::ControlRatio(size_t round, std::map<std::string, Baseline>& baselines) const {
+  if (round + 1 < history_.rounds.size() && history_.rounds[round + 1].CountTests() == 0) ++round;
+  const Round::Test& test = history_.rounds[round].tests.back();
+  const TestRecord& record = records_[round].back();
+  const double usual = baselines[SpeedClassOf(test)].usual;
+  if (!test.control || !record.failures.empty() || usual <= 0) return 1;
+  return std::min(1.0, record.all_reduce.busbw() / usual);
+}
+
 void TestResults::AddRound(Round round, std::vector<TestRecord> records) {
   history_.rounds.push_back(std::move(round));
   records_.push_back(std::move(records));
   std::map<std::string, Baseline> baselines = ComputeBaselines();
   for (size_t r = 0; r < records_.size(); ++r) {
     const Round::Kind kind = history_.rounds[r].kind;
-    const Round::Test& last = history_.rounds[r].tests.back();
-    const double usual_of_last = baselines[SpeedClassOf(last)].usual;
-    const bool controlled =
-        last.control && records_[r].back().failures.empty() && usual_of_last > 0;
     // If the round's control ran slower than usual, the round's baseline is lowered in proportion.
-    const double control_ratio =
-        controlled ? std::min(1.0, records_[r].back().all_reduce.busbw() / usual_of_last) : 1;
+    const double control_ratio = ControlRatio(r, baselines);
     for (size_t t = 0; Round::Test & test : history_.rounds[r].tests) {
       TestRecord& record = records_[r][t++];
       const Baseline& baseline = baselines[SpeedClassOf(test)];

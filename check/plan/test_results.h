@@ -52,6 +52,9 @@ class TestResults {
 
   // Returns the baselines, keyed by SpeedClassOf().
   std::map<std::string, Baseline> ComputeBaselines() const;
+  // Returns the share of its usual speed that the round's control reached, which is at most 1. It
+  // returns 1 if the round has no control.
+  double ControlRatio(size_t round, std::map<std::string, Baseline>& baselines) const;
   // Returns a key that is equal for tests that should be equally fast.
   std::string SpeedClassOf(const Round::Test& test) const;
   // Compares a test's speed with --min-busbw, or else with its rated bandwidth, and sets

@@ -16,7 +16,8 @@ namespace muster::check {
 namespace {
 
 std::string DescribeRound(const Round& round) {
-  const size_t tests = round.tests.size() - (round.tests.back().control ? 1 : 0);
+  const size_t tests = round.CountTests();
+  if (tests == 0) return "a healthy pair, for comparison";
   switch (round.kind) {
     case Round::Kind::kSingleNode:
       return Count(tests, "node") + (tests == 1 ? " alone" : ", each alone");

@@ -38,9 +38,6 @@ namespace {
 
 // How much longer than a test's timeout another node may take to kill its workers and report.
 constexpr absl::Duration kReportMargin = absl::Seconds(20);
-// With NCCL and up to this many nodes, every pair is tested. Otherwise one round could pair each
-// fast node with a slow one, and so show no fast pair to compare with.
-constexpr size_t kAllPairsNodesMax = 5;
 
 // Takes this node through the stages of a check. Every node runs the same stages in step, and
 // computes the same report from the results that they exchange.
@@ -63,8 +60,7 @@ class Checker {
     const uint64_t seed = std::accumulate(
         me_.run_id.begin(), me_.run_id.end(), uint64_t{0},
         [](uint64_t sum, char c) { return sum * 131 + static_cast<unsigned char>(c); });
-    const bool few = report_.backend() == "nccl" && eligible.size() <= kAllPairsNodesMax;
-    TestHistory history = {std::move(eligible), seed, options_.all_pairs || few};
+    TestHistory history = {std::move(eligible), seed, options_.all_pairs};
     for (const int node : options_.share_gpus ? std::set<int>() : history.nodes) {
       const std::string& clique = report_.nodes(node).nvlink_clique();
       if (!clique.empty()) history.cliques[node] = clique;

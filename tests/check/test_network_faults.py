@@ -68,6 +68,14 @@ def test_a_slow_node_is_blamed(eight_nodes):
 
 
 @pytest.mark.unsanitized
+def test_a_slow_node_among_three_is_blamed(network):
+    cluster = Cluster(network, 3)
+    cluster.limit(cluster.nodes[1], "100mbit")
+    report = cluster.check("--iterations=1")
+    assert (blamed(report), report["links_tested"]) == ([("SLOW", "node2")], 3)
+
+
+@pytest.mark.unsanitized
 def test_a_slow_link_is_found_by_all_pairs(eight_nodes):
     node, peer = eight_nodes.nodes[0], eight_nodes.nodes[3]
     node.run("sh", "-c", f"""

@@ -153,6 +153,24 @@ TEST(RoundPlanner, TestsThatOnlySlowEachOtherBlameNobody) {
   EXPECT_EQ(Classification(history).FinalGroup().size(), 256);
 }
 
+TEST(RoundPlanner, ANodeThatIsSlowOnlyAmongManyTestsIsNotBlamedForItsOneSlowLink) {
+  for (const bool all_pairs : {false, true}) {
+    for (uint64_t seed = 0; seed < 50; ++seed) {
+      TestHistory history = Start(8, seed);
+      history.all_pairs = all_pairs;
+      for (Round round; !(round = PlanNextRound(history)).tests.empty();) {
+        for (Round::Test& test : round.tests) {
+          const bool slow =
+              test.nodes == std::vector{0, 3} || (round.CountTests() > 2 && test.nodes[0] < 2);
+          test.outcome = test.nodes.size() == 2 && slow ? Outcome::kSlow : Outcome::kPass;
+        }
+        history.rounds.push_back(round);
+      }
+      ASSERT_EQ(Classification(history).healthy.size(), 8) << all_pairs << ", seed " << seed;
+    }
+  }
+}
+
 TEST(RoundPlanner, OnlyRoundsThatRepeatSlownessAreThoroughAndNoiseThatTheyOutlastBlamesNobody) {
   for (const bool all_pairs : {false, true}) {
     TestHistory history = Start(8, 1);

@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <functional>
+#include <random>
 
 #include "check/plan/classification.h"
 #include "check/plan/round_planner.h"
@@ -10,20 +12,28 @@
 namespace muster::check {
 namespace {
 
-// Simulates a check of all pairs of eight nodes, in which `speed` gives each test's bus bandwidth.
-// Returns the final classification.
-Classification Measure(
-    const std::function<double(const std::vector<int>& nodes, int round)>& speed) {
+using Speed = std::function<double(const std::vector<int>& nodes, int round)>;
+
+struct Check {
+  int nodes = 8;
+  bool all_pairs = true;
+  const char* backend = "tcp";
+  uint64_t seed = 0;
+};
+
+// Simulates a check in which `speed` gives each test's bus bandwidth, and returns the final
+// classification. The nodes are tested alone in round 0, and first in pairs in round 1.
+Classification Measure(const Speed& speed, const Check& check = {}) {
   Report report;
-  report.set_backend("tcp");
-  TestHistory history = {.nodes = {}, .all_pairs = true};
-  for (int node = 0; node < 8; ++node) {
+  report.set_backend(check.backend);
+  TestHistory history = {.nodes = {}, .seed = check.seed, .all_pairs = check.all_pairs};
+  for (int node = 0; node < check.nodes; ++node) {
     report.add_nodes()->set_workers(1);
     history.nodes.insert(node);
   }
   const Options options;
   TestResults results(report, history, options);
-  for (int number = 0; number < 100; ++number) {
+  for (int number = 0; number < 200; ++number) {
     const Round round = PlanNextRound(results.history());
     if (round.tests.empty()) return Classification(results.history());
     std::vector<TestRecord> records;
@@ -43,28 +53,60 @@ TEST(TestResults, ASlowdownOfEverythingMidwayBlamesOnlyTheLinkThatIsSlowerStill)
   EXPECT_TRUE(classification.undecided_links.empty());
 }
 
+TEST(TestResults, NodesThatMissedTheOnlyFastRoundAreNotBlamedForIt) {
+  for (uint64_t seed = 0; seed < 20; ++seed) {
+    const Classification classification = Measure(
+        [](const std::vector<int>& nodes, int round) {
+          return nodes == std::vector{0, 3} ? 0.01 : round == 1 && nodes[0] != 0 ? 10 : 2;
+        },
+        {.seed = seed});
+    ASSERT_EQ(classification.healthy.size(), 8) << "seed " << seed;
+    ASSERT_EQ(classification.bad_links, (std::map<NodePair, bool>{{{0, 3}, true}}));
+    ASSERT_TRUE(classification.undecided_links.empty());
+  }
+}
+
+// Returns the speeds of a cluster in which everything slows to a fifth from round `from` on.
+// `slow` is a node, or the two ends of a link, that is far slower throughout. It may be empty.
+Speed SlowingDown(int from, const std::vector<int>& slow) {
+  return [=](const std::vector<int>& nodes, int round) {
+    const bool is_slow = !slow.empty() && nodes.size() == 2 && std::ranges::includes(nodes, slow);
+    return is_slow ? 0.01 : round < from ? 10 : 2;
+  };
+}
+
+TEST(TestResults, ASlowdownOfEverythingFromAnyRoundOnChangesNoVerdict) {
+  using Nodes = std::map<int, bool>;
+  using Links = std::map<NodePair, bool>;
+  for (uint64_t seed = 0; seed < 500; ++seed) {
+    std::mt19937_64 random(seed);
+    const auto below = [&random](int limit) {
+      return static_cast<int>(random() % static_cast<uint64_t>(limit));
+    };
+    const Check check = {3 + below(8), below(2) == 0, below(2) == 0 ? "tcp" : "nccl", seed};
+    const int from = 2 + below(8);
+    const int a = below(check.nodes - 1);
+    const int b = a + 1 + below(check.nodes - 1 - a);
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    for (const std::vector<int>& slow : {std::vector<int>{}, {a}, {a, b}}) {
+      // Only a check of all pairs is sure to try the link.
+      if (slow.size() == 2 && !check.all_pairs) continue;
+      const Classification found = Measure(SlowingDown(from, slow), check);
+      ASSERT_EQ(found.failed_in_pairs, (slow.size() == 1 ? Nodes{{a, true}} : Nodes()));
+      ASSERT_EQ(found.bad_links, (slow.size() == 2 ? Links{{{a, b}, true}} : Links()));
+      ASSERT_TRUE(found.undecided.empty() && found.undecided_links.empty());
+    }
+  }
+}
+
 TEST(TestResults, SlowNodesAreFoundWhateverThePairingWhileTheyAreUnderHalf) {
   for (const auto& [count, slow] :
        {NodePair(6, 2), NodePair(8, 3), NodePair(16, 5), NodePair(64, 20)}) {
+    const Speed speed = [slow](const std::vector<int>& nodes, int /*round*/) {
+      return nodes.size() > 1 && nodes[0] < slow ? 17 : 45;
+    };
     for (uint64_t seed = 0; seed < 20; ++seed) {
-      Report report;
-      report.set_backend("nccl");
-      TestHistory history = {.nodes = {}, .seed = seed};
-      for (int node = 0; node < count; ++node) {
-        report.add_nodes()->set_workers(1);
-        history.nodes.insert(node);
-      }
-      const Options options;
-      TestResults results(report, history, options);
-      for (Round round; !(round = PlanNextRound(results.history())).tests.empty();) {
-        std::vector<TestRecord> records;
-        for (const Round::Test& test : round.tests) {
-          records.emplace_back().all_reduce.set_busbw(
-              test.nodes.size() > 1 && test.nodes[0] < slow ? 17 : 45);
-        }
-        results.AddRound(round, records);
-      }
-      ASSERT_EQ(Classification(results.history()).failed_in_pairs.size(), slow)
+      ASSERT_EQ(Measure(speed, {count, false, "nccl", seed}).failed_in_pairs.size(), slow)
           << count << ", seed " << seed;
     }
   }
