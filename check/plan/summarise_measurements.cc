@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "base/byte_size.h"
 #include "base/message_text.h"
+#include "check/common/findings.h"
 #include "check/common/formatting.h"
 #include "check/common/phase_names.h"
 #include "check/plan/classification.h"
@@ -53,6 +54,20 @@ void AddPhases(const TestResults& results, const Classification& classification,
       report.set_group_size(report.group_size() + report.nodes(node).workers());
   });
   for (const std::string& warning : warnings) report.add_warnings(warning);
+}
+
+// Warns about the nodes of the tests that passed only because their control had slowed down. The
+// slowdown could be hiding a slow node or link.
+void WarnOfExcusedTests(const TestResults& results, Report& report) {
+  std::set<int> nodes;
+  results.ForEachTest([&](Round::Kind /*kind*/, const Round::Test& test, const TestRecord& record) {
+    if (record.excused && !test.control) nodes.insert(test.nodes.begin(), test.nodes.end());
+  });
+  if (nodes.empty()) return;
+  AddWarning(report, {nodes.begin(), nodes.end()},
+             Failure("some tests passed only because a healthy pair had slowed down too")
+                 .Note("the slowdown could be hiding a slow node or link among these")
+                 .Hint("run the check again while the hosts and the network are idle"));
 }
 
 // Describes how far the speed of the passing tests could be compared with a rating or with
@@ -179,6 +194,7 @@ void AddMeasurements(const TestResults& results, const Options& options, Report&
   AddLinks(results, classification, report);
   AddPhases(results, classification, report);
   report.set_rounds(static_cast<uint32_t>(results.history().rounds.size()));
+  WarnOfExcusedTests(results, report);
   DescribeSpeedCoverage(results, options, report);
   DescribeShortenedTiming(options, report);
   DescribeUntestedGpus(report);

@@ -33,11 +33,13 @@ struct TestRecord {
   bool speed_judged = false;
   // For a slow test, what it fell short of, such as "others reach 45.00 GB/s". Otherwise empty.
   std::string slow_reason;
+  // Whether it would have been slow, had its round's control not slowed down too.
+  bool excused = false;
   std::vector<std::string> warnings;
 };
 
-// Returns the record of the test that `nodes` ran. `results` is keyed by node rank. `speed_judged`
-// and `slow_reason` are left for TestResults::AddRound() to set.
+// Returns the record of the test that `nodes` ran. `results` is keyed by node rank. `speed_judged`,
+// `slow_reason` and `excused` are left for TestResults::AddRound() to set.
 TestRecord RecordTest(const Report& report, const std::vector<int>& nodes,
                       const std::map<int, NodeResult>& results);
 

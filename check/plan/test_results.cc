@@ -136,18 +136,25 @@ void TestResults::AddRound(Round round, std::vector<TestRecord> records) {
   history_.rounds.push_back(std::move(round));
   records_.push_back(std::move(records));
   std::map<std::string, Baseline> baselines = ComputeBaselines();
+  const double slow_share_of_control =
+      report_.backend() == "nccl" ? kSlowShareOnNccl : kSlowShareOnTcp;
   for (size_t r = 0; r < records_.size(); ++r) {
     const Round::Kind kind = history_.rounds[r].kind;
-    // If the round's control ran slower than usual, the round's baseline is lowered in proportion.
     const double control_ratio = ControlRatio(r, baselines);
     for (size_t t = 0; Round::Test & test : history_.rounds[r].tests) {
       TestRecord& record = records_[r][t++];
       const Baseline& baseline = baselines[SpeedClassOf(test)];
-      const double usual = kind == Round::Kind::kWholeGroup ? 0 : control_ratio * baseline.usual;
+      const double busbw = record.all_reduce.busbw();
+      const double usual = kind == Round::Kind::kWholeGroup ? 0 : baseline.usual;
       record.slow_reason.clear();
       EvaluateSpeed(kind, test, record);
-      if (record.slow_reason.empty() && record.all_reduce.busbw() < usual * baseline.slow_share)
-        record.slow_reason = "others reach " + FormatBandwidth(usual);
+      record.excused = false;
+      if (record.slow_reason.empty() && busbw < usual * baseline.slow_share) {
+        // To be slow, a test must also be slow compared with its round's control.
+        const double usual_now = control_ratio * usual;
+        record.excused = busbw >= usual_now * slow_share_of_control;
+        if (!record.excused) record.slow_reason = "others reach " + FormatBandwidth(usual_now);
+      }
       test.outcome = record.slow_reason.empty() ? Outcome::kPass : Outcome::kSlow;
       if (!record.failures.empty()) test.outcome = Outcome::kFail;
       test.conclusive = record.wrong_data || record.software_fault;

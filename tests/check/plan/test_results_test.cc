@@ -1,13 +1,17 @@
 #include "check/plan/test_results.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <functional>
 #include <random>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "check/plan/classification.h"
 #include "check/plan/round_planner.h"
+#include "check/plan/summarise_measurements.h"
 
 namespace muster::check {
 namespace {
@@ -21,21 +25,29 @@ struct Check {
   uint64_t seed = 0;
 };
 
-// Simulates a check in which `speed` gives each test's bus bandwidth, and returns the final
-// classification. The nodes are tested alone in round 0, and first in pairs in round 1.
-Classification Measure(const Speed& speed, const Check& check = {}) {
+struct Found : Classification {
+  std::string warnings;
+};
+
+// Simulates a check in which `speed` gives each test's bus bandwidth, and returns what it found.
+// The nodes are tested alone in round 0, and first in pairs in round 1.
+Found Measure(const Speed& speed, const Check& check = {}) {
   Report report;
   report.set_backend(check.backend);
   TestHistory history = {.nodes = {}, .seed = check.seed, .all_pairs = check.all_pairs};
   for (int node = 0; node < check.nodes; ++node) {
     report.add_nodes()->set_workers(1);
+    report.mutable_nodes(node)->set_host(absl::StrCat("node", node));
     history.nodes.insert(node);
   }
   const Options options;
   TestResults results(report, history, options);
   for (int number = 0; number < 200; ++number) {
     const Round round = PlanNextRound(results.history());
-    if (round.tests.empty()) return Classification(results.history());
+    if (round.tests.empty()) {
+      AddMeasurements(results, options, report);
+      return {Classification(results.history()), absl::StrJoin(report.warnings(), "\n")};
+    }
     std::vector<TestRecord> records;
     for (const Round::Test& test : round.tests)
       records.emplace_back().all_reduce.set_busbw(speed(test.nodes, number));
@@ -45,7 +57,7 @@ Classification Measure(const Speed& speed, const Check& check = {}) {
 }
 
 TEST(TestResults, ASlowdownOfEverythingMidwayBlamesOnlyTheLinkThatIsSlowerStill) {
-  const Classification classification = Measure([](const std::vector<int>& nodes, int round) {
+  const Found classification = Measure([](const std::vector<int>& nodes, int round) {
     return (round < 4 ? 10 : 2) * (nodes == std::vector{0, 3} ? 0.1 : 1);
   });
   EXPECT_EQ(classification.bad_links, (std::map<NodePair, bool>{{{0, 3}, true}}));
@@ -55,7 +67,7 @@ TEST(TestResults, ASlowdownOfEverythingMidwayBlamesOnlyTheLinkThatIsSlowerStill)
 
 TEST(TestResults, NodesThatMissedTheOnlyFastRoundAreNotBlamedForIt) {
   for (uint64_t seed = 0; seed < 20; ++seed) {
-    const Classification classification = Measure(
+    const Found classification = Measure(
         [](const std::vector<int>& nodes, int round) {
           return nodes == std::vector{0, 3} ? 0.01 : round == 1 && nodes[0] != 0 ? 10 : 2;
         },
@@ -91,12 +103,30 @@ TEST(TestResults, ASlowdownOfEverythingFromAnyRoundOnChangesNoVerdict) {
     for (const std::vector<int>& slow : {std::vector<int>{}, {a}, {a, b}}) {
       // Only a check of all pairs is sure to try the link.
       if (slow.size() == 2 && !check.all_pairs) continue;
-      const Classification found = Measure(SlowingDown(from, slow), check);
+      const Found found = Measure(SlowingDown(from, slow), check);
       ASSERT_EQ(found.failed_in_pairs, (slow.size() == 1 ? Nodes{{a, true}} : Nodes()));
       ASSERT_EQ(found.bad_links, (slow.size() == 2 ? Links{{{a, b}, true}} : Links()));
       ASSERT_TRUE(found.undecided.empty() && found.undecided_links.empty());
     }
   }
+}
+
+TEST(TestResults, AControlThatIsALittleSlowerDoesNotExcuseANodeThatIsFarSlower) {
+  const Found found = Measure(
+      [](const std::vector<int>& nodes, int round) {
+        return nodes[0] == 0 ? 0.024 : round <= 3 ? 0.19 : 0.1;
+      },
+      {.nodes = 4});
+  EXPECT_EQ(found.failed_in_pairs, (std::map<int, bool>{{0, true}}));
+  EXPECT_EQ(found.warnings, "");
+}
+
+TEST(TestResults, ANodeThatPassesOnlyBecauseEverythingSlowedDownIsNamedInAWarning) {
+  const Found found = Measure(
+      [](const std::vector<int>& nodes, int round) { return nodes[0] == 0 || round > 3 ? 1 : 10; },
+      {.nodes = 3});
+  EXPECT_EQ(found.healthy.size(), 3);
+  EXPECT_THAT(found.warnings, testing::HasSubstr("node[0-2]: some tests passed only because"));
 }
 
 TEST(TestResults, SlowNodesAreFoundWhateverThePairingWhileTheyAreUnderHalf) {
