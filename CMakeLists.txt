@@ -33,6 +33,7 @@ add_subdirectory(discovery)
 add_subdirectory(gpu)
 add_subdirectory(check)
 add_subdirectory(launcher)
+add_subdirectory(ssh)
 add_subdirectory(cli)
 include(cmake/Install.cmake)
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <variant>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
@@ -16,11 +17,16 @@
 #include "check/run/worker_main.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/completion.h"
+#include "cli/commands/over_ssh.h"
+#include "cli/flags/typing_mistakes.h"
+#include "cli/init_signals.h"
 #include "cli/print_result.h"
 #include "client/bridge/python_bridge.h"
 #include "launcher/process/keeper.h"
 #include "launcher/torchrun_worker_store.h"
 #include "proto/messages.h"
+#include "ssh/login_command.h"
+#include "ssh/relay.h"
 
 #if __has_include("absl/log/globals.h")
 #include "absl/log/globals.h"
@@ -80,6 +86,7 @@ std::string Overview() {
          "node\n"
          "  muster check --nnodes 4       # then these two on each node\n"
          "  muster run --nnodes 4 train.py\n"
+         "  muster run --ssh --hosts hosts.txt train.py    # or start them all from here\n"
          "\n`muster COMMAND --help` describes a command, and `muster --version` prints the "
          "version.\n"
          "Exit codes: 0 done, 1 failed, 2 bad usage, 3 timed out, 4 no store, 5 port in use, 6 "
@@ -121,6 +128,8 @@ absl::Status PrintCandidates(std::vector<std::string> words) {
 
 absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocation) {
   if (words.empty()) return UsageError("no command was given").Hint("`muster --help` lists them");
+  // A line of a script from Windows ends with a carriage return.
+  if (words.size() == 1) absl::StripTrailingAsciiWhitespace(&words[0]);
   if (words[0] == check::kWorkerCommand) return check::RunWorker(words.back());
   if (words[0] == check::kCheckAloneCommand)
     return ZeroIfOk(check::CheckAlone({words.begin() + 1, words.end()}));
@@ -128,6 +137,8 @@ absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocat
   if (words[0] == bridge::kBridgeCommand)
     return bridge::RunBridge({words.begin() + 1, words.end()});
   if (words[0] == launcher::kTorchrunWorkerStoreCommand) return launcher::RunTorchrunWorkerStore();
+  if (words[0] == ssh::kRelayCommand) return ssh::RunRelay();
+  if (words[0] == ssh::kTaskCommand) return RunSshTask({words.begin() + 1, words.end()});
   if (words[0] == kCompleteCommand)
     return ZeroIfOk(PrintCandidates({words.begin() + 1, words.end()}));
   if (words[0] == "--version" || words[0] == "version")
@@ -157,19 +168,21 @@ void QuietenGrpc() {
 #endif
 }
 
-int Main(std::vector<std::string> words) {
+int Main(const std::vector<std::string>& words) {
+  ExitOnSignalsIfInit();
   QuietenGrpc();
   // Debian's build of Abseil checks for deadlocks each time gRPC takes a lock, at a cost that grows
   // with the number of connections.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   Invocation invocation;
-  const absl::StatusOr<int> exit_code = Dispatch(std::move(words), invocation);
+  const absl::StatusOr<int> exit_code = Dispatch(words, invocation);
   if (exit_code.ok()) return *exit_code;
-  PrintError(exit_code.status());
+  const absl::Status error = ExplainTypingMistake(exit_code.status(), words);
+  PrintError(error);
   if (invocation.json) {
-    Print(absl::StrCat("{\"error\":", ToJson(ToProblem(exit_code.status())), "}\n")).IgnoreError();
+    Print(absl::StrCat("{\"error\":", ToJson(ToProblem(error)), "}\n")).IgnoreError();
   }
-  return ExitCode(exit_code.status());
+  return ExitCode(error);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// `muster run`, which parses torchrun's flags and starts the launcher.
+// `muster run`, which parses torchrun's flags and starts the launcher, here or on each host.
+#include <algorithm>
 #include <functional>
 
 #include "absl/strings/str_cat.h"
@@ -8,12 +9,15 @@
 #include "check/preflight.h"
 #include "check/run/take_inventory.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/over_ssh.h"
 #include "cli/flags/hosting_flags.h"
 #include "cli/flags/run_flags.h"
 #include "cli/print_result.h"
 #include "launcher/launch.h"
 #include "launcher/process/worker_count.h"
 #include "launcher/result_file.h"
+#include "ssh/run_on_hosts.h"
+#include "ssh/verdict.h"
 
 namespace muster::cli {
 namespace {
@@ -34,13 +38,48 @@ absl::Status Launch(RunRequest& request,
   check_options.credentials = config.credentials;
   const auto preflight = [&](discovery::StoreLocator& locator,
                              const Deadline& deadline) -> absl::StatusOr<launcher::CheckCommand> {
-    MUSTER_ASSIGN_OR_RETURN(const std::optional<int> gpus,
+    MUSTER_ASSIGN_OR_RETURN(const check::PreflightVerdict verdict,
                             check::CheckBeforeRun(check_options, options.last_call, options.timeout,
                                                   locator, deadline));
     return launcher::CheckCommand{check::CommandToCheckAlone(check_options, config.nodes_max == 1),
-                                  gpus};
+                                  verdict.gpus, verdict.is_left_out};
   };
   return launcher::Launch(options, config, preflight, on_exit);
+}
+
+// Returns the arguments of `muster` on each host, without the flags that this machine deals with.
+std::vector<std::string> WordsForHosts(const RunRequest& request) {
+  std::vector<std::string> words = {"run"};
+  for (const auto& [name, value] : request.typed_flags) {
+    if (name == "ssh" || name == "hosts" || name == "result" || name == "token-file") continue;
+    words.push_back(absl::StrCat("--", name, value ? "=" : "", value.value_or("")));
+  }
+  const launcher::Program& program = request.options.program;
+  words.insert(words.end(), {"--", program.name});
+  words.insert(words.end(), program.arguments.begin(), program.arguments.end());
+  return words;
+}
+
+absl::Status LaunchOverSsh(const RunRequest& request,
+                           const std::function<void(const launcher::Exit&)>& on_exit) {
+  const launcher::Options& options = request.options;
+  if (options.local_address)
+    return UsageError("--ssh contradicts --local-addr, since each host has another address");
+  MUSTER_ASSIGN_OR_RETURN(ssh::Job job, MakeSshJob(request.logins, WordsForHosts(request),
+                                                   request.rendezvous, &options.program));
+  job.grace = options.grace;
+  job.stop_signals = options.stop_signals;
+  if (std::ranges::count(request.typed_flags, "timeout", &TypedFlag::name) > 0)
+    job.login_time = options.timeout;
+  absl::Status status;
+  MUSTER_RETURN_IF_ERROR(ssh::RunOnHosts(job, [&](const ssh::Outcome& outcome) {
+    std::vector<std::string> warnings;
+    const launcher::Exit exit = ssh::VerdictOfRun(job, outcome, warnings);
+    for (const std::string& warning : warnings) PrintWarning(warning);
+    on_exit(exit);
+    status = exit.status;
+  }));
+  return status;
 }
 
 // An earlier run's success must not outlast a command line that is wrong. It is not known which of
@@ -56,6 +95,12 @@ void ReplaceEarlierResults(const std::vector<std::string>& words, const absl::St
 }
 
 }  // namespace
+
+absl::Status RunAsTask(Invocation& invocation, ssh::Task& task) {
+  MUSTER_ASSIGN_OR_RETURN(RunRequest request, ParseRunFlags(invocation.arguments));
+  task.Place(request.rendezvous);
+  return Launch(request, [&task](const launcher::Exit& exit) { task.SendResult(exit); });
+}
 
 absl::Status Run(Invocation& invocation) {
   if (invocation.listed_flags) {
@@ -73,6 +118,7 @@ absl::Status Run(Invocation& invocation) {
         request.help,
         "\nExamples:\n  muster run train.py --epochs 90\n"
         "  muster run --nnodes 4 --addr 10.0.0.5 --max-restarts 3 train.py\n"
+        "  muster run --ssh --hosts hosts.txt train.py\n"
         "  srun muster run train.py\n"));
   }
   const std::optional<std::string>& result_file = request.result_file;
@@ -82,7 +128,8 @@ absl::Status Run(Invocation& invocation) {
   const auto write_result = [&](const launcher::Exit& exit) {
     if (result_file && !written) written = launcher::WriteResultFile(*result_file, exit);
   };
-  const absl::Status status = Launch(request, write_result);
+  const absl::Status status =
+      request.ssh ? LaunchOverSsh(request, write_result) : Launch(request, write_result);
   write_result({status});
   if (written && !written->ok() && !status.ok()) PrintWarning(Error(*written).Text());
   return status.ok() ? written.value_or(status) : status;

@@ -1,0 +1,41 @@
+// The `muster run` or `muster check` that a relay starts on its host. Through a Task, that process
+// learns its place in the job, and sends its messages and its result to the local machine.
+//
+// main() owns the one Task, and uses it on the main thread.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "check/common/check.pb.h"
+#include "discovery/rendezvous_config.h"
+#include "launcher/agent/actions.h"
+#include "ssh/ssh.pb.h"
+
+namespace muster::ssh {
+
+// The hidden command, which is followed by "run" or "check" and its arguments.
+inline constexpr const char* kTaskCommand = "ssh-task";
+// The task reads its Placement from the first, and writes FromHost messages to the second.
+inline constexpr int kPlacementFd = 3;
+inline constexpr int kToRelayFd = 4;
+
+class Task {
+ public:
+  // From now on, what this process prints with base/console.h goes to the relay. Call it before
+  // any other thread starts.
+  static absl::StatusOr<Task> Attach();
+
+  // Replaces the flags that say where the nodes meet, and as what.
+  void Place(discovery::RendezvousFlags& flags) const;
+
+  // Only the first result counts.
+  void SendResult(const launcher::Exit& exit);
+  void SendResult(const check::Report& report);
+
+ private:
+  void Send(const TaskResult& result);
+
+  Placement placement_;
+  bool has_sent_result_ = false;
+};
+
+}  // namespace muster::ssh
