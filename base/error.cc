@@ -22,6 +22,8 @@ constexpr absl::string_view kPartsPayload = "muster/Error";
 constexpr absl::string_view kSeparator("\0", 1);
 enum Part { kOsErrorPart, kSubjectPart, kHeadlinePart, kHintPart, kFirstNotePart };
 
+constexpr absl::string_view kExitCodePayload = "muster/ExitCode";
+
 }  // namespace
 
 Error::Error(absl::StatusCode code, std::string headline)
@@ -111,7 +113,14 @@ std::string ErrnoText(int error) {
   return text;
 }
 
+absl::Status WithExitCode(absl::Status status, int code) {
+  status.SetPayload(kExitCodePayload, absl::Cord(absl::StrCat(code)));
+  return status;
+}
+
 int ExitCode(const absl::Status& status) {
+  const auto chosen = status.GetPayload(kExitCodePayload);
+  if (int code = 0; chosen && absl::SimpleAtoi(std::string(*chosen), &code)) return code;
   switch (status.code()) {
     case absl::StatusCode::kOk:
       return 0;

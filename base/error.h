@@ -83,6 +83,9 @@ std::string ErrnoText(int error);
 // Returns the documented exit code of a command that ends with `status`.
 int ExitCode(const absl::Status& status);
 
+// Returns the error `status` with `code` as its ExitCode(), in place of the usual one for its kind.
+absl::Status WithExitCode(absl::Status status, int code);
+
 }  // namespace muster
 
 // Returns the status `expression` from the enclosing function, unless it is OK.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/host_identity.h"
 #include "base/time.h"
 #include "check/run/run_check.h"
 
@@ -21,6 +22,7 @@ JoinOptions JoinOptionsOfCheck(const discovery::RendezvousConfig& config, const 
   join.world_size = config.nodes_max;
   join.world_size_source = config.nodes_source;
   join.hosts = config.hosts;
+  join.listed_as = FindOwnEntries(config.hosts);
   return RequireSameOptions(join, options);
 }
 

@@ -58,6 +58,7 @@ absl::StatusOr<std::optional<PreflightResult>> RunPreflight(absl::Duration last_
   if (config.nodes_max == 1) {
     join.world_size = 1;
     join.hosts.clear();
+    join.listed_as.clear();
     options.hosts_required = false;
   } else {
     join.world_size_min = config.nodes_min;
@@ -99,17 +100,17 @@ int CountGpus(const Report& report, int node) {
 
 }  // namespace
 
-absl::StatusOr<std::optional<int>> CheckBeforeRun(const Options& options, absl::Duration last_call,
-                                                  absl::Duration join_timeout,
-                                                  discovery::StoreLocator& locator,
-                                                  const Deadline& deadline) {
+absl::StatusOr<PreflightVerdict> CheckBeforeRun(const Options& options, absl::Duration last_call,
+                                                absl::Duration join_timeout,
+                                                discovery::StoreLocator& locator,
+                                                const Deadline& deadline) {
   auto result = RunPreflight(last_call, options, locator, deadline);
   while (discovery::StoreWentAway(result.status()) && !deadline.Passed())
     result = RunPreflight(last_call, options, locator, deadline);
   MUSTER_ASSIGN_OR_RETURN(const std::optional<PreflightResult> preflight, std::move(result));
-  if (!preflight) return std::nullopt;
+  if (!preflight) return PreflightVerdict();
   const Report& report = preflight->report;
-  WriteAll(STDERR_FILENO, Render(report) + "\n");
+  PrintReport(Render(report));
 
   const auto usable = std::count_if(report.nodes().begin(), report.nodes().end(),
                                     [](const Node& node) { return node.usable(); });
@@ -119,9 +120,15 @@ absl::StatusOr<std::optional<int>> CheckBeforeRun(const Options& options, absl::
                                 " passed the check"))
         .Hint("replace the bad nodes, add spares, or lower the minimum with --nnodes MIN:MAX");
   }
-  if (report.nodes(preflight->node).usable()) return CountGpus(report, preflight->node);
+  const int gpus = CountGpus(report, preflight->node);
+  if (report.nodes(preflight->node).usable()) return PreflightVerdict{gpus};
+  Error error = Failure("this node did not pass the check, so the job goes on without it");
+  if (locator.config().stays_if_left_out) {
+    PrintWarning(error.Note("it waits for the job's result").Text());
+    return PreflightVerdict{gpus, /*is_left_out=*/true};
+  }
   locator.HostUntilDone(join_timeout, deadline.cancelled);
-  return Failure("this node did not pass the check, so the job goes on without it");
+  return error;
 }
 
 std::vector<std::string> CommandToCheckAlone(const Options& options, bool single_node_job) {
@@ -144,7 +151,7 @@ absl::Status CheckAlone(const std::vector<std::string>& arguments) {
   discovery::StoreLocator locator(config);
   MUSTER_ASSIGN_OR_RETURN(const Report report, CheckNodes(locator, options, kDefaultTimeout));
   const bool is_usable = report.nodes(0).usable();
-  if (is_first || !is_usable) WriteAll(STDERR_FILENO, Render(report) + "\n");
+  if (is_first || !is_usable) PrintReport(Render(report));
   const std::string fault =
       report.findings().empty() ? "it is not healthy" : report.findings(0).message();
   WriteAll(STDOUT_FILENO, absl::StrCat(CountGpus(report, 0), "\n", is_usable ? "" : fault));

@@ -6,6 +6,8 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
 set -euo pipefail
+# A job that is submitted from a shell under srun inherits that shell's step.
+unset SLURM_STEP_ID
 
 # Start a store for this job alone. The job's output gives the address of its status page, and the
 # password is your token. srun passes the token to the nodes, so they need not share a home folder.

@@ -1,1 +1,1 @@
-muster_library(discovery USES muster_client muster_server nlohmann_json::nlohmann_json)
+muster_library(discovery USES muster_client muster_server muster_system nlohmann_json::nlohmann_json)

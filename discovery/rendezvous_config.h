@@ -2,7 +2,7 @@
 // it. `muster run` and `muster check` share this code, so the same flags lead both to the same
 // store.
 //
-// The decision is a pure function of the values passed in, so any thread may call it.
+// The decision depends only on the values passed in, so any thread may call it.
 #pragma once
 
 #include <cstdint>
@@ -32,6 +32,8 @@ struct RendezvousFlags {
   std::vector<Subnet> allow;
   Ip bind;
   absl::Duration silence_limit = kSilenceLimit;
+  // The value of --max-job-bytes.
+  std::optional<uint64_t> job_bytes;
   Credentials credentials;
 
   // torchrun's flags.
@@ -67,6 +69,9 @@ struct RendezvousConfig {
   // The flag that changes the port, for errors.
   std::string port_flag;
   std::string file;
+  // The host that --master-addr or a static --rdzv-endpoint names. Workers of a job of one node get
+  // it as MASTER_ADDR.
+  std::optional<std::string> master_address;
 
   std::string job;
   // The job's name as the user or a scheduler gave it. `job` may have the token's job as a prefix
@@ -79,11 +84,20 @@ struct RendezvousConfig {
   int nodes_max = 1;
   std::string nodes_source = "the default of --nnodes";
   std::optional<int> node_rank;
+  // Whether other nodes may have been given the same node rank, so that this one should then take
+  // any that is free. torchrun ignores --node-rank under c10d, and each Job of a JobSet counts from
+  // 0.
+  bool node_rank_may_repeat = false;
+  // Whether this node must wait for the job's result even if it is left out. One task's failure
+  // fails a Slurm step, and may end its other tasks.
+  bool stays_if_left_out = false;
   std::vector<std::string> hosts;
   // Whether `hosts` is the user's list rather than the scheduler's.
   bool hosts_from_user = false;
   // All the hosts on which the job can run, if a scheduler names them all. Otherwise it is empty.
   std::vector<std::string> scheduled_hosts;
+  // Names that the job's other hosts probably have, where the scheduler does not list them.
+  std::vector<std::string> probable_hosts;
   FoundToken token;
   // Whether a store for this process alone should take the user's token even if that has yet to be
   // made, so that the user can call it.
@@ -93,6 +107,8 @@ struct RendezvousConfig {
   std::vector<Subnet> allow;
   Ip bind;
   absl::Duration silence_limit = kSilenceLimit;
+  // The value of --max-job-bytes.
+  std::optional<uint64_t> job_bytes;
 };
 
 // Returns the config for this node. It adds to `warnings` what the user should be told, even if it

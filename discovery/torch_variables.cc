@@ -2,17 +2,15 @@
 
 #include <unistd.h>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "base/address.h"
 #include "base/console.h"
 #include "base/environment_variables.h"
 #include "base/error.h"
-#include "base/file_io.h"
 #include "base/identify_listener.h"
 #include "base/limits.h"
 #include "base/message_text.h"
+#include "base/scheduler_job.h"
 #include "base/socket.h"
 #include "base/this_host.h"
 #include "base/time.h"
@@ -26,15 +24,6 @@ namespace muster::discovery {
 namespace {
 
 constexpr const char* kNotHost = "is_host=0";
-
-// Returns the parent of `pid`, or zero if that process has exited.
-pid_t ParentOf(pid_t pid) {
-  const std::string stat = ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
-  // The process's name in parentheses is followed by its state and its parent.
-  const std::vector<std::string> fields = absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ');
-  pid_t parent = 0;
-  return fields.size() > 2 && fields[1] != "Z" && absl::SimpleAtoi(fields[2], &parent) ? parent : 0;
-}
 
 bool IsGoneOrAncestor(pid_t pid) {
   pid_t ancestor = getppid();
@@ -82,15 +71,16 @@ absl::Status CheckReachable(const Endpoint& endpoint, const std::string& job) {
 }  // namespace
 
 absl::StatusOr<std::optional<std::string>> JobOfScheduler(const Credentials& credentials) {
-  if (JobFromEnvironment()) return std::nullopt;
+  if (Env("MUSTER_JOB") || SchedulersJobName(Variables::OfThisProcess(), ReadPodIdentity()))
+    return std::nullopt;
   const NodeEnvironment environment = ReadNodeEnvironment(credentials);
   MUSTER_ASSIGN_OR_RETURN(const FoundToken found, environment.token);
   const std::optional<Allocation> allocation =
       ReadAllocation(environment, 0).value_or(std::nullopt);
   if (!allocation) return std::nullopt;
   if (!allocation->warning.empty()) PrintWarning(allocation->warning);
-  const std::optional<std::string> job = SchedulersJobName(*allocation);
-  return job && found.token ? found.token->Qualify(*job) : job;
+  if (allocation->job == kDefaultJob) return std::nullopt;
+  return found.token ? found.token->Qualify(allocation->job) : allocation->job;
 }
 
 absl::StatusOr<std::map<std::string, std::string>> RequestTorchVariables(

@@ -20,7 +20,8 @@ inline constexpr std::array<const char*, 3> kTorchPortVariables = {"MASTER_ADDR"
                                                                    "PET_RDZV_ENDPOINT"};
 
 // Returns the scheduler's name for the job, for a user who has named none. Returns nullopt if no
-// scheduler started this process, or if a client finds the name by itself, as it does under Slurm.
+// scheduler started this process, or if a client finds the name by itself, as it does under Slurm
+// and Kubernetes.
 absl::StatusOr<std::optional<std::string>> JobOfScheduler(const Credentials& credentials);
 
 // Asks the store for the job's port, which also admits this host to it, checks that the port can be

@@ -1,6 +1,9 @@
 #include "launcher/launch.h"
 
+#include <csignal>
+
 #include "base/console.h"
+#include "base/environment_variables.h"
 #include "base/system/child_process.h"
 #include "base/time.h"
 #include "launcher/agent/restart_policy.h"
@@ -15,6 +18,9 @@ namespace {
 // The pre-flight has already gathered the nodes, so a long last call would only wait for those that
 // failed it.
 constexpr absl::Duration kLastCallAfterPreflight = absl::Seconds(5);
+// Only its exit code tells a pod that was deleted from one whose job failed, and a Job or a
+// PyTorchJob replaces only the first kind.
+constexpr int kExitCodeOfDeletedPod = 128 + SIGTERM;
 
 absl::StatusOr<Exit> RunNode(LauncherParts parts, AgentConfig agent, const Preflight& preflight) {
   const Options& options = parts.options;
@@ -35,9 +41,12 @@ absl::StatusOr<Exit> RunNode(LauncherParts parts, AgentConfig agent, const Prefl
       return Exit{.status = passed.status(), .ending = problem.ending()};
     MUSTER_ASSIGN_OR_RETURN(parts.check, passed);
     agent.is_unchecked = !parts.check.gpus;
+    agent.is_left_out = parts.check.is_left_out;
+    agent.stays_if_left_out = config.stays_if_left_out;
     agent.age = Now() - started;
     agent.check_interval = options.check_interval;
   }
+  agent.node_rank_may_repeat = config.node_rank_may_repeat;
   SocketResult listener;
   if (!agent.is_alone()) {
     listener = Listen(config.bind, 0);
@@ -80,9 +89,11 @@ absl::Status Launch(Options options, const discovery::RendezvousConfig& config,
     WorkerLogs logs(options);
     {
       discovery::StoreLocator locator(config);
-      const absl::StatusOr<Exit> ran =
+      absl::StatusOr<Exit> ran =
           RunNode({options, std::move(program), locator, signals, logs, console, -1},
                   std::move(agent), preflight);
+      if (ran.ok() && signals.stopped_by() == SIGTERM && Env("KUBERNETES_SERVICE_HOST"))
+        ran->status = WithExitCode(ran->status, kExitCodeOfDeletedPod);
       status = ran.ok() ? ran->status : ran.status();
       if (ran.ok()) on_exit(*ran);
     }

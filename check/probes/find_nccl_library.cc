@@ -1,8 +1,6 @@
 #include "check/probes/find_nccl_library.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <poll.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -15,8 +13,8 @@
 #include "base/error.h"
 #include "base/message_text.h"
 #include "base/socket.h"
-#include "base/system/child_process.h"
 #include "base/system/find_program.h"
+#include "base/system/program_output.h"
 #include "base/time.h"
 #include "check/common/probe_results.h"
 #include "gpu/nccl_library.h"
@@ -27,7 +25,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kSearchProbe = "training's NCCL";
-constexpr size_t kProgramOutputMax = size_t{1} << 20;
 // Prints Python's prefix and its folders of packages, without importing PyTorch. The last line is
 // PyTorch's own folder, which an editable install keeps elsewhere.
 constexpr const char* kPythonScript = R"(
@@ -37,30 +34,6 @@ from importlib.util import find_spec
 torch = find_spec("torch")
 print("muster:", sys.prefix, *sys.path, torch and torch.origin or "", sep="\n")
 )";
-
-// Runs `command` and returns its stdout. Fails unless it exits with code 0 by `deadline`.
-absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& command, absl::Time deadline) {
-  MUSTER_ASSIGN_OR_RETURN(Pipe pipe, Pipe::Open());
-  const Fd nowhere(open("/dev/null", O_RDWR | O_CLOEXEC));
-  MUSTER_ASSIGN_OR_RETURN(Child child, Child::Start({command,
-                                                     {},
-                                                     {{STDIN_FILENO, nowhere.get()},
-                                                      {STDOUT_FILENO, pipe.write.get()},
-                                                      {STDERR_FILENO, nowhere.get()}}}));
-  pipe.write.Close();
-  std::string output;
-  std::array<char, 4096> buffer{};
-  while (output.size() < kProgramOutputMax &&
-         AwaitReady(pipe.read.get(), POLLIN, Deadline{deadline})) {
-    const ssize_t got = read(pipe.read.get(), buffer.data(), buffer.size());
-    if (got <= 0) break;
-    output.append(buffer.data(), static_cast<size_t>(got));
-  }
-  const std::optional<int> exit = child.Wait(deadline);
-  if (exit == 0) return output;
-  return Failure(
-      absl::StrCat(Quoted(command[0]), " ", exit ? DescribeExit(*exit) : "did not answer"));
-}
 
 bool Exists(const fs::path& path) {
   std::error_code ignored;

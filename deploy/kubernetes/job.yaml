@@ -10,15 +10,20 @@ spec:
   parallelism: 2
   podFailurePolicy:
     rules:
-      # Replace a pod that is evicted. Fail the Job if muster exits 1 (the check failed, or no
-      # restarts are left), 2 (bad usage) or 6 (refused), since a new pod would not help.
+      # Replace a pod that is evicted, or deleted, in which case muster exits 143. Fail the Job if
+      # muster exits 1 (the check failed, or no restarts are left), 2 (bad usage) or 6 (refused),
+      # since a new pod would not help.
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]
+      - action: Ignore
+        onExitCodes: {operator: In, values: [143]}
       - action: FailJob
         onExitCodes: {operator: In, values: [1, 2, 6]}
   template:
     spec:
       restartPolicy: Never
+      # This is longer than the 30 s that muster gives the workers to save a checkpoint.
+      terminationGracePeriodSeconds: 45
       containers:
         - name: train
           image: example.com/train # Your training image, with muster's wheel installed.
@@ -26,6 +31,7 @@ spec:
           env:
             - {name: MUSTER_ADDR, value: muster}
             # With this, a pod that is replaced after the job has finished does not train again.
+            # It also names the job if the pods are on the host's network.
             - name: MUSTER_LAUNCH_ID
               valueFrom:
                 fieldRef: {fieldPath: "metadata.labels['controller-uid']"}

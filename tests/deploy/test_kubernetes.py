@@ -191,7 +191,8 @@ def test_the_job_checks_then_trains(cluster, tmp_path):
     cluster.await_job("Complete")
 
 
-def test_an_evicted_pod_is_replaced_and_a_failed_run_fails_the_job(cluster, tmp_path):
+@pytest.mark.parametrize("cause", ["evicted", "deleted"])
+def test_a_pod_that_goes_is_replaced_and_a_failed_run_fails_the_job(cluster, tmp_path, cause):
     (tmp_path / "train.py").write_text(
         "import os, time\n"
         "print('up', flush=True)\n"
@@ -205,11 +206,23 @@ def test_an_evicted_pod_is_replaced_and_a_failed_run_fails_the_job(cluster, tmp_
     for process in (survivor, evicted):
         process.expect("(?m)^up$")
 
+    # A pod that is deleted by hand gets no condition, so only its exit code can show why it ended.
+    conditions = [{"type": "DisruptionTarget", "status": "True"}] if cause == "evicted" else []
+    if cause == "deleted":
+        cluster.kubectl("delete", "pod", pods[1]["metadata"]["name"], "--wait=false")
     evicted.signal(15)
-    disrupted = [{"type": "DisruptionTarget", "status": "True"}]
-    cluster.report_exit(pods[1], evicted.finish(None).popen.returncode, conditions=disrupted)
+    cluster.report_exit(pods[1], evicted.finish(None).popen.returncode, conditions=conditions)
     names = {pod["metadata"]["name"] for pod in pods}
-    (new,) = (p for p in cluster.pods("job-name=train", 3) if p["metadata"]["name"] not in names)
+
+    def new_pods():
+        assert not cluster.get("job", "train")["status"].get("conditions"), "the Job has ended"
+        return [
+            p
+            for p in cluster.get("pods", "-l", "job-name=train")["items"]
+            if p["metadata"]["name"] not in names
+        ]
+
+    (new,) = eventually(new_pods, "a new pod")
     replacement = cluster.start(new, store)
     replacement.expect("(?m)^up$")
     survivor.expect("(?m)^up$", count=2)

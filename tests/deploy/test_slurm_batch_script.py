@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support.processes import MUSTER, eventually
+from support.processes import MUSTER, ROOT, eventually
 from support.training import TRAIN
 
 pytestmark = pytest.mark.slow
@@ -55,3 +55,11 @@ def test_the_batch_job_fails_with_its_worker(slurm):
     worker = '[ "$RANK" != 1 ] || exit 7; exec sleep 100'
     slurm.submit("--no-python", "sh", "-c", worker).finish(1)
     assert re.search(r"error: rank 1 \(gpu-09, pid \d+\) exited with code 7", slurm.output)
+
+
+def test_the_batch_script_can_be_submitted_from_a_shell_under_srun(slurm):
+    shell = slurm.shell("-N1", "-n2")
+    script = ROOT / "deploy" / "slurm.sbatch"
+    shell.send(f"sbatch --nodes 3 -o out {script} --no-python printenv MUSTER_JOB; exit")
+    eventually(lambda: slurm.output.count("slurm-2\n") == 3 or "error" in slurm.output, "the job")
+    assert "error" not in slurm.output

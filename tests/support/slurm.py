@@ -24,7 +24,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0
 SlurmdParameters=config_overrides
-NodeName=gpu-[08-10] CPUs=4
+NodeName=gpu-[08-10] CPUs=4 {naming}
 PartitionName=all Nodes=ALL Default=YES
 """
 # Slurm's child processes leave their parent's session, so killing a daemon would miss them. In a
@@ -33,18 +33,23 @@ CONTAINED = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
 class SlurmCluster:
-    def __init__(self, network, folder):
+    def __init__(self, network, folder, renamed=False):
+        """With `renamed`, the nodes' host names are ip-1 to ip-3, as in a cloud. Slurm's names for
+        them then do not resolve, and it reaches them by their NodeAddr."""
         root = unpacked("slurm", "slurmctld", "slurmd", "slurm-client", "munge")
         libraries = root / "usr" / "lib" / sysconfig.get_config_var("MULTIARCH")
         plugins = libraries / "slurm-wlm"
-        (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, plugins=plugins))
+        naming = "NodeHostname=ip-[1-3] NodeAddr=203.0.113.[1-3]" if renamed else ""
+        config = CONFIG.format(folder=folder, plugins=plugins, naming=naming)
+        (folder / "slurm.conf").write_text(config)
         # The cgroup v2 plugin would ask systemd for a scope. The v1 plugin does nothing until used.
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         (folder / "munge.key").touch(0o600)
         (folder / "munge.key").write_bytes(os.urandom(128))
 
         # The addresses are not private, as at many universities.
-        hosts = [network.add(name, "203.0.113") for name in ("gpu-08", "gpu-09", "gpu-10", "head")]
+        names = ("ip-1", "ip-2", "ip-3") if renamed else ("gpu-08", "gpu-09", "gpu-10")
+        hosts = [network.add(name, "203.0.113") for name in (*names, "head")]
         for host in hosts:
             for each in hosts:
                 host.add_hosts_entry(each.name, each.address)
@@ -59,15 +64,32 @@ class SlurmCluster:
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
         self.head.start(sbin / "munged", "-F", "--force", f"--socket={folder}/munge.socket", *files)
         eventually((folder / "munge.socket").exists, "munged")
-        self.head.start(*CONTAINED, sbin / "slurmctld-wlm", "-D").expect("Running as primary")
+        self.head.start(*CONTAINED, sbin / "slurmctld-wlm", "-D", cwd=folder).expect(
+            "Running as primary"
+        )
         for node in self.nodes:
-            node.start(*CONTAINED, sbin / "slurmd-wlm", "-D", "-d", sbin / "slurmstepd-wlm")
+            node.start(
+                *CONTAINED, sbin / "slurmd-wlm", "-D", "-d", sbin / "slurmstepd-wlm", cwd=folder
+            )
         eventually(lambda: self.run("sinfo", "-h", "-o", "%D %t").out == "3 idle\n", "the nodes")
 
-    def start(self, command, *arguments, **env):
+    def start(self, command, *arguments, stdin=b"", **env):
         """Runs one of Slurm's commands as a user on the login node would."""
         path = f'PATH={self.bin}:$PATH exec "$@"'
-        return self.head.start("sh", "-c", path, "-", command, *arguments, cwd=self.folder, env=env)
+        words = ["sh", "-c", path, "-", command, *arguments]
+        return self.head.start(*words, cwd=self.folder, env=env, stdin=stdin)
+
+    def shell(self, *flags):
+        """Starts `srun --pty bash` in a terminal. The test types its commands with send()."""
+        srun = f"srun {' '.join(flags)} --pty bash --norc"
+        shell = self.start("script", "-qec", srun, "/dev/null", stdin=None, PS1="ready> ")
+        shell.expect(r"ready> |bash-\S+[#$] ")
+        return shell
+
+    def batch(self, script, *flags):
+        """Runs a batch job to its end, and returns its output."""
+        self.run("sbatch", "--wait", "-o", "out", *flags, "--wrap", script, code=None)
+        return self.output
 
     def run(self, *command, code=0):
         return self.start(*command).finish(code)

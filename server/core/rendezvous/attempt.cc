@@ -58,6 +58,7 @@ v1::Membership Attempt::MembershipOf(const RankSet& ranks) const {
   membership.set_node_rank(placement.node_rank);
   membership.set_node_count(node_count_);
   *membership.mutable_leader() = MemberAt(0).session->process();
+  *membership.mutable_addresses() = MemberAt(ranks.first()).session->process().addresses();
   membership.set_torch_prefix(spec_.torch_prefix);
   membership.set_token(context_.options.member_token);
   return membership;

@@ -11,6 +11,7 @@
 #include "proto/messages.h"
 #include "proto/problem.h"
 #include "server/core/common/world_spec.h"
+#include "server/core/rendezvous/host_names.h"
 #include "server/core/rendezvous/missing_members.h"
 #include "server/core/sessions/conflicts.h"
 
@@ -337,6 +338,7 @@ std::optional<Rendezvous::Roster> Rendezvous::Close(uint32_t joiners_of_run) {
     return std::nullopt;
   }
 
+  NameHostsApart(joiners_);
   const std::vector<Id> chosen = Choose();
   std::vector<Candidate> candidates;
   uint64_t width = 0;
