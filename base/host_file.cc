@@ -85,7 +85,8 @@ class HostCollector {
 
   // `entry` is [USER@]HOST[:SLOTS[:SETTING...]].
   absl::Status AddEntry(absl::string_view entry) {
-    absl::string_view host = entry.substr(entry.find('@') + 1);
+    const absl::string_view user = entry.substr(0, entry.find('@') + 1);
+    absl::string_view host = entry.substr(user.size());
     if (!Ip::Parse(host)) {
       const std::vector<absl::string_view> parts = absl::StrSplit(host, ':');
       host = absl::StripSuffix(parts[0], ".");
@@ -95,7 +96,8 @@ class HostCollector {
         return UsageError(Quoted(entry) + " is not a host's name or address");
       }
     }
-    if (seen_.insert(absl::AsciiStrToLower(host)).second) hosts_.emplace_back(host);
+    if (seen_.insert(absl::AsciiStrToLower(host)).second)
+      hosts_.push_back(absl::StrCat(user, host));
     return absl::OkStatus();
   }
 
@@ -135,9 +137,7 @@ absl::Status AddLine(absl::string_view line, HostCollector& hosts) {
   return hosts.Add(words[0]);
 }
 
-}  // namespace
-
-absl::StatusOr<std::vector<std::string>> ParseHostFile(absl::string_view text) {
+absl::StatusOr<std::vector<std::string>> ParseLogins(absl::string_view text) {
   HostCollector hosts;
   const std::string lines = absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
   int number = 0;
@@ -152,7 +152,24 @@ absl::StatusOr<std::vector<std::string>> ParseHostFile(absl::string_view text) {
   return hosts.Finish();
 }
 
+}  // namespace
+
+std::vector<std::string> HostsOf(std::vector<std::string> logins) {
+  for (std::string& login : logins) login.erase(0, login.find('@') + 1);
+  return logins;
+}
+
+absl::StatusOr<std::vector<std::string>> ParseHostFile(absl::string_view text) {
+  MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> logins, ParseLogins(text));
+  return HostsOf(std::move(logins));
+}
+
 absl::StatusOr<std::vector<std::string>> ReadHosts(const std::string& list_or_path) {
+  MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> logins, ReadLogins(list_or_path));
+  return HostsOf(std::move(logins));
+}
+
+absl::StatusOr<std::vector<std::string>> ReadLogins(const std::string& list_or_path) {
   std::error_code ignored;
   const std::filesystem::file_status file = std::filesystem::status(list_or_path, ignored);
   if ((exists(file) && !is_directory(file)) || LooksLikeFile(list_or_path)) {
@@ -161,7 +178,7 @@ absl::StatusOr<std::vector<std::string>> ReadHosts(const std::string& list_or_pa
       return UsageError(Error(text.status()).headline())
           .Hint("give a host file that every node can read, or a list such as gpu-[01-04]");
     }
-    absl::StatusOr<std::vector<std::string>> hosts = ParseHostFile(*text);
+    absl::StatusOr<std::vector<std::string>> hosts = ParseLogins(*text);
     if (!hosts.ok()) return Error(hosts.status()).During(Quoted(list_or_path));
     return hosts;
   }

@@ -19,6 +19,11 @@ namespace muster {
 // for a path if that file exists or if it looks like a file's name, as "nodes.txt" does.
 absl::StatusOr<std::vector<std::string>> ReadHosts(const std::string& list_or_path);
 
+// Is like ReadHosts(), but keeps the user of an entry such as `ubuntu@gpu-01`.
+absl::StatusOr<std::vector<std::string>> ReadLogins(const std::string& list_or_path);
+// Returns `logins` without their users.
+std::vector<std::string> HostsOf(std::vector<std::string> logins);
+
 // Returns the hosts in `text`, which is a host file's content. An error names the line at fault.
 absl::StatusOr<std::vector<std::string>> ParseHostFile(absl::string_view text);
 

@@ -2,13 +2,18 @@
 
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <netinet/in.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <optional>
 #include <tuple>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/file_io.h"
 
@@ -22,6 +27,39 @@ std::string DefaultRouteInterface() {
     if (fields.size() > 1 && fields[1] == "00000000") return std::string(fields[0]);
   }
   return "";
+}
+
+// Returns the address that a table in /proc/net writes as `hex`.
+std::optional<Ip> IpFromHex(absl::string_view hex) {
+  if (uint32_t word = 0; hex.size() == 8 && absl::SimpleHexAtoi(hex, &word)) {
+    const sockaddr_in address = {
+        .sin_family = AF_INET, .sin_port = 0, .sin_addr = {word}, .sin_zero = {}};
+    return Ip::FromSockaddr(reinterpret_cast<const sockaddr*>(&address));
+  }
+  const std::vector<absl::string_view> groups = absl::StrSplit(hex, absl::ByLength(4));
+  return Ip::Parse(absl::StrJoin(groups, ":"));
+}
+
+// Returns the subnet of one line of /proc/net/route or /proc/net/ipv6_route, if that is a route
+// through `interface` with no gateway. A tunnel has such routes for the whole internet, so those
+// that are wider than any link are left out.
+std::optional<Subnet> ParseLinkRoute(absl::string_view line, const Interface& interface) {
+  constexpr int kBitsMinV4 = 16;
+  constexpr int kBitsMinV6 = 48;
+  const bool is_v4 = interface.ip.is_v4();
+  const std::vector<absl::string_view> fields =
+      absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
+  uint32_t mask = 0;
+  if (fields.size() < 10 || fields[is_v4 ? 0 : 9] != interface.name ||
+      fields[is_v4 ? 2 : 4].find_first_not_of('0') != absl::string_view::npos ||
+      !absl::SimpleHexAtoi(fields[is_v4 ? 7 : 1], &mask)) {
+    return std::nullopt;
+  }
+  const int bits = is_v4 ? std::popcount(mask) : static_cast<int>(mask);
+  const std::optional<Ip> base = IpFromHex(fields[is_v4 ? 1 : 0]);
+  if (!base || bits < (is_v4 ? kBitsMinV4 : kBitsMinV6)) return std::nullopt;
+  const absl::StatusOr<Subnet> subnet = Subnet::Parse(absl::StrCat(base->ToString(), "/", bits));
+  return subnet.ok() ? std::optional(*subnet) : std::nullopt;
 }
 
 }  // namespace
@@ -53,6 +91,21 @@ std::vector<Interface> Interfaces() {
       interfaces.begin(), interfaces.end(),
       [&sort_key](const Interface& a, const Interface& b) { return sort_key(a) < sort_key(b); });
   return interfaces;
+}
+
+bool IsOwnAddress(const Ip& ip) {
+  return ip.is_loopback() || std::ranges::count(AllInterfaces(), ip, &Interface::ip) > 0;
+}
+
+std::vector<Subnet> SubnetsOnLink(const Interface& interface) {
+  std::vector<Subnet> subnets = {interface.link};
+  const std::string table =
+      ReadFile(interface.ip.is_v4() ? "/proc/net/route" : "/proc/net/ipv6_route").value_or("");
+  for (const absl::string_view line : absl::StrSplit(table, '\n')) {
+    const std::optional<Subnet> subnet = ParseLinkRoute(line, interface);
+    if (subnet && subnet->Contains(interface.ip)) subnets.push_back(*subnet);
+  }
+  return subnets;
 }
 
 bool IsContainerBridge(absl::string_view name) {

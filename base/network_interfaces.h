@@ -27,6 +27,13 @@ std::vector<Interface> AllInterfaces();
 // interface comes first. Loopback and link-local addresses are left out.
 std::vector<Interface> Interfaces();
 
+// Returns whether `ip` is one of this host's addresses. All loopback addresses are.
+bool IsOwnAddress(const Ip& ip);
+
+// Returns the subnets around `interface`'s address that are reached without a router. DHCPv6 and
+// some clouds give an address no netmask, and announce its subnet as a route instead.
+std::vector<Subnet> SubnetsOnLink(const Interface& interface);
+
 // Returns whether `name` is one that container runtimes give their interfaces, such as docker0.
 bool IsContainerBridge(absl::string_view name);
 

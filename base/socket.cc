@@ -47,7 +47,6 @@ absl::StatusOr<std::vector<Ip>> ResolveBlocking(const std::string& host) {
   }
   freeaddrinfo(found);
   if (ips.empty()) return absl::NotFoundError("it has no IP address");
-  std::stable_partition(ips.begin(), ips.end(), [](const Ip& ip) { return ip.is_v4(); });
   return ips;
 }
 
@@ -114,6 +113,12 @@ SocketResult Connect(const Ip& ip, uint16_t port, const Deadline& deadline, uint
 }
 
 absl::StatusOr<std::vector<Ip>> Resolve(const std::string& host, const Deadline& deadline) {
+  absl::StatusOr<std::vector<Ip>> ips = ResolveInOrder(host, deadline);
+  if (ips.ok()) std::stable_partition(ips->begin(), ips->end(), std::mem_fn(&Ip::is_v4));
+  return ips;
+}
+
+absl::StatusOr<std::vector<Ip>> ResolveInOrder(const std::string& host, const Deadline& deadline) {
   if (const std::optional<Ip> ip = Ip::Parse(host)) return std::vector<Ip>{*ip};
   // getaddrinfo() has no deadline and cannot be interrupted, so it runs on a detached thread that
   // is abandoned if the deadline passes.

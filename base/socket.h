@@ -50,6 +50,8 @@ int FinishConnect(int fd);
 // Returns the addresses of `host`, with IPv4 first. Nothing is cached. An error's message is the
 // resolver's reason.
 absl::StatusOr<std::vector<Ip>> Resolve(const std::string& host, const Deadline& deadline);
+// Is like Resolve(), but keeps the order in which other programs get the addresses.
+absl::StatusOr<std::vector<Ip>> ResolveInOrder(const std::string& host, const Deadline& deadline);
 
 // Waits for one of poll()'s `events` on `fd`. Returns false if the deadline passes first.
 bool AwaitReady(int fd, int16_t events, const Deadline& deadline);

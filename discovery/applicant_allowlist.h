@@ -2,8 +2,8 @@
 // join without a token.
 //
 // This host always may. If the scheduler names the job's hosts, those may too. Otherwise, and
-// unless --allow is given, the private address ranges may, and so may the subnet of the store's
-// address.
+// unless --allow is given, the private address ranges may, and so may the link of the store's
+// address and the hosts that a scheduler's names suggest.
 //
 // The StoreLocator owns the list. Any thread may call Contains().
 #pragma once
@@ -32,14 +32,17 @@ class ApplicantAllowlist {
  private:
   void LookUp(const std::stop_token& stop);
 
-  const std::vector<std::string> names_;
+  // These do not change once the thread has started.
+  std::vector<std::string> names_;
   const bool admits_private_;
-  std::vector<Subnet> subnets_;
+  // The store's host as the user named it, if its link is on the list.
+  std::string store_name_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
   // Guarded by mutex_.
   std::set<Ip> addresses_;
+  std::vector<Subnet> subnets_;
   bool lookup_needed_ = true;
   bool looked_up_ = false;
 

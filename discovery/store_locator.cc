@@ -6,11 +6,12 @@
 #include <cerrno>
 #include <functional>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/console.h"
 #include "base/error.h"
-#include "base/host_list.h"
+#include "base/host_identity.h"
 #include "base/identify_listener.h"
 #include "base/limits.h"
 #include "base/message_text.h"
@@ -18,26 +19,20 @@
 #include "base/this_host.h"
 #include "base/time.h"
 #include "client/credentials.h"
+#include "discovery/hosted_store_limits.h"
 
 namespace muster::discovery {
 namespace {
 
 constexpr absl::Duration kRelocateInterval = absl::Milliseconds(200);
 constexpr absl::Duration kProbeTimeout = absl::Seconds(2);
-// How long a node keeps trying after a hosted store has refused it. The store looks up the
-// scheduler's hosts again after each refusal, but a name server may remember for 30 s that a name
-// did not exist.
-constexpr absl::Duration kDnsRetryTime = absl::Seconds(45);
+// How long a node keeps trying after a hosted store has refused it, if no scheduler has started it.
+// The store then looks its own name up again.
+constexpr absl::Duration kRefusalRetryTime = absl::Seconds(2);
 constexpr absl::Duration kLingerTime = absl::Seconds(2);
 
 Deadline ProbeDeadline(const Deadline& deadline) {
   return {Now() + kProbeTimeout, deadline.cancelled};
-}
-
-bool IsThisHost(const std::string& host, const Deadline& deadline) {
-  if (ShortHostName(host) == ShortHostName(HostName())) return true;
-  const std::vector<Ip> ips = Resolve(host, ProbeDeadline(deadline)).value_or(std::vector<Ip>());
-  return std::any_of(ips.begin(), ips.end(), [](const Ip& ip) { return Listen(ip, 0).error == 0; });
 }
 
 // Returns the token for a store that this node hosts. That is the user's token, which is created if
@@ -56,8 +51,15 @@ bool RequiresToken(const RendezvousConfig& config) {
   return config.token.given && config.token.token;
 }
 
-bool MayBeAdmittedLater(const RendezvousConfig& config) {
-  return config.hosted_by_node() && !config.scheduled_hosts.empty() && !config.token.given;
+// Returns how long a node keeps trying after the store has refused it. A store that a node hosts
+// looks up the scheduler's hosts again after each refusal, and a pod's name may take minutes to
+// resolve.
+absl::Duration TimeToBeAdmitted(const RendezvousConfig& config) {
+  if (!config.hosted_by_node() || config.token.given) return absl::ZeroDuration();
+  if (!config.scheduled_hosts.empty() || !config.probable_hosts.empty())
+    return absl::InfiniteDuration();
+  const bool is_named = !config.endpoint.host.empty() && !Ip::Parse(config.endpoint.host);
+  return is_named ? kRefusalRetryTime : absl::ZeroDuration();
 }
 
 Error RetryableError(std::string headline) {
@@ -68,10 +70,15 @@ Error RetryableError(std::string headline) {
 std::optional<Endpoint> FindStoreOf(const RendezvousFile::Entry& entry, const Deadline& deadline,
                                     Error& error) {
   for (const std::string& address : entry.addresses) {
-    const Identity identity =
-        Identify(Ip::Parse(address).value_or(Ip::Loopback()), entry.port, ProbeDeadline(deadline));
+    const Ip ip = Ip::Parse(address).value_or(Ip::Loopback());
+    const Identity identity = Identify(ip, entry.port, ProbeDeadline(deadline));
     const Endpoint endpoint = {address, entry.port};
     if (identity.IsStore(entry.identity)) return endpoint;
+    // A store does not tell a caller at a public address which store it is. The login will show it.
+    if (identity.kind == Identity::Kind::kStore && identity.job_digest.empty() && !IsPrivate(ip) &&
+        !IsOwnAddress(ip)) {
+      return endpoint;
+    }
     error.Note(absl::StrCat(endpoint.ToString(), ": ", identity.description));
   }
   return std::nullopt;
@@ -185,9 +192,9 @@ absl::Status StoreLocator::Reach(const std::function<absl::Status(const std::str
     const absl::Status status = endpoint.ok() ? try_store(endpoint->ToString()) : endpoint.status();
     if (status.ok()) return status;
     if (absl::IsUnavailable(endpoint.status())) absl::SleepFor(kRelocateInterval);
-    if (absl::IsPermissionDenied(status) && MayBeAdmittedLater(config_) && !deadline.Passed()) {
+    if (absl::IsPermissionDenied(status) && !deadline.Passed()) {
       refused_since = std::min(refused_since, Now());
-      if (Now() - refused_since > kDnsRetryTime) return status;
+      if (Now() - refused_since >= TimeToBeAdmitted(config_)) return status;
       absl::SleepFor(kRelocateInterval);
     } else if (!absl::IsUnavailable(status)) {
       return status;
@@ -231,13 +238,30 @@ absl::StatusOr<Endpoint> StoreLocator::Locate(const Deadline& deadline) {
   if (config_.hosting == Hosting::kByFile) return LocateByFile(deadline);
   if (config_.hosting == Hosting::kAlone) {
     MUSTER_RETURN_IF_ERROR(StartStore(Ip::Loopback(), 0));
-  } else if (config_.hosting == Hosting::kThis || (config_.hosting == Hosting::kIfLocal &&
-                                                   IsThisHost(config_.endpoint.host, deadline))) {
+  } else if (config_.hosting == Hosting::kThis ||
+             (config_.hosting == Hosting::kIfLocal && IsEndpointHere(deadline))) {
     MUSTER_RETURN_IF_ERROR(StartStoreAtEndpoint(deadline));
   }
   if (server_ != nullptr) return own_endpoint_;
   if (config_.port_count > 1) return FindAmongPorts(deadline);
   return config_.endpoint;
+}
+
+bool StoreLocator::IsEndpointHere(const Deadline& deadline) {
+  const auto& [host, port] = config_.endpoint;
+  const NameLeads leads = WhereNameLeads(host, ProbeDeadline(deadline));
+  if (leads == NameLeads::kHere || leads == NameLeads::kToLoopback) return true;
+  if (endpoint_is_elsewhere_) return false;
+  if (leads != NameLeads::kElsewhere) return NamesAgree(host, HostName());
+  // This host's own name may lead to an address that it once had. If a host answers there, even
+  // with a refusal, the name is that host's.
+  endpoint_is_elsewhere_ = !absl::EqualsIgnoreCase(host, HostName());
+  if (endpoint_is_elsewhere_) return false;
+  for (const Ip& ip : Resolve(host, ProbeDeadline(deadline)).value_or(std::vector<Ip>())) {
+    const int error = muster::Connect(ip, port, ProbeDeadline(deadline)).error;
+    if (error == 0 || error == ECONNREFUSED) endpoint_is_elsewhere_ = true;
+  }
+  return !endpoint_is_elsewhere_;
 }
 
 absl::Status StoreLocator::StartStore(const Ip& bind, uint16_t port) {
@@ -251,10 +275,11 @@ absl::Status StoreLocator::StartStore(const Ip& bind, uint16_t port) {
   options.token = token;
   options.member_token = member_token_;
   options.token_required = RequiresToken(config_);
-  if (config_.hosting != RendezvousConfig::Hosting::kAlone && !options.token_required) {
+  if (config_.hosting != RendezvousConfig::Hosting::kAlone) {
     if (!allowlist_) allowlist_.emplace(config_);
     options.may_apply = std::bind_front(&ApplicantAllowlist::Contains, &*allowlist_);
   }
+  options.limits = HostedStoreLimits(config_.job_bytes);
   options.limits.silence = config_.silence_limit;
   // Only problems with callers are printed, since the store reports everything else to its members.
   options.log = [](const core::Event& event) {

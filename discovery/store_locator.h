@@ -72,6 +72,8 @@ class StoreLocator {
   // Probes the ports that the store may be on, and returns the one at which this job's store
   // answers.
   absl::StatusOr<Endpoint> FindAmongPorts(const Deadline& deadline) const;
+  // Returns whether the endpoint's host is this one.
+  bool IsEndpointHere(const Deadline& deadline);
   absl::Status StartStore(const Ip& bind, uint16_t port);
   absl::Status StartStoreAtEndpoint(const Deadline& deadline);
 
@@ -82,6 +84,8 @@ class StoreLocator {
   std::optional<Token> member_token_;
   // Under `file://`, the identity of the store that this node last found.
   std::string found_identity_;
+  // The endpoint's name has led to another host, so its likeness to this host's counts for nothing.
+  bool endpoint_is_elsewhere_ = false;
   // The server calls this, so it is declared first and outlives the server.
   std::optional<ApplicantAllowlist> allowlist_;
   std::shared_ptr<Server> server_;

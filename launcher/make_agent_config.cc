@@ -8,9 +8,11 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/console.h"
 #include "base/crypto.h"
 #include "base/error.h"
 #include "base/file_io.h"
+#include "base/host_identity.h"
 #include "base/message_text.h"
 #include "base/network_interfaces.h"
 #include "base/random_hex.h"
@@ -55,6 +57,8 @@ absl::StatusOr<NodeInfo> DescribeThisNode(const Options& options,
     if (!ips.ok())
       return UsageError(absl::StrCat("--local-addr does not resolve: ", ips.status().message()));
     node.add_addresses(ips->front().ToString());
+    node.set_has_chosen_address(true);
+    if (!IsOwnAddress(ips->front())) node.set_outer_address(node.addresses(0));
   }
   // A node that hosts the store reaches it on loopback, which does not show which of its addresses
   // works. The address at which the other nodes reach that store does, so it goes before the rest.
@@ -70,6 +74,29 @@ absl::StatusOr<NodeInfo> DescribeThisNode(const Options& options,
                             ShortDigest(ReadFile(options.program.name).value_or("")));
   }
   return node;
+}
+
+// Returns the MASTER_ADDR of a job of one node, or the empty string for loopback. Other jobs may be
+// meant to call the workers' store there, as torchft's replica groups do.
+std::string ChooseMasterAddress(const discovery::RendezvousConfig& config) {
+  const std::string given = config.master_address.value_or("");
+  if (given.empty() || NamesAgree(given, "localhost")) return "";
+  if (const std::optional<Ip> ip = Ip::Parse(given); ip && (ip->is_loopback() || ip->is_wildcard()))
+    return "";
+  const NameLeads leads = WhereNameLeads(given, {Now() + kLocalAddressTimeout});
+  if (leads != NameLeads::kHere && leads != NameLeads::kToLoopback) {
+    PrintWarning(absl::StrCat(
+        Quoted(given),
+        leads == NameLeads::kNowhere ? " does not resolve" : " is not an address of this host",
+        ", so the workers of this job of one node get MASTER_ADDR=127.0.0.1"));
+    return "";
+  }
+  if (config.allow.empty()) {
+    PrintInfo(absl::StrCat("the workers' store at ", given,
+                           " admits only this host; if other jobs must reach it, as under torchft, "
+                           "give their network with --allow"));
+  }
+  return given;
 }
 
 std::string DescribeWatchFlags(const WatchOptions& watch) {
@@ -101,6 +128,7 @@ absl::StatusOr<v1::JoinRequest> MakeJoin(const Options& options,
   join.rank = config.node_rank;
   join.rank_count = options.workers;
   join.hosts = config.hosts;
+  join.listed_as = FindOwnEntries(config.hosts);
   join.supervises = true;
   join.hold_place = std::min(options.grace + kStopMargin, kTimeoutMax);
   // Only the program's file name must agree, since its folder may differ from node to node. Nodes
@@ -136,6 +164,7 @@ absl::StatusOr<v1::JoinRequest> MakeJoin(const Options& options,
   MUSTER_RETURN_IF_ERROR(Validate(request));
   request.mutable_join()->mutable_launcher()->mutable_stated()->insert(stated.begin(),
                                                                        stated.end());
+  request.mutable_join()->mutable_launcher()->set_hosts_from_user(config.hosts_from_user);
   return request.join();
 }
 
@@ -153,6 +182,7 @@ absl::StatusOr<AgentConfig> MakeAgentConfig(const Options& options,
         config.hosting == Hosting::kByFile ? StoreKind::kMovable : StoreKind::kHosted;
   MUSTER_ASSIGN_OR_RETURN(agent.node, DescribeThisNode(options, config));
   MUSTER_ASSIGN_OR_RETURN(agent.join, MakeJoin(options, config, agent.node));
+  if (config.nodes_max == 1) agent.master_address = ChooseMasterAddress(config);
   agent.secret = RandomHex(32);
   MUSTER_RETURN_IF_ERROR(ValidateName("value of MUSTER_LAUNCH_ID", config.launch_id));
   // The processes of one launch may each be meant to run a job of one node.

@@ -58,10 +58,8 @@ net::AccessControl::Rules AccessRulesFor(const ServerOptions& options,
                                      .client_certificates = !options.tls_client_ca.empty(),
                                      .owner_job = options.owner_job};
   if (options.token) rules.tokens.push_back(*options.token);
-  if (member_token) {
-    rules.tokens.push_back(*member_token);
-    rules.may_apply = options.may_apply;
-  }
+  if (member_token) rules.tokens.push_back(*member_token);
+  if (!options.owner_job.empty()) rules.may_apply = options.may_apply;
   return rules;
 }
 

@@ -58,8 +58,8 @@ struct ServerOptions {
   // The token that members are given. It is used only with `owner_job` and without
   // `token_required`. If it is unset, a random one is made.
   std::optional<Token> member_token = std::nullopt;
-  // Returns whether a host may ask to join without a token. It is used only with `owner_job` and
-  // without `token_required`, and may be empty.
+  // Returns whether a host may ask to join without a token. It is used only with `owner_job`, and
+  // may be empty. With `token_required`, such a host may only ask which store this is.
   std::function<bool(const Ip&)> may_apply = nullptr;
   // Each of these paths may be empty.
   std::string tls_certificate = {};

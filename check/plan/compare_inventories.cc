@@ -114,7 +114,8 @@ void FindSharedAddresses(const std::vector<Inventory>& inventories, const std::s
     report.add_warnings(
         Failure(absl::StrCat(NameNodes(report, nodes), " all have the address ", address, " (",
                              names[address], ")"))
-            .Hint("keep NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME off that interface")
+            .Hint("keep NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME off that interface; containers "
+                  "need the host's network or an overlay network")
             .Text());
   }
 }

@@ -1,9 +1,11 @@
 #include "check/plan/missing_hosts.h"
 
+#include <algorithm>
 #include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "base/host_identity.h"
 #include "base/host_list.h"
 #include "check/common/findings.h"
 #include "check/common/formatting.h"
@@ -26,6 +28,8 @@ void FindMissingHosts(const std::vector<Inventory>& inventories,
     } else if (!inventory.listed_as().empty()) {
       for (const std::string& entry : inventory.listed_as())
         claimed.insert(absl::AsciiStrToLower(entry));
+    } else if (std::ranges::count(hosts, inventory.outer_address()) > 0) {
+      claimed.insert(inventory.outer_address());
     } else if (!hosts.empty()) {
       unexpected.push_back(node);
     }
@@ -50,7 +54,16 @@ void FindMissingHosts(const std::vector<Inventory>& inventories,
   if (!unexpected.empty()) {
     error.Note(absl::StrCat(NameNodes(report, unexpected), " came, but ",
                             unexpected.size() == 1 ? "was" : "were", " not expected"));
-    error.Hint(error.hint() + "; list each node by its host name or by one of its addresses");
+    error.Hint(error.hint() +
+               "; list each node by one of its addresses, or by a name that resolves to one");
+    for (const int node : unexpected) {
+      const std::string& name = inventories[static_cast<size_t>(node)].node().host();
+      const auto is_namesake = [&name](const std::string& host) { return NamesAgree(host, name); };
+      if (std::ranges::none_of(absent, is_namesake)) continue;
+      error.Note(absl::StrCat("one of those is called ", name,
+                              ", but there the listed name resolves to another host's address"));
+      break;
+    }
   }
   AddFinding(report, MISSING, {}, error).mutable_hosts()->Assign(absent.begin(), absent.end());
 }

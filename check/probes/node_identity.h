@@ -1,5 +1,5 @@
-// Finds this node's names, and its entry in the list of expected hosts. It keeps no state, so any
-// thread may call it.
+// Finds this node's names, and the addresses under which it meets the store. It keeps no state, so
+// any thread may call it.
 #pragma once
 
 #include <string>
@@ -9,9 +9,10 @@
 
 namespace muster::check {
 
-// Returns an inventory that holds only this node's names, its network identity, and the entries of
-// `hosts` that refer to it by name or by address. DNS is asked only if the names alone do not
-// single out an entry.
-Inventory IdentifyThisNode(const std::vector<std::string>& hosts);
+// Returns an inventory that holds only those, and this node's network identity. `listed_as` is as
+// in JoinOptions, and `known_addresses` as in Membership::addresses.
+Inventory IdentifyThisNode(const std::vector<std::string>& listed_as,
+                           const std::vector<std::string>& known_addresses,
+                           const std::string& store_address);
 
 }  // namespace muster::check

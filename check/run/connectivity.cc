@@ -11,7 +11,6 @@
 #include "base/socket.h"
 #include "base/time.h"
 #include "check/run/echo_server.h"
-#include "gpu/software_fault.h"
 #include "proto/messages.h"
 
 namespace muster::check {
@@ -20,6 +19,8 @@ namespace {
 struct DialError {
   std::string what;
   std::string hint;
+  // The right node answered, and the trouble came after that.
+  bool was_greeted = false;
 };
 
 // Connects to one interface of another node, checks its greeting, and has a large message echoed.
@@ -29,7 +30,9 @@ std::optional<DialError> DialAt(const Inventory& from, const Interface& target, 
   const auto& own = from.node().interfaces();
   if (std::any_of(own.begin(), own.end(),
                   [&](const Interface& i) { return i.address() == target.address(); })) {
-    return DialError{"that address is the caller's own too", "keep NCCL off that interface"};
+    return DialError{
+        "that address is the caller's own too",
+        "keep NCCL off that interface; containers need the host's network or an overlay network"};
   }
   Deadline deadline = {Now() + kDialStepTimeout};
   // Like NCCL, this dials a link-local address with the target's own index of the interface.
@@ -56,18 +59,19 @@ std::optional<DialError> DialAt(const Inventory& from, const Interface& target, 
   const std::string echo = ReceiveUpTo(socket.fd.get(), large.size(), deadline);
   if (echo.size() < large.size()) {
     return DialError{"small packets pass, but large ones do not",
-                     "give both hosts, and the switches between them, one MTU"};
+                     "give both hosts, and the switches between them, one MTU", true};
   }
   if (echo != large)
-    return DialError{"data comes back changed", "replace the cable or the network card"};
+    return DialError{"data comes back changed", "replace the cable or the network card", true};
   return std::nullopt;
 }
 
 // Dials node `to` on the interfaces that NCCL and gloo would use, and expects `greeting`. An error
 // says how the dial failed, and names another interface that works, if there is one. It is a
 // software fault if `to` has merely chosen the wrong interface.
-absl::Status Dial(const Inventory& from, const Inventory& to, const std::string& greeting) {
-  if (from.network() == to.network()) return absl::OkStatus();
+std::optional<DialFailures::Failure> Dial(const Inventory& from, const Inventory& to,
+                                          const std::string& greeting) {
+  if (from.network() == to.network()) return std::nullopt;
   const auto port = static_cast<uint16_t>(to.port());
   const auto& interfaces = to.node().interfaces();
   int failed = 0;
@@ -75,7 +79,7 @@ absl::Status Dial(const Inventory& from, const Inventory& to, const std::string&
   while (!fault && ++failed < interfaces.size()) {
     if (interfaces[failed].for_gloo()) fault = DialAt(from, interfaces[failed], port, greeting);
   }
-  if (!fault) return absl::OkStatus();
+  if (!fault) return std::nullopt;
   const Interface& chosen = interfaces[failed];
 
   std::vector<std::future<std::optional<DialError>>> others;
@@ -102,8 +106,11 @@ absl::Status Dial(const Inventory& from, const Inventory& to, const std::string&
   const bool caller_uses_it = std::any_of(own.begin(), own.end(), [&](const Interface& i) {
     return i.name() == chosen.name() && (failed > 0 ? i.for_gloo() : &i == &own[0]);
   });
-  return (another_works && !caller_uses_it ? gpu::SoftwareFault(headline) : Failure(headline))
-      .Hint(hint);
+  DialFailures::Failure failure;
+  *failure.mutable_problem() = ToProblem(Failure(headline).Hint(hint));
+  failure.set_software_fault(another_works && !caller_uses_it);
+  failure.set_unreachable(failed == 0 && !another_works && !fault->was_greeted);
+  return failure;
 }
 
 }  // namespace
@@ -115,7 +122,7 @@ std::string GreetingOf(const Membership& me, int node) {
 absl::StatusOr<std::map<int, DialFailures>> DialAndGather(NodeGroup& group, const Membership& me,
                                                           const std::vector<Inventory>& inventories,
                                                           const std::set<int>& targets) {
-  std::map<int, std::future<absl::Status>> calls;
+  std::map<int, std::future<std::optional<DialFailures::Failure>>> calls;
   for (const int node : targets) {
     calls[node] = std::async(
         std::launch::async, Dial, std::cref(inventories[static_cast<size_t>(me.node_rank)]),
@@ -123,12 +130,10 @@ absl::StatusOr<std::map<int, DialFailures>> DialAndGather(NodeGroup& group, cons
   }
   DialFailures dials;
   for (auto& [node, call] : calls) {
-    const absl::Status status = call.get();
-    if (status.ok()) continue;
-    DialFailures::Failure& failure = *dials.add_failures();
-    failure.set_node(static_cast<uint32_t>(node));
-    *failure.mutable_problem() = ToProblem(status);
-    failure.set_software_fault(gpu::IsSoftwareFault(status));
+    std::optional<DialFailures::Failure> failure = call.get();
+    if (!failure) continue;
+    failure->set_node(static_cast<uint32_t>(node));
+    *dials.add_failures() = *std::move(failure);
   }
   return group.AllGather(dials);
 }

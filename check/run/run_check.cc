@@ -18,6 +18,7 @@
 #include "check/plan/evaluate_deep_results.h"
 #include "check/plan/evaluate_nccl_network.h"
 #include "check/plan/final_verdict.h"
+#include "check/plan/find_nat.h"
 #include "check/plan/missing_hosts.h"
 #include "check/plan/round_planner.h"
 #include "check/plan/summarise_measurements.h"
@@ -47,6 +48,7 @@ class Checker {
       : join_(join),
         options_(options),
         me_(client.membership().value_or(Membership())),
+        store_address_(client.address()),
         group_(client, me_,
                (options.deep ? DeepTimeout(options)
                              : options.TimeoutOn(options.backend != Options::Backend::kTcp)) +
@@ -114,7 +116,7 @@ class Checker {
     progress_.Show("looking at this node");
     // Names are exchanged first, so that a node which dies while it probes its GPUs is still named
     // correctly.
-    const Inventory identity = IdentifyThisNode(join_.hosts);
+    const Inventory identity = IdentifyThisNode(join_.listed_as, me_.addresses, store_address_);
     inventories_.resize(static_cast<size_t>(me_.node_count));
     MUSTER_RETURN_IF_ERROR(ExchangeInventory(identity));
     MUSTER_ASSIGN_OR_RETURN(Inventory mine, TakeInventory(options_));
@@ -207,6 +209,8 @@ class Checker {
     progress_.Show("dialling the other nodes");
     MUSTER_ASSIGN_OR_RETURN(const auto shared, DialAndGather(group_, me_, inventories_,
                                                              DialTargets(nodes, me_.node_rank)));
+    for (const int node : FindNodesBehindNat(inventories_, nodes, shared, report_))
+      results.Drop(node);
     for (const auto& [node, dials] : shared) {
       for (const DialFailures::Failure& failure : dials.failures()) {
         if (failure.node() >= static_cast<uint32_t>(me_.node_count)) continue;
@@ -219,6 +223,7 @@ class Checker {
   const JoinOptions& join_;
   const Options& options_;
   const Membership me_;
+  const std::string store_address_;
   const absl::Time started_ = Now();
   const ProgressLine progress_{started_};
   NodeGroup group_;

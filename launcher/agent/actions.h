@@ -55,6 +55,9 @@ struct FindLeader {
   v1::LeaderInfo leader;
   // Whether the workers' store must answer. Otherwise it is enough that the peer port is open.
   bool needs_worker_store;
+  // As in StoreConnected.
+  std::string store_address;
+  std::string local_address;
 };
 
 // Answer with PeerConnected or PeerClosed, unless the link is closed first.

@@ -136,10 +136,18 @@ void Agent::BeginAttempt(const v1::Reply& placement) {
   // keep the order that they had in the last one.
   v1::JoinRequest& join = context_.config.join;
   if (join.world().min() != join.world().max()) join.clear_position();
+  if (const std::string& name = placement.run().own_name();
+      !name.empty() && name != context_.config.node.host()) {
+    context_.Info(Printable(absl::StrCat("other hosts of the job are called ",
+                                         Quoted(context_.config.node.host()),
+                                         " too, so this one goes by ", name)));
+    context_.config.node.set_host(name);
+  }
   store_.NotePlacement();
   store_.AnnounceHosting();
   spare_.Reset();
   for (const std::string& note : placement.run().notes()) context_.Info(Printable(note));
+  if (placement.run().has_warning()) context_.Warn(ToError(placement.run().warning()).Text());
   attempt_ = std::make_unique<Attempt>(context_, store_, placement, failed_calls_);
   output_requests_.NotePlace(run_->number(), attempt_->facts().place);
 }

@@ -46,6 +46,8 @@ struct AgentConfig {
   v1::JoinRequest join;
   // This node. Its addresses are those that the user gave, and the rest are added on connecting.
   NodeInfo node;
+  // In a job of one node: the MASTER_ADDR that the user gave, unless it is to be on loopback.
+  std::string master_address;
   // Other launchers must send this when they call this one. They learn it through the store.
   std::string secret;
   // What the scheduler calls this launch of the job, or the empty string.
@@ -63,6 +65,12 @@ struct AgentConfig {
   WatchOptions watch;
   // The node came too late for the check of the job's nodes, and must pass one by itself.
   bool is_unchecked = false;
+  // The node has failed the check of the job's nodes, and only waits for the job's result.
+  bool is_left_out = false;
+  // Whether a node that fails its check waits for the job's result, rather than exit at once.
+  bool stays_if_left_out = false;
+  // Whether to take any free node rank if another node has the one in `join`.
+  bool node_rank_may_repeat = false;
   // How long the launcher had been running when the agent was made.
   absl::Duration age = absl::ZeroDuration();
   // Whether to tell the user how to reach a store that this node hosts.

@@ -29,7 +29,9 @@ AttemptFacts FactsOf(const v1::Reply& placement, absl::Time now) {
   place.set_node_rank(placement.membership().node_rank());
   place.set_rank(placement.membership().rank());
   place.set_rank_count(placement.membership().rank_count());
-  return {placement.run().attempt(), place, now, placement.run()};
+  const auto& addresses = placement.membership().addresses();
+  return {
+      placement.run().attempt(), place, now, placement.run(), {addresses.begin(), addresses.end()}};
 }
 
 std::unique_ptr<Peers> MakePeers(Context& context, StoreContact& store, AttemptFacts& facts,

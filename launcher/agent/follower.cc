@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/address.h"
+#include "base/host_identity.h"
 #include "base/limits.h"
 #include "base/message_text.h"
 #include "launcher/agent/restart_policy.h"
@@ -21,12 +22,15 @@ constexpr int kMissedPongsMax = 3;
 }  // namespace
 
 void Follower::On(const Event& event) {
+  nat_checker_.On(event);
   if (const auto* found = std::get_if<LeaderFound>(&event); found && found->id == search_) {
     search_ = 0;
     address_ = found->address.value_or("");
     found_at_ = context_.now;
     next_try_ = found->address.ok() ? context_.now : context_.now + kSearchPause;
-    if (!found->address.ok()) NoteUnreachable(found->address.status());
+    if (!found->address.ok()) return NoteUnreachable(found->address.status());
+    nat_checker_.Check(leader_->host(), address_, leader_->addresses(), leader_->outer_address(),
+                       leader_->peer_port());
   } else if (const auto* opened = std::get_if<PeerConnected>(&event);
              opened && opened->link == link_) {
     PeerMessage message;
@@ -93,7 +97,13 @@ void Follower::Advance() {
     facts_.own_error.Update(unreachable_);
   if (!leader_) return;
   if (address_.empty()) AdvanceSearch();
-  if (!address_.empty()) AdvanceLink();
+  if (address_.empty() || !nat_checker_.IsOver()) return;
+  if (const std::optional<Error> warning = nat_checker_.TakeWarning()) {
+    context_.Warn(warning->Text());
+    leader_is_behind_nat_ = true;
+    found_at_ = context_.now;
+  }
+  AdvanceLink();
 }
 
 void Follower::AdvanceSearch() {
@@ -101,8 +111,7 @@ void Follower::AdvanceSearch() {
     address_ = leader_->bound_address().empty() ? kLoopbackAddress : leader_->bound_address();
     found_at_ = context_.now;
   } else if (search_ == 0 && !facts_.proposal && context_.Due(next_try_)) {
-    search_ = context_.NewId();
-    context_.Do(FindLeader{search_, *leader_, /*needs_worker_store=*/true});
+    search_ = store_.SearchFor(*leader_, /*needs_worker_store=*/true);
   }
 }
 
@@ -114,7 +123,8 @@ void Follower::AdvanceLink() {
         Failure(absl::StrCat(Printable(context_.config.node.host()),
                              " cannot reach rank 0's host, ", Printable(leader_->host())))
             .Note(Endpoint{address_, port}.ToString() + ": its launcher does not answer")
-            .Hint("allow all TCP between the nodes"));
+            .Note(leader_is_behind_nat_ ? "that host is behind NAT" : "")
+            .Hint(leader_is_behind_nat_ ? kNatHint : "allow all TCP between the nodes"));
   }
   if (!context_.Due(next_try_)) return;
   CloseLinks();
@@ -154,6 +164,7 @@ void Follower::Flush() {
 }
 
 void Follower::CloseLinks() {
+  nat_checker_.CloseLinks();
   if (link_ != 0) context_.Do(ClosePeer{std::exchange(link_, 0)});
   link_is_open_ = false;
 }
@@ -167,7 +178,10 @@ void Follower::FillReport(v1::NodeReport& report) const {
 std::vector<Suspect> Follower::Suspects() {
   std::vector<Suspect> suspects;
   const bool store_answers = store_.Answers();
-  if (!address_.empty() && !link_is_open_ && !(store_answers && facts_.state.has_leader_silence()))
+  // NAT refuses calls to the ports that it does not forward, though the leader lives.
+  if (!address_.empty() && !link_is_open_ &&
+      !(leader_is_behind_nat_ && last_pong_ == absl::InfinitePast()) &&
+      !(store_answers && facts_.state.has_leader_silence()))
     suspects.push_back({0, leader_->host(), address_, static_cast<uint16_t>(leader_->peer_port())});
   if (!store_answers) return suspects;
   for (Suspect& suspect : SuspectsOfStore(facts_, workers_, context_.config.node.network())) {

@@ -2,6 +2,7 @@
 // whenever that breaks or falls silent.
 #pragma once
 
+#include "launcher/agent/nat_checker.h"
 #include "launcher/agent/node_watch.h"
 #include "launcher/agent/peers.h"
 
@@ -51,6 +52,8 @@ class Follower final : public Peers {
   absl::Time found_at_;
   // Why the leader could not be reached, if it has never answered.
   absl::Status unreachable_;
+  NatChecker nat_checker_{context_};
+  bool leader_is_behind_nat_ = false;
 
   // Zero while there is no link.
   uint64_t link_ = 0;

@@ -37,7 +37,7 @@ const v1::Reply* Joining::On(const Event& event) {
   if (replied == nullptr || replied->id != call_) return nullptr;
   const v1::Reply& reply = replied->reply;
   if (reply.has_progress()) {
-    if (!is_excluded_ || !reply.progress().queued())
+    if (!(is_excluded_ || context_.config.is_left_out) || !reply.progress().queued())
       context_.Waiting(ToError(reply.progress()).Text());
     return nullptr;
   }
@@ -49,6 +49,10 @@ const v1::Reply* Joining::On(const Event& event) {
                     "the store is from an earlier release of muster than this launcher")
                   .Hint("run the same release of muster on every node and for the store");
   } else {
+    if (given_up_rank_ && *given_up_rank_ != reply.membership().node_rank()) {
+      context_.Warn(absl::StrCat("another node also has node rank ", *given_up_rank_,
+                                 ", so this one runs as node ", reply.membership().node_rank()));
+    }
     return &reply;
   }
   return nullptr;
@@ -72,6 +76,14 @@ void Joining::OnError(const v1::Problem& problem) {
     config.job = std::exchange(config.fallback_job, "");
     store_.On(StoreDisconnected{absl::UnavailableError("cannot reach the store")});
     context_.Do(SwitchJob{config.job});
+  } else if (code == v1::Problem::CONFLICT && config.node_rank_may_repeat &&
+             config.join.has_position() && !asked_as_part_of_run_) {
+    given_up_rank_ = config.join.position();
+    config.join.clear_position();
+    // Without a node rank, only its command shows that it belongs to an unnamed job.
+    auto& stated = *config.join.mutable_launcher()->mutable_stated();
+    config.join.mutable_agree()->insert(stated.begin(), stated.end());
+    stated.clear();
   } else if (code == v1::Problem::CONFLICT && is_elastic && config.join.has_position()) {
     config.join.clear_position();  // Another node took that node rank when the job shrank.
   } else if (code == v1::Problem::LIMIT && asked_as_part_of_run_ && context_.now < deadline_) {
@@ -96,7 +108,9 @@ void Joining::OnStoreNews(const v1::RunState& state, bool is_in_run) {
     reaches_leader_ = false;
     unreachable_since_.reset();
   }
-  leader_ = state.has_leader() && state.is_spare() ? std::optional(state.leader()) : std::nullopt;
+  leader_ = state.has_leader() && state.is_spare() && !context_.config.is_left_out
+                ? std::optional(state.leader())
+                : std::nullopt;
   leader_heard_ = state.has_leader_silence() ? context_.now - FromProto(state.leader_silence())
                                              : absl::InfinitePast();
 }
@@ -118,10 +132,7 @@ void Joining::Advance() {
   if (result_) return;
   if (leader_ && !reaches_leader_ && search_ == 0 && context_.Due(next_search_)) {
     reaches_leader_ = leader_->network() == context_.config.node.network();
-    if (!reaches_leader_) {
-      search_ = context_.NewId();
-      context_.Do(FindLeader{search_, *leader_, /*needs_worker_store=*/false});
-    }
+    if (!reaches_leader_) search_ = store_.SearchFor(*leader_, /*needs_worker_store=*/false);
   }
   if (!store_.connected()) return AwaitStore();
   shown_outage_.clear();

@@ -45,6 +45,8 @@ class Joining {
   absl::Time next_call_ = absl::InfinitePast();
   bool asked_for_fallback_ = false;
   bool asked_as_part_of_run_ = false;
+  // The node rank that this node asked for and gave up, since its join was refused.
+  std::optional<uint32_t> given_up_rank_;
   // Whether the store's latest news is that this node's run has workers running, or members that
   // are about to join.
   bool run_is_working_ = false;

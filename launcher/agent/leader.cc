@@ -1,5 +1,7 @@
 #include "launcher/agent/leader.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "base/limits.h"
 #include "base/message_text.h"
@@ -30,11 +32,12 @@ Leader::Leader(Context& context, StoreContact& store, AttemptFacts& facts,
   for (uint32_t node_rank = 1; node_rank < nodes_.size(); ++node_rank)
     by_word_.emplace_hint(by_word_.end(), absl::InfinitePast(), node_rank);
   const auto& addresses = facts.state.addresses();
-  context.Do(
-      OpenWorkerStore{opening_, facts.info.one_host(), {addresses.begin(), addresses.end()}});
+  const bool on_loopback = facts.info.one_host() && context.config.master_address.empty();
+  context.Do(OpenWorkerStore{opening_, on_loopback, {addresses.begin(), addresses.end()}});
 }
 
 void Leader::On(const Event& event) {
+  nat_checker_.On(event);
   if (const auto* opened = std::get_if<WorkerStoreOpened>(&event);
       opened && opened->id == opening_) {
     OnWorkerStoreOpened(*opened);
@@ -65,6 +68,12 @@ void Leader::OnWorkerStoreOpened(const WorkerStoreOpened& opened) {
   info_->set_store_identity(opened.identity);
   info_->set_bound_address(node.bound_address());
   info_->set_secret(context_.config.secret);
+  info_->set_has_chosen_address(node.has_chosen_address());
+  info_->set_hosts_store(store_.is_hosted_here());
+  for (const std::string& address : facts_.addresses) {
+    if (std::ranges::count(node.addresses(), address) == 0) info_->set_outer_address(address);
+  }
+  if (!node.outer_address().empty()) info_->set_outer_address(node.outer_address());
   facts_.report_due = true;
 }
 
@@ -81,13 +90,23 @@ void Leader::OnHello(const PeerReceived& received) {
     context_.Do(ClosePeer{node.link});
     node_ranks_by_link_.erase(node.link);
   }
-  if (node.address.empty()) ++callers_;
   node.info = hello.node();
+  const bool is_remote = node.info.network() != nodes_[0].info.network();
+  if (node.address.empty()) {
+    ++callers_;
+    if (is_remote) {
+      nat_checker_.Check(node.info.host(), received.address, node.info.addresses(),
+                         node.info.outer_address(), node.info.peer_port());
+    }
+  }
+  // Its workers will call the workers' store from that address too.
+  if (is_remote && std::ranges::count(node.info.addresses(), received.address) == 0)
+    node.info.add_addresses(received.address);
   node.address = node.info.bound_address().empty() ? received.address : node.info.bound_address();
   node.link = received.link;
   node_ranks_by_link_[received.link] = node_rank;
   hung_up_.Remove(RankSet::Of(node_rank));
-  if (address_from_outside_.empty() && node.info.network() != nodes_[0].info.network()) {
+  if (address_from_outside_.empty() && is_remote) {
     address_from_outside_ = hello.leader_address();
     failed_calls_ = 0;
   }
@@ -175,7 +194,9 @@ void Leader::Advance() {
   NotePids(0, {workers_.pids().begin(), workers_.pids().end()});
   if (workers_.finished()) MarkFinished(0);
   if (finished_.size() == nodes_.size()) facts_.Propose(ProposeSuccess());
-  if (!facts_.proposal && !start_ && info_ && callers_ + 1 == nodes_.size()) Begin();
+  if (!facts_.proposal && !start_ && info_ && callers_ + 1 == nodes_.size() &&
+      nat_checker_.IsOver())
+    Begin();
   if (job_watch_) job_watch_->Advance();
   if (facts_.proposal) return;
   if (!start_) return LeaveOutUnreachable();
@@ -197,9 +218,13 @@ void Leader::Begin() {
                            node.info.addresses().end());
   }
   context_.Do(std::move(admit));
-  starts_ =
-      PlanStart(infos, address_from_outside_.empty() ? kLoopbackAddress : address_from_outside_,
-                context_.config.program);
+  std::string master_address = context_.config.master_address;
+  if (master_address.empty())
+    master_address = address_from_outside_.empty() ? kLoopbackAddress : address_from_outside_;
+  starts_ = PlanStart(infos, master_address, context_.config.program);
+  if (const std::optional<Error> warning = nat_checker_.TakeWarning()) {
+    for (StartInfo& start : starts_) start.add_warnings(warning->Text());
+  }
   start_ = starts_[0];
   job_watch_.emplace(context_, store_, facts_, node_watch_, infos,
                      [this](const PeerMessage& message) { return Broadcast(message); });
@@ -215,10 +240,9 @@ void Leader::LeaveOutUnreachable() {
   const Error reason = ToError(facts_.state.unreachable());
   // If nobody reaches this node and more than one has tried, the fault is more likely here.
   if (address_from_outside_.empty() && (failed_calls_ += count) > 1) {
-    return facts_.own_error.Update(
-        Failure("the other nodes cannot reach this one")
-            .Note(reason.OneLine())
-            .Hint("allow all TCP between the nodes, or give this node a --local-addr"));
+    return facts_.own_error.Update(Failure("the other nodes cannot reach this one")
+                                       .Note(Error(reason).Hint("").OneLine())
+                                       .Hint(Printable(reason.hint())));
   }
   v1::Ending ending = EndingForLostNode(Printable(reason.headline()), "");
   for (const std::string& note : reason.notes()) ending.add_details(Printable(note));
@@ -263,6 +287,7 @@ void Leader::Flush() {
 }
 
 void Leader::CloseLinks() {
+  nat_checker_.CloseLinks();
   for (const auto& [link, node_rank] : std::exchange(node_ranks_by_link_, {}))
     context_.Do(ClosePeer{link});
 }

@@ -1,13 +1,14 @@
 // The Peers of node 0. It opens the workers' store, waits for every follower to call, and tells
 // them to start. It then passes on the age of its oldest word from any unfinished node, and the
-// ending. It calls nobody except a node that has hung up, and each message costs it a constant
-// amount.
+// ending. It calls nobody except a node that has hung up or may be behind NAT, and each message
+// costs it a constant amount.
 #pragma once
 
 #include <map>
 #include <set>
 
 #include "launcher/agent/job_watch.h"
+#include "launcher/agent/nat_checker.h"
 #include "launcher/agent/peers.h"
 
 namespace muster::launcher {
@@ -79,6 +80,7 @@ class Leader final : public Peers {
   // The address at which the first node on another host reached this one.
   std::string address_from_outside_;
   std::optional<absl::Time> unreachable_since_;
+  NatChecker nat_checker_{context_};
   std::vector<StartInfo> starts_;
   std::optional<StartInfo> start_;
   // Set together with `start_`.

@@ -39,6 +39,8 @@ struct AttemptFacts {
   absl::Time placed_at;
   // The store's latest news of this attempt.
   v1::RunState state;
+  // This node's addresses as the store has them, with the one from which it saw this node call.
+  std::vector<std::string> addresses;
   std::optional<v1::Proposal> proposal = std::nullopt;
   // Whether the store has said that `proposal` is its own, which every node comes to share.
   bool confirmed = false;

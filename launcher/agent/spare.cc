@@ -36,13 +36,21 @@ void Spare::Reset() {
 }
 
 void Spare::Advance() {
+  // The store gives no place to a node that is unchecked, but tells it how the job ends.
+  if (context_.config.is_left_out) return;
   if (!check_ && (is_unchecked_ || (next_check_ && !exclusion_ && context_.Due(*next_check_))))
     check_.emplace(context_);
   if (!check_ || !check_->IsOver()) return;
   const std::optional<std::string>& fault = check_->fault();
   if (is_unchecked_ && (fault || !check_->has_verdict())) {
-    refusal_ = Failure("this node did not pass the check, so the job goes on without it")
-                   .Note(fault.value_or(""));
+    Error error = Failure("this node did not pass the check, so the job goes on without it")
+                      .Note(fault.value_or(""));
+    context_.config.is_left_out = context_.config.stays_if_left_out;
+    if (context_.config.is_left_out) {
+      context_.Warn(error.Note("it waits for the job's result").Text());
+    } else {
+      refusal_ = error;
+    }
   } else if (is_unchecked_) {
     is_unchecked_ = false;
     has_news_ = true;

@@ -15,7 +15,8 @@ namespace muster::launcher {
 class Spare {
  public:
   explicit Spare(Context& context)
-      : context_(context), is_unchecked_(context.config.is_unchecked) {}
+      : context_(context),
+        is_unchecked_(context.config.is_unchecked || context.config.is_left_out) {}
 
   // Takes any event, and ignores those that are not for it.
   void On(const Event& event) {

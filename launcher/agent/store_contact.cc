@@ -128,4 +128,10 @@ v1::NodeContact StoreContact::DescribeContact() const {
   return contact;
 }
 
+uint64_t StoreContact::SearchFor(const v1::LeaderInfo& leader, bool needs_worker_store) {
+  const uint64_t id = context_.NewId();
+  context_.Do(FindLeader{id, leader, needs_worker_store, address_, local_address_});
+  return id;
+}
+
 }  // namespace muster::launcher

@@ -50,6 +50,8 @@ class StoreContact {
   // Returns this node as the leader should know it.
   NodeInfo DescribeNode() const;
   v1::NodeContact DescribeContact() const;
+  // Starts a search for `leader`, and returns its id.
+  uint64_t SearchFor(const v1::LeaderInfo& leader, bool needs_worker_store);
 
  private:
   Context& context_;

@@ -20,6 +20,8 @@ struct CheckCommand {
   std::vector<std::string> words;
   // How many GPUs the node had at its first check. Unset if it has had none.
   std::optional<int> gpus;
+  // Whether the node failed that check, and stays only to learn the job's result.
+  bool is_left_out = false;
 };
 
 class NodeChecker {

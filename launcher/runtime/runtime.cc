@@ -75,7 +75,7 @@ class Runtime {
   void Perform(const OpenWorkerStore& open) {
     worker_store_.reset();
     absl::StatusOr<std::unique_ptr<WorkerStore>> opened = WorkerStore::Open(
-        parts_.locator.config(), parts_.options.master_port, open.on_loopback, store_.server(),
+        parts_.locator.config(), parts_.options, open.on_loopback, store_.server(),
         [this](const v1::Problem& problem) { Post(WorkerStoreFinding{problem}); });
     if (!opened.ok()) return Post(WorkerStoreOpened{open.id, opened.status()});
     worker_store_ = *std::move(opened);
@@ -83,7 +83,11 @@ class Runtime {
     const Server& server = worker_store_->server();
     Post(WorkerStoreOpened{open.id, absl::OkStatus(), server.port(), server.identity()});
   }
-  void Perform(const AdmitWorkers& admit) { worker_store_->Admit(admit); }
+  void Perform(const AdmitWorkers& admit) {
+    // Every node has found this one by now, so the port can be freed for rank 0.
+    if (parts_.options.rank_zero_hosts_store) return worker_store_.reset();
+    worker_store_->Admit(admit);
+  }
   void Perform(ExpectWorkers& expect) {
     if (worker_store_ != nullptr) worker_store_->server().ExpectWorkers(std::move(expect.workers));
   }

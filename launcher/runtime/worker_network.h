@@ -12,13 +12,13 @@
 
 namespace muster::launcher {
 
-// Tries all of node 0's addresses at once, and returns the first in its list that works.
+// Tries all of node 0's addresses at once, and returns the most preferred that works.
 absl::StatusOr<std::string> FindLeaderAddress(const FindLeader& search,
                                               const std::function<bool()>& cancelled);
 
-// gloo advertises whatever the host's name resolves to. If that is not the address of a real
-// interface, this returns the interface that leads to `master_address`. Returns nullopt if gloo's
-// choice is good or the user has made one.
+// gloo advertises whatever the host's name resolves to. If that is not on the network that leads to
+// `master_address`, over which the launchers have met, this returns that network's interface.
+// Returns nullopt if gloo's choice is good, the user has made one, or the job is on loopback.
 std::optional<std::string> ChooseGlooInterface(const std::string& master_address);
 
 }  // namespace muster::launcher

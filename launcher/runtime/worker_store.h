@@ -6,20 +6,20 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 
 #include "discovery/rendezvous_config.h"
 #include "launcher/agent/actions.h"
+#include "launcher/process/run_options.h"
 #include "server/server.h"
 
 namespace muster::launcher {
 
 class WorkerStore {
  public:
-  // Starts a store, on `port` if that is given. If `hosted` is the job's own store and is on that
-  // port, it serves the workers too. `on_finding` is called on the store's thread.
+  // Starts a store, on --master-port if that is given. If `hosted` is the job's own store and is on
+  // that port, it serves the workers too. `on_finding` is called on the store's thread.
   static absl::StatusOr<std::unique_ptr<WorkerStore>> Open(
-      const discovery::RendezvousConfig& config, std::optional<int> port, bool on_loopback,
+      const discovery::RendezvousConfig& config, const Options& run, bool on_loopback,
       std::shared_ptr<Server> hosted, std::function<void(const v1::Problem&)> on_finding);
   // Hangs up on the workers. `on_finding` is not called after this.
   ~WorkerStore();

@@ -89,7 +89,7 @@ absl::Status AccessControl::Refusal(const Ip& peer, bool gave_token, bool asks_t
   const bool hosted = !rules_.owner_job.empty();
   Error error = Denial(gave_token ? "the token that was given is not the store's"
                                   : "the store needs a token, and none was given");
-  if (asks_to_join && rules_.may_apply) {
+  if (asks_to_join && rules_.may_apply && !rules_.token_required) {
     error.Note(absl::StrCat("without it, only this job's own or nearby hosts may ask to join, and ",
                             peer.ToString(), " is not one"));
   }
@@ -129,7 +129,7 @@ absl::StatusOr<AccessControl::Admission> AccessControl::CheckLogin(
     }
   }
   if (AdmitsWithoutToken(peer, rules_.client_certificates)) return Admission();
-  if (login.apply() && rules_.may_apply && rules_.may_apply(peer)) {
+  if (login.apply() && !rules_.token_required && rules_.may_apply && rules_.may_apply(peer)) {
     return Admission{{.job = rules_.owner_job, .applicant = true}, std::nullopt};
   }
   return Refusal(peer, gave_token, login.apply());

@@ -38,7 +38,7 @@ class AccessControl {
     bool tls = false;
     bool client_certificates = false;
     // For a store that a node hosts: that node's job, and a function that returns whether a host
-    // may ask to join it without a token. The function may be empty.
+    // may ask to join it without a token, unless one is required. The function may be empty.
     std::string owner_job = {};
     std::function<bool(const Ip&)> may_apply = nullptr;
   };

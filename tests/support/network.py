@@ -70,6 +70,31 @@ class Node(Host):
         for link in (name, f"{name}a", f"{name}b"):
             self.ip("link", "set", link, "up")
 
+    def add_address(self, address, link="eth0"):
+        # Without nodad, an IPv6 address cannot be used for the first second.
+        self.ip("address", "add", address, "dev", link, *(["nodad"] if ":" in address else []))
+
+    def connect(self, other, near, far):
+        """Lays a cable to `other`. `near` and `far` are each end's name and address."""
+        self.ip("link", "add", near[0], "type", "veth", "peer", far[0], "netns", other.namespace)
+        for node, (link, address) in [(self, near), (other, far)]:
+            node.add_address(address, link)
+            node.ip("link", "set", link, "up")
+
+    def translate(self, destinations=(), sources=()):
+        """Makes this host a router, with these nftables rules for NAT."""
+        self.run("sh", "-c", "echo 1 > /proc/sys/net/ipv4/ip_forward")
+        chains = [
+            f"chain {hook} {{ type nat hook {hook} priority 0; {'; '.join([*rules, ''])} }}; "
+            for hook, rules in [("prerouting", destinations), ("postrouting", sources)]
+        ]
+        self.run("nft", "-f", "-", stdin=f"table ip nat {{ {''.join(chains)} }}\n".encode())
+
+    def resolve_own_name(self, *addresses):
+        """Makes this host's name resolve to `addresses` there, in place of 127.0.1.1."""
+        lines = ["127.0.0.1 localhost", *(f"{address} {self.name}" for address in addresses), ""]
+        (self.folder / "hosts").write_text("\n".join(lines))
+
     def firewall(self, *rules):
         """Replaces the nftables rules for incoming packets."""
         chain = "type filter hook input priority 0; iif lo accept; " + "; ".join([*rules, ""])
@@ -114,6 +139,19 @@ class Network:
         node.ip("address", "add", f"{node.address}/24", "dev", "eth0")
         node.ip("link", "set", "eth0", "up")
         return node
+
+    def add_container(self, host, name, ports=()):
+        """Adds a container at 172.17.0.2 behind NAT on `host`, as on Docker's default network, and
+        publishes `ports`."""
+        self.count += 1
+        folder = self.folder / f"host{self.count}"
+        container = Node(self.cleanup, folder, self._namespace(self.count), name)
+        container.address = "172.17.0.2"
+        host.connect(container, ("docker0", "172.17.0.1/16"), ("eth0", "172.17.0.2/16"))
+        container.ip("route", "add", "default", "via", "172.17.0.1")
+        published = [f"iif eth0 tcp dport {port} dnat to 172.17.0.2" for port in ports]
+        host.translate(published, ["oif eth0 ip saddr 172.17.0.0/16 masquerade"])
+        return container
 
     def set_port_mtu(self, number, mtu):
         """Lowers the MTU on the switch's side of a node's link, where the node cannot see it."""

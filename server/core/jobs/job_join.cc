@@ -60,6 +60,11 @@ std::optional<Conflict> Job::Join(const Call& call, const v1::Request& request) 
   }
   const bool is_launcher = joiner->request.has_launcher();
   if (is_launcher && AnswerLauncherAtOnce(*joiner)) return std::nullopt;
+  // A host that shares its name with others is excluded under its address.
+  if (const auto& addresses = session.process().addresses();
+      is_launcher && !addresses.empty() && launchers_.IsExcluded(addresses[0])) {
+    call.session()->Rename(addresses[0]);
+  }
   joiner->held =
       is_launcher && launchers_.RunGoesOn() && launchers_.IsExcluded(session.process().host());
   while (std::optional<Conflict> conflict = rendezvous_.FindConflict(*joiner)) {

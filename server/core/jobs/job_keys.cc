@@ -10,8 +10,8 @@ namespace muster::core {
 
 namespace {
 
-std::pair<std::string, uint32_t> KeyOf(const v1::Process& process) {
-  return {process.host(), process.pid()};
+std::pair<std::string, uint32_t> KeyOf(const Session& session) {
+  return {session.given_host(), session.process().pid()};
 }
 
 }  // namespace
@@ -19,8 +19,8 @@ std::pair<std::string, uint32_t> KeyOf(const v1::Process& process) {
 void Job::NoteMemberProcess(const Session& session, bool present) {
   if (session.process().pid() == 0) return;
   if (present) {
-    members_by_process_[KeyOf(session.process())] = session.serial();
-  } else if (const auto member = members_by_process_.find(KeyOf(session.process()));
+    members_by_process_[KeyOf(session)] = session.serial();
+  } else if (const auto member = members_by_process_.find(KeyOf(session));
              member != members_by_process_.end() && member->second == session.serial()) {
     members_by_process_.erase(member);
   }
@@ -32,7 +32,7 @@ KeyView Job::ViewOf(const Session& session) const {
   const Assignment* assignment = FindAssignment(session);
   if (assignment == nullptr && view.attempt.empty() && !members_by_process_.empty()) {
     // A script often has a client of its own, beside the one with which `muster://` joined.
-    const auto member = members_by_process_.find(KeyOf(session.process()));
+    const auto member = members_by_process_.find(KeyOf(session));
     if (member != members_by_process_.end()) assignment = &assignments_.at(member->second);
   }
   if (assignment != nullptr) {

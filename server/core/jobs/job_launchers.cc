@@ -9,6 +9,7 @@
 #include "proto/problem.h"
 #include "server/core/common/state.pb.h"
 #include "server/core/jobs/job.h"
+#include "server/core/rendezvous/host_names.h"
 
 namespace muster::core {
 
@@ -192,6 +193,12 @@ void Job::AnswerWithPlace(const Joiner& joiner, const RankSet& ranks) {
     kept.set_rank_count(membership.rank_count());
     launchers_.Apply(*joiner.call.session(), report);
     *reply.mutable_run() = launchers_.StateFor(*joiner.call.session(), report.attempt().id());
+    if (const Session& session = *joiner.call.session();
+        session.process().host() != session.given_host()) {
+      reply.mutable_run()->set_own_name(session.process().host());
+    }
+    if (const std::optional<v1::Problem>& warning = launchers_.run()->warning())
+      *reply.mutable_run()->mutable_warning() = *warning;
     if (const PastAttempts& past = launchers_.past_attempts();
         past.size() > 0 && past[past.size() - 1].run_id() == membership.run_id()) {
       *reply.mutable_run()->mutable_notes() = past[past.size() - 1].notes();
@@ -229,7 +236,9 @@ void Job::StartRunAttempt(const Rendezvous::Roster& roster) {
   std::vector<std::string> hosts;
   for (const auto& [joiner, placement] : roster)
     hosts.push_back(joiner.call.session()->process().host());
-  launchers_.StartAttempt(info, /*is_latest=*/true).SetHosts(std::move(hosts));
+  Run& run = launchers_.StartAttempt(info, /*is_latest=*/true);
+  run.SetHosts(std::move(hosts));
+  run.SetWarning(DescribeUnlistedHosts(roster));
   launchers_.AdoptNewcomers();
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "base/address.h"
 #include "base/error.h"
 #include "base/host_list.h"
 #include "base/limits.h"
@@ -195,10 +196,15 @@ void Launchers::RestartAndWait(const Call& call, const std::string& cause, uint6
 absl::StatusOr<std::set<std::string>> Launchers::ResolveHosts(
     const google::protobuf::RepeatedPtrField<std::string>& typed) const {
   std::set<std::string> known;
+  std::map<std::string, std::set<std::string>> by_address;
+  const auto add = [&](const std::string& host, const auto& addresses) {
+    known.insert(host);
+    for (const std::string& address : addresses) by_address[address].insert(host);
+  };
   for (uint32_t node_rank = 0; node_rank < run_->nodes().size(); ++node_rank)
-    known.insert(run_->nodes()[node_rank].host);
+    add(run_->nodes()[node_rank].host, run_->nodes()[node_rank].addresses);
   for (const auto& [serial, joiner] : joiners_)
-    known.insert(joiner.call.session()->process().host());
+    add(joiner.call.session()->process().host(), joiner.call.session()->process().addresses());
   for (const auto& [host, exclusion] : run_->history().exclusions) known.insert(host);
   known.erase("");
   std::map<std::string, std::set<std::string>> by_short_name;
@@ -213,6 +219,7 @@ absl::StatusOr<std::set<std::string>> Launchers::ResolveHosts(
       return ShortHostName(host) != host && ShortHostName(name) != name &&
              absl::AsciiStrToLower(host) != absl::AsciiStrToLower(name);
     });
+    if (const std::optional<Ip> ip = Ip::Parse(name)) matches = by_address[ip->ToString()];
     if (known.contains(name)) matches = {name};
     if (matches.size() > 1)
       return UsageError(absl::StrCat(Quoted(name), " could be any of ", Fold(matches)));

@@ -129,7 +129,7 @@ void Launchers::ReadmitIfShort(bool may_start) {
   for (const uint64_t serial : is_short ? excluded_joiners_ : std::set<uint64_t>()) {
     const WaitingLauncher& joiner = joiners_.at(serial);
     const std::string& host = joiner.call.session()->process().host();
-    if (joiner.is_unchecked ||
+    if (joiner.is_unchecked || !IsExcluded(host) ||
         run_->history().exclusions.at(host).evidence() != v1::Exclusion::FAILURES)
       continue;
     if (usable < hooks_.world().min() || hosts.contains(host)) {

@@ -18,8 +18,9 @@ namespace muster::core {
 class NodeTable {
  public:
   struct Node {
-    // These three are unknown until the node has reported to this store.
+    // These four are unknown until the node has reported to this store.
     std::string host;
+    std::vector<std::string> addresses;
     v1::NodeContact contact;
     std::optional<uint32_t> first_rank;
     // The serial of its launcher's session while that is connected.

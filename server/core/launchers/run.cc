@@ -64,6 +64,8 @@ void Run::Apply(const Session& session, const v1::NodeReport& report, uint32_t s
     node.leaving = node.leaving || report.leaving() || report.from_keeper();
     if (report.from_keeper()) return;
     node.host = session.process().host();
+    node.addresses.assign(session.process().addresses().begin(),
+                          session.process().addresses().end());
     node.contact = report.contact();
     node.first_rank = report.place().rank();
     node.session = session.serial();

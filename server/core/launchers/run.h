@@ -80,6 +80,9 @@ class Run {
   // Returns when the run was last known to go on, given that it no longer does.
   absl::Time LastActive() const { return stopped_at_.value_or(EndTime()); }
   void SetHosts(std::vector<std::string> hosts);
+  // A warning about the attempt's nodes, which each gets with its place. It is not saved.
+  void SetWarning(std::optional<v1::Problem> warning) { warning_ = std::move(warning); }
+  const std::optional<v1::Problem>& warning() const { return warning_; }
   // Adds a line to the attempt's history, which keeps the last few.
   void AddNote(std::string note);
   void Exclude(const v1::Exclusion& exclusion);
@@ -178,6 +181,7 @@ class Run {
   bool all_have_stopped_ = false;
   std::optional<v1::LeaderInfo> leader_;
   v1::Problem notice_;
+  std::optional<v1::Problem> warning_;
   std::optional<v1::Diagnosis> stall_;
   absl::Time stalled_at_;
   google::protobuf::RepeatedPtrField<v1::Straggler> stragglers_;

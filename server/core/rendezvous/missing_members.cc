@@ -3,12 +3,12 @@
 #include <deque>
 #include <set>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/host_list.h"
 #include "base/message_text.h"
 #include "proto/describe.h"
 #include "server/core/common/world_spec.h"
+#include "server/core/rendezvous/host_names.h"
 
 namespace muster::core {
 namespace {
@@ -20,24 +20,23 @@ struct Arrivals {
   std::vector<std::string> hosts;
   // The hosts of the joiners that are held, which the fields above leave out.
   std::vector<std::string> held;
-  // Short host names, in lowercase, and addresses of everyone who came.
+  // The host names and the addresses of everyone who came.
   std::set<std::string> names;
   // The first list of expected hosts that anyone gave.
   const google::protobuf::RepeatedPtrField<std::string>* listed = nullptr;
 
   void AddNames(const v1::Process& process) {
-    names.insert(absl::AsciiStrToLower(ShortHostName(process.host())));
+    names.insert(process.host());
     names.insert(process.addresses().begin(), process.addresses().end());
   }
-  bool HasArrived(const v1::Process& process) const {
-    return names.contains(absl::AsciiStrToLower(ShortHostName(process.host())));
-  }
+  bool HasArrived(const v1::Process& process) const { return names.contains(process.host()); }
 };
 
 // A host that is expected to join, and its positions if those are known.
 struct Expectation {
   v1::Process process;
   RankSet positions;
+  bool has_arrived = false;
 };
 
 Arrivals CountArrivals(const std::map<uint64_t, Joiner>& joiners) {
@@ -60,29 +59,48 @@ Arrivals CountArrivals(const std::map<uint64_t, Joiner>& joiners) {
   return arrivals;
 }
 
-std::deque<Expectation> Expect(const v1::World& world, const Arrivals& arrivals,
-                               const Attempt* previous) {
-  std::deque<Expectation> expected;
-  const auto expect = [&expected](const std::string& host, RankSet positions) {
-    expected.push_back({{}, std::move(positions)});
-    expected.back().process.set_host(host);
+std::deque<Expectation> ExpectListed(const v1::World& world,
+                                     const google::protobuf::RepeatedPtrField<std::string>& hosts,
+                                     const std::map<uint64_t, Joiner>& joiners,
+                                     const std::map<uint64_t, Departure>& departures) {
+  std::deque<Expectation> expected(static_cast<size_t>(hosts.size()));
+  const HostIndex index(hosts);
+  // A scheduler lists the hosts in the order of their positions, but a user need not.
+  bool in_order = static_cast<uint32_t>(hosts.size()) == world.max();
+  const auto mark = [&](const std::vector<int>& entries, const RankSet& positions) {
+    bool is_in_place = entries.empty() || positions.empty();
+    for (const int entry : entries) {
+      expected[static_cast<size_t>(entry)].has_arrived = true;
+      is_in_place = is_in_place || positions.Contains(static_cast<uint32_t>(entry));
+    }
+    in_order = in_order && is_in_place;
   };
-  if (arrivals.listed != nullptr) {
-    const bool one_each = static_cast<uint32_t>(arrivals.listed->size()) == world.max();
-    for (uint32_t position = 0; const std::string& host : *arrivals.listed) {
-      expect(host, one_each ? RankSet::Of(position++) : RankSet());
-    }
-  } else if (previous != nullptr && SameSize(previous->spec().world, world)) {
-    for (const auto& [rank, member] : previous->members()) {
-      expect(member.session->process().host(), world.unit() == v1::World::NODES
-                                                   ? RankSet::Of(member.placement.node_rank)
-                                                   : member.ranks());
-    }
+  for (const auto& [id, joiner] : joiners) mark(index.Find(joiner), joiner.positions());
+  for (const auto& [id, departure] : departures) mark(index.Find(departure.process), {});
+  for (uint32_t position = 0; Expectation & expectation : expected) {
+    expectation.process.set_host(hosts[static_cast<int>(position)]);
+    if (in_order) expectation.positions = RankSet::Of(position);
+    ++position;
+  }
+  return expected;
+}
+
+std::deque<Expectation> ExpectPrevious(const v1::World& world, const Arrivals& arrivals,
+                                       const Attempt* previous) {
+  std::deque<Expectation> expected;
+  if (previous == nullptr || !SameSize(previous->spec().world, world)) return expected;
+  for (const auto& [rank, member] : previous->members()) {
+    Expectation& expectation = expected.emplace_back();
+    expectation.process.set_host(member.session->process().host());
+    expectation.positions =
+        world.unit() == v1::World::NODES ? RankSet::Of(member.placement.node_rank) : member.ranks();
+    expectation.has_arrived = arrivals.HasArrived(expectation.process);
   }
   return expected;
 }
 
 void AddMissing(v1::Problem& problem, const v1::World& world, Arrivals& arrivals,
+                const std::map<uint64_t, Joiner>& joiners,
                 const std::map<uint64_t, Departure>& departures, const Attempt* previous) {
   RankSet unseen;
   if (arrivals.all_claim) unseen = RankSet::Span(0, world.max()).Minus(arrivals.claimed);
@@ -100,7 +118,9 @@ void AddMissing(v1::Problem& problem, const v1::World& world, Arrivals& arrivals
     arrivals.AddNames(departure.process);
   }
 
-  const std::deque<Expectation> expected = Expect(world, arrivals, previous);
+  const std::deque<Expectation> expected =
+      arrivals.listed != nullptr ? ExpectListed(world, *arrivals.listed, joiners, departures)
+                                 : ExpectPrevious(world, arrivals, previous);
   RankSummary hosts_alone;
   for (const Expectation& expectation : expected) {
     if (arrivals.all_claim && !expectation.positions.empty()) {
@@ -108,7 +128,7 @@ void AddMissing(v1::Problem& problem, const v1::World& world, Arrivals& arrivals
         rank_summary.Add(
             {expectation.positions.Intersection(unseen), v1::NOT_SEEN, &expectation.process});
       }
-    } else if (!arrivals.HasArrived(expectation.process)) {
+    } else if (!expectation.has_arrived) {
       hosts_alone.Add({{}, v1::NOT_SEEN, &expectation.process});
     }
   }
@@ -146,7 +166,7 @@ v1::Problem DescribeMissingMembers(const std::string& job, const std::string& ve
   absl::StrAppend(problem.mutable_message(),
                   DescribeArrivals(arrivals.width, expected, UnitOf(world)),
                   world.min() < expected ? absl::StrCat("; the minimum is ", world.min()) : "");
-  AddMissing(problem, world, arrivals, departures, previous);
+  AddMissing(problem, world, arrivals, joiners, departures, previous);
   problem.add_notes(absl::StrCat(
       "here: ", arrivals.all_claim ? arrivals.claimed.Describe(PositionNoun(world)) + " on " : "",
       Printable(FoldHosts(arrivals.hosts))));

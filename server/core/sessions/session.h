@@ -63,6 +63,10 @@ class Session {
   uint64_t generation() const { return generation_; }
   const std::string& id() const { return id_; }
   const v1::Process& process() const { return process_; }
+  // Returns the host name that the client gave, which Rename() leaves as it is.
+  const std::string& given_host() const { return given_host_; }
+  // Changes what the store calls the client's host.
+  void Rename(std::string host) { process_.set_host(std::move(host)); }
   const std::string& job() const { return job_; }
   // Returns false for a unary call, which cannot reconnect, be pinged or get progress reports.
   bool resumable() const { return !id_.empty(); }
@@ -124,7 +128,8 @@ class Session {
   Context& context_;
   const uint64_t serial_;
   const std::string id_;
-  const v1::Process process_;
+  v1::Process process_;
+  const std::string given_host_ = process_.host();
   const std::string job_;
   bool stopping_ = false;
   Rights rights_;

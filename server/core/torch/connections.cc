@@ -26,7 +26,8 @@ absl::Status NotAdmitted() {
                "admitted to the job of that port")
       .Hint(
           "at `muster serve`, run `eval \"$(muster env)\"` as that user on that host; the workers' "
-          "store of `muster run` admits only the job's own nodes and user");
+          "store of `muster run` admits only the job's own nodes and user, and the ranges of its "
+          "--allow");
 }
 
 struct Connections::Connection {

@@ -125,7 +125,8 @@ void SimulatedNode::TryToFind(const launcher::FindLeader& search, int tries_left
     const absl::Status error =
         Failure(absl::StrCat(host().name, " cannot reach rank 0's host, ", leader.host().name))
             .Note(absl::StrCat(leader.host().address, ": ",
-                               answers ? "connection refused" : "connection timed out"));
+                               answers ? "connection refused" : "connection timed out"))
+            .Hint("allow all TCP between the nodes");
     Deliver(launcher::LeaderFound{search.id, error});
   });
 }
