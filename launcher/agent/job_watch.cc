@@ -20,6 +20,11 @@ constexpr absl::Duration kStallSurveyPauseMax = absl::Seconds(30);
 // Two nodes' word of the same moment may differ by this much, through polls and delays.
 constexpr absl::Duration kProgressTolerance = absl::Seconds(1);
 constexpr absl::Duration kStragglerSearchPause = absl::Seconds(2);
+// Ranks that the launchers did not start get this long to appear. The workers are then looked at
+// from time to time, until the last of these has passed.
+constexpr absl::Duration kExtraRanksTime = absl::Seconds(5);
+constexpr absl::Duration kUnfilledSurveyPause = absl::Seconds(2);
+constexpr absl::Duration kUnfilledSurveysTime = absl::Minutes(1);
 
 }  // namespace
 
@@ -31,6 +36,7 @@ JobWatch::JobWatch(Context& context, StoreContact& store, AttemptFacts& facts, N
       own_node_(own_node),
       broadcast_(std::move(broadcast)),
       progress_at_(context.now),
+      mistakes_(facts.info.world_size()),
       shares_(facts.info.world_size()) {
   for (uint32_t rank = 0; const NodeInfo& node : nodes) {
     const uint32_t count = std::min(node.workers(), facts.info.world_size() - rank);
@@ -69,7 +75,12 @@ void JobWatch::OnFailure(uint32_t node_rank, const watch::RankReport& failure) {
 void JobWatch::OnAnswer(uint32_t node_rank, const Answer& answer) {
   const Node& node = nodes_[node_rank];
   OnActivity(node_rank, answer.activity());
-  for (std::optional<Survey>* survey : {&stall_survey_, &failure_survey_, &stacks_survey_}) {
+  for (const watch::RankReport& report : answer.reports()) {
+    if (report.has_start_up() && report.rank() - node.first_rank < node.rank_count)
+      OnMistake(mistakes_.Add(node_rank, report));
+  }
+  for (std::optional<Survey>* survey :
+       {&stall_survey_, &failure_survey_, &stacks_survey_, &unfilled_survey_}) {
     if (!*survey || (*survey)->id != answer.id()) continue;
     (*survey)->awaited.Remove(RankSet::Of(node_rank));
     for (const watch::RankReport& report : answer.reports()) {
@@ -103,8 +114,33 @@ void JobWatch::Advance() {
   AdvanceStacks();
   if (facts_.proposal || !context_.config.watch.enabled) return;
   if (failure_) return AdvanceFailure();
+  AdvanceUnfilledWorld();
   AdvanceStall();
   AdvanceStragglers();
+}
+
+void JobWatch::OnMistake(const std::optional<v1::Ending>& mistake) {
+  if (!mistake || facts_.proposal) return;
+  if (mistake->last()) return facts_.Propose(ProposeFailure(*mistake));
+  context_.Warn(DescribeEnding(*mistake).Text());
+}
+
+void JobWatch::AdvanceUnfilledWorld() {
+  if (!mistakes_.IsWorldUnfilled()) return;
+  if (!unfilled_since_) {
+    unfilled_since_ = context_.now;
+    next_unfilled_survey_ = context_.now + kExtraRanksTime;
+  }
+  if (!unfilled_survey_ && context_.now < *unfilled_since_ + kUnfilledSurveysTime &&
+      context_.Due(next_unfilled_survey_)) {
+    // A question for stacks leaves the workers' hooks alone.
+    Question question;
+    question.set_wants_stacks(true);
+    unfilled_survey_ = Ask(std::move(question));
+  }
+  if (!unfilled_survey_ || !IsOver(*unfilled_survey_)) return;
+  OnMistake(mistakes_.JudgeUnfilledWorld(std::exchange(unfilled_survey_, std::nullopt)->reports));
+  context_.Due(next_unfilled_survey_ = context_.now + kUnfilledSurveyPause);
 }
 
 void JobWatch::AdvanceFailure() {

@@ -1,6 +1,7 @@
 // Watches the whole job from node 0. When every node has been quiet for --stall-warning, when a
 // worker fails, or for `muster stacks`, it asks all the nodes about their workers. It publishes the
-// diagnosis, and ends the attempt only for a failure or for --hang-timeout.
+// diagnosis, and ends the attempt only for a failure, for a mistake in the script that it cannot
+// get past, or for --hang-timeout.
 //
 // While the job moves it sends nothing: each node's Activity comes with its pings. The Leader owns
 // it.
@@ -15,6 +16,7 @@
 #include "launcher/agent/node_watch.h"
 #include "launcher/agent/peers.h"
 #include "watch/groups.h"
+#include "watch/script_mistakes.h"
 
 namespace muster::launcher {
 
@@ -56,6 +58,8 @@ class JobWatch {
   bool IsOver(const Survey& survey) {
     return survey.awaited.empty() || context_.Due(survey.deadline);
   }
+  void OnMistake(const std::optional<v1::Ending>& mistake);
+  void AdvanceUnfilledWorld();
   void AdvanceFailure();
   void AdvanceStall();
   void JudgeStall(const watch::Reports& reports);
@@ -77,6 +81,12 @@ class JobWatch {
   absl::Time next_stall_survey_ = absl::InfinitePast();
   std::optional<Survey> stall_survey_;
   v1::Diagnosis stall_;
+
+  watch::ScriptMistakeFinder mistakes_;
+  // Since when the script has asked for ranks that no process has taken.
+  std::optional<absl::Time> unfilled_since_;
+  absl::Time next_unfilled_survey_;
+  std::optional<Survey> unfilled_survey_;
 
   // The first failure that any node has reported, and when.
   std::optional<watch::RankReport> failure_;

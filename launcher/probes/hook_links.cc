@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <fstream>
@@ -22,7 +23,15 @@ namespace {
 constexpr size_t kHookLineBytesMax = size_t{1} << 20;
 constexpr size_t kHookReasonBytesMax = 300;
 // How many callers may have yet to say which rank they are, beyond one for each worker.
-constexpr size_t kSpareCallers = 16;
+constexpr size_t kSpareCallers = 64;
+// A worker may send this many StartUps, of this size.
+constexpr size_t kStartUpsMax = 64;
+constexpr size_t kStartUpBytesMax = 4096;
+
+bool HasHungUp(const Fd& socket) {
+  char byte = 0;
+  return recv(socket.get(), &byte, 1, MSG_PEEK) >= 0 || errno != EAGAIN;
+}
 
 // Reads a bounded amount. Closes the socket at its end.
 void ReceiveFrom(HookLinks::Hook& hook) {
@@ -103,15 +112,26 @@ bool HookLinks::Introduce(Hook& caller) {
   const std::optional<std::string> line = TakeLine(caller);
   if (!line) return !caller.socket.valid() || caller.received.size() > kHookLineBytesMax;
   watch::HookMessage message;
-  if (!FromJson(*line, message) || !message.has_rank() ||
-      message.rank() - first_rank_ >= hooks_.size()) {
-    return true;
-  }
+  if (!FromJson(*line, message)) return true;
+  if (message.has_start_up()) AddStartUp(message.start_up(), std::move(caller.socket));
+  if (!message.has_rank() || message.rank() - first_rank_ >= hooks_.size()) return true;
   // A helper process may make groups of its own, as one that saves checkpoints does.
   Hook& hook = hooks_[message.rank() - first_rank_];
   ReceiveFrom(hook);
   if (!hook.socket.valid()) hook = std::move(caller);
   return true;
+}
+
+void HookLinks::AddStartUp(watch::StartUp start_up, Fd socket) {
+  if (start_up.worker() - first_rank_ >= starters_.size()) return;
+  Starters& starters = starters_[start_up.worker() - first_rank_];
+  if (starters.count == kStartUpsMax || start_up.ByteSizeLong() > kStartUpBytesMax) return;
+  if (start_up.has_call()) {
+    start_up.mutable_call()->set_follows_another(std::ranges::any_of(starters.sockets, HasHungUp));
+    starters.sockets.push_back(std::move(socket));
+  }
+  ++starters.count;
+  start_ups_.push_back(std::move(start_up));
 }
 
 std::vector<HookSteppedBack> HookLinks::Read() {

@@ -1,6 +1,6 @@
 // The launcher's side of the hook in python/hook/: the private folder from which workers load it,
-// and a connection from each worker that has made a process group. What arrives is untrusted, so a
-// hook that sends too much, or anything but a HookMessage, is dropped.
+// a connection from each worker that has made a process group, and one for each StartUp. What
+// arrives is untrusted, so a hook that sends too much, or anything but a HookMessage, is dropped.
 //
 // WorkerProbes owns it. It is not thread-safe, and nothing in it blocks.
 #pragma once
@@ -10,6 +10,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -45,7 +46,8 @@ class HookLinks {
     std::string received;
   };
 
-  HookLinks(uint32_t first_rank, uint32_t count) : first_rank_(first_rank), hooks_(count) {}
+  HookLinks(uint32_t first_rank, uint32_t count)
+      : first_rank_(first_rank), hooks_(count), starters_(count) {}
 
   // Makes a folder under TMPDIR, with the hook's files and a socket. The caller must remove it.
   absl::Status Open();
@@ -55,6 +57,8 @@ class HookLinks {
   void AddDescriptors(std::vector<pollfd>& descriptors) const;
   // Takes in whatever has arrived, and returns the hooks that have stepped back.
   std::vector<HookSteppedBack> Read();
+  // Returns the StartUps that Read() has taken in.
+  std::vector<watch::StartUp> TakeStartUps() { return std::exchange(start_ups_, {}); }
   // Sends nothing to a hook that owes an answer to an earlier request of this kind.
   void Ask(Hook& hook, Request request);
 
@@ -62,6 +66,14 @@ class HookLinks {
   std::vector<Hook>& hooks() { return hooks_; }
 
  private:
+  // The processes of one worker that have sent a StartUp.
+  struct Starters {
+    size_t count = 0;
+    // One for each InitCall. A process closes its socket when it leaves that group.
+    std::vector<Fd> sockets;
+  };
+
+  void AddStartUp(watch::StartUp start_up, Fd socket);
   void AcceptCalls();
   // Gives `caller` its place once its first line has come. Returns false while it has not.
   bool Introduce(Hook& caller);
@@ -73,6 +85,8 @@ class HookLinks {
   Fd listener_;
   std::vector<Hook> callers_;
   std::vector<Hook> hooks_;
+  std::vector<Starters> starters_;
+  std::vector<watch::StartUp> start_ups_;
 };
 
 }  // namespace muster::launcher

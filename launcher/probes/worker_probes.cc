@@ -53,7 +53,9 @@ class WorkerProbes::Loop {
     const std::optional<std::string> path = Env("PYTHONPATH");
     for (uint32_t rank = first_rank_; WorkerSpec & spec : workers.specs) {
       spec.environment["PYTHONPATH"] = links_.folder() + (path ? ":" + *path : "");
-      spec.environment["MUSTER_WATCH"] = absl::StrCat(rank++, "/", world_size);
+      spec.environment["MUSTER_WATCH"] = absl::StrCat(
+          rank++, "/", world_size, "/", spec.environment["MASTER_PORT"], "/",
+          spec.environment["MASTER_ADDR"], "/", spec.environment["TORCHELASTIC_USE_AGENT_STORE"]);
     }
   }
 
@@ -102,6 +104,13 @@ class WorkerProbes::Loop {
     for (HookSteppedBack& event : links_.Read()) {
       if (on_event_) on_event_(std::move(event));
     }
+    WorkersInspected unasked = {0, {}};
+    for (watch::StartUp& start_up : links_.TakeStartUps()) {
+      watch::RankReport& report = unasked.reports.emplace_back();
+      report.set_rank(start_up.worker());
+      *report.mutable_start_up() = std::move(start_up);
+    }
+    if (on_event_ && !unasked.reports.empty()) on_event_(std::move(unasked));
   }
 
   // Waits for anything to arrive, and polls the workers when that is due. Returns false once the
@@ -197,6 +206,7 @@ class WorkerProbes::Loop {
       lock.unlock();
       watch::RankReport& report = inspected.reports.emplace_back(InspectWorker(inspection));
       report.set_rank(first_rank_ + i);
+      report.set_process_count(static_cast<uint32_t>(trees[i].size()));
       if (rates) report.set_cpu_percent(rates->cpu_percent);
       if (rates) report.set_io_bytes_per_second(rates->io_bytes_per_second);
     }

@@ -28,7 +28,7 @@ class WorkerProbes {
   // HookSteppedBack says why.
   void AddHook(uint32_t world_size, WorkersToStart& workers);
   // `on_event` is called on another thread, with WorkersPolled, WorkersInspected and
-  // HookSteppedBack.
+  // HookSteppedBack. A WorkersInspected whose id is 0 carries StartUps, which nobody asked for.
   void Start(std::vector<int> pids, std::function<void(Event)> on_event);
 
   void Inspect(const Question& question);

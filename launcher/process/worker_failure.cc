@@ -3,7 +3,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -27,11 +26,19 @@ namespace {
 
 constexpr size_t kQuotedLineBytes = 400;
 
-bool Mentions(const std::vector<std::string>& lines, std::initializer_list<const char*> phrases) {
-  return std::any_of(lines.begin(), lines.end(), [phrases](const std::string& line) {
-    return std::any_of(phrases.begin(), phrases.end(),
-                       [&line](const char* phrase) { return absl::StrContains(line, phrase); });
-  });
+// Returns what to change if `line` is a parser's complaint about the option for the local rank, and
+// otherwise the empty string. A usage text names that option too, whatever is wrong.
+std::string AdviseOnLocalRank(const std::string& line) {
+  const auto says = [&line](const char* phrase) { return absl::StrContains(line, phrase); };
+  if (!says("--local_rank") && !says("--local-rank")) return "";
+  if (says("arguments are required") || says("Missing option")) {
+    return absl::StrCat(
+        "scripts differ on that argument, and this one needs it: add `--local-rank-arg ",
+        says("--local_rank") ? "underscore" : "dash",
+        "` to `muster run`, or have the script read the variable LOCAL_RANK");
+  }
+  if (!says("unrecognized arguments") && !says("No such option")) return "";
+  return "scripts differ on that argument; choose with --local-rank-arg dash, underscore or none";
 }
 
 }  // namespace
@@ -62,14 +69,21 @@ v1::Ending WorkerFailure::Describe() const {
   v1::Ending ending;
   ending.set_cause(
       absl::StrCat("rank ", rank, " (", HostName(), ", pid ", pid, ") ", DescribeExit(status)));
+  const std::string stream = has_one_stream ? "output: " : "stderr: ";
   for (const std::string& line : last_lines)
-    ending.add_details(Printable("stderr: " + line.substr(0, kQuotedLineBytes)));
+    ending.add_details(Printable(stream + line.substr(0, kQuotedLineBytes)));
   if (!error_file.empty() && access(error_file.c_str(), F_OK) == 0)
     ending.add_details(Printable("its error file is " + error_file));
-  if (WIFEXITED(status) && WEXITSTATUS(status) == 2 &&
-      Mentions(last_lines, {"--local-rank", "--local_rank"})) {
-    ending.set_hint(
-        "scripts differ on that argument; choose with --local-rank-arg dash, underscore or none");
+  if (absl::StartsWith(exception, "ModuleNotFoundError") && !python.empty()) {
+    ending.add_details(Printable("it ran under " + python));
+    ending.set_hint("install the module there, activate the right environment, or set PYTHON_EXEC");
+  }
+  // argparse and click exit with 2 after their complaint, and would do so again after a restart.
+  const std::string advice =
+      code() == 2 && !last_lines.empty() ? AdviseOnLocalRank(last_lines.back()) : "";
+  if (!advice.empty()) {
+    ending.set_hint(advice);
+    ending.set_last(true);
   }
   return ending;
 }

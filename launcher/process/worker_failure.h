@@ -20,6 +20,10 @@ struct WorkerFailure {
   std::string error_file;
   // The line that names its last Python exception, on stderr or else on stdout. It may be empty.
   std::string exception = {};
+  // Whether `last_lines` are from stdout and stderr together.
+  bool has_one_stream = false;
+  // The interpreter that ran the worker, or empty under --no-python.
+  std::string python = {};
 
   // These three are as in watch::Exit.
   watch::Exit::Symptom FindSymptom() const;
@@ -28,7 +32,8 @@ struct WorkerFailure {
   // Is as in v1::FailedWorker. A worker that `had_hook` was in a process group, and so may have
   // failed because another did, unless its exception says otherwise.
   uint32_t Digest(bool had_hook) const;
-  // Returns an ending that names the worker, says how it exited and quotes its last lines.
+  // Returns an ending that names the worker, says how it exited and quotes its last lines. It is
+  // the run's `last` if the script has refused its command line over the local rank.
   v1::Ending Describe() const;
 };
 

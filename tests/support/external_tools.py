@@ -2,15 +2,18 @@
 build theirs on first use."""
 
 import fcntl
+import importlib.metadata
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from support.processes import BUILD, ROOT
 
 SETUP_TIMEOUT = 500
+FRAMEWORKS = ["accelerate", "deepspeed", "jax", "lightning", "transformers"]
 
 
 def run_script(name, *arguments, **env):
@@ -61,6 +64,23 @@ def from_conda(name, *packages):
     need_conda()
     run_script("setup", "env", name, *packages)
     return ROOT / "build" / f"env-{name}"
+
+
+def python_with_frameworks():
+    """Returns a Python that has the tests' own PyTorch, and FRAMEWORKS from PyPI."""
+    folder = ROOT / "build" / "env-frameworks"
+    python, marker = folder / "bin/python", folder / ".installed"
+    # The pin keeps pip from replacing this PyTorch with a build for CUDA.
+    wanted = [f"torch=={importlib.metadata.version('torch')}", *FRAMEWORKS]
+    with open(__file__) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not marker.exists() or marker.read_text().split() != wanted:
+            create = [sys.executable, "-m", "venv", "--clear", "--system-site-packages", folder]
+            for command in (create, [python, "-m", "pip", "install", "-q", *wanted]):
+                env = os.environ | {"DS_ACCELERATOR": "cpu"}
+                subprocess.run(command, env=env, check=True, timeout=SETUP_TIMEOUT)
+            marker.write_text(" ".join(wanted))
+    return python
 
 
 def packages(folder):

@@ -1,15 +1,13 @@
 """A fault planted in a script that uses FSDP2 or Hugging Face's Trainer is put down to its rank."""
 
-import contextlib
-import os
 import random
-import sys
 
 import pytest
 
+from support.external_tools import python_with_frameworks
 from support.faults import WORLD_SIZE, await_stall, marked_line, run_watched
 from support.launcher import final_error
-from support.processes import PROGRAMS, Host
+from support.processes import PROGRAMS
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("frameworks")]
 
@@ -17,14 +15,9 @@ SCRIPT = PROGRAMS / "faulty_framework.py"
 
 
 @pytest.fixture(scope="module")
-def environment(tmp_path_factory):
-    """The variables that make workers run in a new environment, which has transformers."""
-    folder = tmp_path_factory.mktemp("venv")
-    with contextlib.ExitStack() as cleanup:
-        host = Host(cleanup, env=dict(os.environ))
-        host.run(sys.executable, "-m", "venv", "--system-site-packages", folder)
-        host.start(folder / "bin/pip", "install", "transformers", "accelerate").finish(timeout=500)
-    return {"PYTHON_EXEC": folder / "bin/python", "HF_HUB_OFFLINE": 1}
+def environment():
+    """The variables that make workers run in an environment that has transformers."""
+    return {"PYTHON_EXEC": python_with_frameworks(), "HF_HUB_OFFLINE": 1}
 
 
 @pytest.mark.parametrize("framework", ["fsdp2", "trainer"])

@@ -37,6 +37,8 @@ void TrafficObserver::Connect(Client& client) { clients_[client.link] = &client;
 
 absl::Status TrafficObserver::Observe(Client& client, const Request& request) {
   if (request.op == Op::kPing && !workers_.empty()) MatchToWorker(client);
+  // PyTorch before 2.5 sends no pid, so such a client may be any of the workers.
+  if (client.process.pid() == 0) saw_other_process_ = true;
   for (size_t i = 0; i < request.keys.size(); ++i) {
     const absl::string_view key = request.keys[i];
     if (key == users_key_) continue;
@@ -52,7 +54,8 @@ absl::Status TrafficObserver::Observe(Client& client, const Request& request) {
       key_group.ranks_seen.Expect(static_cast<uint32_t>(request.keys.size()), /*nodes=*/true);
     }
     const auto claim = request.op == Op::kSet ? RankClaimOf(key, request.values[0]) : std::nullopt;
-    if (!claim) continue;
+    // Under a launcher, any process may make a world of one, which has no peer to mislead.
+    if (!claim || (claim->world_size == 1 && expects_workers())) continue;
     if (!claim->host.empty()) client.process.set_host(claim->host);
     if (const auto refusal =
             overwrites ? key_group.ranks_seen.Refuse(*claim, client, job_) : std::nullopt) {

@@ -61,8 +61,8 @@ class TrafficObserver {
   std::vector<v1::Process> workers_;
   std::multimap<uint32_t, uint32_t> ranks_by_pid_;
   RankTracker launched_;
-  // Whether some client is none of the workers. A worker may then have connected through a child
-  // process, so its absence proves nothing.
+  // Whether some client is not known to be one of the workers. A worker may then have connected
+  // through a child process or without its pid, so its absence proves nothing.
   bool saw_other_process_ = false;
 
   Timer review_;

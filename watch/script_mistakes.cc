@@ -1,0 +1,194 @@
+#include "watch/script_mistakes.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "base/message_text.h"
+#include "base/time.h"
+#include "proto/messages.h"
+#include "watch/describe_rank.h"
+
+namespace muster::watch {
+namespace {
+
+// A worker that has done nothing for this long is not busy starting further ranks.
+constexpr absl::Duration kIdleBeforeWarning = absl::Seconds(3);
+constexpr const char* kLeaveOutNumbers =
+    "pass no `rank` or `world_size` to init_process_group, which reads RANK and WORLD_SIZE";
+constexpr const char* kLeaveOutSpawn =
+    "call the training function directly, without mp.spawn, and take its ranks from RANK and "
+    "LOCAL_RANK; or keep mp.spawn, and start one worker with --nproc-per-node 1";
+
+v1::Ending MistakeWarning(std::string cause, std::string note, std::string hint) {
+  v1::Ending ending;
+  ending.set_cause(std::move(cause));
+  ending.add_details(std::move(note));
+  ending.set_hint(std::move(hint));
+  return ending;
+}
+
+v1::Ending MakeFatal(v1::Ending ending) {
+  ending.set_last(true);
+  return ending;
+}
+
+// Returns "rank 1 (gpu-01)", with the rank that the launcher gave.
+std::string NameWorker(const RankReport& report) {
+  return absl::StrCat("rank ", report.rank(), " (", Printable(report.host()), ")");
+}
+
+std::string DescribeCaller(const RankReport& report) {
+  return absl::StrCat(report.start_up().parent_pid() != 0 ? "a child process of " : "",
+                      "the worker that was started as ", NameWorker(report),
+                      " calls init_process_group", AtSite(report.start_up().site()));
+}
+
+v1::Ending DescribeUnservedAddress(const RankReport& report) {
+  const StartUp::UnservedAddress& unserved = report.start_up().unserved();
+  std::string hint = unserved.is_from_variables()
+                         ? "remove the lines that set MASTER_ADDR and MASTER_PORT, or use "
+                           "os.environ.setdefault; `muster run` sets both"
+                         : "remove the `init_method`, or make it \"env://\"; `muster run` sets "
+                           "MASTER_ADDR and MASTER_PORT";
+  v1::Ending ending =
+      MistakeWarning(absl::StrCat("the script looks for PyTorch's store at its own address, ",
+                                  Quoted(unserved.address()), ", where nothing listens"),
+                     DescribeCaller(report), std::move(hint));
+  if (unserved.reason() == StartUp::UnservedAddress::NO_ANSWER) return ending;
+  ending.add_details(unserved.reason() == StartUp::UnservedAddress::WRONG_HOST
+                         ? "that address leads to this worker's own host, and rank 0 is on another"
+                         : "under a launcher, rank 0 does not start a store");
+  return MakeFatal(std::move(ending));
+}
+
+v1::Ending DescribeWrongLocalRank(const RankReport& report) {
+  const StartUp::WrongLocalRank& wrong = report.start_up().local_rank();
+  return MistakeWarning(
+      absl::StrCat("the script seems to take its local rank from ", Quoted(wrong.option()),
+                   ", which is ", Printable(wrong.value()), " where LOCAL_RANK is ",
+                   Printable(wrong.right_value())),
+      absl::StrCat(NameWorker(report), " parses its arguments", AtSite(report.start_up().site()),
+                   "; workers may share one GPU, or each train alone"),
+      absl::StrCat("add `--local-rank-arg ",
+                   absl::StrContains(wrong.option(), '_') ? "underscore" : "dash",
+                   "` to `muster run`, or have the script read the variable LOCAL_RANK"));
+}
+
+// Returns whether two processes that have asked for the same rank surely meant the same group.
+bool AreRivals(const RankReport& first, const RankReport& second) {
+  const uint32_t parent = second.start_up().parent_pid();
+  // A worker's later group may well give out the same ranks again.
+  const bool is_later = second.start_up().call().follows_another();
+  if (first.rank() != second.rank())
+    return !is_later || (parent != 0 && first.start_up().parent_pid() != 0);
+  // A DataLoader's worker may run its parent's first lines again, and never use the group.
+  return !is_later && parent != 0 && parent == first.start_up().parent_pid();
+}
+
+v1::Ending DescribeRankTakenTwice(const RankReport& first, const RankReport& second) {
+  const StartUp::InitCall& call = second.start_up().call();
+  const bool by_children =
+      first.start_up().parent_pid() != 0 && second.start_up().parent_pid() != 0;
+  const std::string cause =
+      call.world_size() == 1
+          ? "several processes each make a world of 1, so they do not train together"
+          : absl::StrCat("two processes are rank ", call.rank(), " of ", call.world_size());
+  v1::Ending ending = MistakeWarning(
+      absl::StrCat(by_children ? "the script starts ranks of its own under the launcher: "
+                               : "the script chooses its own ranks: ",
+                   cause),
+      DescribeCaller(first), by_children ? kLeaveOutSpawn : kLeaveOutNumbers);
+  if (first.rank() != second.rank()) {
+    ending.add_details(DescribeCaller(second));
+    if (by_children && first.host() != second.host())
+      ending.mutable_hint()->append(", and give each node's children different ranks");
+  } else {
+    ending.add_details("so does another of its child processes");
+    ending.set_hint("pass each child's own `rank`, and the `world_size`, to init_process_group");
+  }
+  return ending;
+}
+
+}  // namespace
+
+std::optional<v1::Ending> ScriptMistakeFinder::Add(uint32_t node_rank, const RankReport& report) {
+  const StartUp& start_up = report.start_up();
+  if (start_up.has_call()) return AddCall(node_rank, report);
+  if (start_up.has_unserved()) {
+    v1::Ending ending = DescribeUnservedAddress(report);
+    return ending.last() ? ending : WarnOnce(std::move(ending));
+  }
+  if (start_up.has_local_rank()) {
+    v1::Ending warning = DescribeWrongLocalRank(report);
+    local_rank_hint_ = warning.hint();
+    return WarnOnce(std::move(warning));
+  }
+  may_be_filled_ = may_be_filled_ || start_up.has_met();
+  return std::nullopt;
+}
+
+std::optional<v1::Ending> ScriptMistakeFinder::AddCall(uint32_t node_rank,
+                                                       const RankReport& report) {
+  const StartUp& start_up = report.start_up();
+  const StartUp::InitCall& call = start_up.call();
+  if (call.rank() >= call.world_size()) {
+    return MakeFatal(MistakeWarning(
+        absl::StrCat("the script asks to be rank ", call.rank(), " in a world of ",
+                     call.world_size(), ", and the job has ", Count(worker_count_, "worker")),
+        DescribeCaller(report), kLeaveOutNumbers));
+  }
+  const bool is_launchers_store = call.store().empty();
+  const auto [holder, is_new] = holders_.try_emplace(
+      {call.store(), is_launchers_store ? 0 : node_rank, call.world_size(), call.rank()}, report);
+  if (is_launchers_store) {
+    callers_.insert(report.rank());
+    if (!first_call_) first_call_ = start_up;
+    may_be_filled_ = may_be_filled_ || call.world_size() != first_call_->call().world_size();
+    any_child_called_ = any_child_called_ || start_up.parent_pid() != 0;
+    ranks_taken_ += is_new ? 1 : 0;
+  }
+  if (is_new) return std::nullopt;
+
+  const RankReport& first = holder->second;
+  if (!AreRivals(first, report)) return std::nullopt;
+  v1::Ending ending = DescribeRankTakenTwice(first, report);
+  if (!local_rank_hint_.empty()) ending.set_hint(local_rank_hint_);
+  if (call.world_size() > 1) return MakeFatal(std::move(ending));
+  return is_launchers_store ? WarnOnce(std::move(ending)) : std::nullopt;
+}
+
+bool ScriptMistakeFinder::IsWorldUnfilled() const {
+  return first_call_ && !may_be_filled_ && callers_.size() == worker_count_ &&
+         first_call_->call().world_size() > std::max(worker_count_, ranks_taken_);
+}
+
+std::optional<v1::Ending> ScriptMistakeFinder::JudgeUnfilledWorld(const Reports& reports) {
+  if (!first_call_ || !IsWorldUnfilled()) return std::nullopt;
+  uint64_t processes = 0;
+  bool all_idle = true;
+  for (const RankReport& report : reports) {
+    if (report.condition() == RankReport::UNREACHABLE || report.has_exit()) return std::nullopt;
+    processes += report.process_count();
+    all_idle = all_idle && FromProto(report.idle_for()) >= kIdleBeforeWarning;
+  }
+  const uint32_t size = first_call_->call().world_size();
+  v1::Ending ending = MistakeWarning(
+      absl::StrCat("the script asks for a world of ", size, ", but `muster run` started ",
+                   Count(worker_count_, "worker")),
+      absl::StrCat("only ", ranks_taken_, " of its ranks called init_process_group",
+                   AtSite(first_call_->site())),
+      absl::StrCat("start ", size, " workers in all, with --nproc-per-node and --nnodes; or ",
+                   kLeaveOutNumbers));
+  if (processes < size) return MakeFatal(std::move(ending));
+  // The other processes may be ranks that have yet to call, or only helpers such as a logger.
+  return all_idle && !any_child_called_ ? WarnOnce(std::move(ending)) : std::nullopt;
+}
+
+std::optional<v1::Ending> ScriptMistakeFinder::WarnOnce(v1::Ending warning) {
+  if (std::exchange(has_warned_, true)) return std::nullopt;
+  return warning;
+}
+
+}  // namespace muster::watch
