@@ -101,6 +101,17 @@ def test_listed_hosts_cause_no_warning(network):
         assert "warning" not in launcher.finish().err
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_host_file_from_windows_is_read_or_refused_with_the_cause(network, tmp_path, encoding):
+    path = tmp_path / "hosts.txt"
+    path.write_bytes("NODE1 SLOTS=8 \r\n\r\n".encode(encoding))
+    launcher = launch(network.add(), "--hosts", path)
+    if encoding == "utf-16":
+        assert "if the file is UTF-16, save it as UTF-8" in final_error(launcher, 2)
+    else:
+        assert "warning" not in launcher.finish().err
+
+
 def check_listed(cluster, hosts):
     command = [MUSTER, "check", *cluster.flags, "--hosts", hosts]
     return report_of([node.start(*command) for node in cluster.nodes])
