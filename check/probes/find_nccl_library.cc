@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/message_text.h"
 #include "base/socket.h"
+#include "base/system/child_process.h"
 #include "base/system/find_program.h"
 #include "base/system/program_output.h"
 #include "base/time.h"

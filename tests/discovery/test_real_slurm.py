@@ -84,7 +84,7 @@ def test_a_script_that_every_task_runs_is_not_taken_for_a_shell_with_a_terminal(
 def test_a_batch_job_ignores_the_step_of_the_shell_that_submitted_it(slurm, tasks):
     shell = slurm.shell(*tasks)
     (slurm.folder / "job.sh").write_text(f"#!/bin/sh\n{run_line()}\n")
-    # The job gets the very nodes of the shell's step, so the variables look as if they were its own.
+    # The job gets the nodes of the shell's step, so that step's variables look like its own.
     type_at(shell, f"sbatch --wait {tasks[0]} -w $SLURM_STEP_NODELIST -o out job.sh")
     assert ranks_in(slurm.output) == ["0/1"]
 
@@ -172,9 +172,6 @@ def test_a_requeued_job_does_not_find_the_keys_of_its_last_run(slurm):
     slurm.run("sbatch", "--requeue", "--open-mode=append", "-o", "out", "job.sh")
     eventually(lambda: "done" in slurm.output, "the first run")
     slurm.run("scontrol", "requeue", 1)
-    eventually(lambda: slurm.run("squeue", "-ho%T").out == "PENDING\n", "the job to be queued")
-    # Slurm would hold it back for two minutes.
-    slurm.run("scontrol", "update", "job=1", "StartTime=now")
     eventually(lambda: slurm.output.count("done") == 2, "the second run")
     assert re.findall(r"(?m)^(?:script|step) (\d+)", slurm.output) == ["1"] * 4
     assert re.findall(r"(?m)^(slurm-.*)\.", slurm.output) == ["slurm-1", "slurm-1-requeue1"]

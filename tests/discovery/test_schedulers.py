@@ -211,11 +211,12 @@ def test_a_list_of_hosts_gives_the_number_of_nodes(network):
     assert "the job has 2 (from --hosts)" in final_error(launch(nodes[0], "--hosts=gpu-[1-2]"), 2)
 
 
-def test_mpirun_outside_slurm_gives_the_size_and_needs_a_place_to_meet(host, port):
-    process = host.using(OMPI_COMM_WORLD_SIZE=2, OMPI_COMM_WORLD_LOCAL_SIZE=1)
-    assert "pass --master-addr" in final_error(launch(process), 2)
-    flags = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    assert sorted(ranks([launch(process, *flags) for _ in range(2)])) == [["0/2"], ["1/2"]]
+def test_mpirun_outside_slurm_gives_the_size_and_needs_a_place_to_meet(network):
+    nodes = [network.add() for _ in range(2)]
+    env = {"OMPI_COMM_WORLD_SIZE": 2, "OMPI_COMM_WORLD_LOCAL_SIZE": 1}
+    assert "pass --master-addr" in final_error(launch(nodes[0], env=env), 2)
+    launchers = [launch(node, "--master-addr", nodes[1].address, env=env) for node in nodes]
+    assert ranks(launchers) == [["0/2"], ["1/2"]]
 
 
 def test_a_launcher_in_a_pod_exits_143_only_for_its_own_sigterm(user, tmp_path):

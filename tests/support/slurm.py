@@ -7,11 +7,13 @@ import sysconfig
 from support.external_tools import unpacked
 from support.processes import ROOT, eventually
 
+# By default a requeued job waits two minutes for its credentials to expire, and a heterogeneous job
+# up to 30 s for the backfill scheduler.
 CONFIG = """
 ClusterName=test
 SlurmctldHost=head
 SlurmUser=root
-AuthInfo=socket={folder}/munge.socket
+AuthInfo=socket={folder}/munge.socket,cred_expire=15
 PluginDir={plugins}
 StateSaveLocation={folder}/state
 SlurmctldPidFile={folder}/head.pid
@@ -22,7 +24,7 @@ MpiDefault=none
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
-SchedulerParameters=batch_sched_delay=0
+SchedulerParameters=batch_sched_delay=0,bf_interval=1,sched_interval=1
 SlurmdParameters=config_overrides
 NodeName=gpu-[08-10] CPUs=4 {naming}
 PartitionName=all Nodes=ALL Default=YES
