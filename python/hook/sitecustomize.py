@@ -2,7 +2,8 @@
 
 The launcher writes this folder to a temporary place, and puts that first on PYTHONPATH. So every
 Python that a worker starts runs this file, which must be quick and must work on any Python 3. It
-waits for torch.distributed, JAX or argparse to be imported, and runs the sitecustomize that it hides.
+waits for torch.distributed, JAX or argparse to be imported, and runs the sitecustomize that it
+hides.
 """
 
 import _thread

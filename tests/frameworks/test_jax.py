@@ -36,7 +36,7 @@ def test_two_nodes_train_together_through_a_restart(network):
     launchers = [start(node, *flags, "--shutdown-timeout=2", FAIL_ONCE=1) for node in nodes]
     assert [each["devices"] for each in results(launchers, 2)] == ["all", "all"]
     for launcher in launchers:
-        assert re.search(r"warning: rank 1 \(node2.*\n(  .*\n)*.*a bad batch", launcher.err)
+        assert re.search(r"warning: rank 1 \(node2.*code 1\n(  .*\n)*.*a bad batch", launcher.err)
 
 
 def test_in_a_slurm_step_each_worker_gets_its_own_rank_and_gpu(slurm):

@@ -240,7 +240,8 @@ def test_a_local_rank_that_stays_at_its_default_gets_one_warning(host, tmp_path,
     launcher = run_parser(host, tmp_path, option, use).finish(0)
     assert len(warnings(launcher)) == 1
     assert re.search(
-        rf"is -?\d where LOCAL_RANK is 1\n.* at \S*train.py:4.*\n  hint: add `--local-rank-arg {style}`",
+        rf"is -?\d where LOCAL_RANK is 1\n.* at \S*train.py:4.*\n"
+        rf"  hint: add `--local-rank-arg {style}`",
         launcher.err,
     )
     mended = run_parser(host, tmp_path, option, use, f"--local-rank-arg={style}").finish(0)

@@ -1,10 +1,10 @@
 """Real PyTorch training under `muster run`, also through failures and restarts."""
 
 import re
-import sys
 
 import pytest
 
+from support.external_tools import python_with_frameworks
 from support.processes import MUSTER, PROGRAMS
 from support.training import ON_LOOPBACK, TRAIN, weights
 
@@ -68,14 +68,7 @@ def test_a_rank_that_never_connects_is_named_on_any_backend(user, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("framework", ["accelerate", "lightning"])
-def test_accelerate_and_lightning_scripts_train_unchanged(online_host, tmp_path, framework):
-    online_host.run(sys.executable, "-m", "venv", "--system-site-packages", tmp_path / "venv")
-    online_host.run(tmp_path / "venv/bin/python", "-m", "pip", "install", framework)
+def test_accelerate_and_lightning_scripts_train_unchanged(host, tmp_path, framework):
     run = [MUSTER, "run", "--nproc-per-node=2", PROGRAMS / "train_with_framework.py", framework]
-    weights(
-        [
-            online_host.start(
-                *run, env={"VIRTUAL_ENV": tmp_path / "venv", **ON_LOOPBACK}, cwd=tmp_path
-            )
-        ]
-    )
+    env = {"PYTHON_EXEC": python_with_frameworks(), **ON_LOOPBACK}
+    weights([host.start(*run, env=env, cwd=tmp_path)])

@@ -103,7 +103,7 @@ def find_why_unserved(call: InitCall) -> str | None:
     if call.scheme == "file" or (not call.store and call.host == launcher.MASTER_ADDR):
         return None
     is_as_started = (call.rank, call.world_size) == (launcher.RANK, launcher.WORLD_SIZE)
-    # Under this variable rank 0 starts no store. The other ranks cannot know whether its script has.
+    # Under this variable rank 0 starts no store. Only rank 0 can tell that its script has none.
     if call.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         reason = "NOT_HOSTED" if is_this_host(call.host) else "NO_ANSWER"
     elif (
