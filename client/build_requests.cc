@@ -103,6 +103,7 @@ absl::StatusOr<v1::Request> MakeJoinRequest(const JoinOptions& options, const st
     join.set_position(position);
   }
   join.mutable_hosts()->Assign(options.hosts.begin(), options.hosts.end());
+  join.mutable_listed_as()->Assign(options.listed_as.begin(), options.listed_as.end());
   for (const auto& [name, value] : options.agree) (*join.mutable_agree())[name] = value;
   join.set_work(options.work);
   *join.mutable_hold_place() = ToProto(options.hold_place);

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/identify_listener.h"
@@ -63,7 +64,19 @@ DialError Tentative(DialError dial_error) {
   return dial_error;
 }
 
+// Returns whether a gRPC status with this message is a proxy's own. gRPC reports an error page,
+// such as nginx sends, by its HTTP status. Envoy speaks of its "upstream".
+bool IsFromProxy(absl::string_view grpc_message) {
+  return absl::StrContains(grpc_message, "with status: ") ||
+         absl::StrContains(grpc_message, "upstream");
+}
+
 }  // namespace
+
+DialError SilentBehindProxyError() {
+  return {"it has stopped answering", "a proxy or a NAT lies between this client and the store",
+          "check that the store's process is running and not stopped, and the network to its host"};
+}
 
 Dialer::Dialer(Endpoint endpoint, TlsContext tls, std::function<void(DialError)> report,
                std::function<bool()> cancelled)
@@ -95,7 +108,7 @@ std::optional<Connection> Dialer::Dial() {
 }
 
 std::optional<Connection> Dialer::FinishConnection(Fd socket) {
-  const Ip local = LocalIp(socket.get());
+  const SocketAddress local = LocalAddress(socket.get());
   if (tls_ == nullptr) return Connection{std::move(socket), local};
   auto tunnel = TlsTunnel::Open(tls_, std::move(socket), endpoint_.host,
                                 {Now() + kHandshakeTimeout, cancelled_});
@@ -136,7 +149,13 @@ DialError Dialer::DiagnoseStore(const Identity& store) {
           "its log may say why"};
 }
 
-void Dialer::DiagnoseMissingHello() {
+void Dialer::DiagnoseMissingHello(const std::string& grpc_message, bool was_proxied) {
+  if (IsFromProxy(grpc_message)) {
+    return report_({"a proxy or a web server answers in its place",
+                    "gRPC reports " + Quoted(grpc_message),
+                    absl::StrCat("check that it passes gRPC calls for ", Quoted(endpoint_.host),
+                                 " on to a store that is running")});
+  }
   const Identity identity =
       Identify(last_ip_, endpoint_.port, {Now() + kIdentifyTimeout, cancelled_});
   switch (identity.kind) {
@@ -147,6 +166,7 @@ void Dialer::DiagnoseMissingHello() {
     case Identity::Kind::kStore:
       return report_(DiagnoseStore(identity));
     case Identity::Kind::kOther:
+      if (was_proxied) return report_(SilentBehindProxyError());
       return report_({"something else is listening",
                       "this is not a muster server: " + identity.description,
                       "use the address and port that `muster serve` printed"});

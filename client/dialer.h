@@ -33,12 +33,15 @@ struct DialError {
   int connect_error = 0;
 };
 
+// Returns the error for a store that has gone silent behind a proxy.
+DialError SilentBehindProxyError();
+
 // An open connection to the store's address, on which gRPC can start.
 struct Connection {
   // The TCP socket, or with TLS, the plaintext end of `tunnel`.
   Fd socket;
-  // This host's address on the connection.
-  Ip local;
+  // This host's end of the TCP connection.
+  SocketAddress local;
   // Null without TLS. It must outlive the use of `socket`.
   std::unique_ptr<TlsTunnel> tunnel = nullptr;
 };
@@ -54,8 +57,9 @@ class Dialer {
   // connection that opens, or nullopt if none does or the TLS handshake fails.
   std::optional<Connection> Dial();
   // Finds out what listens at the address that was last connected to, and reports that as an error.
-  // Call it when a connection from Dial() brought no hello from a store.
-  void DiagnoseMissingHello();
+  // Call it when a connection from Dial() brought no hello from a store. `grpc_message` is what
+  // Stream::Finish() returned. `was_proxied` says that the store was last reached through a proxy.
+  void DiagnoseMissingHello(const std::string& grpc_message = "", bool was_proxied = false);
 
  private:
   // Does the TLS handshake on `socket`, if TLS is on.

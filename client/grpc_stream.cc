@@ -40,15 +40,19 @@ std::shared_ptr<grpc::Channel> OpenChannel(Fd socket, absl::Duration silence_lim
 
 class GrpcStream final : public Stream {
  public:
-  GrpcStream(Fd socket, absl::Duration silence_limit)
+  GrpcStream(Fd socket, const std::string& authority, absl::Duration silence_limit)
       : stub_(OpenChannel(std::move(socket), silence_limit)) {
+    context_.set_authority(authority);
     context_.AddMetadata(kLoginMetadata, "1");
     call_ = stub_.PrepareCall(&context_, "/muster.v1.Store/Session", &queue_);
     call_->StartCall(&writing_);  // This counts as the first write.
     call_->ReadInitialMetadata(&reading_);
   }
 
-  ~GrpcStream() override {
+  ~GrpcStream() override { Finish(); }
+
+  std::string Finish() override {
+    if (std::exchange(finished_, true)) return "";
     Cancel();
     while (reading_) AwaitRead(absl::InfiniteFuture());
     void* tag = nullptr;
@@ -59,6 +63,7 @@ class GrpcStream final : public Stream {
     queue_.Shutdown();
     while (queue_.Next(&tag, &ok)) {
     }
+    return status.error_code() == grpc::StatusCode::CANCELLED ? "" : status.error_message();
   }
 
   std::optional<std::string> AwaitChallenge(absl::Time deadline) override {
@@ -97,6 +102,8 @@ class GrpcStream final : public Stream {
     Read();
     return reply;
   }
+
+  bool has_ended() const override { return !reading_; }
 
   void Cancel() override {
     const std::lock_guard lock(mutex_);
@@ -170,6 +177,7 @@ class GrpcStream final : public Stream {
   // The addresses of reading_ and writing_ are the completion queue's tags for reads and writes.
   bool reading_ = true;
   bool has_replied_ = false;
+  bool finished_ = false;
 
   mutable std::mutex mutex_;
   std::optional<Signer> signer_;         // Guarded by mutex_.
@@ -180,8 +188,9 @@ class GrpcStream final : public Stream {
 
 }  // namespace
 
-std::unique_ptr<Stream> Stream::Open(Fd socket, absl::Duration silence_limit) {
-  return std::make_unique<GrpcStream>(std::move(socket), silence_limit);
+std::unique_ptr<Stream> Stream::Open(Fd socket, const std::string& authority,
+                                     absl::Duration silence_limit) {
+  return std::make_unique<GrpcStream>(std::move(socket), authority, silence_limit);
 }
 
 }  // namespace muster

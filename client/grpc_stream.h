@@ -19,8 +19,10 @@ namespace muster {
 class Stream {
  public:
   // Starts the call on `socket`. If the store stops answering keepalive pings, the stream ends well
-  // before `silence_limit` has passed.
-  static std::unique_ptr<Stream> Open(Fd socket, absl::Duration silence_limit);
+  // before `silence_limit` has passed. `authority` is the store's "host:port", by which a proxy may
+  // route the call.
+  static std::unique_ptr<Stream> Open(Fd socket, const std::string& authority,
+                                      absl::Duration silence_limit);
   // Cancels the stream, unless it has already ended.
   virtual ~Stream() = default;
 
@@ -36,6 +38,11 @@ class Stream {
   virtual void Write(const v1::Request& request) = 0;
   // Waits for the next reply. Returns nullopt if the stream has ended or `deadline` passes.
   virtual std::optional<v1::Reply> Next(absl::Time deadline) = 0;
+  // Returns whether the last Next() failed for another reason than its deadline.
+  virtual bool has_ended() const = 0;
+  // Ends the call, and returns the message of the gRPC status with which the peer had ended it, if
+  // it had. Only the owner may call it, and may not read afterwards.
+  virtual std::string Finish() = 0;
   // Ends the stream, which makes a waiting Next() return.
   virtual void Cancel() = 0;
 };

@@ -68,7 +68,8 @@ Membership FromProto(const v1::Membership& membership) {
           .run_id = membership.run_id(),
           .restart_count = static_cast<int>(membership.restart_count()),
           .leader_host = membership.leader().host(),
-          .leader_addresses = {addresses.begin(), addresses.end()}};
+          .leader_addresses = {addresses.begin(), addresses.end()},
+          .addresses = {membership.addresses().begin(), membership.addresses().end()}};
 }
 
 AttemptState FromProto(const v1::AttemptState& state) {

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <random>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/console.h"
 #include "base/environment_variables.h"
@@ -14,11 +15,13 @@
 #include "base/limits.h"
 #include "base/network_interfaces.h"
 #include "base/random_hex.h"
+#include "base/scheduler_job.h"
 #include "base/socket.h"
 #include "base/this_host.h"
 #include "base/time.h"
 #include "client/build_requests.h"
 #include "client/proto_conversion.h"
+#include "proto/heartbeat.h"
 #include "proto/messages.h"
 #include "proto/operations.h"
 #include "proto/validate.h"
@@ -49,13 +52,15 @@ absl::StatusOr<TlsContext> ChooseTls(const ClientOptions& options) {
       .Hint("add --tls-ca or MUSTER_TLS_CA");
 }
 
-// Returns the job that the user or Slurm named, if any. A name from Slurm is placed below the
-// token's job.
+// Returns the job that the user or a scheduler named, if any. A scheduler's name is placed below
+// the token's job.
 std::optional<std::string> NamedJob(const ClientOptions& options,
                                     const std::optional<Token>& token) {
   if (!options.job.empty()) return options.job;
-  const std::optional<std::string> job = JobFromEnvironment();
-  return job && token && !Env("MUSTER_JOB") ? token->Qualify(*job) : job;
+  if (std::optional<std::string> from_variable = Env("MUSTER_JOB")) return from_variable;
+  const std::optional<std::string> job =
+      SchedulersJobName(Variables::OfThisProcess(), ReadPodIdentity());
+  return job && token ? token->Qualify(*job) : job;
 }
 
 }  // namespace
@@ -71,6 +76,11 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, 
   if (!endpoint.ok()) {
     if (!options.address.empty()) return endpoint.status();
     return Error(endpoint.status()).During("MUSTER_ADDR");
+  }
+  // A name that was read from a file often ends with a line break.
+  if (!options.job.empty()) {
+    absl::StripAsciiWhitespace(&options.job);
+    if (options.job.empty()) return UsageError("the job's name is only white space");
   }
   MUSTER_ASSIGN_OR_RETURN(TokenLogin login, TokenLogin::Create(options));
   const std::optional<Token>& token = login.found().token;
@@ -256,11 +266,7 @@ void Session::Run() {
   absl::Duration back_off = kBackOffMin;
   while (!finished_) {
     if (std::optional<Connection> connection = dialer.Dial()) {
-      if (RunConnection(*std::move(connection))) {
-        back_off = kBackOffMin;
-      } else if (!finished_) {
-        dialer.DiagnoseMissingHello();
-      }
+      if (RunConnection(*std::move(connection), dialer)) back_off = kBackOffMin;
     }
     const absl::Duration pause = back_off * std::uniform_real_distribution(0.5, 1.0)(random);
     back_off = std::min(back_off * 2, kBackOffMax);
@@ -282,8 +288,9 @@ void Session::OnDialError(DialError dial_error) {
   if (observer_.on_disconnected) observer_.on_disconnected(DescribeDialError());
 }
 
-bool Session::RunConnection(Connection connection) {
-  const std::unique_ptr<Stream> stream = Stream::Open(std::move(connection.socket), silence_limit_);
+bool Session::RunConnection(Connection connection, Dialer& dialer) {
+  std::unique_ptr<Stream> stream =
+      Stream::Open(std::move(connection.socket), endpoint_.ToString(), silence_limit_);
   Lock lock(mutex_);
   if (finished_) return false;
   stream_ = stream.get();
@@ -295,26 +302,68 @@ bool Session::RunConnection(Connection connection) {
   // gRPC's keepalive settings are fixed when a connection opens. If the store's silence limit is
   // shorter than was assumed, drop this connection and open another with that limit.
   const absl::Duration limit = hello ? FromProto(hello->silence_limit()) : absl::ZeroDuration();
+  bool went_silent = false;
   if (limit >= kSilenceLimitMin && limit < silence_limit_) {
     silence_limit_ = limit;
   } else if (hello) {
     Resume(*hello);
-    while (auto reply = stream->Next(absl::InfiniteFuture())) HandleReply(*std::move(reply));
+    went_silent = !ReadReplies(*stream, *hello);
   }
 
   lock.lock();
   stream_ = nullptr;
+  if (went_silent) {
+    dial_error_ = SilentBehindProxyError();
+  } else if (state_.connected()) {
+    FailRefusedCall();
+  }
   if (state_.connected() && observer_.on_disconnected)
     observer_.on_disconnected(DescribeDialError());
   state_.Disconnect();
   posted_.clear();
   if (!hello_or_error.ok() && !absl::IsUnavailable(hello_or_error.status()))
     FailPermanently(hello_or_error.status());
+  const bool was_proxied = state_.is_proxied();
+  lock.unlock();
+
+  const std::string grpc_message = stream->Finish();
+  // A store that is nearly full needs this connection's place to answer the diagnosis.
+  stream.reset();
+  connection.tunnel.reset();
+  if (!hello && !finished_) dialer.DiagnoseMissingHello(grpc_message, was_proxied);
   return hello.has_value();
 }
 
+bool Session::ReadReplies(Stream& stream, const v1::HelloReply& hello) {
+  const absl::Duration interval = FromProto(hello.heartbeat_interval());
+  HeartbeatMonitor monitor(HeartbeatMonitor::Side::kClient,
+                           interval > absl::ZeroDuration() ? interval : absl::InfiniteDuration());
+  absl::Time next_heartbeat = Now() + monitor.interval();
+  while (true) {
+    if (std::optional<v1::Reply> reply = stream.Next(next_heartbeat)) {
+      monitor.OnMessage(reply->heartbeat().next_bytes());
+      HandleReply(*std::move(reply));
+    } else if (stream.has_ended()) {
+      return true;
+    }
+    if (Now() < next_heartbeat) continue;
+    if (monitor.OnInterval()) return false;
+    next_heartbeat = Now() + interval;
+    const Lock lock(mutex_);
+    if (state_.connected()) state_.SendHeartbeat();
+  }
+}
+
+void Session::FailRefusedCall() {
+  const std::optional<SessionState::GivenUp> given_up = state_.NoteBrokenConnection();
+  const auto refused = given_up ? pending_.find(given_up->id) : pending_.end();
+  if (!given_up || refused == pending_.end() || refused->second->result) return;
+  refused->second->result = given_up->error;
+  refused->second->changed.notify_one();
+}
+
 absl::StatusOr<std::optional<v1::HelloReply>> Session::ExchangeHello(Stream& stream,
-                                                                     const Ip& local) {
+                                                                     const SocketAddress& local) {
   const absl::Time deadline = Now() + kHelloTimeout;
   const std::optional<std::string> challenge = stream.AwaitChallenge(deadline);
   if (!challenge) return std::nullopt;
@@ -334,7 +383,8 @@ absl::StatusOr<std::optional<v1::HelloReply>> Session::ExchangeHello(Stream& str
   return std::optional(reply->hello());
 }
 
-v1::Request Session::MakeHello(const Ip& local) {
+v1::Request Session::MakeHello(const SocketAddress& local_end) {
+  const Ip& local = local_end.ip;
   std::vector<std::string> addresses;
   if (!local.is_loopback()) addresses.push_back(local.ToString());
   for (const Interface& interface : Interfaces()) {
@@ -350,7 +400,10 @@ v1::Request Session::MakeHello(const Ip& local) {
   const Lock lock(mutex_);
   addresses_ = std::move(addresses);
   local_address_ = local.is_loopback() ? "" : local.ToString();
-  return state_.MakeHello(std::move(process));
+  v1::Request request = state_.MakeHello(std::move(process));
+  request.mutable_hello()->set_heartbeats(true);
+  request.mutable_hello()->set_local_address(Endpoint{local.ToString(), local_end.port}.ToString());
+  return request;
 }
 
 void Session::Resume(const v1::HelloReply& hello) {
@@ -365,6 +418,7 @@ void Session::Resume(const v1::HelloReply& hello) {
 
 void Session::HandleReply(v1::Reply reply) {
   const Lock lock(mutex_);
+  if (reply.has_heartbeat()) return state_.ReceiveHeartbeat(reply.heartbeat());
   if (reply.ping()) {
     // A bridge must not report its Python process as alive while that is stopped.
     if (IsStopped(owner_)) return;

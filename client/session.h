@@ -124,18 +124,25 @@ class Session {
   // which reconnects with backoff until the session has finished.
   void Run();
   // Exchanges hellos, and then handles replies until the connection ends. Returns whether the store
-  // answered the hello.
-  bool RunConnection(Connection connection);
+  // answered the hello, and has `dialer` find out why if it did not.
+  bool RunConnection(Connection connection, Dialer& dialer);
+  // Handles replies, and exchanges heartbeats if `hello` asks for them. Returns true when the
+  // stream ends, and false if the store's heartbeats stop first.
+  bool ReadReplies(Stream& stream, const v1::HelloReply& hello);
   // Logs in and sends the hello. Returns the store's reply, nullopt if the peer does not answer as
   // a store, or an error if either side refuses the other.
-  absl::StatusOr<std::optional<v1::HelloReply>> ExchangeHello(Stream& stream, const Ip& local);
+  absl::StatusOr<std::optional<v1::HelloReply>> ExchangeHello(Stream& stream,
+                                                              const SocketAddress& local);
   void OnDialError(DialError dial_error);
-  v1::Request MakeHello(const Ip& local);
+  v1::Request MakeHello(const SocketAddress& local_end);
   // Marks the session as connected and sends every unanswered request. Fails the session instead if
   // the store has forgotten it.
   void Resume(const v1::HelloReply& hello);
   void HandleReply(v1::Reply reply);
 
+  // Fails the call whose message a proxy keeps refusing, if there is one. The caller must hold
+  // mutex_.
+  void FailRefusedCall();
   // Fails all present and future calls with the first error given, and stops the session's thread.
   // The caller must hold mutex_.
   void FailPermanently(const absl::Status& error);

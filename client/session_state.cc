@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
+#include "base/byte_size.h"
 #include "base/error.h"
 #include "base/limits.h"
+#include "proto/heartbeat.h"
 #include "proto/messages.h"
 #include "proto/operations.h"
 
@@ -12,6 +15,8 @@ namespace {
 
 // A request tells the store how much of its timeout it has used up only if that is more than this.
 constexpr absl::Duration kWaitedMin = absl::Milliseconds(1);
+// One broken connection proves nothing: nginx, for one, limits the sum of a stream's requests.
+constexpr int kBrokenConnectionsMax = 3;
 
 }  // namespace
 
@@ -41,6 +46,7 @@ absl::Status SessionState::Resume(const v1::HelloReply& hello, absl::Time now) {
   store_id_ = hello.store_id();
   recorded_generation_ = std::max(recorded_generation_, hello.recorded_generation());
   connected_ = true;
+  is_proxied_ = hello.has_heartbeat_interval();
   for (auto& [id, unanswered] : unanswered_) Send(unanswered, now);
   return absl::OkStatus();
 }
@@ -48,6 +54,26 @@ absl::Status SessionState::Resume(const v1::HelloReply& hello, absl::Time now) {
 void SessionState::Disconnect() {
   connected_ = false;
   std::erase_if(unanswered_, [](const auto& entry) { return !entry.second.resend; });
+}
+
+std::optional<SessionState::GivenUp> SessionState::NoteBrokenConnection() {
+  const auto largest = std::ranges::max_element(
+      unanswered_, {}, [](const auto& entry) { return entry.second.bytes_in_transit; });
+  if (largest == unanswered_.end()) return std::nullopt;
+  Unanswered& unanswered = largest->second;
+  if (unanswered.bytes_in_transit == 0 || ++unanswered.broken_connections < kBrokenConnectionsMax) {
+    return std::nullopt;
+  }
+  Error error(absl::StatusCode::kResourceExhausted,
+              absl::StrCat("a message of ", FormatBytes(unanswered.bytes_in_transit),
+                           " does not get through the proxy in front of the store"));
+  error.Note(absl::StrCat("the connection was broken each of the ", kBrokenConnectionsMax,
+                          " times that it was sent"));
+  if (!IsReadOnly(unanswered.request)) error.Note("the request may have been applied");
+  error.Hint("raise the proxy's limit on sizes; in nginx, set `client_max_body_size 0`");
+  const GivenUp given_up = {largest->first, error};
+  unanswered_.erase(largest);
+  return given_up;
 }
 
 uint64_t SessionState::Start(v1::Request request, absl::Time deadline, absl::Time now) {
@@ -71,6 +97,9 @@ void SessionState::Send(Unanswered& unanswered, absl::Time now) {
     *request.mutable_waited() = ToProto(waited);
   request.mutable_acknowledged()->Assign(to_acknowledge_.begin(), to_acknowledge_.end());
   to_acknowledge_.clear();
+  const uint64_t bytes = is_proxied_ ? request.ByteSizeLong() : 0;
+  unanswered.bytes_in_transit = bytes >= kAnnouncedBytesMin ? bytes : 0;
+  if (unanswered.bytes_in_transit > 0) SendHeartbeat(bytes);
   write_(request);
 }
 
@@ -86,7 +115,13 @@ bool SessionState::Abandon(uint64_t id) {
 }
 
 bool SessionState::Receive(const v1::Reply& reply) {
-  if (reply.has_progress()) return unanswered_.contains(reply.id());
+  if (reply.has_progress()) {
+    const auto waiting = unanswered_.find(reply.id());
+    if (waiting == unanswered_.end()) return false;
+    waiting->second.bytes_in_transit = 0;
+    waiting->second.broken_connections = 0;
+    return true;
+  }
   to_acknowledge_.push_back(reply.id());
   return unanswered_.erase(reply.id()) > 0;
 }
@@ -95,6 +130,17 @@ void SessionState::AnswerPing(bool stopping) {
   v1::Request pong;
   pong.mutable_pong()->set_stopping(stopping);
   write_(pong);
+}
+
+void SessionState::SendHeartbeat(uint64_t next_bytes) {
+  v1::Request request;
+  request.mutable_heartbeat()->set_next_bytes(next_bytes);
+  write_(request);
+}
+
+void SessionState::ReceiveHeartbeat(const v1::Heartbeat& heartbeat) {
+  const auto announced = unanswered_.find(heartbeat.next_id());
+  if (announced != unanswered_.end()) announced->second.bytes_in_transit = heartbeat.next_bytes();
 }
 
 }  // namespace muster

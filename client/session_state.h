@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,12 @@ namespace muster {
 
 class SessionState {
  public:
+  // A request that is no longer resent, and why.
+  struct GivenUp {
+    uint64_t id;
+    absl::Status error;
+  };
+
   // `identity` has the fields that every hello repeats, such as `client_id` and `job`. `write`
   // sends a request on the current connection, and is called only while connected().
   SessionState(v1::HelloRequest identity, std::function<void(const v1::Request&)> write);
@@ -29,6 +36,10 @@ class SessionState {
   // forgotten this session, which then cannot go on.
   absl::Status Resume(const v1::HelloReply& hello, absl::Time now);
   void Disconnect();
+  // Call this before Disconnect() if the other end broke the connection. A proxy does that to a
+  // message that it finds too large, so this gives a request up after it has happened several
+  // times.
+  std::optional<GivenUp> NoteBrokenConnection();
 
   // Sends a request now, or after the next Resume(), and returns its id. `deadline` is when its
   // timeout runs out.
@@ -41,9 +52,13 @@ class SessionState {
   // Returns whether `reply` belongs to a request that was still unanswered.
   bool Receive(const v1::Reply& reply);
   void AnswerPing(bool stopping);
+  void SendHeartbeat(uint64_t next_bytes = 0);
+  void ReceiveHeartbeat(const v1::Heartbeat& heartbeat);
 
   bool connected() const { return connected_; }
   bool has_connected() const { return !store_id_.empty(); }
+  // Returns whether the latest connection had heartbeats, as one through a proxy does.
+  bool is_proxied() const { return is_proxied_; }
   // Returns the number of the latest connection.
   uint64_t connection() const { return generation_; }
 
@@ -53,6 +68,11 @@ class SessionState {
     absl::Time deadline;
     bool sent = false;
     bool resend = true;
+    // The size of the request or of its reply, while that is on its way through a proxy and is
+    // large.
+    uint64_t bytes_in_transit = 0;
+    // How many connections in a row have broken meanwhile.
+    int broken_connections = 0;
   };
 
   void Send(Unanswered& unanswered, absl::Time now);
@@ -60,6 +80,7 @@ class SessionState {
   const v1::HelloRequest identity_;
   const std::function<void(const v1::Request&)> write_;
   bool connected_ = false;
+  bool is_proxied_ = false;
   // Empty until a store has first answered.
   std::string store_id_;
   uint64_t generation_ = 0;

@@ -1,2 +1,3 @@
 # Ports, access control, and a server for each protocol: gRPC, TCPStore and HTTP.
-muster_library(net USES muster_engine)
+muster_private_proto(health generated)
+muster_library(net GENERATED ${generated} USES muster_engine)

@@ -14,7 +14,8 @@ constexpr int kAwaitedSessions = 64;
 
 CallDispatcher::CallDispatcher(EventLoop& loop, runtime::Engine& engine, GrpcCallerTracker callers,
                                RawService& service, grpc::ServerCompletionQueue& queue)
-    : engine_(engine),
+    : loop_(loop),
+      engine_(engine),
       callers_(std::move(callers)),
       service_(service),
       queue_(queue),

@@ -38,6 +38,7 @@ class CallDispatcher {
   // Creates one call object, which waits for the next call of `method`.
   void AwaitCall(int method);
 
+  EventLoop& loop_;
   runtime::Engine& engine_;
   GrpcCallerTracker callers_;
   RawService& service_;

@@ -25,6 +25,10 @@ class ReplyEncoder {
   // Returns nullopt if signing fails.
   std::optional<grpc::ByteBuffer> Encode(uint64_t request_id, const core::SharedReply& reply,
                                          Signer* signer);
+  // Returns the size of `reply` without its id and signature.
+  size_t SizeOf(const core::SharedReply& reply) const {
+    return reply == encoded_reply_ ? encoding_.size() : reply->ByteSizeLong();
+  }
 
  private:
   // The latest large reply and its encoding, which are kept briefly for its other recipients.

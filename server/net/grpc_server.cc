@@ -2,7 +2,6 @@
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/resource_quota.h>
-#include <grpcpp/support/method_handler.h>
 
 #include <chrono>
 #include <future>
@@ -12,6 +11,7 @@
 #include "base/limits.h"
 #include "server/net/grpc_call_dispatcher.h"
 #include "server/net/grpc_completion.h"
+#include "server/net/grpc_health.h"
 #include "server/net/grpc_service.h"
 
 namespace muster::net {
@@ -67,29 +67,6 @@ std::shared_ptr<grpc::ServerCredentials> Credentials(const ServerCertificate& tl
   return grpc::SslServerCredentials(options);
 }
 
-// Implements Check of grpc.health.v1. gRPC's own health service starts two more threads that take
-// turns at polling the sockets, so most requests would be read on one thread and handed to another.
-class HealthService final : public grpc::Service {
- public:
-  HealthService() {
-    using Handler =
-        grpc::internal::RpcMethodHandler<HealthService, grpc::ByteBuffer, grpc::ByteBuffer>;
-    AddMethod(new grpc::internal::RpcServiceMethod("/grpc.health.v1.Health/Check",
-                                                   grpc::internal::RpcMethod::NORMAL_RPC,
-                                                   new Handler(Check, this)));
-  }
-
- private:
-  static grpc::Status Check(HealthService* /*service*/, grpc::ServerContext* /*context*/,
-                            const grpc::ByteBuffer* request, grpc::ByteBuffer* reply) {
-    // An empty request asks about the whole server.
-    if (request->Length() > 0) return {grpc::StatusCode::NOT_FOUND, "service name unknown"};
-    const grpc::Slice serving("\x08\x01", 2);  // Field 1, `status`, is SERVING.
-    *reply = grpc::ByteBuffer(&serving, 1);
-    return grpc::Status::OK;
-  }
-};
-
 class RunningGrpcServer final : public GrpcServer {
  public:
   RunningGrpcServer(EventLoop& loop, runtime::Engine& engine, GrpcCallerTracker callers,
@@ -112,6 +89,7 @@ class RunningGrpcServer final : public GrpcServer {
     if (server_ == nullptr) return;
     dispatcher_.emplace(loop, engine, std::move(callers), service_, *queue_);
     dispatcher_->Start();
+    health_.Start(*queue_);
     poller_ = std::thread([this] { Poll(); });
   }
 
@@ -128,13 +106,16 @@ class RunningGrpcServer final : public GrpcServer {
   void Stop() override {
     std::promise<void> refusing;
     std::promise<void> drained;
+    std::promise<void> health_drained;
     loop_.Post([&] {
       dispatcher_->Stop([&drained] { drained.set_value(); });
+      health_.Stop([&health_drained] { health_drained.set_value(); });
       refusing.set_value();
     });
     refusing.get_future().wait();
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
     drained.get_future().wait();
+    health_drained.get_future().wait();
     queue_->Shutdown();
     poller_.join();
   }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -11,6 +12,8 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/random_hex.h"
+#include "proto/heartbeat.h"
+#include "proto/messages.h"
 #include "proto/operations.h"
 #include "proto/signer.h"
 #include "server/net/grpc_call.h"
@@ -40,12 +43,14 @@ class SessionCall final : public GrpcCall {
     if (send.reply->has_membership() && std::exchange(is_applicant_, false)) {
       dispatcher().callers_.Admit(caller());
     }
-    std::optional<grpc::ByteBuffer> bytes =
-        dispatcher().encoder_.Encode(send.request_id, send.reply, signer_ ? &*signer_ : nullptr);
-    if (!bytes) return Close();
-    unsent_.push_back({*std::move(bytes), send.reply});
-    unsent_bytes_ += unsent_.back().bytes.Length();
-    Advance();
+    if (wants_heartbeats_ && send.reply->has_hello()) {
+      return Queue(send.request_id, StartHeartbeats(*send.reply));
+    }
+    if (const size_t bytes = monitor_ ? dispatcher().encoder_.SizeOf(send.reply) : 0;
+        bytes >= kAnnouncedBytesMin) {
+      SendHeartbeat(bytes, send.request_id);
+    }
+    Queue(send.request_id, send.reply);
   }
   void Perform(const core::HangUp& /*hang_up*/) override { Close(); }
 
@@ -55,6 +60,54 @@ class SessionCall final : public GrpcCall {
     // Held until it is sent, because the core counts a reply's memory only while it is held.
     core::SharedReply reply;
   };
+
+  void Queue(uint64_t request_id, const core::SharedReply& reply) {
+    if (closing_) return;
+    std::optional<grpc::ByteBuffer> bytes =
+        dispatcher().encoder_.Encode(request_id, reply, signer_ ? &*signer_ : nullptr);
+    if (!bytes) return Close();
+    unsent_.push_back({*std::move(bytes), reply});
+    unsent_bytes_ += unsent_.back().bytes.Length();
+    Advance();
+  }
+
+  // Returns whether the client offers heartbeats, and may be behind a proxy. On a direct connection
+  // HTTP/2's pings do the same work for less.
+  bool NeedsHeartbeats(const v1::HelloRequest& hello) const {
+    const SocketAddress& seen = caller().address;
+    return hello.heartbeats() &&
+           hello.local_address() != Endpoint{seen.ip.ToString(), seen.port}.ToString();
+  }
+
+  // Returns a copy of the core's answer to the hello, which also asks for heartbeats.
+  core::SharedReply StartHeartbeats(const v1::Reply& hello) {
+    const absl::Duration interval =
+        HeartbeatMonitor::IntervalFor(dispatcher().engine_.store().options().limits.silence);
+    monitor_.emplace(HeartbeatMonitor::Side::kStore, interval);
+    heartbeat_alarm_ = std::make_unique<Alarm>(dispatcher().loop_, [this] { OnHeartbeatDue(); });
+    heartbeat_alarm_->Set(interval);
+    auto reply = std::make_shared<v1::Reply>(hello);
+    *reply->mutable_hello()->mutable_heartbeat_interval() = ToProto(interval);
+    return reply;
+  }
+
+  void OnHeartbeatDue() {
+    if (closing_ || !monitor_) return;
+    if (monitor_->OnInterval(reading_ ? 0 : unsent_bytes_)) {
+      // Replies that wait to be sent would otherwise keep the call open.
+      context().TryCancel();
+      return Close();
+    }
+    if (unsent_.empty()) SendHeartbeat(0, 0);
+    heartbeat_alarm_->Set(monitor_->interval());
+  }
+
+  void SendHeartbeat(uint64_t next_bytes, uint64_t next_id) {
+    auto reply = std::make_shared<v1::Reply>();
+    reply->mutable_heartbeat()->set_next_bytes(next_bytes);
+    reply->mutable_heartbeat()->set_next_id(next_id);
+    Queue(0, reply);
+  }
 
   void Close() {
     closing_ = true;
@@ -161,6 +214,9 @@ class SessionCall final : public GrpcCall {
     v1::Request request;
     if (const absl::Status decoded = DecodeIncoming(request); !decoded.ok()) return Refuse(decoded);
     incoming_.Clear();
+    if (monitor_) monitor_->OnMessage(request.heartbeat().next_bytes());
+    if (request.has_heartbeat()) return ResumeReading();
+    if (request.has_hello()) wants_heartbeats_ = NeedsHeartbeats(request.hello());
     // See ReadDelays. There is no delay after a read-only request, because that may wait for a long
     // time while the client sends others.
     const bool may_delay =
@@ -183,6 +239,7 @@ class SessionCall final : public GrpcCall {
     writing_ = false;
     unsent_bytes_ -= unsent_.front().bytes.Length();
     unsent_.pop_front();
+    if (monitor_ && !reading_) monitor_->ForgetSilence();
     if (ok) return Advance();
     unsent_.clear();
     Close();
@@ -205,6 +262,10 @@ class SessionCall final : public GrpcCall {
   std::optional<Signer> signer_;
   // Whether the caller is an applicant that has not become a member yet.
   bool is_applicant_ = false;
+  bool wants_heartbeats_ = false;
+  // These two are set once heartbeats have started.
+  std::optional<HeartbeatMonitor> monitor_;
+  std::unique_ptr<Alarm> heartbeat_alarm_;
   Completion started_ = Then([this](bool ok) {
     if (ok) OnStart();
   });

@@ -22,9 +22,9 @@ struct ClientOptions {
   // The store's address, as "host" or "host:port". Empty means MUSTER_ADDR, else 127.0.0.1. The
   // default port is 29400.
   std::string address = {};
-  // The job's name. Empty means MUSTER_JOB, else a name such as "slurm-1234.0" from Slurm's job and
-  // step, else "default". If the token is for the job NAME, the last two become "NAME/slurm-1234.0"
-  // and "NAME".
+  // The job's name. Empty means MUSTER_JOB, else the scheduler's, such as "slurm-1234.0" from
+  // Slurm's job and step, else "default". If the token is for the job NAME, the last two become
+  // "NAME/slurm-1234.0" and "NAME". White space around a name is dropped.
   std::string job = {};
   // The timeout of each call that is not given one. It includes the time taken to reach the store.
   absl::Duration timeout = absl::Minutes(5);
@@ -129,6 +129,9 @@ struct JoinOptions {
   // How much of `world_size` is for spares, beyond the size that the user asked for. Errors leave
   // the spares out.
   int spares = 0;
+  // The entries of `hosts` that stand for this host. They are needed only if the list has it under
+  // neither its host name nor one of its addresses.
+  std::vector<std::string> listed_as = {};
 };
 
 // A member's place in an attempt, as Join() returns it.
@@ -155,6 +158,9 @@ struct Membership {
   // Rank 0's host name, and the IP addresses at which it may be reached, most likely first.
   std::string leader_host;
   std::vector<std::string> leader_addresses;
+  // This process's IP addresses. They include the one from which the store saw it call, which is
+  // not its own behind NAT or a proxy.
+  std::vector<std::string> addresses;
 };
 
 // The rank and world size with which a process takes part in a collective without having joined.

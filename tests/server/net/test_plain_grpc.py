@@ -1,8 +1,10 @@
 """The store as a generic gRPC client sees it: reflection, health checks, and malformed input."""
 
 import contextlib
+import json
 import random
 import shutil
+import signal
 import socket
 import sys
 import urllib.request
@@ -27,8 +29,8 @@ def grpcurl(host, store):
     if not program:
         pytest.skip("needs grpcurl")
 
-    def call(method, body, *flags):
-        name = f"muster.v1.Store/{method}"
+    def call(method, body, *flags, service="muster.v1.Store"):
+        name = f"{service}/{method}"
         token = ["-H", f"authorization: Bearer {TOKEN}"]
         return host.run(program, "-plaintext", *token, *flags, "-d", body, store.address, name).json
 
@@ -51,6 +53,45 @@ def test_health_is_reported_over_grpc_and_http(channel, store):
     assert reply.status == reply.SERVING
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     assert opener.open(f"http://{store.address}/healthz", timeout=60).read() == b"ok\n"
+
+
+def test_health_is_reported_for_the_stores_service_and_no_other(channel):
+    check = health_pb2_grpc.HealthStub(channel).Check
+    reply = check(health_pb2.HealthCheckRequest(service="muster.v1.Store"), timeout=60)
+    assert reply.status == reply.SERVING
+    with pytest.raises(grpc.RpcError) as refusal:
+        check(health_pb2.HealthCheckRequest(service="other"), timeout=60)
+    assert refusal.value.code() == grpc.StatusCode.NOT_FOUND
+
+
+def test_watchers_of_health_are_told_when_the_store_stops(channel, store):
+    def watch(service):
+        request = health_pb2.HealthCheckRequest(service=service)
+        return health_pb2_grpc.HealthStub(channel).Watch(request, timeout=60)
+
+    statuses = health_pb2.HealthCheckResponse
+    known, unknown, cancelled = watch("muster.v1.Store"), watch("other"), watch("")
+    assert next(known).status == next(cancelled).status == statuses.SERVING
+    assert next(unknown).status == statuses.SERVICE_UNKNOWN
+    cancelled.cancel()
+    store.signal(signal.SIGTERM)
+    assert next(known).status == statuses.NOT_SERVING
+    store.finish()
+
+
+def test_grpcurl_calls_the_health_service(grpcurl):
+    health = "grpc.health.v1.Health"
+    assert grpcurl("Check", '{"service": "muster.v1.Store"}', service=health) == {
+        "status": "SERVING"
+    }
+    assert grpcurl("List", "{}", service=health)["statuses"].keys() == {"", "muster.v1.Store"}
+
+
+@pytest.mark.parametrize("offers", [False, True])
+def test_a_session_gets_heartbeats_only_if_it_offers_them(grpcurl, offers):
+    hello = {"client_id": "AAAAAAAAAAAAAAAAAAAAAA==", "heartbeats": offers}
+    reply = grpcurl("Session", json.dumps({"id": 1, "hello": hello}))
+    assert reply["hello"].get("heartbeat_interval") == ("5s" if offers else None)
 
 
 def test_a_malformed_message_gets_a_clear_error(channel):

@@ -1,0 +1,147 @@
+#include "server/net/grpc_health.h"
+
+#include <grpcpp/impl/codegen/proto_utils.h>
+#include <grpcpp/support/async_stream.h>
+#include <grpcpp/support/method_handler.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "server/net/grpc_completion.h"
+#include "server/net/health.pb.h"
+
+namespace muster::net {
+namespace {
+
+namespace health = grpc::health::v1;
+
+constexpr std::array<const char*, 2> kHealthyServices = {"", "muster.v1.Store"};
+// The position of Watch among the methods that the constructor adds.
+constexpr int kWatchMethod = 2;
+// Watchers need no token, so this bounds what one of them can hold.
+constexpr int kWatchesPerConnectionMax = 16;
+
+bool IsKnownService(const std::string& name) {
+  return std::ranges::find(kHealthyServices, name) != kHealthyServices.end();
+}
+
+health::HealthCheckResponse HealthResponse(health::HealthCheckResponse::ServingStatus status) {
+  health::HealthCheckResponse response;
+  response.set_status(status);
+  return response;
+}
+
+grpc::Status CheckHealth(HealthService* /*service*/, grpc::ServerContext* /*context*/,
+                         const health::HealthCheckRequest* request,
+                         health::HealthCheckResponse* response) {
+  if (!IsKnownService(request->service())) return {grpc::StatusCode::NOT_FOUND, "unknown service"};
+  response->set_status(health::HealthCheckResponse::SERVING);
+  return grpc::Status::OK;
+}
+
+grpc::Status ListHealth(HealthService* /*service*/, grpc::ServerContext* /*context*/,
+                        const health::HealthListRequest* /*request*/,
+                        health::HealthListResponse* response) {
+  for (const char* name : kHealthyServices) {
+    (*response->mutable_statuses())[name].set_status(health::HealthCheckResponse::SERVING);
+  }
+  return grpc::Status::OK;
+}
+
+}  // namespace
+
+// One call of Watch. It deletes itself when gRPC has completed all of its operations.
+class HealthService::WatchCall {
+ public:
+  explicit WatchCall(HealthService& service) : service_(service), writer_(&context_) {
+    service.calls_.insert(this);
+    context_.AsyncNotifyWhenDone(&done_);
+    service.RequestAsyncServerStreaming(kWatchMethod, &context_, &request_, &writer_,
+                                        service.queue_, service.queue_, &started_);
+  }
+
+  ~WatchCall() {
+    if (!peer_.empty() && --service_.calls_by_connection_[peer_] == 0) {
+      service_.calls_by_connection_.erase(peer_);
+    }
+    service_.calls_.erase(this);
+    if (service_.calls_.empty() && service_.on_drained_) service_.on_drained_();
+  }
+
+  // Ends the call with NOT_SERVING if the store is stopping, and no write is under way.
+  void MaybeFinish() {
+    if (!service_.on_drained_ || busy_ || is_done_ || std::exchange(is_finished_, true)) return;
+    busy_ = true;
+    writer_.WriteAndFinish(HealthResponse(health::HealthCheckResponse::NOT_SERVING), {},
+                           {grpc::StatusCode::UNAVAILABLE, "the store is shutting down"},
+                           &written_);
+  }
+
+ private:
+  void OnStart() {
+    if (!service_.on_drained_) new WatchCall(service_);
+    peer_ = context_.peer();
+    if (++service_.calls_by_connection_[peer_] > kWatchesPerConnectionMax) {
+      is_finished_ = true;
+      return writer_.Finish({grpc::StatusCode::RESOURCE_EXHAUSTED, "too many watches"}, &written_);
+    }
+    writer_.Write(HealthResponse(IsKnownService(request_.service())
+                                     ? health::HealthCheckResponse::SERVING
+                                     : health::HealthCheckResponse::SERVICE_UNKNOWN),
+                  &written_);
+  }
+
+  HealthService& service_;
+  grpc::ServerContext context_;
+  health::HealthCheckRequest request_;
+  grpc::ServerAsyncWriter<health::HealthCheckResponse> writer_;
+  std::string peer_;
+  // Whether the call has yet to start, or a write is under way.
+  bool busy_ = true;
+  bool is_finished_ = false;
+  bool is_done_ = false;
+  // gRPC delivers `done_` only for a call that starts.
+  Completion started_ = [this](bool ok) {
+    if (ok) return OnStart();
+    delete this;
+  };
+  Completion written_ = [this](bool /*ok*/) {
+    busy_ = false;
+    if (!is_done_) return MaybeFinish();
+    delete this;
+  };
+  Completion done_ = [this](bool /*ok*/) {
+    is_done_ = true;
+    if (!busy_) delete this;
+  };
+};
+
+HealthService::HealthService() {
+  using grpc::internal::RpcMethod;
+  using grpc::internal::RpcMethodHandler;
+  using grpc::internal::RpcServiceMethod;
+  AddMethod(new RpcServiceMethod(
+      "/grpc.health.v1.Health/Check", RpcMethod::NORMAL_RPC,
+      new RpcMethodHandler<HealthService, health::HealthCheckRequest, health::HealthCheckResponse>(
+          CheckHealth, this)));
+  AddMethod(new RpcServiceMethod(
+      "/grpc.health.v1.Health/List", RpcMethod::NORMAL_RPC,
+      new RpcMethodHandler<HealthService, health::HealthListRequest, health::HealthListResponse>(
+          ListHealth, this)));
+  AddMethod(
+      new RpcServiceMethod("/grpc.health.v1.Health/Watch", RpcMethod::SERVER_STREAMING, nullptr));
+  MarkMethodAsync(kWatchMethod);
+}
+
+void HealthService::Start(grpc::ServerCompletionQueue& queue) {
+  queue_ = &queue;
+  new WatchCall(*this);
+}
+
+void HealthService::Stop(std::function<void()> on_drained) {
+  on_drained_ = std::move(on_drained);
+  for (WatchCall* call : calls_) call->MaybeFinish();
+}
+
+}  // namespace muster::net
