@@ -116,6 +116,11 @@ void GuestCollectives::FailAll(const v1::Problem& problem) {
   last_timeout_.reset();
 }
 
+Round* GuestCollectives::FindOpen(const std::string& name) {
+  const auto found = table_.lower_bound({name, ""});
+  return found != table_.end() && found->first.first == name ? found->second.round.get() : nullptr;
+}
+
 std::vector<v1::Problem> GuestCollectives::DescribeWaits() const {
   std::vector<v1::Problem> descriptions;
   descriptions.reserve(table_.size());

@@ -23,6 +23,8 @@ class GuestCollectives {
   // `request` is unchanged.
   std::optional<Conflict> Enter(const Call& call, v1::Request& request);
   void FailAll(const v1::Problem& problem);
+  // Returns a round of that name, of any group, or null.
+  Round* FindOpen(const std::string& name);
 
   std::vector<v1::Problem> DescribeWaits() const;
   bool any_open() const { return !table_.empty(); }

@@ -87,6 +87,13 @@ void MemberCollectives::FailAll(const v1::Problem& problem) {
   table_.clear();
 }
 
+Round* MemberCollectives::FindOpen(const std::string& name) {
+  const auto found = table_.lower_bound({name, ""});
+  if (found == table_.end() || found->first.first != name) return nullptr;
+  Round& latest = found->second.list.back();
+  return latest.open() ? &latest : nullptr;
+}
+
 std::vector<v1::Problem> MemberCollectives::DescribeWaits() const {
   std::vector<v1::Problem> descriptions;
   for (const auto& [series, rounds] : table_) {

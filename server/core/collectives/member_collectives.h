@@ -28,6 +28,8 @@ class MemberCollectives {
   // Fails every round, now or later, whose group has any of `ranks`.
   void MarkGone(const RankSet& ranks);
   void FailAll(const v1::Problem& problem);
+  // Returns the latest round of that name, of any group, if it is open. Returns null otherwise.
+  Round* FindOpen(const std::string& name);
   absl::Status Load(state::Series& saved);
 
   const RankSet& gone() const { return gone_; }

@@ -14,6 +14,9 @@ namespace muster::core {
 namespace {
 
 constexpr size_t kRoundNotesMax = 8;
+constexpr const char* kMixHint =
+    "have every rank join first, or have every rank state its rank and the world size; under "
+    "`muster run`, leave out --world-size";
 
 Error ConflictError(std::string headline) {
   return {absl::StatusCode::kFailedPrecondition, std::move(headline)};
@@ -173,8 +176,10 @@ void Round::TimeOut(absl::Duration timeout) {
   v1::Problem problem =
       Describe(" timed out after " + DescribeDuration(timeout), group().Minus(arrived_));
   problem.set_code(v1::Problem::TIMED_OUT);
-  problem.set_hint(of_guests_ ? "start the missing ranks with this job name, or allow more time"
-                              : StatusHint(job_));
+  if (mix_note_.empty()) {
+    problem.set_hint(of_guests_ ? "start the missing ranks with this job name, or allow more time"
+                                : StatusHint(job_));
+  }
   context_.Log(Event::Type::kTimeout, job_, problem);
   Fail(std::move(problem));
   const auto callback_copy = hooks_.timed_out;
@@ -215,6 +220,13 @@ void Round::AddNoteAndNotify(std::string note) {
   if (notifier_) notifier_->NotifyNow();
 }
 
+void Round::NoteMix(const Round& other) {
+  if (!mix_note_.empty()) return;
+  mix_note_ = absl::StrCat(other.shape_.opener, " called ", other.title(),
+                           other.of_guests_ ? " as a guest" : " as a member",
+                           ", but members and guests do not meet");
+}
+
 SessionPtr Round::Waiter(std::optional<uint32_t> rank) const {
   const auto it = rank ? waiters_.find(*rank) : waiters_.begin();
   return it == waiters_.end() ? nullptr : it->second.call.session();
@@ -249,6 +261,10 @@ v1::Problem Round::Describe(const std::string& verb, const RankSet& culprits) co
   hooks_.explain(unexplained, rank_summary);
   rank_summary.AppendTo(problem);
   for (const std::string& note : notes_) problem.add_notes(note);
+  if (!mix_note_.empty()) {
+    problem.add_notes(mix_note_);
+    problem.set_hint(kMixHint);
+  }
   return problem;
 }
 

@@ -86,6 +86,9 @@ class Round {
   void AddNote(std::string note);
   // Does as AddNote(), and sends a progress report now.
   void AddNoteAndNotify(std::string note);
+  // Makes every later diagnosis say that `other` is a round of the same name, which guests have
+  // entered if this one is of members, or the reverse.
+  void NoteMix(const Round& other);
 
   bool open() const { return outcome_ == nullptr; }
   // Returns whether the round holds anything that clients would not resend to a store that had
@@ -139,6 +142,8 @@ class Round {
   // Whether a member counts as arrived although its call no longer waits.
   bool has_detached_arrivals_ = false;
   std::vector<std::string> notes_;
+  // Set by NoteMix().
+  std::string mix_note_;
   std::optional<ProgressNotifier> notifier_;
   SharedReply outcome_;
 };

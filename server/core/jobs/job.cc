@@ -65,6 +65,15 @@ void Job::Forget(const Session& session) {
   SetAssignment(session, std::nullopt);
 }
 
+void Job::NoteMixedCollectives(const std::string& name) {
+  if (attempt_ == nullptr || !guest_collectives_.any_open()) return;
+  Round* const of_guests = guest_collectives_.FindOpen(name);
+  Round* const of_members = attempt_->collectives().FindOpen(name);
+  if (of_guests == nullptr || of_members == nullptr) return;
+  of_guests->NoteMix(*of_members);
+  of_members->NoteMix(*of_guests);
+}
+
 void Job::Reset(const Call& call, bool force) {
   const bool running = attempt_ != nullptr && attempt_->running();
   if (running && !force) {

@@ -73,6 +73,9 @@ class Job {
   void MarkDisconnected(const Session& session);
   void MarkReconnected(const Session& session);
 
+  // If both members and guests wait in collectives of that name, tells each side of the other.
+  void NoteMixedCollectives(const std::string& name);
+
   // Returns which of this job's keys `session` sees.
   KeyView ViewOf(const Session& session) const;
   // Returns a refusal if `session` belongs to an attempt that has been replaced, and so may no

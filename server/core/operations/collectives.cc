@@ -14,7 +14,7 @@ void EnterCollective(Operation& operation, const v1::CollectiveRequest& request)
   if (const absl::Status fits = job.quota().CheckFits(bytes); !fits.ok()) return call.Fail(fits);
   if (request.has_rank()) {
     operation.conflict = job.guest_collectives().Enter(call, operation.whole_request);
-    return;
+    return job.NoteMixedCollectives(request.name());
   }
   const Job::Assignment* assignment = job.RequireAssignment(call);
   if (assignment == nullptr) return;
@@ -24,6 +24,7 @@ void EnterCollective(Operation& operation, const v1::CollectiveRequest& request)
       Arrival::From(call, operation.whole_request, assignment->ranks, attempt.world_size());
   if (!arrival.ok()) return call.Fail(arrival.status());
   attempt.collectives().Enter(*std::move(arrival));
+  job.NoteMixedCollectives(request.name());
 }
 
 }  // namespace
