@@ -3,12 +3,31 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/file_io.h"
 #include "base/message_text.h"
 
 namespace muster {
+namespace {
+
+// Returns what is wrong with the way that a PEM file was saved, or "" if nothing shows. OpenSSL
+// accepts a byte order mark and CRLF, but its errors do not name any of these.
+std::string DescribePemMistake(absl::string_view text) {
+  text = absl::StripAsciiWhitespace(text);
+  if (text.empty()) return "the file is empty";
+  if (absl::StrContains(text, '\0')) {
+    return "it is binary: save UTF-16 as UTF-8, and convert DER or PKCS#12 with `openssl`";
+  }
+  if (absl::StrContains(text, "-----BEGIN") && !absl::StrContains(text, '\n')) {
+    return "it has no line feeds, which PEM needs between its lines";
+  }
+  return "";
+}
+
+}  // namespace
 
 absl::StatusOr<TlsContext> LoadTls(const std::string& ca, const std::string& certificate,
                                    const std::string& key) {
@@ -27,7 +46,10 @@ absl::StatusOr<TlsContext> LoadTls(const std::string& ca, const std::string& cer
   // Without this, OpenSSL would prompt on the terminal for the passphrase of an encrypted key.
   SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return 0; });
   const auto unusable = [](const std::string& path, absl::string_view wanted) {
-    return UsageError(absl::StrCat(Quoted(path), " does not hold ", wanted)).Note(TakeTlsError());
+    const std::string reason = TakeTlsError();
+    const std::string mistake = DescribePemMistake(ReadFile(path).value_or(""));
+    return UsageError(absl::StrCat(Quoted(path), " does not hold ", wanted))
+        .Note(mistake.empty() ? reason : mistake);
   };
   if (!ca.empty() && SSL_CTX_load_verify_locations(context.get(), ca.c_str(), nullptr) != 1) {
     return unusable(ca, "certificates in PEM form");

@@ -22,7 +22,7 @@ absl::Status Set(Invocation& invocation) {
   bool if_absent = false;
   std::optional<std::string> if_equal;
   parser.Switch("--if-absent", if_absent, "Only if the key does not exist");
-  parser.Text("--if-equal", "OLD", if_equal, "Only if the key holds OLD");
+  parser.ExactText("--if-equal", "OLD", if_equal, "Only if the key holds OLD");
   ClientFlags flags(parser, "the store");
   flags.DeclareAllAttempts(parser);
   MUSTER_ASSIGN_OR_RETURN(const auto operands, parser.Parse(2, 2));

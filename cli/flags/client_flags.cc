@@ -26,15 +26,16 @@ ClientFlags::ClientFlags(Parser& parser, const std::string& waits_for,
                   return value.starts_with(kFileScheme) ? absl::OkStatus()
                                                         : Endpoint::Parse(value).status();
                 });
-  parser.Option("--job", "NAME",
-                "The job (default: MUSTER_JOB, else Slurm's or the token's, else `default`)",
-                [this](const std::string& value) -> absl::Status {
-                  // An empty name most likely comes from an unset shell variable. Using the default
-                  // job instead could mix two jobs.
-                  if (value.empty()) return UsageError("the name is empty");
-                  job = value;
-                  return absl::OkStatus();
-                });
+  parser.Option(
+      "--job", "NAME",
+      "The job (default: MUSTER_JOB, else the scheduler's or the token's, else `default`)",
+      [this](const std::string& value) -> absl::Status {
+        // An empty name most likely comes from an unset shell variable. Using the default
+        // job instead could mix two jobs.
+        if (value.empty()) return UsageError("the name is empty");
+        job = value;
+        return absl::OkStatus();
+      });
   parser.Duration("--timeout", timeout, "How long to wait for " + waits_for);
   DeclareCredentialFlags(parser, credentials);
   parser.Json();

@@ -6,13 +6,16 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "base/console.h"
 #include "base/error.h"
 #include "base/message_text.h"
 #include "base/parse_integer.h"
 #include "base/time.h"
+#include "cli/flags/typing_mistakes.h"
 #include "cli/print_result.h"
 
 namespace muster::cli {
@@ -23,6 +26,15 @@ constexpr size_t kHelpColumn = 28;
 // Returns whether `word` is a flag. "-" and negative numbers such as "-5" are operands.
 bool LooksLikeFlag(const std::string& word) {
   return word.size() > 1 && word[0] == '-' && word[1] != '.' && (word[1] < '0' || word[1] > '9');
+}
+
+// Keys and values are data, so a carriage return in one is kept. It is seldom meant, though.
+void WarnOfCarriageReturn(const std::string& word) {
+  if (!word.ends_with('\r')) return;
+  PrintWarning(
+      UsageError("an argument ends with a carriage return, which counts as part of it")
+          .Hint("if this script has Windows line endings (CRLF), convert it with `dos2unix`")
+          .Text());
 }
 
 }  // namespace
@@ -48,6 +60,14 @@ void Parser::Switch(const std::string& names, bool& target, const std::string& h
 
 void Parser::Option(const std::string& names, const std::string& value_name,
                     const std::string& help, std::function<absl::Status(const std::string&)> take) {
+  ExactOption(names, value_name, help, [take = std::move(take)](const std::string& value) {
+    return take(std::string(absl::StripAsciiWhitespace(value)));
+  });
+}
+
+void Parser::ExactOption(const std::string& names, const std::string& value_name,
+                         const std::string& help,
+                         std::function<absl::Status(const std::string&)> take) {
   CLI::Option* option = app_->add_option(names, CLI::callback_t(), help)
                             ->type_name(value_name)
                             ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
@@ -64,6 +84,15 @@ void Parser::Option(const std::string& names, const std::string& value_name,
 void Parser::Text(const std::string& names, const std::string& value_name,
                   std::optional<std::string>& target, const std::string& help) {
   Option(names, value_name, help, [&target](const std::string& value) {
+    target = value;
+    return absl::OkStatus();
+  });
+}
+
+void Parser::ExactText(const std::string& names, const std::string& value_name,
+                       std::optional<std::string>& target, const std::string& help) {
+  ExactOption(names, value_name, help, [&target](const std::string& value) {
+    WarnOfCarriageReturn(value);
     target = value;
     return absl::OkStatus();
   });
@@ -114,10 +143,14 @@ absl::StatusOr<std::vector<std::string>> Parser::Parse(size_t operands_min, size
     return absl::CancelledError("only the flags were wanted");
   }
   const std::vector<std::string>& all = invocation_.arguments;
+  // In a script with Windows line endings, a backslash at the end of a line leaves this word, and
+  // the shell drops the lines that follow.
+  if (!all.empty() && all.back() == "\r") return CheckEndOfArguments(all);
   const auto separator = std::find(all.begin(), all.end(), "--");
   std::vector<std::string> reversed(std::make_reverse_iterator(separator), all.rend());
   for (std::string& word : reversed) {
     if (!absl::StartsWith(word, "--")) continue;
+    if (!absl::StrContains(word, '=')) absl::StripTrailingAsciiWhitespace(&word);
     std::replace(word.begin(), std::find(word.begin(), word.end(), '='), '_', '-');
   }
   try {
@@ -145,6 +178,7 @@ absl::StatusOr<std::vector<std::string>> Parser::Parse(size_t operands_min, size
     return UsageErrorWithHelp("unknown flag " + Quoted(flag->substr(0, flag->find('='))));
   }
   if (separator != all.end()) operands.insert(operands.end(), separator + 1, all.end());
+  if (!operands.empty()) WarnOfCarriageReturn(operands.back());
   if (operands.size() < operands_min)
     return UsageErrorWithHelp(absl::StrCat("`", invocation_.command, "` needs ", help_.operands));
   if (operands.size() > operands_max)

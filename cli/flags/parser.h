@@ -73,6 +73,10 @@ class Parser {
               std::function<absl::Status(const std::string&)> take);
   void Text(const std::string& names, const std::string& value_name,
             std::optional<std::string>& target, const std::string& help);
+  // Every other flag drops the white space around its value, such as the carriage return that ends
+  // a line of a script from Windows. This one is for data, and keeps it.
+  void ExactText(const std::string& names, const std::string& value_name,
+                 std::optional<std::string>& target, const std::string& help);
   void Integer(const std::string& names, std::optional<int>& target, int min, int max,
                const std::string& help);
   void Duration(const std::string& names, absl::Duration& target, const std::string& help);
@@ -83,6 +87,8 @@ class Parser {
   absl::StatusOr<std::vector<std::string>> Parse(size_t operands_min, size_t operands_max);
 
  private:
+  void ExactOption(const std::string& names, const std::string& value_name, const std::string& help,
+                   std::function<absl::Status(const std::string&)> take);
   std::string Usage() const;
   absl::Status UsageErrorWithHelp(std::string headline) const;
 

@@ -89,6 +89,26 @@ def test_faulty_tls_settings_are_refused_before_anything_starts(host, pki, tmp_p
     assert ranks([launch(host, *pki["trust"], script="muster list && echo rank=0/1")]) == [["0/1"]]
 
 
+def test_pem_files_may_have_a_byte_order_mark_and_crlf(host, pki, tmp_path):
+    for file in [*tmp_path.glob("*.crt"), *tmp_path.glob("*.key")]:
+        file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
+    store = host.serve(*pki["store"], "--tls-client-ca", tmp_path / "ca.crt")
+    host.run(MUSTER, "list", "--addr", store.address, *pki["trust"], *pki["client"])
+
+
+@pytest.mark.parametrize("name", ["store.crt", "store.key"])
+def test_a_pem_file_that_was_saved_wrongly_is_refused_with_the_cause(host, pki, tmp_path, name):
+    text = (tmp_path / name).read_text()
+    for saved, cause in [
+        (b"\r\n", "the file is empty"),
+        (text.encode("utf-16"), "save UTF-16 as UTF-8"),
+        (text.replace("\n", "\r").encode(), "no line feeds"),
+        (text.replace("\n", "\\n").encode(), "no line feeds"),
+    ]:
+        (tmp_path / name).write_bytes(saved)
+        assert cause in host.run(MUSTER, "serve", *pki["store"], code=2).err
+
+
 def test_the_status_page_and_the_metrics_require_tls_too(host, pki, tmp_path):
     store = host.serve(*pki["store"])
     host.run(MUSTER, "set", "k", "v", "--job=llama", "--addr", store.address, *pki["trust"])
