@@ -18,6 +18,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from muster._errors import CancelledError, MusterError, NoStoreError, read_error
+from muster._sockets import child_socket_pair
 from muster._types import Json
 from muster._version import VERSION
 
@@ -94,7 +95,7 @@ class Bridge:
         self._closed = False
         self._idle: list[_Channel] = []
         executable = find_executable()
-        ours, theirs = socket.socketpair()
+        ours, theirs = child_socket_pair()
         self._control = _Channel(ours)
         with theirs:
             self._process = subprocess.Popen(
@@ -182,7 +183,7 @@ class Bridge:
             raise self._unavailable_error()
         with contextlib.suppress(IndexError):
             return self._idle.pop()
-        ours, theirs = socket.socketpair()
+        ours, theirs = child_socket_pair()
         with theirs:
             try:
                 socket.send_fds(self._control.socket, [b"c"], [theirs.fileno()])

@@ -7,6 +7,7 @@ to the store. Any thread may call a Client.
 from __future__ import annotations
 
 import base64
+import contextlib
 import functools
 import os
 import sys
@@ -17,7 +18,7 @@ from datetime import timedelta
 from typing import Any
 
 from muster._bridge import Bridge
-from muster._errors import InvalidError
+from muster._errors import InvalidError, PeerFailedError
 from muster._types import AttemptState, Guest, Json, Membership, read_attempt, read_membership
 
 Data = str | bytes | bytearray | memoryview
@@ -26,6 +27,9 @@ FilePath = str | os.PathLike[str]
 
 # Longer timeouts, including infinity, are cut to this.
 _TIMEOUT_MAX_SECONDS = 365 * 24 * 3600.0
+
+# The clients that are members of a job, by their id().
+_members: weakref.WeakValueDictionary[int, Client] = weakref.WeakValueDictionary()
 
 
 def _encode(data: Data) -> str:
@@ -94,7 +98,7 @@ class Client:
         command: Sequence[str] | None = None,
     ) -> None:
         """`address` defaults to MUSTER_ADDR, else this host. `job` defaults to MUSTER_JOB, else
-        Slurm's job and step, else the token's job, else "default". `timeout`, in seconds, applies
+        the scheduler's job, else the token's job, else "default". `timeout`, in seconds, applies
         to each call that has no timeout of its own. While a call waits, `on_progress` is called
         with the reason. By default the reason is printed to stderr.
 
@@ -112,11 +116,16 @@ class Client:
         self._token = token or ""
         self._timeout = _seconds(timeout)
         self._on_progress = on_progress or _print_progress
+        # Set for the client that share() and `muster://` use.
+        self._is_process_client = False
         self._locks: dict[int, threading.Lock] = {}
         self._start(address or "", job or "")
 
     def _start(self, address: str, job: str) -> None:
         self._membership_json: Json | None = None
+        # The member whose rank this client acts for, if it has not joined by itself.
+        self._holder: Client | None = None
+        _members.pop(id(self), None)
         # ascii() lets an argument that is not UTF-8 pass as JSON.
         words = [
             ascii(str(word))[1:-1]
@@ -175,6 +184,7 @@ class Client:
     def close(self) -> None:
         """Ends the session, so that other ranks are told that this one "exited" rather than was
         "lost". A normal exit of the process does the same."""
+        _members.pop(id(self), None)
         self._bridge.close()
 
     @property
@@ -262,8 +272,17 @@ class Client:
 
         `world_size` and `rank` default to WORLD_SIZE and RANK; without a rank the store assigns
         one. Under `muster run` the launcher has joined already, so this returns the worker's own
-        rank. The other arguments are those of JoinOptions in muster/types.h.
+        rank. It does the same if share() or `muster://` has joined for this process. The other
+        arguments are those of JoinOptions in muster/types.h.
         """
+        if holder := self._find_holder():
+            if rank_count == 1 and not sized_in_nodes and self._attach(holder, world_size, rank):
+                return read_membership(self._membership_json or {})
+            # Otherwise this process would wait for the end of an attempt that it keeps going.
+            holder.leave()
+        if self._holder:
+            self.leave()
+        _members.pop(id(self), None)
         options = {
             "world_size": world_size,
             "rank": rank,
@@ -279,17 +298,56 @@ class Client:
         }
         reply = self._own_bridge().join(options, self._seconds_for(timeout), self._on_progress)
         self._membership_json = reply["membership"]
+        _members[id(self)] = self
         return read_membership(reply["membership"])
+
+    def _find_holder(self) -> Client | None:
+        """Returns another client that has joined this job for the same process. Only share() and
+        `muster://` make such a pair: the clients that a program makes are separate members."""
+        for other in [*_members.values()]:
+            if (
+                other is not self
+                and (self._is_process_client or other._is_process_client)
+                and other._bridge.owner == os.getpid()
+                and (other.address, other.job) == (self.address, self.job)
+            ):
+                return None if self._is_launched_worker() else other
+        return None
+
+    def _attach(self, holder: Client, world_size: int | None, rank: int | None) -> bool:
+        """Acts for the rank of `holder` from now on. Returns False if that is not what was asked
+        for, if this client has done so before, or if that attempt is over."""
+        held = holder.membership
+        if held is None or self.membership is not None or held.rank_count != 1:
+            return False
+        if world_size not in (None, held.world_size) or rank not in (None, held.rank):
+            return False
+        fields = {"attempt": held.attempt, "run_id": held.run_id, "rank": held.rank}
+        with contextlib.suppress(PeerFailedError):
+            self._call("attach", fields)
+            self._holder, self._membership_json = holder, holder._membership_json
+            return True
+        return False
+
+    def _holder_is_member(self) -> bool:
+        """Returns whether `_holder` still has the rank that this client acts for."""
+        holder = _members.get(id(self._holder))
+        return holder is not None and holder._membership_json is self._membership_json
 
     @property
     def membership(self) -> Membership | None:
         """What the last join() returned, or None before a join() and after leave()."""
         mine = self._membership_json if self._bridge.owner == os.getpid() else None
+        if self._holder and not self._holder_is_member():
+            return None
         return read_membership(mine) if mine else None
 
     def leave(self) -> None:
         self._call("leave", {})
-        self._membership_json = None
+        if self._holder and self._holder_is_member():
+            self._holder.leave()
+        _members.pop(id(self), None)
+        self._holder = self._membership_json = None
 
     def end_attempt(
         self, cause: str, outcome: str = "failed", last: bool = False, timeout: Timeout = None

@@ -39,6 +39,7 @@ def process_client(address: str | None = None, job: str | None = None) -> Client
                 wanted.close()
             else:
                 _client = wanted
+                _client._is_process_client = True
         return _client
 
 
@@ -49,7 +50,7 @@ def membership() -> Membership | None:
 
 def _variable(name: str) -> int | None:
     """Returns the whole number in an environment variable, or None if it is unset or empty."""
-    text = os.environ.get(name, "").strip()
+    text = os.environ.get(name, "").removeprefix("\ufeff").strip()
     if text and not (text.isascii() and text.isdigit()):
         raise InvalidError(f"{name} must be a whole number, not {text!r}")
     return int(text) if text else None

@@ -103,8 +103,8 @@ class _StoreWithoutExitBarrier:
 
 class Handler(api.RendezvousHandler):
     def __init__(self, parameters: Any) -> None:
-        self._run_id = str(parameters.run_id)
-        job = "" if parameters.run_id == "none" else parameters.run_id
+        self._run_id = str(parameters.run_id).strip()
+        job = "" if self._run_id == "none" else self._run_id
         self._link = StoreLink(parameters.endpoint or "", job or "")
         bridge = self._link.bridge
         self._settings = _read_settings(parameters, bridge.job_is_named)

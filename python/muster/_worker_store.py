@@ -14,6 +14,7 @@ import weakref
 
 from muster._bridge import find_executable
 from muster._errors import MusterError, read_error
+from muster._sockets import child_socket_pair
 
 _START_SECONDS = 30
 _STOP_SECONDS = 5
@@ -23,7 +24,7 @@ class WorkerStore:
     """A running workers' store. It serves until this object is dropped or this process ends."""
 
     def __init__(self, job: str, hosts: list[str], users: list[int]) -> None:
-        ours, theirs = socket.socketpair()
+        ours, theirs = child_socket_pair()
         with theirs:
             process = subprocess.Popen(
                 [find_executable(), "python-worker-store"],

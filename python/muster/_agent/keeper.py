@@ -20,6 +20,7 @@ from pathlib import Path
 
 from muster._agent.store_link import MARK_VARIABLE, StoreLink
 from muster._errors import MusterError
+from muster._sockets import child_socket_pair
 from muster._types import Json
 
 # The agent's forked children keep its socket open, so the keeper also checks its parent this often.
@@ -56,7 +57,7 @@ class Keeper:
     """The agent's end of its keeper. One thread at a time may call it, and no call blocks."""
 
     def __init__(self, address: str, job: str) -> None:
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._socket, theirs = child_socket_pair(socket.SOCK_SEQPACKET)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _START, str(os.getpid()), address, job, *sys.path],
