@@ -2,6 +2,9 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS muster COMPONENT executable)
+# Clients in other languages are generated from this. The packages have it in the same place.
+install(FILES proto/muster/v1/store.proto
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/muster/proto/muster/v1 COMPONENT executable)
 
 foreach(library base proto client nccl)
   set_target_properties(muster_${library} PROPERTIES EXPORT_NAME ${library})

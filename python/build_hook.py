@@ -1,8 +1,9 @@
 """The Hatch build hook that puts the `muster` executable in the wheel.
 
 It compiles the executable, unless MUSTER_BUILD names a folder that already has it as bin/muster.
-That folder's share/ then goes in the wheel too. MUSTER_WHEEL_PLATFORM sets the wheel's platform
-tag, such as manylinux_2_28_x86_64. The default is this host's platform.
+That folder's share/ then goes in the wheel too; without one, store.proto alone does.
+MUSTER_WHEEL_PLATFORM sets the wheel's platform tag, such as manylinux_2_28_x86_64. The default is
+this host's platform.
 """
 
 import os
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+PROTO = "proto/muster/v1/store.proto"
 
 
 def compile_executable(root: Path) -> Path:
@@ -40,6 +43,8 @@ class Hook(BuildHookInterface):  # type: ignore[type-arg]
         build_data["shared_scripts"] = {str(build / "bin" / "muster"): "muster"}
         if (build / "share").is_dir():
             build_data["shared_data"] = {str(build / "share"): "share"}
+        else:
+            build_data["shared_data"] = {str(root / PROTO): f"share/muster/{PROTO}"}
         build_data["pure_python"] = False
         this_host = sysconfig.get_platform().replace("-", "_")
         build_data["tag"] = "py3-none-" + os.environ.get("MUSTER_WHEEL_PLATFORM", this_host)

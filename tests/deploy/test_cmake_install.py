@@ -23,6 +23,7 @@ target_link_libraries(mine muster::client muster::nccl)
 def test_a_project_builds_against_the_installed_package(user, tmp_path):
     prefix, build = tmp_path / "prefix", tmp_path / "build"
     user.run("cmake", "--install", BUILD, "--prefix", prefix)
+    assert (prefix / "share/muster/proto/muster/v1/store.proto").is_file()
     shutil.copy(ROOT / "examples" / "rendezvous.cc", tmp_path)
     (tmp_path / "CMakeLists.txt").write_text(PROJECT)
     user.run("cmake", "-G", "Ninja", "-S", tmp_path, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")

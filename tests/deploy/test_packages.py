@@ -39,6 +39,7 @@ def assert_installation_works(host, prefix):
     assert host.run(*check, cwd="/").out.startswith("healthy")
     completion = prefix / "share" / "bash-completion" / "completions" / "muster"
     assert completion.read_text() == host.run(MUSTER, "completion", "bash").out
+    assert "1 GiB" in (prefix / "share/muster/proto/muster/v1/store.proto").read_text()
     assert "libgrpc-dev" in (prefix / "share" / "doc" / "muster" / "third-party").read_text()
 
 

@@ -1,5 +1,6 @@
 """The Python package installs from a wheel or a git URL, and does not disturb `import torch`."""
 
+import shutil
 import sys
 import zipfile
 
@@ -18,6 +19,7 @@ def try_installation(host, folder, source, timeout=500):
     host.run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
     install = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install"]
     host.start(*install, source).finish(timeout=timeout)
+    assert "1 GiB" in (folder / "venv/share/muster/proto/muster/v1/store.proto").read_text()
     away = host.using(PATH="/usr/bin:/bin")
     assert "healthy" in away.run(folder / "venv/bin/muster", "check", "--backend=tcp", cwd="/").out
     source = f"import muster; print(muster.Client('{host.serve().address}').add('n', 4))"
@@ -31,6 +33,20 @@ def test_the_wheel_holds_the_package_and_the_executable(host, tmp_path):
     (wheel,) = tmp_path.glob("muster_store-*-py3-none-linux_*.whl")
     assert "muster/py.typed" in zipfile.ZipFile(wheel).namelist()
     try_installation(host, tmp_path, wheel)
+
+
+def test_pip_compiles_in_its_build_step_and_not_while_it_prepares_metadata(host, tmp_path):
+    (tmp_path / "cmake").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "cmake").chmod(0o755)
+    source = tmp_path / "source"
+    shutil.copytree(ROOT / "python", source / "python")
+    for name in ("pyproject.toml", "README.md", "VERSION"):
+        shutil.copy(ROOT / name, source)
+    pip = [sys.executable, "-m", "pip", "wheel", "--no-index", "--no-build-isolation", source]
+    failed = host.run(*pip, env={"PATH": tmp_path}, cwd=tmp_path, code=1)
+    assert "Preparing metadata (pyproject.toml): finished with status 'done'" in failed.out
+    assert "(pyproject.toml): finished with status 'error'" in failed.out.partition("Building")[2]
+    assert "muster's executable cannot be built here" in failed.err
 
 
 @pytest.mark.slow
