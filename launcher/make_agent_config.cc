@@ -193,6 +193,7 @@ absl::StatusOr<AgentConfig> MakeAgentConfig(const Options& options,
   agent.announces_store = config.nodes_max > 1 || config.is_open_to_user;
   agent.timeout = std::min(options.timeout, kTimeoutMax);
   agent.grace = options.grace;
+  agent.signal_skew = options.signal_skew;
   agent.watch = options.watch;
   agent.is_first_process = getpid() == 1;
   return agent;

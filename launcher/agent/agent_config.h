@@ -62,6 +62,9 @@ struct AgentConfig {
   absl::Duration timeout = absl::Minutes(10);
   // The time between asking workers to stop and killing them.
   absl::Duration grace = absl::Seconds(30);
+  // Where every launcher is sent the same stop signal: how much later than another this one may get
+  // it. It waits that long for its own before it stops its workers for another's.
+  absl::Duration signal_skew = absl::ZeroDuration();
   WatchOptions watch;
   // The node came too late for the check of the job's nodes, and must pass one by itself.
   bool is_unchecked = false;

@@ -143,7 +143,7 @@ void Attempt::Advance() {
   } else if (facts_.succeeded() && stop_signal_ == 0) {
     workers_.Release();
   } else if (facts_.proposal) {
-    if (!AwaitsOwnFailure()) workers_.Stop(facts_.proposal->ending().cause());
+    if (!AwaitsOwnFailure() && !AwaitsOwnSignal()) workers_.Stop(facts_.proposal->ending().cause());
   } else {
     StartWorkersIfReady();
   }
@@ -230,6 +230,13 @@ void Attempt::ApplyRestartPolicy() {
   if (!proposal.has_healthy_for()) *proposal.mutable_healthy_for() = ToProto(healthy_for_);
   if (LimitRestarts(context_.config, facts_.info, workers_.own_failures(), proposal))
     facts_.report_due = true;
+}
+
+bool Attempt::AwaitsOwnSignal() {
+  const v1::Ending::Trigger trigger = facts_.proposal->ending().trigger();
+  return (trigger == v1::Ending::INTERRUPT || trigger == v1::Ending::PREEMPTION) &&
+         workers_.started() && stop_signal_ == 0 &&
+         !context_.Due(*proposed_at_ + context_.config.signal_skew);
 }
 
 bool Attempt::AwaitsOwnFailure() {

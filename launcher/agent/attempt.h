@@ -63,6 +63,8 @@ class Attempt {
   void ApplyRestartPolicy();
   // Returns whether the workers should run on for a moment, to show whether they fail alike.
   bool AwaitsOwnFailure();
+  // Returns whether another launcher has had a stop signal that may be on its way to this one.
+  bool AwaitsOwnSignal();
   void StartWorkersIfReady();
   void AnnounceEnding();
   bool IsOwnWorkersFailure(const v1::Ending& ending) const;
