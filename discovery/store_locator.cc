@@ -28,7 +28,7 @@ constexpr absl::Duration kRelocateInterval = absl::Milliseconds(200);
 constexpr absl::Duration kProbeTimeout = absl::Seconds(2);
 // How long a node keeps trying after a hosted store has refused it, if no scheduler has started it.
 // The store then looks its own name up again.
-constexpr absl::Duration kRefusalRetryTime = absl::Seconds(2);
+constexpr absl::Duration kRefusalRetryTime = absl::Seconds(3);
 constexpr absl::Duration kLingerTime = absl::Seconds(2);
 
 Deadline ProbeDeadline(const Deadline& deadline) {

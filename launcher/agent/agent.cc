@@ -254,8 +254,10 @@ void Agent::AdvanceJoining() {
   joining_->Advance();
   if (const std::optional<absl::Status> result = joining_->result()) {
     if (result->ok() && attempt_ == nullptr) {
-      context_.Info(spare_.exclusion() ? "the job finished without this node, which was excluded"
-                                       : "the job finished without needing this spare node");
+      const char* without = "needing this spare node";
+      if (spare_.exclusion()) without = "this node, which was excluded";
+      if (context_.config.is_left_out) without = "this node, which did not pass the check";
+      context_.Info(absl::StrCat("the job finished without ", without));
     }
     // The other nodes' store must outlive a node that is refused while they train.
     return Finish({.status = *result,
