@@ -8,6 +8,8 @@
 #include <functional>
 #include <string>
 
+#include "absl/status/status.h"
+#include "launcher/process/signals.h"
 #include "launcher/runtime/task_thread.h"
 #include "ssh/line_merger.h"
 #include "ssh/ssh.pb.h"
@@ -17,7 +19,6 @@ namespace muster::ssh {
 class Console {
  public:
   Console();
-  // Waits until everything has been written.
   ~Console();
 
   // Returns whether stdout and stderr lead to one file.
@@ -26,6 +27,9 @@ class Console {
   void Write(size_t host, const Output& output, std::function<void(bool)> on_written);
   // Writes the host's unfinished lines.
   void End(size_t host);
+  // Waits until everything has been written, for as long as the reader takes. After a stop signal
+  // it soon gives up, prints `result` and exits.
+  void Drain(const launcher::Signals& signals, const absl::Status& result);
 
  private:
   struct File {

@@ -178,7 +178,8 @@ void Coordinator::Start(const std::map<size_t, std::string>& endpoints) {
     Placement& placement = *message.mutable_start();
     placement.set_name(job_.logins[host]);
     placement.set_job(job_.name);
-    placement.set_token(job_.token);
+    const bool may_start_store = job_.address || host == store_host_;
+    placement.set_token(may_start_store ? job_.store_token : job_.token);
     if (job_.address) placement.set_address(*job_.address);
     if (endpoints.contains(host)) placement.set_endpoint(endpoints.at(host));
     placement.set_hosts_store(host == store_host_);

@@ -15,7 +15,9 @@ struct Job {
   // The entries of --hosts, each a [USER@]HOST. A host is known by its index here.
   std::vector<std::string> logins;
   std::string name;
+  // The token of the job's nodes, and that of a host which may start the job's store.
   std::string token;
+  std::string store_token;
   // The user's --addr. Without it, one of the hosts starts the store.
   std::optional<std::string> address;
   // A check tests all the hosts that can take part, so its range is from one to all of them.

@@ -1,7 +1,6 @@
 #include "ssh/run_on_hosts.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <deque>
 
@@ -55,7 +54,7 @@ class LocalRuntime {
     }
   }
 
-  const Outcome& Run(launcher::Signals& signals) {
+  absl::Status Run(launcher::Signals& signals, const Conclude& conclude) {
     const launcher::Signals::Scope scope(signals, [this](int number, bool stops) {
       loop_.Post([this, number, stops] {
         coordinator_.OnSignal(number, stops);
@@ -64,7 +63,9 @@ class LocalRuntime {
     });
     loop_.Post([this] { Tick(); });
     loop_.Run();
-    return coordinator_.outcome();
+    const absl::Status status = conclude(coordinator_.outcome());
+    console_.Drain(signals, status);
+    return status;
   }
 
  private:
@@ -144,7 +145,7 @@ class LocalRuntime {
 
 }  // namespace
 
-absl::Status RunOnHosts(const Job& job, const std::function<void(const Outcome&)>& on_end) {
+absl::Status RunOnHosts(const Job& job, const Conclude& conclude) {
   for (const std::string& login : job.logins) MUSTER_RETURN_IF_ERROR(ValidateLogin(login));
   if (!FindOnPath("ssh"))
     return UsageError("--ssh needs the program `ssh`").Hint("install OpenSSH's client");
@@ -152,9 +153,7 @@ absl::Status RunOnHosts(const Job& job, const std::function<void(const Outcome&)
   RaiseFileLimit();
   // Each launcher has its own limit for stopping, which ends sooner than this one.
   launcher::Signals signals(job.stop_signals, job.grace + 2 * launcher::kStopMargin);
-  LocalRuntime runtime(job, executable);
-  on_end(runtime.Run(signals));
-  return absl::OkStatus();
+  return LocalRuntime(job, executable).Run(signals, conclude);
 }
 
 }  // namespace muster::ssh

@@ -11,8 +11,10 @@
 
 namespace muster::ssh {
 
-// Runs the job, and calls `on_end` once every host has ended, before the console is waited for. It
-// fails, without calling that, only if no connection could be tried.
-absl::Status RunOnHosts(const Job& job, const std::function<void(const Outcome&)>& on_end);
+using Conclude = std::function<absl::Status(const Outcome&)>;
+
+// Runs the job, and returns what `conclude` makes of it. That is called once every host has ended,
+// before the console is waited for. It is not called if no connection could be tried.
+absl::Status RunOnHosts(const Job& job, const Conclude& conclude);
 
 }  // namespace muster::ssh

@@ -185,9 +185,6 @@ launcher::Exit VerdictOfRun(const Job& job, const Outcome& outcome,
   Error error = SummariseFailures(groups, outcome);
   if (all_obeyed && outcome.stop_signal != 0) {
     error = StoppedBy(outcome.stop_signal);
-    for (const FailureGroup& group : groups) {
-      for (const std::string& note : group.error.notes()) AddNoteOnce(note, error);
-    }
     exit.ending = EndingOfStop(outcome.stop_signal);
   }
   if (successes > 0) error.Note("the other nodes say that the job succeeded");

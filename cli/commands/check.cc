@@ -54,8 +54,10 @@ absl::StatusOr<check::Report> CheckOverSsh(const CheckRequest& request,
                                      request.rendezvous, /*program=*/nullptr));
   job.login_time = request.timeout.value_or(job.login_time);
   absl::StatusOr<check::Report> report;
-  MUSTER_RETURN_IF_ERROR(ssh::RunOnHosts(
-      job, [&](const ssh::Outcome& outcome) { report = ssh::VerdictOfCheck(job, outcome); }));
+  MUSTER_RETURN_IF_ERROR(ssh::RunOnHosts(job, [&](const ssh::Outcome& outcome) {
+    report = ssh::VerdictOfCheck(job, outcome);
+    return report.status();
+  }));
   return report;
 }
 

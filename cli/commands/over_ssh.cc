@@ -49,8 +49,8 @@ bool IsLoopbackAddress(const std::string& address) {
   return ip ? ip->is_loopback() : endpoint->host == "localhost";
 }
 
-// The hosts get a token that opens this job alone. It is derived from the user's own, so that
-// commands such as `muster stop` work from this machine.
+// The hosts get a token that opens this job alone. Only one that starts the store gets the user's
+// own, so that commands such as `muster stop` work from this machine.
 absl::Status ChooseSshNameAndToken(const discovery::RendezvousFlags& flags, ssh::Job& job) {
   MUSTER_ASSIGN_OR_RETURN(FoundToken found,
                           FindToken(flags.credentials.token, flags.credentials.token_source));
@@ -60,12 +60,13 @@ absl::Status ChooseSshNameAndToken(const discovery::RendezvousFlags& flags, ssh:
   const std::optional<std::string> named = flags.job ? flags.job : Env("MUSTER_JOB");
   job.name = named.value_or("ssh-" + RandomHex(8));
   if (!found.token) {
-    job.token = found.given ? kNoToken : "";
+    job.store_token = job.token = found.given ? kNoToken : "";
     return absl::OkStatus();
   }
   if (!named || is_hosted) job.name = found.token->Qualify(job.name);
   MUSTER_ASSIGN_OR_RETURN(const Token token, found.token->ForJob(job.name));
   job.token = token.Text();
+  job.store_token = is_hosted ? found.token->Text() : job.token;
   return absl::OkStatus();
 }
 

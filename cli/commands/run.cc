@@ -22,6 +22,9 @@
 namespace muster::cli {
 namespace {
 
+// A signal reaches each host over a connection of its own, and some are slower than others.
+constexpr absl::Duration kSignalSkewOverSsh = absl::Seconds(5);
+
 absl::Status Launch(RunRequest& request,
                     const std::function<void(const launcher::Exit&)>& on_exit) {
   launcher::Options& options = request.options;
@@ -71,15 +74,13 @@ absl::Status LaunchOverSsh(const RunRequest& request,
   job.stop_signals = options.stop_signals;
   if (std::ranges::count(request.typed_flags, "timeout", &TypedFlag::name) > 0)
     job.login_time = options.timeout;
-  absl::Status status;
-  MUSTER_RETURN_IF_ERROR(ssh::RunOnHosts(job, [&](const ssh::Outcome& outcome) {
+  return ssh::RunOnHosts(job, [&](const ssh::Outcome& outcome) {
     std::vector<std::string> warnings;
     const launcher::Exit exit = ssh::VerdictOfRun(job, outcome, warnings);
     for (const std::string& warning : warnings) PrintWarning(warning);
     on_exit(exit);
-    status = exit.status;
-  }));
-  return status;
+    return exit.status;
+  });
 }
 
 // An earlier run's success must not outlast a command line that is wrong. It is not known which of
@@ -99,6 +100,7 @@ void ReplaceEarlierResults(const std::vector<std::string>& words, const absl::St
 absl::Status RunAsTask(Invocation& invocation, ssh::Task& task) {
   MUSTER_ASSIGN_OR_RETURN(RunRequest request, ParseRunFlags(invocation.arguments));
   task.Place(request.rendezvous);
+  request.options.signal_skew = kSignalSkewOverSsh;
   return Launch(request, [&task](const launcher::Exit& exit) { task.SendResult(exit); });
 }
 

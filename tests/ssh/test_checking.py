@@ -71,5 +71,6 @@ def test_a_host_that_is_lost_during_the_check_is_missing(cluster):
     check = start_long_check(cluster, 2)
     os.kill(cluster.pid_of(cluster.hosts[1], "trainer@notty"), signal.SIGKILL)
     report = check.finish(1).json
-    assert report["verdict"] == "MISSING" and report["findings"][0]["hosts"] == ["vm2"]
+    assert report["verdict"] == "MISSING"
+    assert report["findings"][0]["hosts"] == ["vm2"]
     cluster.await_idle()

@@ -52,7 +52,8 @@ def test_another_build_is_never_run_and_a_damaged_copy_is_replaced(cluster):
         path.chmod(0o700)
     assert ranks([cluster.launch(PRINT_RANK)]) == [["0/1"]]
     assert not (cluster.work / "ran").exists()
-    assert copies(node) == [damaged] and damaged.read_bytes() == MUSTER.read_bytes()
+    assert copies(node) == [damaged]
+    assert damaged.read_bytes() == MUSTER.read_bytes()
 
 
 def test_hosts_that_share_a_home_end_up_with_one_copy(cluster):
@@ -74,7 +75,9 @@ def test_a_home_that_cannot_take_the_copy_is_named(cluster, mount, headline, rea
     cluster.add(prepare=f"mount -t tmpfs -o {mount} home {cluster.home}")
     cluster.install_on_laptop_alone()
     error = final_error(cluster.launch(PRINT_RANK))
-    assert f"vm1: {headline}" in error and reason in error and "XDG_CACHE_HOME" in error
+    assert f"vm1: {headline}" in error
+    assert reason in error
+    assert "XDG_CACHE_HOME" in error
     cluster.await_idle()
 
 
@@ -118,7 +121,8 @@ def test_an_unknown_host_key_is_refused_without_a_prompt(cluster, through_jump):
     asker.chmod(0o700)
     env = {"SSH_ASKPASS": asker, "SSH_ASKPASS_REQUIRE": "force"}
     error = final_error(cluster.launch(PRINT_RANK, hosts="vm1", env=env))
-    assert "vm1: ssh could not log in" in error and "Host key verification failed" in error
+    assert "vm1: ssh could not log in" in error
+    assert "Host key verification failed" in error
     assert known.read_text() == ""
 
 
@@ -128,7 +132,8 @@ def test_hosts_that_cannot_be_reached_are_named_with_sshs_reasons(cluster):
     job = cluster.launch("touch started", "--result", result, hosts="vm[1-3]")
     error = final_error(job)
     assert "vm[2-3]: ssh could not log in" in error
-    assert "Connection refused" in error and "Could not resolve hostname vm3" in error
+    assert "Connection refused" in error
+    assert "Could not resolve hostname vm3" in error
     assert '"outcome": "failed"' in result.read_text()
     cluster.await_idle()
     assert not (cluster.work / "started").exists()
@@ -173,3 +178,10 @@ def test_the_local_machine_may_be_one_of_the_hosts(cluster):
     cluster.start_sshd(cluster.laptop, "127.0.0.1")
     job = cluster.launch('echo "$RANK $(hostname)"', hosts="127.0.0.1,vm1").finish()
     assert sorted(job.out.splitlines()) == ["0 laptop", "1 node1"]
+
+
+def test_a_jump_host_is_not_sent_more_logins_at_once_than_it_takes(cluster):
+    cluster.add(31)
+    cluster.configure("vm* !vm1", "ProxyJump vm1")
+    job = cluster.launch(PRINT_RANK, hosts="vm[2-31]")
+    assert ranks([job]) == [sorted(f"{rank}/30" for rank in range(30))]

@@ -79,7 +79,7 @@ def test_what_a_host_lacks_is_named_and_nothing_starts(cluster, hidden, message)
     assert job.out == ""
 
 
-def test_no_secret_is_in_any_command_line_and_the_owners_token_stays_here(cluster):
+def test_no_secret_is_in_any_command_line_and_workers_get_the_jobs_token(cluster):
     cluster.add(2)
     script = 'echo "token=$MUSTER_TOKEN secret=$SECRET ."' + WAIT_FOR_GO
     job = cluster.launch(script, env={"SECRET": "hunter2", "MUSTER_TOKEN": TOKEN})
@@ -88,7 +88,7 @@ def test_no_secret_is_in_any_command_line_and_the_owners_token_stays_here(cluste
     for node in (cluster.laptop, *cluster.hosts):
         for pid, command in cluster.processes(node).items():
             assert not any(secret in command for secret in (token, TOKEN, "hunter2"))
-            if node is not cluster.laptop and "ssh-" in command:
+            if node is not cluster.laptop and "muster" in command:
                 with open(f"/proc/{pid}/environ", "rb") as variables:
                     assert TOKEN.encode() not in variables.read()
 
@@ -157,7 +157,8 @@ def test_a_launcher_that_cannot_start_ends_the_job_with_its_own_error(cluster):
     cluster.add()
     cluster.add(prepare=f"mount -t tmpfs -o ro logs {logs}")
     error = final_error(cluster.launch(PRINT_RANK, "--log-dir", logs), code=2)
-    assert error.startswith("error: vm2: cannot make the log folder") and "SIGTERM" not in error
+    assert error.startswith("error: vm2: cannot make the log folder")
+    assert "SIGTERM" not in error
     cluster.await_idle()
 
 
@@ -167,13 +168,14 @@ def test_two_jobs_of_one_command_on_the_same_hosts_stay_apart(cluster, served):
     env = {
         "MUSTER_ADDR": cluster.laptop.serve(bind=cluster.laptop.address).address if served else None
     }
-    jobs = [cluster.launch('echo "id=$MUSTER_RUN_ID"' + WAIT_FOR_GO, env=env) for _ in range(2)]
+    jobs = [cluster.launch('echo "run=$MUSTER_RUN_ID"' + WAIT_FOR_GO, env=env) for _ in range(2)]
     for job in jobs:
         await_up(job, count=2)
     (cluster.work / "go").touch()
     assert ranks(jobs) == 2 * [["0/2", "1/2"]]
-    first, second = (set(re.findall(r"id=(\S+)", job.out)) for job in jobs)
-    assert len(first) == len(second) == 1 and first != second
+    first, second = (set(re.findall(r"run=(\S+)", job.out)) for job in jobs)
+    assert len(first) == len(second) == 1
+    assert first != second
 
 
 def test_a_spare_and_a_check_work_as_without_ssh(cluster):

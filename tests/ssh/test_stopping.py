@@ -46,6 +46,19 @@ def test_signals_reach_every_worker(cluster, number, trap, outcome):
     cluster.await_idle()
 
 
+def test_a_ctrl_c_that_reaches_one_host_late_still_lets_its_workers_save(cluster):
+    job = start(cluster, 2, script=SAVES.replace("touch", "sleep 1; touch") + WAIT_FOR_GO)
+    late = cluster.pid_of(cluster.hosts[1], "ssh-relay")
+    os.kill(late, signal.SIGSTOP)
+    job.signal(signal.SIGINT)
+    job.expect("int 0")
+    os.kill(late, signal.SIGCONT)
+    final_error(job)
+    assert "int 1" in job.out
+    assert "term" not in job.out
+    assert saved(cluster) == ["saved0", "saved1"]
+
+
 def test_a_second_ctrl_c_kills_workers_that_will_not_stop(cluster):
     script = "trap 'echo ignored' INT; trap '' TERM" + WAIT_FOR_GO
     job = start(cluster, 2, "--shutdown-timeout", "1h", script=script)
@@ -60,6 +73,21 @@ def test_workers_save_and_stop_when_the_command_is_killed(cluster):
     start(cluster, 2).signal(signal.SIGKILL)
     cluster.await_idle()
     assert saved(cluster) == ["saved0", "saved1"]
+
+
+def test_a_shared_connection_is_used_and_outlives_the_job(cluster):
+    cluster.add()
+    cluster.configure("*", "ControlMaster auto", "ControlPath ~/shared")
+    master = cluster.laptop.start("ssh", "vm1", "echo open; exec cat", stdin=None)
+    master.expect("open")
+    (cluster.keys / "user").unlink()  # Any new login fails.
+    job = cluster.launch(SAVES + WAIT_FOR_GO)
+    await_up(job)
+    job.signal(signal.SIGKILL)
+    eventually(lambda: saved(cluster), "the worker to stop")
+    master.close_input()
+    master.finish()
+    cluster.await_idle()
 
 
 def test_workers_save_and_stop_when_the_laptop_goes_silent(cluster):
@@ -95,12 +123,11 @@ def test_a_lost_host_ends_a_job_that_has_restarts_left(cluster, victim, cause):
 
 def test_a_job_does_not_succeed_while_a_nodes_result_is_unknown(cluster):
     job = start(cluster, 2, *QUICK)
-    cluster.hosts[1].firewall(f"ip saddr {cluster.laptop.address} drop")
+    cluster.laptop.firewall(f"ip saddr {cluster.hosts[1].address} drop")
     (cluster.work / "go").touch()
     error = final_error(job)
-    assert (
-        error.startswith("error: vm2: ") and "the other nodes say that the job succeeded" in error
-    )
+    assert error.startswith("error: vm2: ")
+    assert "the other nodes say that the job succeeded" in error
     cluster.await_idle()
 
 
@@ -146,5 +173,6 @@ def test_workers_see_that_the_reader_of_stdout_has_gone(cluster):
     job = cluster.launch(
         "exec yes", through=["bash", "-o", "pipefail", "-c", '"$@" | head -1', "-"]
     )
-    assert "SIGPIPE" in final_error(job) and job.out == "y\n"
+    assert "SIGPIPE" in final_error(job)
+    assert job.out == "y\n"
     cluster.await_idle()
