@@ -1,7 +1,7 @@
 """The build backend: Hatchling's, with a way to ask for the metadata alone.
 
-Hatchling hides that step from pip. pip then builds the whole wheel just to read its metadata, and so
-compiles the executable while it says "Preparing metadata".
+Hatchling hides that step from pip. pip then builds the whole wheel just to read its metadata, and
+so compiles the executable while it says "Preparing metadata".
 """
 
 from pathlib import Path

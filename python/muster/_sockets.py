@@ -1,4 +1,4 @@
-"""Makes the sockets over which this package talks to its child processes. Any thread may call it."""
+"""Makes the sockets between this package and its child processes. Any thread may call it."""
 
 from __future__ import annotations
 

@@ -37,7 +37,8 @@ def test_a_client_that_joins_after_share_has_the_same_rank_until_it_joins_again(
         me = client.join()
         print(me.rank, first == os.getpid(), me.attempt, end=" ")
         client.barrier()
-        print(client.join().attempt, muster.share(client.membership.rank), muster.membership().attempt)
+        me = client.join()
+        print(me.attempt, muster.share(me.rank), muster.membership().attempt)
     """
     assert run_two_ranks(user, source) == ["0 True 1 2 0 2\n", "1 False 1 2 0 2\n"]
 
