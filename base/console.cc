@@ -14,6 +14,7 @@ namespace {
 struct Sink {
   std::mutex mutex;
   std::function<void(std::string)> take;
+  std::function<void(absl::string_view, absl::string_view)> relay;
 };
 
 Sink& TheSink() {
@@ -22,9 +23,13 @@ Sink& TheSink() {
 }
 
 void Print(Colour colour, absl::string_view label, absl::string_view text) {
-  std::string message = absl::StrCat(Paint(STDERR_FILENO, colour, label), " ", text, "\n");
-  if (const std::lock_guard lock(TheSink().mutex); TheSink().take)
-    return TheSink().take(std::move(message));
+  std::string message =
+      absl::StrCat(label.empty() ? "" : Paint(STDERR_FILENO, colour, label) + " ", text, "\n");
+  {
+    const std::lock_guard lock(TheSink().mutex);
+    if (TheSink().relay) return TheSink().relay(label, text);
+    if (TheSink().take) return TheSink().take(std::move(message));
+  }
   WriteAll(STDERR_FILENO, message);
 }
 
@@ -33,6 +38,11 @@ void Print(Colour colour, absl::string_view label, absl::string_view text) {
 void SetConsoleSink(std::function<void(std::string)> sink) {
   const std::lock_guard lock(TheSink().mutex);
   TheSink().take = std::move(sink);
+}
+
+void SetConsoleRelay(std::function<void(absl::string_view, absl::string_view)> relay) {
+  const std::lock_guard lock(TheSink().mutex);
+  TheSink().relay = std::move(relay);
 }
 
 bool IsScreen(int fd) { return isatty(fd) != 0 && Env("TERM") != "dumb"; }
@@ -46,5 +56,6 @@ void PrintError(const absl::Status& status) { Print(Colour::kRed, "error:", stat
 void PrintWarning(absl::string_view text) { Print(Colour::kYellow, "warning:", text); }
 void PrintWaiting(absl::string_view text) { Print(Colour::kYellow, "waiting:", text); }
 void PrintInfo(absl::string_view text) { Print(Colour::kCyan, "muster:", text); }
+void PrintReport(absl::string_view text) { Print(Colour::kCyan, "", text); }
 
 }  // namespace muster

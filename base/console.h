@@ -25,6 +25,10 @@ std::string Paint(int fd, Colour colour, absl::string_view text);
 // sink is called with a lock held, so it must not block or print.
 void SetConsoleSink(std::function<void(std::string message)> sink);
 
+// Hands each message to `relay`, whatever sink is set, so that another process can print it. The
+// label is such as "warning:", or empty for a report. The relay is called with a lock held too.
+void SetConsoleRelay(std::function<void(absl::string_view label, absl::string_view text)> relay);
+
 // These two print a message after the label "error:" or "warning:".
 void PrintError(const absl::Status& status);
 void PrintWarning(absl::string_view text);
@@ -32,5 +36,7 @@ void PrintWarning(absl::string_view text);
 void PrintWaiting(absl::string_view text);
 // Prints what muster is doing or has chosen, after the label "muster:".
 void PrintInfo(absl::string_view text);
+// Prints a report of several lines, without a label.
+void PrintReport(absl::string_view text);
 
 }  // namespace muster

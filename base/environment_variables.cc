@@ -4,10 +4,21 @@
 
 #include <cstdlib>
 
-#include "absl/strings/str_cat.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/message_text.h"
 
 namespace muster {
+namespace {
+
+std::optional<std::string> TrimmedValue(absl::string_view value) {
+  value = absl::StripAsciiWhitespace(absl::StripPrefix(value, kByteOrderMark));
+  if (value.empty()) return std::nullopt;
+  return std::string(value);
+}
+
+}  // namespace
 
 Variables Variables::OfThisProcess() {
   std::map<std::string, std::string> values;
@@ -22,26 +33,12 @@ Variables Variables::OfThisProcess() {
 
 std::optional<std::string> Variables::Get(const std::string& name) const {
   const auto found = values_.find(name);
-  if (found == values_.end() || found->second.empty()) return std::nullopt;
-  return found->second;
-}
-
-std::optional<std::string> JobFromVariables(const Variables& variables) {
-  if (std::optional<std::string> job = variables.Get("MUSTER_JOB")) return job;
-  const std::optional<std::string> slurm_job = variables.Get("SLURM_JOB_ID");
-  if (!slurm_job) return std::nullopt;
-  const std::optional<std::string> step = variables.Get("SLURM_STEP_ID");
-  return absl::StrCat("slurm-", *slurm_job, step ? "." : "", step.value_or(""));
+  return found == values_.end() ? std::nullopt : TrimmedValue(found->second);
 }
 
 std::optional<std::string> Env(const char* name) {
   const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  return value;
-}
-
-std::optional<std::string> JobFromEnvironment() {
-  return JobFromVariables(Variables::OfThisProcess());
+  return value == nullptr ? std::nullopt : TrimmedValue(value);
 }
 
 }  // namespace muster

@@ -1,4 +1,4 @@
-// Reads environment variables, and derives the default job name from them. A function that should
+// Reads environment variables. A function that should
 // not depend on this process's environment takes a Variables argument, which a test can fill in.
 //
 // The caller owns its Variables, which never change, so any thread may read them. Any thread may
@@ -19,21 +19,16 @@ class Variables {
   // Returns a copy of this process's environment.
   static Variables OfThisProcess();
 
-  // Returns the variable's value. As in Env(), a variable that is empty counts as unset.
+  // Returns the variable's value as Env() does.
   std::optional<std::string> Get(const std::string& name) const;
 
  private:
   std::map<std::string, std::string> values_;
 };
 
-// Returns the job that commands use when none is named: MUSTER_JOB, else a name such as
-// "slurm-1234.0" from Slurm's job and step, else nullopt.
-std::optional<std::string> JobFromVariables(const Variables& variables);
-
 // Returns the value of one of this process's variables, or nullopt if it is unset or empty.
+// White space around the value and a byte order mark before it are dropped, since a script or a
+// file of variables that was saved on Windows leaves them there.
 std::optional<std::string> Env(const char* name);
-
-// Returns JobFromVariables() of this process's environment.
-std::optional<std::string> JobFromEnvironment();
 
 }  // namespace muster

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -45,7 +46,8 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
 
 // Runs between fork and exec, where nothing may allocate or lock.
 [[noreturn]] void ExecInChild(pid_t parent, char** arguments, char** variables,
-                              std::vector<std::pair<int, int>>& descriptors, int error_pipe) {
+                              std::vector<std::pair<int, int>>& descriptors, uint64_t file_limit,
+                              int error_pipe) {
   setsid();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
@@ -58,6 +60,10 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
   error_pipe = fcntl(error_pipe, F_DUPFD_CLOEXEC, first_free_fd);
   for (auto& [target, source] : descriptors) source = fcntl(source, F_DUPFD_CLOEXEC, first_free_fd);
   for (const auto& [target, source] : descriptors) dup2(source, target);
+  if (rlimit limit{}; file_limit != 0 && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    limit.rlim_cur = file_limit;
+    setrlimit(RLIMIT_NOFILE, &limit);
+  }
   execvpe(arguments[0], arguments, variables);
   const int error = errno;
   _exit(write(error_pipe, &error, sizeof error) < 0 ? 126 : 127);
@@ -84,7 +90,7 @@ absl::StatusOr<Child> Child::Start(const ChildOptions& options) {
   const pid_t pid = fork();
   if (pid == 0) {
     ExecInChild(parent, argument_pointers.data(), variable_pointers.data(), descriptors,
-                errors.write.get());
+                options.file_limit, errors.write.get());
   }
   int error = errno;
   if (pid > 0) {

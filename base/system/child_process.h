@@ -6,6 +6,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
@@ -27,6 +28,8 @@ struct ChildOptions {
   // Maps a descriptor number in the child to the parent's descriptor that it should be a copy of.
   // Other descriptors are closed on exec or inherited, as usual.
   std::map<int, int> descriptors = {};
+  // The child's soft limit on open files. Zero means this process's.
+  uint64_t file_limit = 0;
 };
 
 class Child {

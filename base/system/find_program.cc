@@ -2,8 +2,10 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <filesystem>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/environment_variables.h"
@@ -12,9 +14,34 @@
 namespace muster {
 namespace {
 
-bool IsRunnable(const std::filesystem::path& path) {
+namespace fs = std::filesystem;
+
+bool IsRunnable(const fs::path& path) {
   std::error_code error;
-  return access(path.c_str(), X_OK) == 0 && !std::filesystem::is_directory(path, error);
+  return access(path.c_str(), X_OK) == 0 && !fs::is_directory(path, error);
+}
+
+// Returns the Python of the environment whose folder is in `variable`.
+std::optional<std::string> PythonIn(const char* variable) {
+  const std::optional<std::string> prefix = Env(variable);
+  return prefix ? FindOnPath(fs::path(*prefix) / "bin/python") : std::nullopt;
+}
+
+// Returns whether typing `python` would start this one. A variable can outlive its environment's
+// place on PATH, as when a batch script sets PATH afresh.
+bool PathLeadsTo(const fs::path& python) {
+  std::optional<std::string> first = FindOnPath("python");
+  if (!first) first = FindOnPath("python3");
+  const fs::path folder = fs::path(first.value_or("")).parent_path();
+  std::error_code ignored;
+  // pyenv and asdf reach the active environment through a script in a folder of this name.
+  return folder.filename() == "shims" || fs::equivalent(folder, python.parent_path(), ignored);
+}
+
+// conda activates its base environment in every shell, so that being active shows no choice.
+bool IsUnusedCondaBase(const fs::path& python) {
+  return Env("CONDA_DEFAULT_ENV") == "base" && PythonIn("CONDA_PREFIX") == python &&
+         !IsRunnable(python.parent_path() / "torchrun");
 }
 
 }  // namespace
@@ -30,17 +57,34 @@ std::optional<std::string> FindOnPath(const std::string& name) {
   return std::nullopt;
 }
 
+std::optional<std::string> PythonOfActiveEnvironment() {
+  const std::optional<std::string> python = PythonIn("VIRTUAL_ENV");
+  return python ? python : PythonIn("CONDA_PREFIX");
+}
+
+std::optional<std::string> PythonBesideMuster() {
+  const fs::path own_folder = fs::path(OwnExecutable()).parent_path();
+  if (IsRunnable(own_folder / "torchrun")) return FindOnPath(own_folder / "python");
+  std::error_code ignored;
+  const fs::path typed_folder = fs::absolute(program_invocation_name, ignored).parent_path();
+  const bool is_environment = fs::exists(typed_folder / "../pyvenv.cfg", ignored) ||
+                              fs::exists(typed_folder / "../conda-meta", ignored);
+  if (!is_environment || !absl::StrContains(program_invocation_name, '/')) return std::nullopt;
+  return FindOnPath((typed_folder / "python").lexically_normal());
+}
+
 std::vector<std::string> PythonCandidates() {
   if (const std::optional<std::string> chosen = Env("PYTHON_EXEC")) return {*chosen};
+  const std::optional<std::string> beside = PythonBesideMuster();
   std::vector<std::string> candidates;
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
-    if (const auto prefix = Env(variable)) candidates.push_back(*prefix + "/bin/python");
+    const std::optional<std::string> python = PythonIn(variable);
+    if (python && PathLeadsTo(*python) && !(beside && IsUnusedCondaBase(*python)))
+      candidates.push_back(*python);
   }
-  // The Python environment in which muster is installed counts only if it has torchrun. Otherwise
-  // it may be one for muster alone, as pipx makes.
-  const std::filesystem::path own_folder = std::filesystem::path(OwnExecutable()).parent_path();
-  if (IsRunnable(own_folder / "torchrun")) candidates.push_back(own_folder / "python");
+  if (beside) candidates.push_back(*beside);
   candidates.insert(candidates.end(), {"python", "python3"});
+  if (const auto active = PythonOfActiveEnvironment()) candidates.push_back(*active);
   return candidates;
 }
 

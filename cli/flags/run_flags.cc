@@ -4,6 +4,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/byte_size.h"
 #include "base/console.h"
 #include "base/environment_variables.h"
 #include "base/error.h"
@@ -11,11 +13,13 @@
 #include "base/limits.h"
 #include "base/message_text.h"
 #include "base/parse_integer.h"
-#include "base/system/child_process.h"
 #include "base/time.h"
 #include "cli/flags/credential_flags.h"
 #include "cli/flags/hosting_flags.h"
+#include "cli/flags/run_flag_values.h"
 #include "cli/flags/torchrun_parser.h"
+#include "cli/flags/torchrun_rules.h"
+#include "cli/flags/typing_mistakes.h"
 
 namespace muster::cli {
 namespace {
@@ -30,6 +34,13 @@ Take TakeText(Target& target) {
   return [&target](Text value, Text /*source*/) {
     if (!value.empty()) target = value;
     return absl::OkStatus();
+  };
+}
+
+Take TakeRequiredText(std::optional<std::string>& target) {
+  return [&target](Text value, Text /*source*/) -> absl::Status {
+    target = value;
+    return value.empty() ? UsageError("the value is empty") : absl::OkStatus();
   };
 }
 
@@ -68,34 +79,6 @@ Take NeedsPlugIn(std::vector<std::string> harmless) {
 
 absl::Status Ignore(Text /*value*/, Text /*source*/) { return absl::OkStatus(); }
 
-// Parses --redirects or --tee: "3" for every worker, or "0:1,1:2" by local rank.
-absl::StatusOr<StreamChoice> ParseStreams(Text text) {
-  StreamChoice choice;
-  for (const absl::string_view part : absl::StrSplit(text, ',')) {
-    const size_t colon = part.find(':');
-    MUSTER_ASSIGN_OR_RETURN(const int64_t streams,
-                            ParseInteger(part.substr(colon + 1), "the choice of streams", 0, 3));
-    if (colon == absl::string_view::npos) {
-      choice.others = static_cast<int>(streams);
-      continue;
-    }
-    MUSTER_ASSIGN_OR_RETURN(const int64_t rank, ParseInteger(part.substr(0, colon),
-                                                             "the local rank", 0, kWorldSizeMax));
-    choice.by_local_rank[static_cast<int>(rank)] = static_cast<int>(streams);
-  }
-  return choice;
-}
-
-absl::StatusOr<std::set<int>> ParseLocalRanks(Text text) {
-  std::set<int> ranks;
-  for (const absl::string_view part : absl::StrSplit(text, ',', absl::SkipEmpty())) {
-    MUSTER_ASSIGN_OR_RETURN(const int64_t rank,
-                            ParseInteger(part, "the local rank", 0, kWorldSizeMax));
-    ranks.insert(static_cast<int>(rank));
-  }
-  return ranks;
-}
-
 // Handles a comma-separated list of filters, in which ",," stands for a literal comma.
 Take TakeFilters(launcher::LogOptions& logs, int stream) {
   return [&logs, stream](Text value, Text /*source*/) {
@@ -105,60 +88,6 @@ Take TakeFilters(launcher::LogOptions& logs, int stream) {
     }
     return absl::OkStatus();
   };
-}
-
-absl::StatusOr<std::vector<int>> ParseSignals(Text text) {
-  std::vector<int> signals;
-  for (const absl::string_view name :
-       absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipEmpty())) {
-    int number = SIGSYS;
-    while (number > 0 && SignalName(number) != name) --number;
-    if (number == 0 || number == SIGKILL || number == SIGSTOP || number == SIGCHLD ||
-        number == SIGPIPE) {
-      PrintWarning(Quoted(name) + " is not a signal that can stop the job");
-    } else {
-      signals.push_back(number);
-    }
-  }
-  return signals;
-}
-
-absl::StatusOr<std::string> ParseLocalRankStyle(Text style) {
-  if (style == "dash" || style == "--local-rank") return "--local-rank";
-  if (style == "underscore" || style == "--local_rank") return "--local_rank";
-  if (style == "none") return "";
-  return UsageError("the choices are dash, underscore and none, not " + Quoted(style));
-}
-
-absl::StatusOr<absl::Duration> ParseStallTime(Text text) {
-  MUSTER_ASSIGN_OR_RETURN(const absl::Duration time, ParseDuration(text));
-  if (time >= absl::Seconds(1)) return time;
-  return UsageError("the time must be at least 1s, not " + Quoted(text))
-      .Hint("to switch watching off, use --no-watch");
-}
-
-// Parses a list such as "2,64-78".
-absl::StatusOr<std::set<int>> ParseExitCodes(Text text) {
-  constexpr int kExitCodeMax = 255;
-  std::set<int> codes;
-  for (const absl::string_view part :
-       absl::StrSplit(text, absl::ByAnyChar(", "), absl::SkipWhitespace())) {
-    const size_t dash = part.find('-', 1);
-    MUSTER_ASSIGN_OR_RETURN(const int64_t first,
-                            ParseInteger(part.substr(0, dash), "an exit code", 1, kExitCodeMax));
-    MUSTER_ASSIGN_OR_RETURN(
-        const int64_t last,
-        ParseInteger(part.substr(dash + 1), "a range's last exit code", first, kExitCodeMax));
-    for (int64_t code = first; code <= last; ++code) codes.insert(static_cast<int>(code));
-  }
-  if (codes.empty()) return UsageError("no exit code is given");
-  return codes;
-}
-
-absl::StatusOr<absl::Duration> ParseInterval(Text text) {
-  MUSTER_ASSIGN_OR_RETURN(const absl::Duration time, ParseDuration(text));
-  if (time >= absl::Seconds(1)) return time;
-  return UsageError("the time must be at least 1s, not " + Quoted(text));
 }
 
 class FlagTable {
@@ -193,6 +122,12 @@ class FlagTable {
     Program& program = options_.program;
     program.name = operands.front();
     program.arguments.assign(operands.begin() + 1, operands.end());
+    MUSTER_RETURN_IF_ERROR(CheckEndOfArguments(program.arguments));
+    // With no folder for files, torchrun sends all output to the console as it is.
+    if (options_.logs.folder == "/dev/null") {
+      options_.logs = {};
+      options_.logs.folder = "/dev/null";
+    }
     if (module_ && no_python_ && !run_path_) return UsageError("--module contradicts --no-python");
     if (module_ && !run_path_) program.kind = Program::Kind::kModule;
     if (no_python_ && !run_path_) program.kind = Program::Kind::kExecutable;
@@ -212,28 +147,41 @@ class FlagTable {
   }
 
  private:
+  // An empty address is a mistake only if the job turns out to need one.
+  Take TakeAddress(std::optional<std::string>& target) {
+    return [this, &target](Text value, Text source) {
+      if (value.empty()) torchrun_.empty_address_flag = source;
+      return TakeText(target)(value, source);
+    };
+  }
+
   std::vector<RunFlag> RendezvousRows() {
     return {
         {"nnodes", "N|MIN:MAX", "How many nodes (default: the scheduler's, else 1)",
          [this](Text value, Text source) { return TakeNodes(value, source, rendezvous_); }},
         {"node-rank", "N", "This node's place (default: assigned)",
-         TakeNumber(rendezvous_.node_rank, kWorldSizeMax)},
+         [this](Text value, Text source) {
+           MUSTER_ASSIGN_OR_RETURN(torchrun_.node_rank,
+                                   ParseInteger(value, source, -1, kWorldSizeMax));
+           return absl::OkStatus();
+         }},
         {"standalone", "", "Use no other node or store", TakeSwitch(rendezvous_.standalone)},
         {"master-addr", "HOST", "Node 0, which then hosts the store",
-         TakeText(rendezvous_.master_address)},
+         TakeAddress(rendezvous_.master_address)},
         {"master-port", "N", "Its port, and the one that workers get",
          TakeNumber(rendezvous_.master_port, UINT16_MAX)},
         {"rdzv-endpoint", "HOST[:PORT]", "The node that hosts the store",
-         TakeText(rendezvous_.endpoint)},
+         TakeAddress(rendezvous_.endpoint)},
         {"rdzv-id", "NAME", "The same as --job", TakeText(rdzv_id_)},
         {"rdzv-backend", "NAME", "static or c10d, which differ in who hosts",
          [this](Text value, Text source) {
-           rendezvous_.is_static = value == "static";
-           connect_only_ = value == "muster";
-           return NeedsPlugIn({"static", "c10d", "muster"})(value, source);
+           torchrun_.backend = absl::AsciiStrToLower(value);
+           // Under --standalone, torchrun does not look at the backend.
+           if (rendezvous_.standalone) return absl::OkStatus();
+           return NeedsPlugIn({"static", "c10d", "muster"})(torchrun_.backend, source);
          }},
         {"rdzv-conf", "K=V,...", "timeout, join_timeout, last_call_timeout, is_host, store_type",
-         [this](Text value, Text /*source*/) { return TakeConf(value); }},
+         TakeParsed(torchrun_.conf, ParseRendezvousConf)},
     };
   }
 
@@ -242,8 +190,8 @@ class FlagTable {
     constexpr auto kWithVariable = RunFlag::Origin::kTorchrun;
     launcher::LogOptions& logs = options_.logs;
     return {
-        {"nproc-per-node", "N", "Or gpu, cpu or auto (default: one per GPU)",
-         TakeText(request_.workers)},
+        {"nproc-per-node", "N", "Or gpu, xpu, cpu or auto (default: one per GPU)",
+         TakeRequiredText(request_.workers)},
         {"max-restarts", "N", "For the whole run (default: 0)",
          TakeNumber(options_.max_restarts, INT32_MAX)},
         {"module", "", "SCRIPT is a Python module", TakeSwitch(module_), kWithVariable, 'm'},
@@ -261,17 +209,21 @@ class FlagTable {
         {"tee", "0-3", "The same, and to the console with a prefix",
          TakeParsed(logs.tee, ParseStreams), kWithVariable, 't'},
         {"log-line-prefix-template", "T", "With ${rank}, ${local_rank}, ${role_name}, ${hostname}",
-         TakeText(logs.prefix)},
+         TakeText(logs.prefix), kWithVariable, 0, /*keeps_spaces=*/true, /*is_recent=*/true},
         {"local-ranks-filter", "LIST", "The local ranks that reach the console",
          TakeParsed(logs.shown, ParseLocalRanks)},
-        {"duplicate-stdout-filters", "LIST", "", TakeFilters(logs, StreamChoice::kStdout)},
-        {"duplicate-stderr-filters", "LIST", "", TakeFilters(logs, StreamChoice::kStderr)},
+        {"duplicate-stdout-filters", "LIST", "", TakeFilters(logs, StreamChoice::kStdout),
+         kWithVariable, 0, /*keeps_spaces=*/true},
+        {"duplicate-stderr-filters", "LIST", "", TakeFilters(logs, StreamChoice::kStderr),
+         kWithVariable, 0, /*keeps_spaces=*/true},
         {"signals-to-handle", "LIST",
          "Those that stop the job (default: SIGTERM,SIGINT,SIGHUP,SIGQUIT)",
          TakeParsed(options_.stop_signals, ParseSignals)},
         {"shutdown-timeout", "TIME", "How long workers get to stop (default: 30s)",
          TakeParsed(options_.grace, ParseDuration)},
         {"monitor-interval", "TIME", "", Ignore},
+        {"exit-barrier-timeout", "TIME", "", Ignore, kWithVariable, 0, /*keeps_spaces=*/false,
+         /*is_recent=*/true},
         {"start-method", "NAME", "", Ignore},
         {"event-log-handler", "NAME", "", NeedsPlugIn({"null", "console"})},
         {"logs-specs", "NAME", "", NeedsPlugIn({"default"}), kWithoutVariable},
@@ -290,16 +242,21 @@ class FlagTable {
   std::vector<RunFlag> MusterRows() {
     std::vector<RunFlag> flags = {
         {"addr", "HOST[:PORT]", "The store, or file:///shared/path (default: MUSTER_ADDR)",
-         TakeText(rendezvous_.address)},
+         TakeRequiredText(rendezvous_.address)},
         {"job", "NAME", "The job (default: MUSTER_JOB, else the scheduler's)",
          [this](Text value, Text /*source*/) -> absl::Status {
            rendezvous_.job = value;
            return value.empty() ? UsageError("the name is empty") : absl::OkStatus();
          }},
         {"timeout", "TIME", "How long to wait for the store and the nodes (default: 10m)",
-         TakeParsed(options_.timeout, ParseDuration)},
+         TakeParsed(torchrun_.timeout, ParseDuration)},
         {"hosts", "LIST|FILE", "The nodes expected, so that absent ones are named",
-         TakeParsed(rendezvous_.hosts, ReadHosts)},
+         [this](Text value, Text /*source*/) {
+           MUSTER_ASSIGN_OR_RETURN(request_.logins, ReadLogins(value));
+           rendezvous_.hosts = HostsOf(request_.logins);
+           return absl::OkStatus();
+         }},
+        {"ssh", "", "Start the job on all of --hosts, through ssh", TakeSwitch(request_.ssh)},
         {"check", "", "Run `muster check` first, and leave bad nodes out",
          TakeSwitch(request_.check)},
         {"local-rank-arg", "STYLE", "Pass the local rank as an argument: dash, underscore or none",
@@ -330,6 +287,12 @@ class FlagTable {
            options_.restarts.fatal_exit_codes.merge(codes);
            return absl::OkStatus();
          }},
+        {"max-job-bytes", "BYTES", "What a store hosted here may hold (default: half the memory)",
+         [this](Text value, Text /*source*/) -> absl::Status {
+           MUSTER_ASSIGN_OR_RETURN(rendezvous_.job_bytes, ParseBytes(value));
+           return rendezvous_.job_bytes == 0U ? UsageError("it must be above zero")
+                                              : absl::OkStatus();
+         }},
         {"result", "FILE", "Write how the job ended, as JSON",
          [this](Text value, Text /*source*/) -> absl::Status {
            request_.result_file = value == "-" ? "/dev/stdout" : value;
@@ -344,27 +307,6 @@ class FlagTable {
     return flags;
   }
 
-  absl::Status TakeConf(Text text) {
-    for (const absl::string_view pair : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
-      const size_t equals = pair.find('=');
-      if (equals == absl::string_view::npos) return UsageError(Quoted(pair) + " is not KEY=VALUE");
-      const absl::string_view key = absl::StripAsciiWhitespace(pair.substr(0, equals));
-      const absl::string_view value = absl::StripAsciiWhitespace(pair.substr(equals + 1));
-      if (key == "timeout" || key == "join_timeout") {
-        MUSTER_ASSIGN_OR_RETURN(options_.timeout, ParseDuration(value));
-      } else if (key == "last_call_timeout") {
-        MUSTER_ASSIGN_OR_RETURN(options_.last_call, ParseDuration(value));
-      } else if (key == "store_type") {
-        by_file_ = value == "file";
-      } else if (bool is_host = false; key == "is_host") {
-        if (!absl::SimpleAtob(value, &is_host))
-          return UsageError("is_host must be 0 or 1, not " + Quoted(value));
-        rendezvous_.is_host = is_host;
-      }
-    }
-    return absl::OkStatus();
-  }
-
   absl::Status FinishRendezvous() {
     if (rdzv_id_ == "none") rdzv_id_.reset();
     if (rdzv_id_ && rendezvous_.job && rdzv_id_ != rendezvous_.job) {
@@ -372,37 +314,13 @@ class FlagTable {
                                      Quoted(*rdzv_id_)));
     }
     if (rdzv_id_) rendezvous_.job = rdzv_id_;
-    if (rendezvous_.endpoint && !rendezvous_.address && (by_file_ || connect_only_)) {
-      rendezvous_.address = (by_file_ ? "file://" : "") + *rendezvous_.endpoint;
-    }
-    if (rendezvous_.standalone && (rendezvous_.nodes_min > 1 || rendezvous_.address)) {
-      return UsageError(
-          absl::StrCat("--standalone contradicts ",
-                       rendezvous_.address
-                           ? "--addr"
-                           : absl::StrCat(rendezvous_.nodes_source, " ", rendezvous_.nodes_min)));
-    }
-    // Under c10d, torchrun ignores --master-addr if there is an endpoint, so scripts may pass any
-    // value for it.
-    if (!rendezvous_.is_static && rendezvous_.endpoint) rendezvous_.master_address.reset();
-    if (rendezvous_.standalone) rendezvous_.nodes_max = rendezvous_.nodes_min = 1;
-    if (rendezvous_.master_port != 0) options_.master_port = rendezvous_.master_port;
-    if (rendezvous_.is_static && rendezvous_.endpoint && !rendezvous_.address &&
-        !Env("MUSTER_ADDR")) {
-      options_.master_port.reset();  // The endpoint overrides it.
-    }
-    if (rendezvous_.node_rank && rendezvous_.nodes_max > 0 &&
-        *rendezvous_.node_rank >= rendezvous_.nodes_max) {
-      return UsageError(absl::StrCat("node rank ", *rendezvous_.node_rank, " contradicts ",
-                                     rendezvous_.nodes_source, " ", rendezvous_.nodes_max))
-          .Hint("node ranks count from 0");
-    }
-    return absl::OkStatus();
+    return ApplyTorchrunRules(torchrun_, request_);
   }
 
   RunRequest& request_;
   launcher::Options& options_;
   discovery::RendezvousFlags& rendezvous_;
+  TorchrunRendezvous torchrun_;
   std::optional<std::string> rdzv_id_;
   std::optional<absl::Duration> check_interval_;
   bool help_ = false;
@@ -411,27 +329,27 @@ class FlagTable {
   bool no_watch_ = false;
   bool run_path_ = false;
   bool use_env_ = false;
-  bool by_file_ = false;
-  bool connect_only_ = false;
 };
 
 }  // namespace
 
 absl::StatusOr<RunRequest> ParseRunFlags(const std::vector<std::string>& words) {
   RunRequest request;
-  if (const auto prefix = Env("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"))
-    request.options.logs.prefix = *prefix;
+  // Env() would drop a space at the end, which belongs to a prefix.
+  if (constexpr const char* kPrefix = "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"; Env(kPrefix))
+    request.options.logs.prefix = std::string(absl::StripSuffix(std::getenv(kPrefix), "\r"));
   if (const auto grace = Env("TORCH_ELASTIC_SHUTDOWN_TIMEOUT")) {
     const absl::Status taken = TakeParsed(request.options.grace, ParseDuration)(*grace, "");
     if (!taken.ok()) return Error(taken).During("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
   }
   FlagTable table(request);
   const std::vector<RunFlag> flags = table.Flags();
-  MUSTER_ASSIGN_OR_RETURN(std::vector<std::string> operands, ParseLikeTorchrun(words, flags));
+  MUSTER_ASSIGN_OR_RETURN(TypedCommand command, ParseLikeTorchrun(words, flags));
+  request.typed_flags = std::move(command.flags);
   if (table.wants_help()) {
     request.help = DescribeFlags(flags);
   } else {
-    MUSTER_RETURN_IF_ERROR(table.Finish(std::move(operands)));
+    MUSTER_RETURN_IF_ERROR(table.Finish(std::move(command.operands)));
   }
   return request;
 }

@@ -83,6 +83,7 @@ class Keeper {
       for (const auto& variable : worker.environment()) {
         options.environment[variable.name()] = variable.value();
       }
+      options.file_limit = request_.file_limit();
       MUSTER_ASSIGN_OR_RETURN(Pipe kill_pipe, Pipe::Open());
       options.descriptors = {{STDOUT_FILENO, worker.stdout_fd()},
                              {STDERR_FILENO, worker.stderr_fd()},

@@ -12,9 +12,14 @@ void OutputBuffer::Append(absl::string_view bytes) {
   bytes_.append(bytes.data(), bytes.size());
 }
 
+void OutputBuffer::BeginStream() {
+  const std::lock_guard lock(mutex_);
+  ++begun_streams_;
+}
+
 void OutputBuffer::EndStream() {
   const std::lock_guard lock(mutex_);
-  --open_streams_;
+  ++ended_streams_;
 }
 
 void OutputBuffer::Shrink(size_t capacity) {
@@ -31,7 +36,7 @@ v1::WorkerOutput OutputBuffer::Read(uint64_t offset) const {
   v1::WorkerOutput output;
   output.set_offset(total_ - count);
   output.set_data(bytes_.substr(bytes_.size() - count));
-  output.set_is_complete(open_streams_ == 0);
+  output.set_is_complete(begun_streams_ > 0 && ended_streams_ == begun_streams_);
   return output;
 }
 

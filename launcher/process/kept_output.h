@@ -21,7 +21,8 @@ namespace muster::launcher {
 class OutputBuffer {
  public:
   void Append(absl::string_view bytes);
-  // Call this once for each of the two streams.
+  // Call each of these once for each stream that the worker has.
+  void BeginStream();
   void EndStream();
   void Shrink(size_t capacity);
   // Returns what it has from `offset` on.
@@ -33,7 +34,8 @@ class OutputBuffer {
   std::string bytes_;
   size_t capacity_ = kKeptOutputBytes;
   uint64_t total_ = 0;
-  int open_streams_ = 2;
+  int begun_streams_ = 0;
+  int ended_streams_ = 0;
 };
 
 class KeptOutput {

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -17,6 +18,7 @@
 #include "base/error.h"
 #include "base/file_io.h"
 #include "base/time.h"
+#include "launcher/process/shared_console.h"
 
 namespace muster::launcher {
 namespace {
@@ -25,6 +27,10 @@ constexpr size_t kTailBytes = 8192;
 constexpr size_t kTailLines = 12;
 // A line that grows past this is split, so that a progress bar cannot fill the memory.
 constexpr size_t kLineBytesMax = size_t{1} << 20;
+// How long the start of a line waits for its end, before it is shown as a prompt or a progress bar.
+// Lines with a prefix that go to a file or a pipe wait longer, since programs read those by line.
+constexpr absl::Duration kHoldTime = absl::Milliseconds(50);
+constexpr absl::Duration kHoldTimeInLog = absl::Seconds(1);
 // How long LastLines() waits for the thread to read what is still in the pipe.
 constexpr absl::Duration kCatchUpTime = absl::Milliseconds(300);
 // The most reads of one stream when stopping. It is enough to empty any pipe, and it ends the loop
@@ -36,11 +42,22 @@ constexpr int kLastReadsMax = 1024;
 OutputForwarder::OutputForwarder(std::vector<OutputRoute> routes) {
   for (OutputRoute& route : routes) {
     fcntl(route.source.get(), F_SETFL, O_NONBLOCK);
-    streams_.push_back({std::move(route), "", ""});
+    if (route.kept != nullptr) route.kept->BeginStream();
+    streams_.push_back({std::move(route)});
+  }
+  std::map<int, int> streams_by_console;
+  const bool has_one_console = HasOneConsole();
+  const auto console_of = [&](const Stream& stream) {
+    return has_one_console ? std::min(stream.route.console, STDOUT_FILENO) : stream.route.console;
+  };
+  for (const Stream& stream : streams_) ++streams_by_console[console_of(stream)];
+  for (Stream& stream : streams_) {
+    if (streams_by_console[console_of(stream)] == 1) continue;
+    const bool is_log = stream.route.prefix && isatty(stream.route.console) == 0;
+    stream.hold_time = is_log ? kHoldTimeInLog : kHoldTime;
   }
   // A stdout that blocks must not hold up a stderr that goes elsewhere. If they go to one place, a
   // single thread keeps what a worker prints ahead of its traceback.
-  const bool has_one_console = IsSameFile(STDOUT_FILENO, STDERR_FILENO);
   std::array<std::vector<Stream*>, 2> groups;
   for (Stream& stream : streams_)
     groups.at(stream.route.console == STDOUT_FILENO && !has_one_console ? 1 : 0).push_back(&stream);
@@ -82,16 +99,26 @@ void OutputForwarder::Run(const std::vector<Stream*>& streams, int stop) {
   const auto is_open = [](const Stream* stream) { return stream->route.source.valid(); };
   std::vector<pollfd> fds(streams.size() + 1, {stop, POLLIN, 0});
   while (fds.back().revents == 0 && std::any_of(streams.begin(), streams.end(), is_open)) {
-    for (size_t i = 0; i < streams.size(); ++i) fds[i].fd = streams[i]->route.source.get();
-    poll(fds.data(), fds.size(), -1);
+    absl::Time show_at = absl::InfiniteFuture();
     for (size_t i = 0; i < streams.size(); ++i) {
-      if (fds[i].revents != 0) ForwardChunk(*streams[i]);
+      fds[i].fd = streams[i]->route.source.get();
+      show_at = std::min(show_at, streams[i]->show_at);
+    }
+    // The time is read before the wait, so that a line is shown unfinished only if its end had not
+    // come by `show_at`, however long the console then blocks.
+    const absl::Time now = Now();
+    const timespec timeout = absl::ToTimespec(std::max(show_at - now, absl::ZeroDuration()));
+    ppoll(fds.data(), fds.size(), show_at == absl::InfiniteFuture() ? nullptr : &timeout, nullptr);
+    for (size_t i = 0; i < streams.size(); ++i) {
+      Stream& stream = *streams[i];
+      if (fds[i].revents != 0) ForwardChunk(stream);
+      if (stream.show_at <= now) Show(stream, stream.held.size());
     }
   }
   for (Stream* stream : streams) {
     for (int i = 0; i < kLastReadsMax && ForwardChunk(*stream); ++i) {
     }
-    ForwardLines(*stream, /*at_end=*/true);
+    FinishLine(*stream);
   }
 }
 
@@ -109,7 +136,9 @@ bool OutputForwarder::ForwardChunk(Stream& stream) {
   if (got <= 0) {
     const bool has_ended = got == 0 || errno != EAGAIN;
     lock.unlock();
-    if (has_ended) CloseSource(route);
+    if (!has_ended) return false;
+    FinishLine(stream);
+    CloseSource(route);
     return false;
   }
   const absl::string_view bytes(buffer.data(), static_cast<size_t>(got));
@@ -124,32 +153,57 @@ bool OutputForwarder::ForwardChunk(Stream& stream) {
     route.file.Close();
     if (route.console < 0) route.console = STDERR_FILENO;
   }
-  if (route.prefix) {
-    absl::StrAppend(&stream.partial_line, bytes);
-    ForwardLines(stream, stream.partial_line.size() > kLineBytesMax);
-  } else if (route.console >= 0 && !WriteAll(route.console, bytes) &&
-             route.console == STDOUT_FILENO) {
-    // The worker's next write fails, as this one would have without a launcher in between.
-    if (errno != EPIPE) PrintWarning("cannot pass on a worker's stdout: " + ErrnoText(errno));
-    CloseSource(route);
+  Filter(stream, bytes);
+  if (route.console < 0) return true;
+  absl::StrAppend(&stream.held, bytes);
+  if (stream.hold_time == absl::ZeroDuration() || stream.held.size() > kLineBytesMax) {
+    Show(stream, stream.held.size());
+  } else if (const size_t end = bytes.rfind('\n'); end != absl::string_view::npos) {
+    Show(stream, stream.held.size() - (bytes.size() - end - 1));
   }
+  if (!stream.held.empty()) stream.show_at = std::min(stream.show_at, Now() + stream.hold_time);
   return true;
 }
 
-void OutputForwarder::ForwardLines(Stream& stream, bool at_end) {
+void OutputForwarder::Show(Stream& stream, size_t count) {
+  OutputRoute& route = stream.route;
+  const bool was_written = SharedConsole::Of(route.console)
+                               .WriteOutput(route.console, &stream, route.prefix,
+                                            absl::string_view(stream.held).substr(0, count));
+  const int error = errno;
+  stream.held.erase(0, count);
+  stream.show_at = absl::InfiniteFuture();
+  if (was_written || route.prefix || route.console != STDOUT_FILENO) return;
+  // The worker's next write fails, as this one would have without a launcher in between.
+  if (error != EPIPE) PrintWarning("cannot pass on a worker's stdout: " + ErrnoText(error));
+  stream.held.clear();
+  CloseSource(route);
+}
+
+void OutputForwarder::FinishLine(Stream& stream) {
+  if (!stream.unfiltered.empty()) Filter(stream, "\n");
+  if (!stream.held.empty()) Show(stream, stream.held.size());
   const OutputRoute& route = stream.route;
-  std::string& pending = stream.partial_line;
-  if (at_end && !pending.empty() && pending.back() != '\n') pending += '\n';
+  if (route.prefix && route.console >= 0)
+    SharedConsole::Of(route.console).EndLine(route.console, &stream);
+}
+
+void OutputForwarder::Filter(Stream& stream, absl::string_view bytes) {
+  const OutputRoute& route = stream.route;
+  if (route.filters.empty()) return;
+  std::string& pending = stream.unfiltered;
+  const size_t searched = pending.size();
+  absl::StrAppend(&pending, bytes);
+  if (pending.size() > kLineBytesMax && pending.back() != '\n') pending += '\n';
   size_t start = 0;
-  for (size_t end = 0; (end = pending.find('\n', start)) != std::string::npos; start = end + 1) {
-    const absl::string_view text = absl::string_view(pending).substr(start, end + 1 - start);
-    const std::string line = absl::StrCat(route.prefix.value_or(""), text);
-    if (route.console >= 0) WriteAll(route.console, line);
-    if (std::any_of(route.filters.begin(), route.filters.end(), [text](const std::string& filter) {
-          return absl::StrContains(text, filter);
-        })) {
-      WriteAll(route.filtered.get(), line);
-    }
+  for (size_t end = pending.find('\n', searched); end != std::string::npos;
+       start = end + 1, end = pending.find('\n', start)) {
+    const absl::string_view line = absl::string_view(pending).substr(start, end + 1 - start);
+    const auto is_in_line = [line](const std::string& filter) {
+      return absl::StrContains(line, filter);
+    };
+    if (std::any_of(route.filters.begin(), route.filters.end(), is_in_line))
+      WriteAll(route.filtered.get(), absl::StrCat(route.prefix.value_or(""), line));
   }
   pending.erase(0, start);
 }

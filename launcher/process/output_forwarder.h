@@ -13,6 +13,7 @@
 #include <thread>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "base/fd.h"
 #include "launcher/process/kept_output.h"
 
@@ -25,8 +26,7 @@ struct OutputRoute {
   Fd file;
   // The launcher's stdout or stderr, or -1 if the stream is not shown.
   int console = -1;
-  // With a prefix, only whole lines reach the console. Without one, bytes are forwarded as they
-  // arrive.
+  // What goes before each line on the console.
   std::optional<std::string> prefix;
   // Whole lines that contain any of `filters` are also written to `filtered`.
   std::vector<std::string> filters;
@@ -58,10 +58,16 @@ class OutputForwarder {
  private:
   struct Stream {
     OutputRoute route;
-    std::string partial_line;
+    // The start of a line, which waits for its end so that other streams do not cut into it. It is
+    // shown as it is at `show_at`, which is `hold_time` after it began.
+    std::string held = {};
+    absl::Time show_at = absl::InfiniteFuture();
+    absl::Duration hold_time = absl::ZeroDuration();
+    // The start of a line that has yet to be compared with the filters.
+    std::string unfiltered = {};
     // The most recent output, for LastLines(). mutex_ guards it, and is also held while the source
     // is read, so that LastLines() misses no bytes between the two.
-    std::string tail;
+    std::string tail = {};
   };
 
   void Run(const std::vector<Stream*>& streams, int stop);
@@ -69,9 +75,11 @@ class OutputForwarder {
   // Reads once from the stream and forwards the bytes. Returns false if there was nothing to read.
   bool ForwardChunk(Stream& stream);
   void CloseSource(OutputRoute& route);
-  // Forwards the complete lines in `partial_line`. With `at_end`, it also forwards an unfinished
-  // one.
-  static void ForwardLines(Stream& stream, bool at_end);
+  // Writes the first `count` of the held bytes to the console.
+  void Show(Stream& stream, size_t count);
+  // Forwards the stream's last line, if that has no end.
+  void FinishLine(Stream& stream);
+  static void Filter(Stream& stream, absl::string_view bytes);
 
   std::vector<Stream> streams_;
   std::mutex mutex_;

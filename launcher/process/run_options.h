@@ -4,6 +4,8 @@
 // These are plain values. Launch() owns a copy, which any thread may read once the launcher runs.
 #pragma once
 
+#include <unistd.h>
+
 #include <csignal>
 #include <map>
 #include <optional>
@@ -64,12 +66,18 @@ struct Options {
   // Under --check, how often a spare is checked again.
   absl::Duration check_interval = absl::Minutes(10);
   std::string role = "default";
-  // The value of TORCHELASTIC_RUN_ID. Launch() sets it, or leaves it empty to use the job's run id.
+  // The value of TORCHELASTIC_RUN_ID. If it is empty, the job's run id is used.
   std::string elastic_id;
   // The address that other nodes should try first to reach this one.
   std::optional<std::string> local_address;
   // The workers' MASTER_PORT. Unset means any free port.
   std::optional<int> master_port;
+  // Whether another port will do if that one is in use. That is so where torchrun ignores the flag.
+  bool master_port_may_change = false;
+  // Whether rank 0 listens on MASTER_PORT itself, in place of the workers' store.
+  bool rank_zero_hosts_store = false;
+  // The workers' limit on open files. It is read here, before a store in this process raises it.
+  uint64_t file_limit = static_cast<uint64_t>(sysconf(_SC_OPEN_MAX));
   bool virtual_local_rank = false;
   std::vector<int> stop_signals = {SIGTERM, SIGINT, SIGHUP, SIGQUIT};
   // How long to wait for the store and the other nodes, at each attempt.
@@ -78,6 +86,8 @@ struct Options {
   absl::Duration last_call = absl::Seconds(30);
   // The time between asking workers to stop and killing them.
   absl::Duration grace = absl::Seconds(30);
+  // Under --ssh, how much later than another launcher this one may get the same stop signal.
+  absl::Duration signal_skew = absl::ZeroDuration();
   WatchOptions watch;
 };
 

@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/console.h"
 #include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/message_text.h"
@@ -16,6 +17,25 @@
 
 namespace muster::launcher {
 namespace {
+
+// Warns if the user might expect another Python than `chosen`, and has not said which.
+void WarnOfOtherPython(const std::filesystem::path& chosen) {
+  if (Env("PYTHON_EXEC") || chosen.parent_path().filename() == "shims") return;
+  for (const auto& [other, which] :
+       {std::pair(PythonOfActiveEnvironment(), "the active environment's"),
+        std::pair(PythonBesideMuster(), "the one beside muster")}) {
+    std::error_code ignored;
+    if (!other || std::filesystem::equivalent(std::filesystem::path(*other).parent_path(),
+                                              chosen.parent_path(), ignored)) {
+      continue;
+    }
+    PrintWarning(absl::StrCat("the workers run under ", Printable(chosen.string()),
+                              ", and not under ", which, ", ", Printable(*other),
+                              "; set PYTHON_EXEC to choose"));
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<std::string> FindPython() {
   if (const std::optional<std::string> chosen = Env("PYTHON_EXEC")) {
@@ -28,8 +48,6 @@ absl::StatusOr<std::string> FindPython() {
   return UsageError("no Python was found to run the workers")
       .Hint("activate an environment, set PYTHON_EXEC, or pass --no-python");
 }
-
-}  // namespace
 
 absl::StatusOr<std::vector<std::string>> FindProgram(const Program& program) {
   if (program.kind == Program::Kind::kExecutable) {
@@ -48,6 +66,7 @@ absl::StatusOr<std::vector<std::string>> FindProgram(const Program& program) {
                                        : "for a module, pass -m");
   }
   MUSTER_ASSIGN_OR_RETURN(const std::string python, FindPython());
+  WarnOfOtherPython(python);
   std::vector<std::string> words = {python, "-u"};
   if (program.kind == Program::Kind::kModule) words.emplace_back("-m");
   words.push_back(program.name);

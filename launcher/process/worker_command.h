@@ -12,6 +12,9 @@
 
 namespace muster::launcher {
 
+// Returns the interpreter that runs the workers.
+absl::StatusOr<std::string> FindPython();
+
 // Returns the words that come before the script's arguments, such as {PYTHON, "-u", "train.py"}.
 // Fails if the script or the interpreter is missing.
 absl::StatusOr<std::vector<std::string>> FindProgram(const Program& program);

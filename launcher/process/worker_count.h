@@ -10,9 +10,10 @@
 
 namespace muster::launcher {
 
-// `requested` is a number, "gpu", "cpu" or "auto". Without it a node starts one worker for each GPU
-// and says so, but a command line with torchrun's rendezvous flags keeps torchrun's default of one.
-// `count_gpus` is slow, so it is called only if the answer depends on it.
+// `requested` is a number, "gpu", "xpu", "cpu" or "auto". Without it a node starts one worker for
+// each GPU and says so, but a command line with torchrun's rendezvous flags keeps torchrun's
+// default of one. `count_gpus` counts NVIDIA's GPUs. It is slow, so it is called only if the answer
+// depends on it.
 absl::StatusOr<int> ChooseWorkerCount(const std::optional<std::string>& requested,
                                       bool torchrun_style,
                                       const std::function<absl::StatusOr<int>()>& count_gpus);

@@ -16,6 +16,7 @@
 #include "base/message_text.h"
 #include "base/random_hex.h"
 #include "base/this_host.h"
+#include "launcher/process/shared_console.h"
 #include "launcher/process/worker_command.h"
 
 namespace muster::launcher {
@@ -135,12 +136,25 @@ absl::StatusOr<WorkerStdio> WorkerLogs::OpenStdio(int first_rank) {
     MUSTER_ASSIGN_OR_RETURN(worker.out,
                             OpenStream(local_rank, rank, StreamChoice::kStdout, attempt, stdio));
     worker.stdout_route = stdio.routes.size() - 1;
-    MUSTER_ASSIGN_OR_RETURN(worker.err,
-                            OpenStream(local_rank, rank, StreamChoice::kStderr, attempt, stdio));
+    if (HasOneDestination(local_rank)) {
+      // Only a shared pipe keeps the order between the two.
+      worker.err = Fd(fcntl(worker.out.get(), F_DUPFD_CLOEXEC, 0));
+      if (!worker.err.valid()) return Failure("cannot open a worker's stderr: " + ErrnoText(errno));
+    } else {
+      MUSTER_ASSIGN_OR_RETURN(worker.err,
+                              OpenStream(local_rank, rank, StreamChoice::kStderr, attempt, stdio));
+    }
     worker.stderr_route = stdio.routes.size() - 1;
     stdio.workers.push_back(std::move(worker));
   }
   return stdio;
+}
+
+bool WorkerLogs::HasOneDestination(int local_rank) const {
+  constexpr int kEither = StreamChoice::kStdout | StreamChoice::kStderr;
+  const LogOptions& logs = options_.logs;
+  return !logs.tee.Has(local_rank, kEither) && !logs.redirects.Has(local_rank, kEither) &&
+         (logs.shown.empty() || logs.shown.contains(local_rank)) && HasOneConsole();
 }
 
 absl::StatusOr<Fd> WorkerLogs::OpenStream(int local_rank, int rank, int stream,

@@ -22,7 +22,8 @@ struct WorkerStdio {
   struct Worker {
     Fd out;
     Fd err;
-    // The indices in `routes` of the routes that carry the two.
+    // The indices in `routes` of the routes that carry the two. They are the same if the two share
+    // a pipe.
     size_t stdout_route = 0;
     size_t stderr_route = 0;
     // The worker's TORCHELASTIC_ERROR_FILE. Empty if no files are written.
@@ -48,6 +49,8 @@ class WorkerLogs {
  private:
   // Makes, and removes, as many folders and files as one attempt needs.
   absl::Status CheckRoom() const;
+  // Returns whether both streams of a worker go, as they are, to one file, pipe or terminal.
+  bool HasOneDestination(int local_rank) const;
   // Returns the descriptor to which one worker writes one stream, and adds its route to `stdio`.
   absl::StatusOr<Fd> OpenStream(int local_rank, int rank, int stream,
                                 const std::filesystem::path& attempt, WorkerStdio& stdio) const;

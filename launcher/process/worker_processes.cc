@@ -83,7 +83,11 @@ absl::StatusOr<std::unique_ptr<WorkerProcesses>> WorkerProcesses::Start(WorkersT
   for (int rank = workers.first_rank; const WorkerStdio::Worker& worker : workers.stdio.workers) {
     started->stdout_routes_.push_back(worker.stdout_route);
     started->stderr_routes_.push_back(worker.stderr_route);
-    started->failures_.push_back({rank++, 0, 0, {}, worker.error_file});
+    started->failures_.push_back({.rank = rank++,
+                                  .last_lines = {},
+                                  .error_file = worker.error_file,
+                                  .has_one_stream = worker.stdout_route == worker.stderr_route,
+                                  .python = workers.python});
   }
   workers.stdio.workers.clear();
   started->forwarder_.emplace(std::move(workers.stdio.routes));

@@ -35,6 +35,8 @@ struct WorkersToStart {
   // In local-rank order.
   std::vector<WorkerSpec> specs;
   int first_rank = 0;
+  // The workers' interpreter, or the empty string under --no-python.
+  std::string python;
   // Applies to the keeper, and so to every worker, before each one's own.
   EnvironmentChanges shared_environment;
   WorkerStdio stdio;

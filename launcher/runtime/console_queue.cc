@@ -6,9 +6,9 @@
 #include "absl/strings/str_cat.h"
 #include "base/console.h"
 #include "base/error.h"
-#include "base/file_io.h"
 #include "base/message_text.h"
 #include "base/time.h"
+#include "launcher/process/shared_console.h"
 
 namespace muster::launcher {
 namespace {
@@ -28,7 +28,8 @@ ConsoleQueue::ConsoleQueue() {
       message = absl::StrCat("warning: ", Count(dropped, "message"),
                              " could not be shown, since the console was blocked\n", message);
     }
-    thread_.Post([message = std::move(message)] { WriteAll(STDERR_FILENO, message); });
+    thread_.Post(
+        [message = std::move(message)] { SharedConsole::Of(STDERR_FILENO).WriteMessage(message); });
   });
 }
 
@@ -52,6 +53,8 @@ void ConsoleQueue::Drain(const Signals& signals, const absl::Status& result) {
   }
   if (!result.ok()) {
     Post([] {
+      // The error is printed once this queue is gone, and must start a line too.
+      SharedConsole::Of(STDERR_FILENO).WriteMessage("");
       pollfd console = {STDERR_FILENO, POLLOUT, 0};
       poll(&console, 1, -1);
     });

@@ -31,7 +31,7 @@ std::map<std::string, std::string> WorkerEnvironment(const Options& options,
       {"TORCHELASTIC_RUN_ID", options.elastic_id.empty() ? attempt.run_id() : options.elastic_id},
       {"TORCHELASTIC_RESTART_COUNT", absl::StrCat(attempt.restart_count())},
       {"TORCHELASTIC_MAX_RESTARTS", absl::StrCat(options.max_restarts)},
-      {"TORCHELASTIC_USE_AGENT_STORE", "True"},
+      {"TORCHELASTIC_USE_AGENT_STORE", options.rank_zero_hosts_store ? "False" : "True"},
       {"TORCHELASTIC_ERROR_FILE", error_file},
       {"TORCHELASTIC_SIGNALS_TO_HANDLE",
        absl::StrJoin(options.stop_signals, ",",
@@ -57,12 +57,11 @@ absl::StatusOr<WorkersToStart> PrepareWorkers(const Options& options,
                                               WorkerLogs& logs) {
   WorkersToStart workers;
   workers.first_rank = static_cast<int>(start.place.rank());
+  if (options.program.kind != Program::Kind::kExecutable) workers.python = program.front();
   MUSTER_ASSIGN_OR_RETURN(workers.stdio, logs.OpenStdio(workers.first_rank));
   workers.shared_environment = store.credentials.ToVariables();
-  if (!start.attempt.one_host()) {
-    if (const auto interface = ChooseGlooInterface(start.start.master_address()))
-      workers.shared_environment["GLOO_SOCKET_IFNAME"] = *interface;
-  }
+  if (const auto interface = ChooseGlooInterface(start.start.master_address()))
+    workers.shared_environment["GLOO_SOCKET_IFNAME"] = *interface;
   for (uint32_t local_rank = 0; const WorkerStdio::Worker& worker : workers.stdio.workers) {
     workers.specs.push_back(
         {WorkerCommand(program, options.program, static_cast<int>(local_rank)),
@@ -72,6 +71,7 @@ absl::StatusOr<WorkersToStart> PrepareWorkers(const Options& options,
   SpawnRequest& request = workers.request;
   request.set_lease_end(ToKeeperTime(start.lease_end));
   request.set_signals_worker_first(options.program.kind != Program::Kind::kExecutable);
+  request.set_file_limit(options.file_limit);
   request.set_store_address(store.address);
   request.set_job(store.job);
   if (start.report_if_stopped) *request.mutable_report_if_stopped() = *start.report_if_stopped;

@@ -19,7 +19,7 @@ COMMAND = re.compile(r"(?:^|[ (])muster ([a-z][\w-]*)((?: (?:(?! \| )[^#;&)`\n])
 NOT_A_COMMAND = re.compile(r" # .*|(--name|docker exec|secret generic) muster\b")
 # Flags that the pages name on their own, and that belong to other programs.
 OTHER_PROGRAMS_FLAGS = {"--gpus-per-node", "--network", "--local-rank", "--local_rank"}
-PRODUCT_FOLDERS = "base|check|cli|client|discovery|gpu|launcher|proto|python|server|watch"
+PRODUCT_FOLDERS = "base|check|cli|client|discovery|gpu|launcher|proto|python|server|ssh|watch"
 
 
 class Commands:

@@ -1,79 +1,17 @@
-"""Given the same command line, `muster run` gives workers the same arguments, environment and log
-files as torchrun."""
+"""What torchrun's users rely on, beyond the commands that test_torchrun_differential.py compares."""
 
 import json
 import re
+import socket
 import sys
 
 import pytest
 
-from support.launcher import final_error, launch
-from support.processes import MUSTER, PROGRAMS
-from support.training import TORCHRUN
+from support.launcher import final_error, launch, ranks
+from support.processes import MIB, MUSTER, Host
+from support.training import ON_LOOPBACK, PYTHON, TRAIN
 
-SCRIPT = PROGRAMS / "dump_environment.py"
-OURS_ALONE = {"MUSTER_ADDR", "MUSTER_JOB", "MUSTER_ATTEMPT", "MUSTER_RUN_ID", "MUSTER_TOKEN"}
-COMMAND_LINES = {
-    "plain": ({}, [SCRIPT, "--lr", "0.1", "--nnodes", "9", "-m", "a b", ""]),
-    "prefixes": ({}, ["--nnode=1", "--nproc_per", 2, "--max_restarts", 3, "--standalone", SCRIPT]),
-    "template": ({}, ["--nproc-per-node=2", "--", SCRIPT, "${local_rank}", "$local_rank$$", "$x"]),
-    "module": ({"PYTHONPATH": PROGRAMS, "OMP_NUM_THREADS": 3}, ["--nproc-per-node=2", "-m", "dump_environment"]),
-    "no-python": ({"RANK": 9, "MASTER_PORT": 1}, ["--no-python", "--role=r", sys.executable, SCRIPT]),
-    "variables": ({"PET_NPROC_PER_NODE": 3, "PET_MAX_RESTARTS": 2, "PET_TEE": 1}, ["--max-restarts=1", SCRIPT]),
-    "port": ({}, ["--master_addr=127.0.0.1", "--master_port={port}", "--rdzv-id=j", SCRIPT]),
-    "c10d": ({}, ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:{port}", "--rdzv-id=j", SCRIPT]),
-    "virtual": ({"CUDA_VISIBLE_DEVICES": "4,7"}, ["--nproc-per-node=2", "--virtual-local-rank", SCRIPT]),
-    "logs": ({}, ["--nproc-per-node=3", "-r", "0:1,1:3", "-t2:3", "--log-dir={logs}", SCRIPT]),
-    "filters": (
-        {"TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE": "<${rank}>"},
-        ["--nproc-per-node=2", "--tee=3", "--log-dir={logs}", "--local-ranks-filter=1",
-         "--duplicate-stdout-filters=out", SCRIPT],
-    ),
-}  # fmt: skip
-
-
-def observe(host, folder, launcher, env, words, port):
-    """Runs a launcher, and returns what each worker got, the log files and the console's lines."""
-    folder.mkdir()
-    if any("{port}" in str(w) or "{logs}" in str(w) for w in words):
-        words = [str(word).format(port=port, logs=folder / "logs") for word in words]
-    run = host.run(*launcher, *words, env=env | {"DUMP_DIR": folder, "TMPDIR": folder})
-    workers = {path.name: json.loads(path.read_text()) for path in folder.glob("*.json")}
-    for facts in workers.values():
-        # Each launcher chooses these values itself, unless the command line gives them.
-        for name in ["DUMP_DIR", "TMPDIR"] + ["MASTER_ADDR", "MASTER_PORT"] * (
-            "_port" not in str(words)
-        ):
-            assert facts.pop(name)
-        if "--rdzv-id=j" not in words:
-            assert facts.pop("TORCHELASTIC_RUN_ID")
-        facts["TORCHELASTIC_ERROR_FILE"] = facts["TORCHELASTIC_ERROR_FILE"].split("/")[-3:]
-    logs = {
-        "/".join(path.relative_to(folder / "logs").parts[1:]): path.read_text()
-        for path in folder.glob("logs/**/*.log")
-    }
-    console = sorted(re.findall(r"^\S*(?:out|err) \d$", run.out + run.err, re.MULTILINE))
-    return workers, {name: text for name, text in logs.items() if text}, console
-
-
-@pytest.mark.parametrize("case", COMMAND_LINES)
-def test_workers_get_what_torchrun_gives_them(host, tmp_path, port, case):
-    env, words = COMMAND_LINES[case]
-    host = host.using(CUDA_VISIBLE_DEVICES="")
-    theirs = observe(host, tmp_path / "theirs", TORCHRUN, env, words, port)
-    ours = observe(host, tmp_path / "ours", [MUSTER, "run"], env, words, port)
-    assert theirs[0]
-    for name, facts in ours[0].items():
-        assert all(facts.pop(variable) for variable in OURS_ALONE)
-        assert facts.pop("MUSTER_WATCH")
-        hook, _, own_path = facts.pop("PYTHONPATH").partition(":")
-        assert "/muster-watch-" in hook
-        if own_path:
-            facts["PYTHONPATH"] = own_path
-        # Importing torch leaves these in torchrun's own environment.
-        for variable in [v for v in theirs[0][name] if v.startswith(("KMP_", "__KMP"))]:
-            del theirs[0][name][variable]
-    assert ours == theirs
+C10D = ["--rdzv-backend=c10d", "--nnodes=2"]
 
 
 def test_old_scripts_get_their_local_rank_argument(host, tmp_path):
@@ -101,10 +39,83 @@ def test_no_temporary_folder_is_left(host, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_python_of_the_active_environment_runs_the_workers(host, tmp_path):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin/python").write_text('#!/bin/sh\necho "active $*"')
-    (tmp_path / "bin/python").chmod(0o755)
-    active = host.using(VIRTUAL_ENV=tmp_path)
-    assert active.run(MUSTER, "run", "-m", "x", "y").out == "active -u -m x y\n"
-    assert active.run(MUSTER, "run", "-m", "x", env={"PYTHON_EXEC": "echo"}).out == "-u -m x\n"
+def test_flags_of_newer_releases_of_torchrun_are_accepted(host):
+    assert ranks([launch(host, "--exit-barrier-timeout", 900, "--e", "null")]) == [["0/1"]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "conf"),
+    [(["--rdzv-backend=c10d"], "timeout"), (["--rdzv-backend=static"], "join_timeout")],
+)
+def test_a_timeout_that_torchrun_ignores_does_not_end_the_wait(host, port, flags, conf):
+    flags = [*flags, "--nnodes=2", f"--rdzv-endpoint=127.0.0.1:{port}", f"--rdzv-conf={conf}=0.01"]
+    first = launch(host, *flags, "--node-rank=0")
+    first.expect("waiting: ")
+    assert ranks([first, launch(host, *flags, "--node-rank=1")]) == [["0/2"], ["1/2"]]
+
+
+def test_the_timeout_that_torchrun_reads_ends_the_wait(host, port):
+    flags = [*C10D, f"--rdzv-endpoint=127.0.0.1:{port}", "--rdzv-conf=join_timeout=1,timeout=900"]
+    launch(host, *flags).finish(3)
+
+
+def test_node_ranks_that_count_from_one_are_no_obstacle_under_c10d(host, port):
+    flags = [*C10D, f"--rdzv-endpoint=127.0.0.1:{port}"]
+    launchers = [launch(host, *flags, "--node-rank", rank) for rank in (1, 2)]
+    assert ranks(launchers) == [["1/2"], ["0/2"]]
+    assert "node rank 2 contradicts --nnodes 2; it is ignored" in launchers[1].err
+
+
+def test_a_master_port_that_torchrun_ignores_may_be_in_use(host):
+    with socket.create_server(("", 0)) as taken:
+        port = taken.getsockname()[1]
+        run = launch(host, "--standalone", "--master-port", port).finish()
+        launch(host, "--master-port", port).finish(5)
+    assert int(re.search(r"master=\S+:(\d+)", run.out)[1]) != port
+    assert f"port {port} of --master-port is in use" in run.err
+
+
+@pytest.mark.slow
+def test_rank_0_hosts_the_store_when_torchruns_variable_asks_for_that(host, port):
+    host = host.using(TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1, PYTHON_EXEC=PYTHON, **ON_LOOPBACK)
+    flags = [*C10D, f"--rdzv-endpoint=127.0.0.1:{port}", "--master-port", port]
+    for launcher in [host.start(MUSTER, "run", *flags, TRAIN) for _ in range(2)]:
+        assert "warning" not in launcher.finish().err
+
+
+def test_workers_get_the_limit_on_open_files_that_the_launcher_got(cleanup):
+    limited = Host(cleanup, ["prlimit", "--nofile=700:3000"])
+    assert launch(limited, script="ulimit -Sn; ulimit -Hn").finish().out == "700\n3000\n"
+
+
+# It sets values of 8 MiB through the TCPStore protocol, and waits until the store has them all.
+FILL_STORE = """
+import os, socket, struct, sys
+store = socket.create_connection((os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]))
+store.sendall(struct.pack("<BI", 0, 0x3C85F7CE))
+for i in range(int(sys.argv[1])):
+    store.sendall(struct.pack("<BQ4sQ", 1, 4, b"%04d" % i, 8 << 20) + bytes(8 << 20))
+store.sendall(struct.pack("<BI", 13, 7))
+assert store.recv(4) == struct.pack("<I", 7)
+"""
+
+
+def fill_store(host, size, *flags):
+    worker = [sys.executable, "-c", FILL_STORE, size // (8 * MIB)]
+    return host.start(MUSTER, "run", *flags, "--no-python", *worker)
+
+
+@pytest.mark.parametrize("shares_port", [False, True])
+def test_the_quota_of_the_workers_store_is_set_by_the_flag_that_its_hint_names(
+    host, port, shares_port
+):
+    meeting = ["--nnodes=1:2", "--rdzv-conf=last_call_timeout=0", "--master-port", port]
+    flags = ["--max-job-bytes=20M", *meeting * shares_port]
+    fill_store(host, 8 * MIB, *flags).finish()
+    refusal = fill_store(host, 32 * MIB, *flags).finish(1).err
+    assert re.search("limit of 20 MiB.*--max-job-bytes of .*`muster run`", refusal)
+
+
+@pytest.mark.slow
+def test_the_workers_store_holds_more_than_2_gib_by_default(host):
+    fill_store(host, 2200 * MIB).finish()

@@ -14,7 +14,8 @@ absl::Status Quota::CheckFits(uint64_t more) const {
                absl::StrCat(store_ ? "job " + Quoted(job_) : "the store",
                             " would pass its limit of ", FormatBytes(limit_)))
       .Note(absl::StrCat("it holds ", FormatBytes(bytes_), ", and this needs ", FormatBytes(more)))
-      .Hint(store_ ? "delete keys, or raise `muster serve --max-job-bytes`"
+      .Hint(store_ ? "delete keys, or raise --max-job-bytes of the `muster serve` or `muster run` "
+                     "that has the store"
                    : "`muster reset` the jobs that are over, or raise `muster serve --max-bytes`");
 }
 

@@ -1,0 +1,53 @@
+#include "launcher/process/shared_console.h"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "base/file_io.h"
+
+namespace muster::launcher {
+
+bool HasOneConsole() {
+  static const bool is_same = IsSameFile(STDOUT_FILENO, STDERR_FILENO);
+  return is_same;
+}
+
+SharedConsole& SharedConsole::Of(int fd) {
+  static auto& consoles = *new std::array<SharedConsole, 2>;
+  return consoles.at(fd == STDOUT_FILENO && !HasOneConsole() ? 1 : 0);
+}
+
+bool SharedConsole::WriteOutput(int fd, const void* writer,
+                                const std::optional<std::string>& prefix, absl::string_view bytes) {
+  if (bytes.empty()) return true;
+  const std::lock_guard lock(mutex_);
+  std::string text;
+  if (last_byte_ != '\n' && writer != writer_ && (prefix || had_prefix_)) text = last_byte_ = '\n';
+  writer_ = writer;
+  had_prefix_ = prefix.has_value();
+  if (!prefix) {
+    absl::StrAppend(&text, bytes);
+    last_byte_ = bytes.back();
+    return WriteAll(fd, text);
+  }
+  for (const char byte : bytes) {
+    const bool starts_line = last_byte_ == '\n' || (last_byte_ == '\r' && byte != '\n');
+    if (starts_line && byte != '\r') text += *prefix;
+    text += last_byte_ = byte;
+  }
+  return WriteAll(fd, text);
+}
+
+void SharedConsole::EndLine(int fd, const void* writer) {
+  const std::lock_guard lock(mutex_);
+  if (writer == writer_ && std::exchange(last_byte_, '\n') != '\n') WriteAll(fd, "\n");
+}
+
+void SharedConsole::WriteMessage(absl::string_view lines) {
+  const std::lock_guard lock(mutex_);
+  WriteAll(STDERR_FILENO, absl::StrCat(std::exchange(last_byte_, '\n') == '\n' ? "" : "\n", lines));
+}
+
+}  // namespace muster::launcher
