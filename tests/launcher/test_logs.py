@@ -68,7 +68,7 @@ def test_follow_goes_through_restarts_to_the_jobs_last_line(host, store, port, t
 
 def test_a_reader_that_has_stopped_holds_no_worker_up_and_is_told_what_it_missed(user, tmp_path):
     script = WAIT_FOR_GO + f"yes | head -c {20 * MIB}; echo the end; touch done; sleep 100"
-    launch(user, "--redirects", 1, "--log-dir", "/dev/null", script=script, cwd=tmp_path)
+    launch(user, "--redirects", 1, "--log-dir", tmp_path / "logs", script=script, cwd=tmp_path)
     user.await_status("attempt 1 is running")
     follower = user.start(MUSTER, "logs", "--rank", 0, "--follow")
     await_up(follower)
