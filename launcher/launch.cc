@@ -8,6 +8,7 @@
 #include "base/time.h"
 #include "launcher/agent/restart_policy.h"
 #include "launcher/make_agent_config.h"
+#include "launcher/process/shared_console.h"
 #include "launcher/process/worker_command.h"
 #include "launcher/runtime/runtime.h"
 #include "proto/messages.h"
@@ -100,6 +101,10 @@ absl::Status Launch(Options options, const discovery::RendezvousConfig& config,
     // The workers' last output is written before their logs are looked at.
     console.Drain(signals, status);
   }
+  // The workers could not tell that their last writes failed, as they would without a launcher.
+  if (const int error = SharedConsole::Of(STDOUT_FILENO).lost_output_error(); error != 0)
+    status.Update(
+        Failure("the workers succeeded, but some of their stdout was lost: " + ErrnoText(error)));
   console.Drain(signals, status);
   return status;
 }

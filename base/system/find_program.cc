@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <filesystem>
+#include <fstream>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -33,9 +34,21 @@ bool PathLeadsTo(const fs::path& python) {
   std::optional<std::string> first = FindOnPath("python");
   if (!first) first = FindOnPath("python3");
   const fs::path folder = fs::path(first.value_or("")).parent_path();
+  // pyenv reaches a virtual environment that it has activated through a script in this folder.
+  if (folder.filename() == "shims") return PythonIn("VIRTUAL_ENV") == python;
   std::error_code ignored;
-  // pyenv and asdf reach the active environment through a script in a folder of this name.
-  return folder.filename() == "shims" || fs::equivalent(folder, python.parent_path(), ignored);
+  return fs::equivalent(folder, python.parent_path(), ignored);
+}
+
+// Returns the Python that runs the `torchrun` in that folder. After `pip install --user`, only its
+// first line says which that is.
+std::optional<std::string> PythonOfTorchrun(const fs::path& folder) {
+  if (IsRunnable(folder / "python")) return folder / "python";
+  std::string line;
+  std::getline(std::ifstream(folder / "torchrun"), line);
+  const fs::path named = line.starts_with("#!/") ? line.substr(2) : "";
+  const bool is_python = named.filename().string().starts_with("python") && IsRunnable(named);
+  return is_python ? named.string() : FindOnPath(folder / "python3");
 }
 
 // conda activates its base environment in every shell, so that being active shows no choice.
@@ -64,7 +77,7 @@ std::optional<std::string> PythonOfActiveEnvironment() {
 
 std::optional<std::string> PythonBesideMuster() {
   const fs::path own_folder = fs::path(OwnExecutable()).parent_path();
-  if (IsRunnable(own_folder / "torchrun")) return FindOnPath(own_folder / "python");
+  if (IsRunnable(own_folder / "torchrun")) return PythonOfTorchrun(own_folder);
   std::error_code ignored;
   const fs::path typed_folder = fs::absolute(program_invocation_name, ignored).parent_path();
   const bool is_environment = fs::exists(typed_folder / "../pyvenv.cfg", ignored) ||
@@ -78,9 +91,12 @@ std::vector<std::string> PythonCandidates() {
   const std::optional<std::string> beside = PythonBesideMuster();
   std::vector<std::string> candidates;
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
-    const std::optional<std::string> python = PythonIn(variable);
-    if (python && PathLeadsTo(*python) && !(beside && IsUnusedCondaBase(*python)))
-      candidates.push_back(*python);
+    const std::optional<std::string> prefix = Env(variable);
+    if (!prefix) continue;
+    const fs::path python = fs::path(*prefix) / "bin/python";
+    // The check looks into an environment even if its Python cannot be run.
+    if (!IsRunnable(python) || (PathLeadsTo(python) && !(beside && IsUnusedCondaBase(python))))
+      candidates.push_back(python);
   }
   if (beside) candidates.push_back(*beside);
   candidates.insert(candidates.end(), {"python", "python3"});

@@ -59,7 +59,8 @@ absl::Status CheckEndOfArguments(const std::vector<std::string>& arguments) {
   const std::string& last = arguments.back();
   // ExplainTypingMistake() adds the cause.
   if (last == "\r")
-    return UsageError("the command ends early, at a backslash that does not continue it");
+    return UsageError(
+        "the last argument is a lone carriage return, so the command may be cut short");
   if (last.ends_with('\r')) {
     PrintWarning(
         "the script's last argument ends in a carriage return, which it is passed too; the job "

@@ -69,8 +69,13 @@ std::optional<int> WorkerGroup::FindFailure(const std::string& cause) const {
 }
 
 void WorkerGroup::On(const SignalReceived& signal) {
-  const bool is_stopping = has_stop_signal_ || leftover_deadline_;
-  if (signal.stops && is_stopping && signal.number == SIGINT) return Kill();
+  const bool is_repeated = signal.stops && std::exchange(was_signalled_, true);
+  if (signal.stops && signal.number == SIGINT) {
+    if (is_repeated || leftover_deadline_) return Kill();
+    // One Ctrl-C at srun or mpirun reaches every launcher, perhaps after word of another's has made
+    // the workers begin to save.
+    if (has_stop_signal_) return;
+  }
   if (started_) unsent_signals_.push_back({signal.number, signal.stops});
   if (!signal.stops) return;
   has_stop_signal_ = true;

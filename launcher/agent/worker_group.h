@@ -84,6 +84,8 @@ class WorkerGroup {
   absl::Time stop_deadline_ = absl::InfiniteFuture();
   std::string stop_cause_;
   bool has_stop_signal_ = false;
+  // Whether this launcher has had a stop signal of its own.
+  bool was_signalled_ = false;
   bool announced_stop_ = false;
   bool must_kill_ = false;
   bool killed_ = false;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -43,7 +44,8 @@ OutputForwarder::OutputForwarder(std::vector<OutputRoute> routes) {
   for (OutputRoute& route : routes) {
     fcntl(route.source.get(), F_SETFL, O_NONBLOCK);
     if (route.kept != nullptr) route.kept->BeginStream();
-    streams_.push_back({std::move(route)});
+    const bool is_terminal = isatty(route.source.get()) != 0;
+    streams_.push_back({std::move(route), is_terminal});
   }
   std::map<int, int> streams_by_console;
   const bool has_one_console = HasOneConsole();
@@ -155,6 +157,9 @@ bool OutputForwarder::ForwardChunk(Stream& stream) {
   }
   Filter(stream, bytes);
   if (route.console < 0) return true;
+  // A worker's terminal follows the size of the launcher's.
+  if (winsize size{}; stream.is_terminal && ioctl(route.console, TIOCGWINSZ, &size) == 0)
+    ioctl(route.source.get(), TIOCSWINSZ, &size);
   absl::StrAppend(&stream.held, bytes);
   if (stream.hold_time == absl::ZeroDuration() || stream.held.size() > kLineBytesMax) {
     Show(stream, stream.held.size());

@@ -58,6 +58,7 @@ class OutputForwarder {
  private:
   struct Stream {
     OutputRoute route;
+    bool is_terminal = false;
     // The start of a line, which waits for its end so that other streams do not cut into it. It is
     // shown as it is at `show_at`, which is `hold_time` after it began.
     std::string held = {};

@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/file_io.h"
@@ -30,7 +32,9 @@ bool SharedConsole::WriteOutput(int fd, const void* writer,
   if (!prefix) {
     absl::StrAppend(&text, bytes);
     last_byte_ = bytes.back();
-    return WriteAll(fd, text);
+    if (WriteAll(fd, text)) return true;
+    if (errno != EPIPE) lost_output_error_ = errno;
+    return false;
   }
   for (const char byte : bytes) {
     const bool starts_line = last_byte_ == '\n' || (last_byte_ == '\r' && byte != '\n');

@@ -6,6 +6,7 @@
 // and blocks for as long as the console does.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -31,6 +32,9 @@ class SharedConsole {
   void EndLine(int fd, const void* writer);
   // Writes whole lines to stderr, after ending any unfinished line.
   void WriteMessage(absl::string_view lines);
+  // Returns the errno of a write of output without a prefix that failed, or zero. A reader that has
+  // gone, as `head` does, is no failure. This does not block.
+  int lost_output_error() const { return lost_output_error_; }
 
  private:
   std::mutex mutex_;
@@ -38,6 +42,7 @@ class SharedConsole {
   const void* writer_ = nullptr;
   bool had_prefix_ = false;
   char last_byte_ = '\n';
+  std::atomic<int> lost_output_error_ = 0;
 };
 
 }  // namespace muster::launcher

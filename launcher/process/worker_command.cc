@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <filesystem>
+#include <fstream>
 #include <optional>
 
 #include "absl/strings/ascii.h"
@@ -17,6 +19,18 @@
 
 namespace muster::launcher {
 namespace {
+
+// The kernel would take a carriage return as part of the interpreter's name, and report that as a
+// missing file.
+absl::Status CheckFirstLine(const std::string& path) {
+  constexpr std::streamsize kLineBytes = 256;
+  std::array<char, kLineBytes> bytes{};
+  std::ifstream(path).getline(bytes.data(), kLineBytes);
+  const std::string_view line = bytes.data();
+  if (!line.starts_with("#!") || !line.ends_with('\r')) return absl::OkStatus();
+  return UsageError(Quoted(path) + " cannot be run, since it has Windows line endings (CRLF)")
+      .Hint("convert it, for example with `dos2unix`");
+}
 
 // Warns if the user might expect another Python than `chosen`, and has not said which.
 void WarnOfOtherPython(const std::filesystem::path& chosen) {
@@ -51,11 +65,17 @@ absl::StatusOr<std::string> FindPython() {
 
 absl::StatusOr<std::vector<std::string>> FindProgram(const Program& program) {
   if (program.kind == Program::Kind::kExecutable) {
-    if (FindOnPath(program.name)) return std::vector{program.name};
+    if (const std::optional<std::string> path = FindOnPath(program.name)) {
+      MUSTER_RETURN_IF_ERROR(CheckFirstLine(*path));
+      return std::vector{program.name};
+    }
     return UsageError(absl::StrCat("the program ", Quoted(program.name),
                                    " was not found, or cannot be run"))
         .Hint("--no-python looks on PATH; write ./NAME for a file in this folder");
   }
+  if (program.kind == Program::Kind::kModule &&
+      absl::StripAsciiWhitespace(program.name) != program.name)
+    return UsageError(Quoted(program.name) + " is not the name of a module");
   if (program.kind == Program::Kind::kScript && access(program.name.c_str(), R_OK) != 0) {
     std::error_code ignored;
     return UsageError(absl::StrCat("cannot read the script ", Quoted(program.name), ": ",

@@ -83,14 +83,19 @@ absl::Status WorkerLogs::Prepare(const std::string& id) {
   fs::path root = options_.logs.folder;
   if (root == "/dev/null") return absl::OkStatus();
   if (root.empty()) {
-    root = fs::path(Env("TMPDIR").value_or("/tmp")) / ("torchelastic_" + RandomHex(12));
-    MUSTER_RETURN_IF_ERROR(MakePrivateFolder(root));
+    const std::string name = "torchelastic_" + RandomHex(12);
+    root = fs::path(Env("TMPDIR").value_or("/tmp")) / name;
+    // As under torchrun, a TMPDIR that belongs to another machine does not stop the job.
+    if (!MakePrivateFolder(root).ok()) {
+      root = fs::path("/tmp") / name;
+      MUSTER_RETURN_IF_ERROR(MakePrivateFolder(root));
+    }
     temporary_ = root;
   }
-  std::string name = id.substr(0, 200);
-  std::replace(name.begin(), name.end(), '/', '_');
+  std::string job = id.substr(0, 200);
+  std::replace(job.begin(), job.end(), '/', '_');
   std::error_code ignored;
-  folder_ = fs::absolute(root, ignored) / absl::StrCat(name, "_", RandomHex(8));
+  folder_ = fs::absolute(root, ignored) / absl::StrCat(job, "_", RandomHex(8));
   MUSTER_RETURN_IF_ERROR(MakePrivateFolder(folder_));
   const absl::Status has_room = CheckRoom();
   if (!has_room.ok()) fs::remove(folder_, ignored);

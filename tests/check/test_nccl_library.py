@@ -70,6 +70,10 @@ def venv(tmp_path):
     return prefix, prefix / f"lib/python{sysconfig.get_python_version()}/site-packages"
 
 
+def activated(prefix):
+    return {"VIRTUAL_ENV": prefix, "PATH": f"{prefix}/bin:/usr/bin:/bin"}
+
+
 def node_checked(host, tmp_path, muster=MUSTER, **env):
     return with_gpus(host, tmp_path, 1, **env).run(muster, *JSON_CHECK[1:]).json["nodes"][0]
 
@@ -79,7 +83,7 @@ def test_pips_nccl_is_found_however_its_environment_is_used(host, tmp_path, venv
     prefix, packages = venv
     library = install_nccl(packages / "nvidia/nccl/lib")
     settings = {
-        "activated": lambda: {"VIRTUAL_ENV": prefix},
+        "activated": lambda: activated(prefix),
         "on PATH": lambda: {"PATH": f"{prefix}/bin:/usr/bin:/bin"},
         "beside muster": lambda: {"muster": shutil.copy(MUSTER, prefix / "bin")},
         "PYTHON_EXEC": lambda: {"PYTHON_EXEC": prefix / "bin/python"},
@@ -105,13 +109,13 @@ def test_the_nccl_that_pytorch_is_linked_with_comes_first(host, tmp_path, venv):
     install_nccl(packages / "nvidia/nccl/lib")
     library = install_nccl(tmp_path / "vendor")
     install_torch(packages, library, f"-Wl,--disable-new-dtags,-rpath,{tmp_path}/vendor")
-    assert node_checked(host, tmp_path, VIRTUAL_ENV=prefix)["nccl_path"] == library
+    assert node_checked(host, tmp_path, **activated(prefix))["nccl_path"] == library
 
 
 def test_a_pytorch_with_nccl_built_in_is_listed_as_not_tested(host, tmp_path, venv):
     prefix, packages = venv
     install_torch(packages)
-    probes = {p["name"]: p for p in node_checked(host, tmp_path, VIRTUAL_ENV=prefix)["probes"]}
+    probes = {p["name"]: p for p in node_checked(host, tmp_path, **activated(prefix))["probes"]}
     assert probes["training's NCCL"]["result"] == "SKIPPED"
 
 
@@ -121,7 +125,8 @@ def test_a_preloaded_nccl_comes_before_pips(host, tmp_path, venv):
     install_nccl(packages / "nvidia/nccl/lib")
     library = install_nccl(tmp_path / "preloaded")
     assert (
-        node_checked(host, tmp_path, VIRTUAL_ENV=prefix, LD_PRELOAD=library)["nccl_path"] == library
+        node_checked(host, tmp_path, LD_PRELOAD=library, **activated(prefix))["nccl_path"]
+        == library
     )
 
 

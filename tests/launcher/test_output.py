@@ -7,6 +7,7 @@ import re
 import select
 import subprocess
 import sys
+import termios
 
 import pytest
 
@@ -136,3 +137,24 @@ def test_output_that_is_not_text_is_passed_on_unchanged(merged):
         "import sys; sys.stdout.buffer.write(bytes(range(256)) * 1000 + b'no end')"
     )
     assert merged.run(MUSTER, "run", *worker).out_bytes.endswith(data)
+
+
+def test_stdout_that_cannot_be_written_is_no_success(cleanup):
+    full = Host(cleanup, ["sh", "-c", 'exec "$@" >/dev/full', "sh"])
+    run = full.run(MUSTER, "run", "--no-python", "echo", "result", code=1)
+    assert "some of their stdout was lost: no space left" in run.err
+
+
+def test_a_workers_terminal_follows_a_resize():
+    ours, theirs = pty.openpty()
+    script = "echo ready; until stty size <&1 | grep -q '40 60'; do printf .; sleep 0.02; done"
+    command = [MUSTER, "run", "--standalone", "--no-python", "sh", "-c", script]
+    with subprocess.Popen(command, env=clean_environment(), stdout=theirs) as run:
+        try:
+            assert select.select([ours], [], [], TIMEOUT)[0]
+            termios.tcsetwinsize(ours, (40, 60))
+            assert run.wait(TIMEOUT) == 0
+        finally:
+            run.kill()
+            os.close(ours)
+            os.close(theirs)

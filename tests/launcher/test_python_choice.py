@@ -27,6 +27,11 @@ def envs(tmp_path_factory):
     (folder / "venv/pyvenv.cfg").touch()
     shutil.copy(MUSTER, folder / "torch/bin")
     (folder / "venv/bin/muster").hardlink_to(folder / "torch/bin/muster")
+    # This is what `pip install --user` leaves.
+    (folder / "user/bin").mkdir(parents=True)
+    (folder / "user/bin/muster").hardlink_to(folder / "torch/bin/muster")
+    (folder / "user/bin/torchrun").write_text(f"#!{folder}/torch/bin/python\n")
+    (folder / "user/bin/torchrun").chmod(0o755)
     (folder / "links/bin").mkdir(parents=True)
     (folder / "links/bin/muster").symlink_to(folder / "venv/bin/muster")
     return folder
@@ -43,6 +48,8 @@ def envs(tmp_path_factory):
         ("links", "conda/bin", {"VIRTUAL_ENV": "other", "CONDA_PREFIX": "conda"}, "conda", "other"),
         ("torch", "torch/bin", {"CONDA_PREFIX": "conda"}, "torch", "conda"),
         ("torch", "conda/bin", {"CONDA_PREFIX": "conda"}, "conda", "torch"),
+        ("links", "shims", {"CONDA_PREFIX": "conda"}, "shim", None),
+        ("user", "other/bin", {}, "torch", None),
         ("torch", "other/bin", {}, "torch", None),
         ("venv", "other/bin", {}, "venv", None),
         ("venv", "conda/bin", {"CONDA_PREFIX": "conda", "CONDA_DEFAULT_ENV": ""}, "venv", "conda"),

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -84,3 +85,19 @@ def test_a_wrapper_scripts_child_dies_even_if_the_launcher_and_keeper_are_killed
     os.kill(keeper, signal.SIGKILL)
     launcher.kill()
     assert eventually(lambda: not is_alive(child), "the child to die")
+
+
+def test_one_ctrl_c_for_every_node_lets_all_workers_save(user, tmp_path):
+    script = """trap 'echo saving; until [ -e go ]; do sleep 0.02; done; echo saved; exit' INT TERM
+echo up; while :; do sleep 0.02; done"""
+    early, late = (launch(user, "--nnodes=2", script=script, cwd=tmp_path) for _ in range(2))
+    for launcher in early, late:
+        launcher.expect("(?m)^up")
+    early.signal(signal.SIGINT)
+    late.expect("saving")
+    late.signal(signal.SIGINT)
+    status = Path(f"/proc/{late.pid}/status")
+    eventually(lambda: "ShdPnd:\t0000000000000000" in status.read_text(), "the signal to be taken")
+    user.status()  # The launcher acts on a signal well within one command's time.
+    (tmp_path / "go").touch()
+    assert "saved" in late.finish(1).out

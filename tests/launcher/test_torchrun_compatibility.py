@@ -119,3 +119,7 @@ def test_the_quota_of_the_workers_store_is_set_by_the_flag_that_its_hint_names(
 @pytest.mark.slow
 def test_the_workers_store_holds_more_than_2_gib_by_default(host):
     fill_store(host, 2200 * MIB).finish()
+
+
+def test_a_tmpdir_that_cannot_be_made_does_not_stop_the_job(host):
+    assert ranks([launch(host, env={"TMPDIR": "/dev/null/scratch"})]) == [["0/1"]]

@@ -49,6 +49,8 @@ def test_bad_usage_is_reported_before_any_worker_starts(host, words, env, compla
         ("muster run train.py\r\n", "Windows line endings"),
         ("muster run --nnodes 1 \\\r\n  train.py\r\n", "Windows line endings"),
         ("muster run --nnodes \\\r\n  1 train.py\r\n", "Windows line endings"),
+        ("muster run -m train\r\n", "Windows line endings"),
+        ("muster run --no-python ./train.py\n", "Windows line endings"),
         ("muster run --standalone\r\n", "Windows line endings"),
         ("muster run train.py \\\r\n  --epochs 90\r\n", "Windows line endings"),
         ("muster check --nnodes 1 \\\r\n  --json\r\n", "Windows line endings"),
@@ -59,7 +61,8 @@ def test_bad_usage_is_reported_before_any_worker_starts(host, words, env, compla
     ],
 )
 def test_a_mistake_that_cannot_be_seen_in_a_job_script_is_named(host, tmp_path, command, cause):
-    (tmp_path / "train.py").write_text("print('trained')")
+    (tmp_path / "train.py").write_bytes(b"#!/usr/bin/python3\r\nprint('trained')\r\n")
+    (tmp_path / "train.py").chmod(0o755)
     (tmp_path / "job.sh").write_bytes(command.encode())
     run = host.run("bash", "-e", "job.sh", cwd=tmp_path, code=2)
     assert cause in run.err
