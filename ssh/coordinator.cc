@@ -154,6 +154,7 @@ std::map<size_t, std::string> Coordinator::MeetAt(const StoreChoice::Candidate& 
       continue;
     }
     std::vector<std::string> names;
+    names.reserve(cut_off.size());
     for (const size_t other : cut_off) names.push_back(job_.logins[other]);
     outcome_.refusal = error.During(FoldHosts(names))
                            .Note("too few hosts reach each other to tell which are at fault");

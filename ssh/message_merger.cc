@@ -39,6 +39,7 @@ std::vector<ConsoleMessage> MessageMerger::TakeDue(const std::set<size_t>& runni
     if (now < first.due && !std::ranges::includes(first.hosts, running)) break;
     if (!first.message.label().empty() && !std::ranges::includes(first.hosts, expected_)) {
       std::vector<std::string> names;
+      names.reserve(first.hosts.size());
       for (const size_t host : first.hosts) names.push_back(logins_[host]);
       first.message.set_text(absl::StrCat("from ", FoldHosts(names), ": ", first.message.text()));
     }
