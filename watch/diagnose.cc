@@ -163,7 +163,8 @@ Ranks FindCauses(const Reports& reports, const std::vector<Wait>& waits, const R
 
 }  // namespace
 
-std::optional<v1::Diagnosis> DiagnoseStall(const Reports& reports, absl::Duration quiet) {
+std::optional<v1::Diagnosis> DiagnoseStall(const Reports& reports, absl::Duration quiet,
+                                           const std::optional<v1::Diagnosis>& unmet_worlds) {
   const std::vector<Group> groups = CollectGroups(reports, /*merge_backends=*/false);
   if (const auto mismatch = FindMismatch(reports, groups, /*includes_finished=*/false))
     return ExplainMismatch(reports, *mismatch);
@@ -174,10 +175,11 @@ std::optional<v1::Diagnosis> DiagnoseStall(const Reports& reports, absl::Duratio
       });
   if (held_up.empty()) return DiagnoseWithoutWaits(reports, quiet);
   if (std::optional<v1::Diagnosis> diagnosis = DiagnoseWaits(reports, waits)) return diagnosis;
-  return ExplainAllArrived(reports, waits);
+  return unmet_worlds ? *unmet_worlds : ExplainAllArrived(reports, waits);
 }
 
-v1::Ending DiagnoseFailure(const Reports& reports, uint32_t first_rank) {
+v1::Ending DiagnoseFailure(const Reports& reports, uint32_t first_rank,
+                           const std::optional<v1::Diagnosis>& unmet_worlds) {
   const RankReport& first = reports[first_rank];
   const Ranks by_themselves = Select(reports, HasFailedByItself);
   const RankReport* own_failure = HasFailedByItself(first) ? &first
@@ -206,8 +208,8 @@ v1::Ending DiagnoseFailure(const Reports& reports, uint32_t first_rank) {
   const bool timed_out = std::ranges::any_of(
       reports, [](const RankReport& each) { return SymptomOf(each) == Exit::TIMED_OUT; });
   if (timed_out && !waits.empty()) {
-    return BlameOthers(DiagnoseWaits(reports, waits).value_or(ExplainAllArrived(reports, waits)),
-                       first);
+    const v1::Diagnosis all_arrived = unmet_worlds.value_or(ExplainAllArrived(reports, waits));
+    return BlameOthers(DiagnoseWaits(reports, waits).value_or(all_arrived), first);
   }
   // A rank whose output does not point at another is the likelier cause.
   const Ranks unexplained = Select(reports, [](const RankReport& each) {

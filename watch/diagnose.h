@@ -15,10 +15,14 @@ namespace muster::watch {
 
 // For a job in which no rank has made a call to a group for `quiet`. Returns nullopt if no rank
 // waits for another and some rank has done other work in that time. It leaves `since` unset.
-std::optional<v1::Diagnosis> DiagnoseStall(const Reports& reports, absl::Duration quiet);
+// `unmet_worlds` is from ScriptMistakeFinder, and is given in place of blaming the hardware.
+std::optional<v1::Diagnosis> DiagnoseStall(
+    const Reports& reports, absl::Duration quiet,
+    const std::optional<v1::Diagnosis>& unmet_worlds = std::nullopt);
 
 // Returns the ending of an attempt in which the worker of `first_rank` was the first to fail.
-v1::Ending DiagnoseFailure(const Reports& reports, uint32_t first_rank);
+v1::Ending DiagnoseFailure(const Reports& reports, uint32_t first_rank,
+                           const std::optional<v1::Diagnosis>& unmet_worlds = std::nullopt);
 // Returns whether that ending could change in a moment, once some rank has finished exiting.
 bool AwaitsExit(const Reports& reports);
 // Returns the ending for a failure when nothing is known of the other ranks.

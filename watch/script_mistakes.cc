@@ -9,12 +9,16 @@
 #include "base/time.h"
 #include "proto/messages.h"
 #include "watch/describe_rank.h"
+#include "watch/explain.h"
 
 namespace muster::watch {
 namespace {
 
 // A worker that has done nothing for this long is not busy starting further ranks.
 constexpr absl::Duration kIdleBeforeWarning = absl::Seconds(3);
+// One that has started some ranks already is likely to start more.
+constexpr absl::Duration kIdleBeforeWarningOfChildren = absl::Seconds(30);
+constexpr size_t kDescribedWorldsMax = 6;
 constexpr const char* kLeaveOutNumbers =
     "pass no `rank` or `world_size` to init_process_group, which reads RANK and WORLD_SIZE";
 constexpr const char* kLeaveOutSpawn =
@@ -39,10 +43,15 @@ std::string NameWorker(const RankReport& report) {
   return absl::StrCat("rank ", report.rank(), " (", Printable(report.host()), ")");
 }
 
-std::string DescribeCaller(const RankReport& report) {
+std::string DescribeCaller(const RankReport& report,
+                           const char* action = "calls init_process_group") {
   return absl::StrCat(report.start_up().parent_pid() != 0 ? "a child process of " : "",
-                      "the worker that was started as ", NameWorker(report),
-                      " calls init_process_group", AtSite(report.start_up().site()));
+                      "the worker that was started as ", NameWorker(report), " ", action,
+                      AtSite(report.start_up().site()));
+}
+
+std::string PortOfAddress(const std::string& address) {
+  return address.substr(address.rfind(':') + 1);
 }
 
 v1::Ending DescribeUnservedAddress(const RankReport& report) {
@@ -52,10 +61,14 @@ v1::Ending DescribeUnservedAddress(const RankReport& report) {
                            "os.environ.setdefault; `muster run` sets both"
                          : "remove the `init_method`, or make it \"env://\"; `muster run` sets "
                            "MASTER_ADDR and MASTER_PORT";
+  if (unserved.reason() == StartUp::UnservedAddress::NOT_HOSTED) {
+    absl::StrAppend(&hint, "; on one node, `--master-port ",
+                    Printable(PortOfAddress(unserved.address())), "` runs the script unchanged");
+  }
   v1::Ending ending =
       MistakeWarning(absl::StrCat("the script looks for PyTorch's store at its own address, ",
                                   Quoted(unserved.address()), ", where nothing listens"),
-                     DescribeCaller(report), std::move(hint));
+                     DescribeCaller(report, "tries to connect"), std::move(hint));
   if (unserved.reason() == StartUp::UnservedAddress::NO_ANSWER) return ending;
   ending.add_details(unserved.reason() == StartUp::UnservedAddress::WRONG_HOST
                          ? "that address leads to this worker's own host, and rank 0 is on another"
@@ -69,7 +82,7 @@ v1::Ending DescribeWrongLocalRank(const RankReport& report) {
       absl::StrCat("the script seems to take its local rank from ", Quoted(wrong.option()),
                    ", which is ", Printable(wrong.value()), " where LOCAL_RANK is ",
                    Printable(wrong.right_value())),
-      absl::StrCat(NameWorker(report), " parses its arguments", AtSite(report.start_up().site()),
+      absl::StrCat(NameWorker(report), " reads it", AtSite(report.start_up().site()),
                    "; workers may share one GPU, or each train alone"),
       absl::StrCat("add `--local-rank-arg ",
                    absl::StrContains(wrong.option(), '_') ? "underscore" : "dash",
@@ -111,6 +124,37 @@ v1::Ending DescribeRankTakenTwice(const RankReport& first, const RankReport& sec
   return ending;
 }
 
+// Returns whether the worker is one process, whose main thread waits inside torch.distributed.
+bool CannotStartRanks(const RankReport& report) {
+  return report.process_count() == 1 && !report.stack().empty() &&
+         absl::StrContains(report.stack(0).file(), "/torch/distributed/");
+}
+
+// NCCL's ranks meet in their first collective, and not in init_process_group.
+bool IsPastFirstMeeting(const RankReport& report) {
+  return report.state().generation() > 1 ||
+         std::ranges::any_of(report.state().groups(), [](const GroupState& group) {
+           return group.entered() > 1 && !std::ranges::any_of(group.calls(), [](const Call& call) {
+                    return call.number() == 1 && call.pending();
+                  });
+         });
+}
+
+// The processes that have asked for one size at one store.
+struct AskedWorld {
+  const RankReport* example = nullptr;
+  std::set<uint32_t> ranks;
+};
+
+std::string DescribeAskedWorld(const AskedWorld& world) {
+  const StartUp& start_up = world.example->start_up();
+  const std::string& store = start_up.call().store();
+  return absl::StrCat("the world of ", start_up.call().world_size(), " at ",
+                      store.empty() ? "the launcher's MASTER_PORT" : Quoted(store), " has only ",
+                      Count(world.ranks.size(), "rank"), "; ", NameWorker(*world.example),
+                      " asks for it", AtSite(start_up.site()));
+}
+
 }  // namespace
 
 std::optional<v1::Ending> ScriptMistakeFinder::Add(uint32_t node_rank, const RankReport& report) {
@@ -125,7 +169,7 @@ std::optional<v1::Ending> ScriptMistakeFinder::Add(uint32_t node_rank, const Ran
     local_rank_hint_ = warning.hint();
     return WarnOnce(std::move(warning));
   }
-  may_be_filled_ = may_be_filled_ || start_up.has_met();
+  has_met_ = has_met_ || start_up.has_met();
   return std::nullopt;
 }
 
@@ -140,12 +184,14 @@ std::optional<v1::Ending> ScriptMistakeFinder::AddCall(uint32_t node_rank,
         DescribeCaller(report), kLeaveOutNumbers));
   }
   const bool is_launchers_store = call.store().empty();
+  if (call.world_size() == 1 && start_up.parent_pid() != 0)
+    return is_launchers_store ? AddChildsWorldOfOne(report) : std::nullopt;
   const auto [holder, is_new] = holders_.try_emplace(
       {call.store(), is_launchers_store ? 0 : node_rank, call.world_size(), call.rank()}, report);
   if (is_launchers_store) {
     callers_.insert(report.rank());
     if (!first_call_) first_call_ = start_up;
-    may_be_filled_ = may_be_filled_ || call.world_size() != first_call_->call().world_size();
+    sizes_differ_ = sizes_differ_ || call.world_size() != first_call_->call().world_size();
     any_child_called_ = any_child_called_ || start_up.parent_pid() != 0;
     ranks_taken_ += is_new ? 1 : 0;
   }
@@ -159,19 +205,28 @@ std::optional<v1::Ending> ScriptMistakeFinder::AddCall(uint32_t node_rank,
   return is_launchers_store ? WarnOnce(std::move(ending)) : std::nullopt;
 }
 
+std::optional<v1::Ending> ScriptMistakeFinder::AddChildsWorldOfOne(const RankReport& report) {
+  lone_children_.try_emplace(report.rank(), report);
+  // A helper process may well have a world of its own, beside the one in which the workers train.
+  if (worker_count_ == 1 || lone_children_.size() < worker_count_ || !holders_.empty())
+    return std::nullopt;
+  v1::Ending warning =
+      DescribeRankTakenTwice(lone_children_.begin()->second, lone_children_.rbegin()->second);
+  warning.set_hint(absl::StrCat(kLeaveOutNumbers, ", and do not use mp.spawn"));
+  return WarnOnce(std::move(warning));
+}
+
 bool ScriptMistakeFinder::IsWorldUnfilled() const {
-  return first_call_ && !may_be_filled_ && callers_.size() == worker_count_ &&
+  return first_call_ && !sizes_differ_ && !has_met_ && callers_.size() == worker_count_ &&
          first_call_->call().world_size() > std::max(worker_count_, ranks_taken_);
 }
 
 std::optional<v1::Ending> ScriptMistakeFinder::JudgeUnfilledWorld(const Reports& reports) {
   if (!first_call_ || !IsWorldUnfilled()) return std::nullopt;
-  uint64_t processes = 0;
-  bool all_idle = true;
+  absl::Duration all_idle_for = absl::InfiniteDuration();
   for (const RankReport& report : reports) {
     if (report.condition() == RankReport::UNREACHABLE || report.has_exit()) return std::nullopt;
-    processes += report.process_count();
-    all_idle = all_idle && FromProto(report.idle_for()) >= kIdleBeforeWarning;
+    all_idle_for = std::min(all_idle_for, FromProto(report.idle_for()));
   }
   const uint32_t size = first_call_->call().world_size();
   v1::Ending ending = MistakeWarning(
@@ -181,9 +236,50 @@ std::optional<v1::Ending> ScriptMistakeFinder::JudgeUnfilledWorld(const Reports&
                    AtSite(first_call_->site())),
       absl::StrCat("start ", size, " workers in all, with --nproc-per-node and --nnodes; or ",
                    kLeaveOutNumbers));
-  if (processes < size) return MakeFatal(std::move(ending));
-  // The other processes may be ranks that have yet to call, or only helpers such as a logger.
-  return all_idle && !any_child_called_ ? WarnOnce(std::move(ending)) : std::nullopt;
+  if (any_child_called_) {
+    return all_idle_for >= kIdleBeforeWarningOfChildren ? WarnOnce(std::move(ending))
+                                                        : std::nullopt;
+  }
+  if (std::ranges::all_of(reports, CannotStartRanks)) return MakeFatal(std::move(ending));
+  // Any other process may be a rank that has yet to call, or may start ranks one after another.
+  return all_idle_for >= kIdleBeforeWarning ? WarnOnce(std::move(ending)) : std::nullopt;
+}
+
+std::optional<v1::Diagnosis> ScriptMistakeFinder::DiagnoseUnmetWorlds(
+    const Reports& reports) const {
+  if (has_met_ || std::ranges::any_of(reports, IsPastFirstMeeting)) return std::nullopt;
+  std::map<std::pair<std::string, uint32_t>, AskedWorld> worlds;
+  for (const auto& [place, report] : holders_) {
+    const StartUp::InitCall& call = report.start_up().call();
+    // Ranks may know one host by different names.
+    AskedWorld& world =
+        worlds[{call.store().starts_with('/') ? call.store() : PortOfAddress(call.store()),
+                call.world_size()}];
+    if (world.example == nullptr) world.example = &report;
+    world.ranks.insert(call.rank());
+  }
+  std::erase_if(worlds,
+                [](const auto& each) { return each.second.ranks.size() == each.first.second; });
+  if (worlds.empty()) return std::nullopt;
+
+  Ranks waiting;
+  for (const RankReport& report : reports) waiting.push_back(report.rank());
+  v1::Diagnosis diagnosis = MakeDiagnosis(v1::Diagnosis::MISMATCH, reports, {}, waiting);
+  diagnosis.set_message(
+      worlds.size() > 1
+          ? "the ranks give init_process_group different addresses or world sizes, so they cannot "
+            "meet"
+          : absl::StrCat("the script asks for a world of ", worlds.begin()->first.second,
+                         ", and not all of its ranks have come; the job has ",
+                         Count(worker_count_, "worker")));
+  for (const auto& [key, world] : worlds) {
+    if (std::cmp_less(diagnosis.notes_size(), kDescribedWorldsMax))
+      diagnosis.add_notes(DescribeAskedWorld(world));
+  }
+  diagnosis.set_hint(
+      "leave MASTER_ADDR and MASTER_PORT as they are, and pass no `init_method`, `rank` or "
+      "`world_size` to init_process_group");
+  return diagnosis;
 }
 
 std::optional<v1::Ending> ScriptMistakeFinder::WarnOnce(v1::Ending warning) {

@@ -31,12 +31,16 @@ class ScriptMistakeFinder {
   bool IsWorldUnfilled() const;
   // Says what is wrong with such a world, unless the workers may be about to fill it.
   std::optional<v1::Ending> JudgeUnfilledWorld(const Reports& reports);
+  // Says how the calls of init_process_group disagree or ask for too many ranks, if they do and the
+  // ranks have got no further than their first collective.
+  std::optional<v1::Diagnosis> DiagnoseUnmetWorlds(const Reports& reports) const;
 
  private:
   // A store, the node to which it belongs unless it is the launcher's, a world's size and a rank.
   using Place = std::tuple<std::string, uint32_t, uint32_t, uint32_t>;
 
   std::optional<v1::Ending> AddCall(uint32_t node_rank, const RankReport& report);
+  std::optional<v1::Ending> AddChildsWorldOfOne(const RankReport& report);
   std::optional<v1::Ending> WarnOnce(v1::Ending warning);
 
   const uint32_t worker_count_;
@@ -47,8 +51,11 @@ class ScriptMistakeFinder {
   // The first of those calls, and how many ranks of its world have been taken.
   std::optional<StartUp> first_call_;
   uint32_t ranks_taken_ = 0;
-  // The calls do not tell the whole story: sizes differ, or ranks have come from elsewhere.
-  bool may_be_filled_ = false;
+  // For each worker, the first child that has made a world of 1 at the launcher's store.
+  std::map<uint32_t, RankReport> lone_children_;
+  bool sizes_differ_ = false;
+  // Ranks that the launchers did not start have filled a world.
+  bool has_met_ = false;
   bool any_child_called_ = false;
   bool has_warned_ = false;
   // It is empty unless the script has a wrong local rank.

@@ -19,6 +19,7 @@ constexpr auto kPhrases = std::to_array<std::pair<const char*, Exit::Symptom>>({
     {"to pass monitoredBarrier", Exit::TIMED_OUT},
     {"DistStoreError", Exit::TIMED_OUT},
     {"Socket Timeout", Exit::TIMED_OUT},
+    {"RuntimeError: Wait timeout", Exit::TIMED_OUT},
     {"Application timeout caused pair closure", Exit::TIMED_OUT},
     {"Connection closed by peer", Exit::CONNECTION_LOST},
     {"Connection reset by peer", Exit::CONNECTION_LOST},

@@ -152,7 +152,8 @@ void JobWatch::AdvanceFailure() {
     context_.Due(next_failure_survey_ = context_.now + kFailureSurveyPause);
     return;
   }
-  v1::Ending ending = watch::DiagnoseFailure(reports, failure_->rank());
+  v1::Ending ending =
+      watch::DiagnoseFailure(reports, failure_->rank(), mistakes_.DiagnoseUnmetWorlds(reports));
   if (IsExitBySignal(ending.failed_worker().exit_code(), SIGTERM) &&
       context_.now < failed_at_ + kLaunchersSignalTime) {
     context_.Due(next_failure_survey_ = failed_at_ + kLaunchersSignalTime);
@@ -181,7 +182,8 @@ void JobWatch::AdvanceStall() {
 void JobWatch::JudgeStall(const watch::Reports& reports) {
   // The answers may have shown that some node has moved since its last ping.
   if (context_.now < progress_at_ + quiet_limit()) return;
-  std::optional<v1::Diagnosis> stall = watch::DiagnoseStall(reports, quiet_limit());
+  std::optional<v1::Diagnosis> stall =
+      watch::DiagnoseStall(reports, quiet_limit(), mistakes_.DiagnoseUnmetWorlds(reports));
   if (!stall) {
     absl::Duration all_idle_for = quiet_limit();
     for (const watch::RankReport& report : reports) {

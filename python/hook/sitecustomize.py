@@ -42,7 +42,7 @@ def _watch_arguments(argparse: "Any") -> None:
         try:
             for option in ("--local_rank", "--local-rank"):
                 if option in self._option_string_actions:
-                    _load("local_rank").check(option, result[0], sys._getframe(1))
+                    _load("local_rank").watch(option, result[0])
         except Exception:
             # The check must never fail the script.
             pass

@@ -52,6 +52,32 @@ def test_jaxs_own_variables_win(host, port):
         assert (each["coordinator"], each["devices"]) == (f"localhost:{port}", "2,3")
 
 
+@pytest.mark.parametrize("value", ["", "localhost:{}\r"], ids=["empty", "carriage return"])
+def test_an_untidy_address_is_taken_as_the_clean_one(host, port, value):
+    launcher = start(host, "--nproc-per-node=2", JAX_COORDINATOR_ADDRESS=value.format(port))
+    for each in results([launcher], 2):
+        assert each["coordinator"].endswith(f":{port}") == bool(value)
+
+
+def test_a_worker_that_raises_an_exception_exits_at_once_and_loses_nothing(host, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import atexit, pathlib, signal\n"
+        "atexit.register(pathlib.Path('saved').touch)\n"
+        "import jax\n"
+        "jax.distributed.initialize()\n"
+        "if jax.process_index() == 0: signal.pause()\n"
+        "log = open('metrics', 'w')\n"
+        "log.write('step 1')\n"
+        "raise ValueError('a bad batch')\n"
+    )
+    env = {"PYTHON_EXEC": python_with_frameworks(), "JAX_PLATFORMS": "cpu"}
+    words = ["--nproc-per-node=2", "--shutdown-timeout=1", "train.py"]
+    launcher = host.start(MUSTER, "run", *words, env=env, cwd=tmp_path).finish(1)
+    assert re.search(r"error: rank 1 .*code 1", launcher.err)
+    assert (tmp_path / "metrics").read_text() == "step 1"
+    assert (tmp_path / "saved").exists()
+
+
 def test_explicit_arguments_win(host, port):
     arguments = f'{{"coordinator_address": "localhost:{port}", "process_id": $RANK}}'
     for each in results([start(host, "--nproc-per-node=2", arguments=[arguments])], 2):

@@ -69,6 +69,11 @@ SPAWNS = r"ranks of its own .* two processes are rank . of 2.*hint: .*without mp
 MISTAKES = {
     "own url": (OWN_URL, 2, NO_STORE + "remove the `init_method`"),
     "own variables": (OWN_VARIABLES + "train()", 2, NO_STORE + "remove the lines that set"),
+    "own port for RPC": (
+        OWN_VARIABLES + 'dist.rpc.init_rpc(f"w{RANK}", rank=RANK, world_size=WORLD_SIZE)',
+        2,
+        r"where nothing listens.*hint: .*`--master-port \d+`",
+    ),
     "spawn": (SPAWN, 2, SPAWNS),
     "the tutorial": (OWN_VARIABLES + SPAWN, 2, SPAWNS),
     "the tutorial in one worker": (OWN_VARIABLES + SPAWN, 1, NO_STORE + "remove the lines"),
@@ -129,8 +134,56 @@ def test_a_mistake_that_shows_only_on_two_nodes_is_named_on_both(network, tmp_pa
 
 
 @slow
-def test_workers_that_each_make_a_world_of_one_get_one_warning(host, tmp_path):
-    write(tmp_path, "train(rank=0, world_size=1)")
+def test_the_flag_in_the_hint_runs_a_script_with_its_own_port(host, tmp_path, port):
+    write(tmp_path, OWN_VARIABLES + "train()", port)
+    flag = re.search(r"`(--master-port \d+)`", only_error(run(host, tmp_path)))[1]
+    assert run(host, tmp_path, *flag.split()).finish(0).out.count("trained with 2") == 2
+
+
+@slow
+def test_another_address_of_the_only_node_leads_to_the_launchers_store(network, tmp_path):
+    node = network.add()
+    body = f"""
+    url = f"tcp://{node.address}:{{os.environ['MASTER_PORT']}}"
+    os.environ["MASTER_ADDR"] = "{node.address}"
+    train(init_method=url, rank=RANK, world_size=2) if RANK else train()
+    """
+    write(tmp_path, body)
+    launcher = run(node, tmp_path).finish(0)
+    assert (launcher.out.count("trained with 2"), warnings(launcher)) == (2, [])
+
+
+AT_FILE = 'train(init_method=f"file://{os.getcwd()}/store", rank=RANK, world_size=4'
+UNMET = {
+    "a port for each rank": (
+        'if RANK == 1: os.environ["MASTER_PORT"] = "PORT"\ntrain()',
+        r"different addresses or world sizes.*world of 2 at `\S+:\d+` has only 1 rank; rank 1",
+    ),
+    "too large at a file": (AT_FILE + ")", r"world of 4 at `\S+/store` has only 2 ranks"),
+    "too large until its timeout": (
+        "from datetime import timedelta\n" + AT_FILE + ", timeout=timedelta(seconds=8))",
+        r"world of 4 at `\S+/store` has only 2 ranks",
+    ),
+}
+
+
+@slow
+@pytest.mark.parametrize("mistake", UNMET)
+def test_ranks_that_cannot_meet_are_not_put_down_to_the_hardware(host, tmp_path, port, mistake):
+    body, says = UNMET[mistake]
+    write(tmp_path, body, port)
+    flags = [] if "timeout" in mistake else ["--hang-timeout=8"]
+    error = final_error(run(host, tmp_path, *flags))
+    assert re.search(says, error, re.DOTALL)
+    assert "network or a GPU" not in error
+
+
+@slow
+@pytest.mark.parametrize(
+    "body", ["train(rank=0, world_size=1)", "mp.spawn(child, (1,))"], ids=["itself", "in a child"]
+)
+def test_workers_that_each_make_a_world_of_one_get_one_warning(host, tmp_path, body):
+    write(tmp_path, body)
     (warning,) = warnings(run(host, tmp_path, workers=3).finish(0))
     assert "each make a world of 1, so they do not train together" in warning
 
@@ -174,6 +227,21 @@ RIGHT = {
         "train(rank=len(sys.argv) - 1, world_size=2)\n"
         "if len(sys.argv) == 1: other.wait()",
         1,
+        2,
+    ),
+    "one worker starts its ranks slowly": (
+        'ranks = [mp.get_context("fork").Process(target=child, args=(i, 4)) for i in range(4)]\n'
+        "ranks[0].start()\n"
+        "time.sleep(9)  # That is longer than muster waits for further ranks.\n"
+        "for each in ranks[1:]: each.start()\n"
+        "for each in ranks: each.join()",
+        1,
+        4,
+    ),
+    "two groups whose long paths differ at the end": (
+        'os.makedirs(folder := os.path.abspath("x" * 220), exist_ok=True)\n'
+        'train(init_method=f"file://{folder}/{RANK // 2}", rank=RANK % 2, world_size=2)',
+        4,
         2,
     ),
     "spawn for data": ("mp.spawn(data_work, nprocs=1)\ntrain()", 2, 2),
@@ -240,12 +308,38 @@ def test_a_local_rank_that_stays_at_its_default_gets_one_warning(host, tmp_path,
     launcher = run_parser(host, tmp_path, option, use).finish(0)
     assert len(warnings(launcher)) == 1
     assert re.search(
-        rf"is -?\d where LOCAL_RANK is 1\n.* at \S*train.py:4.*\n"
+        rf"is -?\d where LOCAL_RANK is 1\n.* at \S*train.py:5.*\n"
         rf"  hint: add `--local-rank-arg {style}`",
         launcher.err,
     )
     mended = run_parser(host, tmp_path, option, use, f"--local-rank-arg={style}").finish(0)
     assert (sorted(re.findall(r"\d", mended.out)), warnings(mended)) == (["0", "1", "2"], [])
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "class Trainer:\n  def __init__(self): self.local_rank = args.local_rank\nTrainer()",
+        "if 'LOCAL_RANK' not in os.environ: os.environ['LOCAL_RANK'] = str(args.local_rank)\n"
+        "print(args.local_rank)",
+        "LOCAL_RANK = args.local_rank  # torchrun wants os.environ['LOCAL_RANK']",
+    ],
+    ids=["copied", "exported", "only named"],
+)
+def test_a_wrong_local_rank_is_noticed_however_it_is_used(host, tmp_path, use):
+    (warning,) = warnings(run_parser(host, tmp_path, "'--local_rank', default=0", use).finish(0))
+    assert "its local rank from `--local_rank`" in warning
+
+
+def test_watching_the_local_rank_leaves_the_arguments_as_they_are(host, tmp_path):
+    use = """import copy, json, pickle
+assert type(args) is argparse.Namespace and json.dumps(vars(args)) == '{"local_rank": 0}'
+assert pickle.loads(pickle.dumps(args)) == copy.deepcopy(args) == parser.parse_args()
+assert not hasattr(argparse.Namespace(), "local_rank") and not hasattr(type(args), "local_rank")
+del args.local_rank
+assert vars(args) == {}
+"""
+    assert not warnings(run_parser(host, tmp_path, "'--local_rank', default=0", use).finish(0))
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-watch"]])
@@ -267,12 +361,17 @@ def test_another_mistake_in_the_arguments_is_not_put_down_to_the_local_rank(host
         "print(os.environ.get('LOCAL_RANK', args.local_rank))",
         "args.local_rank = int(os.environ['RANK']) % 8\nprint(args.local_rank)",
         "library.set_up(args)\nprint(args.local_rank)",
+        "if args.local_rank == -1: args.local_rank = 5",
+        "import late\nlate.set_up(args)\nprint(args.local_rank)",
+        "class Trainer: local_rank = 5\nprint(Trainer.local_rank)",
+        "for name in vars(args): print(getattr(args, name))",
     ],
-    ids=["unused", "variable", "assigned", "set by a library"],
+    ids=["unused", "variable", "assigned", "library", "tested", "late", "namesake", "logged"],
 )
 def test_a_script_that_only_declares_the_local_rank_hears_nothing(host, tmp_path, use):
     (tmp_path / "site-packages").mkdir()
     (tmp_path / "site-packages/library.py").write_text("def set_up(args): args.local_rank = 7\n")
+    (tmp_path / "late.py").write_text("def set_up(args): args.local_rank = 0\n")
     option = "'--local_rank', default=-1"
     if "library" in use:
         option += "); library = __import__('library'"

@@ -51,6 +51,7 @@ Reports OneWorkerWith(uint32_t processes, absl::Duration idle_for) {
   Reports reports(1);
   reports[0].set_condition(RankReport::RUNNING);
   reports[0].set_process_count(processes);
+  reports[0].add_stack()->set_file("/env/torch/distributed/distributed_c10d.py");
   *reports[0].mutable_idle_for() = ToProto(idle_for);
   return reports;
 }
@@ -81,7 +82,7 @@ TEST(ScriptMistakesTest, WorldsOfOneGetOneWarning) {
   EXPECT_EQ(Severity(AddCalls(finder, {{2, 0, 1}})), "nothing");
 }
 
-TEST(ScriptMistakesTest, AnUnfilledWorldIsFatalOnlyWithTooFewProcesses) {
+TEST(ScriptMistakesTest, AnUnfilledWorldIsFatalOnlyIfNoWorkerCanStartRanks) {
   ScriptMistakeFinder finder(1);
   AddCalls(finder, {{0, 0, 2}});
   EXPECT_EQ(Severity(finder.JudgeUnfilledWorld(Reports(1))), "nothing");
@@ -90,6 +91,39 @@ TEST(ScriptMistakesTest, AnUnfilledWorldIsFatalOnlyWithTooFewProcesses) {
   EXPECT_EQ(Severity(finder.JudgeUnfilledWorld(OneWorkerWith(1, absl::ZeroDuration()))), "fatal");
   AddCalls(finder, {{0, 1, 2, 70}});
   EXPECT_FALSE(finder.IsWorldUnfilled());
+}
+
+TEST(ScriptMistakesTest, RanksMayComeOneAfterAnother) {
+  ScriptMistakeFinder spawns(1);
+  AddCalls(spawns, {{0, 0, 8, 70}});
+  EXPECT_EQ(Severity(spawns.JudgeUnfilledWorld(OneWorkerWith(3, absl::Seconds(9)))), "nothing");
+  EXPECT_EQ(Severity(spawns.JudgeUnfilledWorld(OneWorkerWith(3, absl::Seconds(40)))), "warning");
+
+  ScriptMistakeFinder finder(1);
+  AddCalls(finder, {{0, 0, 8}});
+  EXPECT_EQ(Severity(finder.JudgeUnfilledWorld(OneWorkerWith(3, absl::ZeroDuration()))), "nothing");
+  Reports still_in_script = OneWorkerWith(1, absl::Seconds(9));
+  still_in_script[0].mutable_stack(0)->set_file("train.py");
+  EXPECT_EQ(Severity(finder.JudgeUnfilledWorld(still_in_script)), "warning");
+}
+
+TEST(ScriptMistakesTest, ChildrensWorldsOfOneGetAWarningUnlessTheWorkersHaveAWorld) {
+  EXPECT_EQ(JudgeTwoWorkers({{0, 0, 1, 70}, {1, 0, 1, 71}}), "warning");
+  EXPECT_EQ(JudgeTwoWorkers({{0, 0, 1, 70}, {0, 0, 1, 70}}), "nothing");
+  EXPECT_EQ(JudgeTwoWorkers({{0, 0, 2}, {1, 1, 2}, {0, 0, 1, 70}, {1, 0, 1, 71}}), "nothing");
+}
+
+TEST(ScriptMistakesTest, AStallIsPutDownToTheScriptOnlyIfItsWorldHasNotMet) {
+  ScriptMistakeFinder two_names(2);
+  AddCalls(two_names, {{0, 0, 2, 0, false, "localhost:7"}, {1, 1, 2, 0, false, "gpu-01:7"}});
+  EXPECT_FALSE(two_names.DiagnoseUnmetWorlds(Reports(2)));
+
+  ScriptMistakeFinder two_ports(2);
+  AddCalls(two_ports, {{0, 0, 2}, {1, 1, 2, 0, false, "gpu-01:7"}});
+  Reports reports(2);
+  EXPECT_TRUE(two_ports.DiagnoseUnmetWorlds(reports));
+  reports[0].mutable_state()->add_groups()->set_entered(9);
+  EXPECT_FALSE(two_ports.DiagnoseUnmetWorlds(reports));
 }
 
 }  // namespace

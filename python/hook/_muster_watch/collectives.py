@@ -16,7 +16,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import launcher
+from . import launcher, store_address
 from .counters import Counters
 from .init_calls import InitCalls
 from .state import describe_state
@@ -161,3 +161,4 @@ def install(c10d: Any, start_thread: Callable[..., int]) -> None:
     atexit.register(hook.on_exit)
     os.register_at_fork(after_in_child=hook.after_fork)
     os.register_at_fork(after_in_child=init_calls.after_fork)
+    store_address.install(sys.modules["torch.distributed.rendezvous"])

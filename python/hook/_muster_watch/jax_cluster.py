@@ -7,6 +7,7 @@ first in that list.
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import socket
@@ -74,6 +75,13 @@ def use_gloo_interface() -> None:
         native.make_gloo_tcp_collectives = functools.partial(make, interface=interface)
 
 
+def clean_variables() -> None:
+    """JAX takes an empty value for an address, and a carriage return for a part of one."""
+    for name in ("JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS", "JAX_LOCAL_DEVICE_IDS"):
+        if value := os.environ.pop(name, "").strip():
+            os.environ[name] = value
+
+
 def has_died_of_exception() -> bool:
     # Python sets this as it prints a traceback. pytest sets it too, but catches the exception, so
     # its traceback does not start at the outermost frame.
@@ -83,17 +91,18 @@ def has_died_of_exception() -> bool:
     return trace.tb_frame.f_back is None and trace.tb_frame.f_code.co_name in OUTERMOST_FUNCTIONS
 
 
-def exit_at_once_after_exception(state: Any) -> None:
+def skip_wait_after_exception(state: Any) -> None:
     """As a process exits, JAX waits up to five minutes for the others to do so too. If it has died
     of an exception they never will, and the launcher could not tell that it has failed."""
     shut_down = state.shutdown
 
     def shut_down_unless_failed() -> None:
-        if state.client is not None and has_died_of_exception():
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(1)
-        shut_down()
+        if state.client is None or not has_died_of_exception():
+            shut_down()
+            return
+        # These must never be freed, since their destructors may wait too.
+        for part in vars(state).values():
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(part))
 
     state.shutdown = shut_down_unless_failed
 
@@ -135,4 +144,5 @@ def install(distributed: Any) -> None:
     base._cluster_types.remove(MusterCluster)
     base._cluster_types.insert(0, MusterCluster)
     use_gloo_interface()
-    exit_at_once_after_exception(distributed.global_state)
+    clean_variables()
+    skip_wait_after_exception(distributed.global_state)
