@@ -191,6 +191,24 @@ absl::Status UseToken(const NodeEnvironment& environment, bool named_by_user,
   return token->ForJob(config.job).status();
 }
 
+// In `srun muster run --node-rank $SLURM_NODEID`, the batch script's shell puts in 0 for every
+// node. Node 0 may also be meant to be another than Slurm's, so the free rank is taken, and not
+// Slurm's.
+void DropExpandedNodeRank(const RendezvousFlags& flags, const Allocation& allocation,
+                          RendezvousConfig& config, std::vector<std::string>& warnings) {
+  if (!flags.is_static || flags.node_rank != 0 || allocation.source != Source::kSlurmStep ||
+      allocation.nodes != config.nodes_max || allocation.node_rank.value_or(0) == 0) {
+    return;
+  }
+  config.node_rank.reset();
+  warnings.push_back(
+      Failure(absl::StrCat("--node-rank is 0, but SLURM_NODEID is ", *allocation.node_rank,
+                           ", so this node takes a rank that is free"))
+          .Hint(
+              "leave --node-rank out; a batch script expands $SLURM_NODEID to 0 before srun starts")
+          .Text());
+}
+
 // Returns the part of the config that the flags alone decide.
 RendezvousConfig CopyFlags(const RendezvousFlags& flags) {
   RendezvousConfig config;
@@ -279,6 +297,7 @@ absl::StatusOr<RendezvousConfig> ChooseStoreAndJob(const RendezvousFlags& flags,
     const bool has_own_name = !named && allocation->source != Source::kMpirun;
     MUSTER_RETURN_IF_ERROR(SizeFromScheduler(flags, variables, *allocation,
                                              !by_flags && (!address || has_own_name), config));
+    DropExpandedNodeRank(flags, *allocation, config, warnings);
   }
   config.scheduled_hosts = ScheduledHosts(variables, allocation, by_flags, config.nodes_max);
 
@@ -305,10 +324,16 @@ absl::StatusOr<RendezvousConfig> ChooseStoreAndJob(const RendezvousFlags& flags,
 }
 
 // Returns `flags` with the number of nodes that --hosts implies, if --nnodes gives none.
-RendezvousFlags SizeFromHosts(RendezvousFlags flags) {
-  if (flags.nodes_max == 0 && !flags.hosts.empty() && !flags.standalone) {
-    flags.nodes_min = flags.nodes_max = static_cast<int>(flags.hosts.size());
-    flags.nodes_source = "--hosts";
+RendezvousFlags SizeFromHosts(RendezvousFlags flags, const NodeEnvironment& environment) {
+  if (flags.nodes_max != 0 || flags.hosts.empty() || flags.standalone) return flags;
+  flags.nodes_min = flags.nodes_max = static_cast<int>(flags.hosts.size());
+  flags.nodes_source = "--hosts";
+  // The nodes that a scheduler has started must not split into several jobs for a list that is
+  // short.
+  if (const auto allocation = ReadAllocation(environment, 0).value_or(std::nullopt);
+      allocation && allocation->nodes_error.ok() && allocation->nodes > flags.nodes_max) {
+    flags.nodes_min = flags.nodes_max = allocation->nodes;
+    flags.nodes_source = allocation->nodes_source;
   }
   return flags;
 }
@@ -319,8 +344,9 @@ absl::StatusOr<RendezvousConfig> ResolveRendezvousConfig(const RendezvousFlags& 
                                                          const NodeEnvironment& environment,
                                                          std::vector<std::string>& warnings) {
   const Variables& variables = environment.variables;
-  MUSTER_ASSIGN_OR_RETURN(RendezvousConfig config,
-                          ChooseStoreAndJob(SizeFromHosts(flags), environment, warnings));
+  MUSTER_ASSIGN_OR_RETURN(
+      RendezvousConfig config,
+      ChooseStoreAndJob(SizeFromHosts(flags, environment), environment, warnings));
   if (config.job != kDefaultJob) config.given_name = config.job;
   config.launch_id = Printable(LaunchId(environment));
   UseSlurmAddresses(environment, config, warnings);

@@ -229,3 +229,36 @@ def test_a_launcher_in_a_pod_exits_143_only_for_its_own_sigterm(user, tmp_path):
     deleted.finish(143)
     other.finish(1)
     assert json.loads((tmp_path / "result").read_text())["exit_code"] == 143
+
+
+@pytest.fixture
+def slurm_nodes(network):
+    nodes = [network.add(name) for name in ("gpu-09", "gpu-10")]
+    for node in nodes:
+        for name, other in zip(("gpu-09", "gpu-10"), nodes, strict=True):
+            node.add_hosts_entry(name, other.address)
+    return [node.using(**slurm_variables(7, index)) for index, node in enumerate(nodes)]
+
+
+def test_a_short_list_of_hosts_does_not_split_a_step_into_several_jobs(slurm_nodes):
+    launchers = [launch(node, "--hosts=gpu-09") for node in slurm_nodes]
+    assert ranks(launchers) == [["0/2"], ["1/2"]]
+    assert "is not among --hosts" in launchers[0].err
+
+
+@pytest.mark.parametrize(
+    ("given", "master", "expected"), [((0, 0), "gpu-09", "01"), ((1, 0), "gpu-10", "10")]
+)
+def test_node_rank_0_on_slurms_second_node_makes_one_job(slurm_nodes, given, master, expected):
+    launchers = [
+        launch(node, "--nnodes=2", "--master_addr", master, "--node_rank", rank)
+        for node, rank in zip(slurm_nodes, given, strict=True)
+    ]
+    assert ranks(launchers) == [[f"{rank}/2"] for rank in expected]
+    assert "--node-rank is 0, but SLURM_NODEID is 1" in launchers[1].err
+
+
+def test_a_listed_host_whose_place_another_has_taken_is_named(user):
+    launchers = [launch(user, "--hosts=127.0.0.1,192.0.2.7") for _ in range(2)]
+    for launcher in launchers:
+        assert "the job runs without 192.0.2.7 of --hosts" in launcher.finish().err

@@ -111,12 +111,19 @@ std::optional<v1::Problem> DescribeUnlistedHosts(const Rendezvous::Roster& roste
     unlisted.push_back(has_address ? absl::StrCat(process.host(), " (", process.addresses(0), ")")
                                    : process.host());
   }
-  if (unlisted.empty()) return std::nullopt;
   std::vector<std::string> absent;
   for (int i = 0; i < hosts.size(); ++i) {
     if (!present.contains(i)) absent.push_back(hosts[i]);
   }
   v1::Problem warning;
+  if (unlisted.empty()) {
+    // A list with more hosts than the attempt has nodes may include spares.
+    if (absent.empty() || std::ssize(roster) < hosts.size()) return std::nullopt;
+    warning.set_message(
+        absl::StrCat("the job runs without ", FoldFirstHosts(absent),
+                     " of --hosts, since another host runs more than one launcher"));
+    return warning;
+  }
   warning.set_message(absl::StrCat(FoldFirstHosts(unlisted),
                                    unlisted.size() == 1 ? " has" : " have", " joined the job, but ",
                                    unlisted.size() == 1 ? "is" : "are", " not among --hosts"));
