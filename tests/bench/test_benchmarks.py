@@ -29,6 +29,7 @@ SIDES = {
 }
 
 
+@pytest.mark.slow
 def test_every_benchmark_runs_at_a_tiny_size(privileged, host, tmp_path):
     host.run(ROOT / "bench/fetch_redis_and_etcd.sh", env=dict(os.environ))
     figures, page = tmp_path / "figures.json", tmp_path / "performance.md"

@@ -20,6 +20,7 @@ target_link_libraries(mine muster::client muster::nccl)
 
 
 @pytest.mark.unsanitized
+@pytest.mark.slow
 def test_a_project_builds_against_the_installed_package(user, tmp_path):
     prefix, build = tmp_path / "prefix", tmp_path / "build"
     user.run("cmake", "--install", BUILD, "--prefix", prefix)

@@ -147,7 +147,7 @@ def test_stdout_that_cannot_be_written_is_no_success(cleanup):
 
 def test_a_workers_terminal_follows_a_resize():
     ours, theirs = pty.openpty()
-    script = "echo ready; until stty size <&1 | grep -q '40 60'; do printf .; sleep 0.02; done"
+    script = "exec 3>&1; echo ready; until stty size <&3 | grep -q '40 60'; do printf .; sleep 0.02; done"
     command = [MUSTER, "run", "--standalone", "--no-python", "sh", "-c", script]
     with subprocess.Popen(command, env=clean_environment(), stdout=theirs) as run:
         try:

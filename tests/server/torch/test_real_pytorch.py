@@ -30,6 +30,7 @@ def test_two_unchanged_jobs_train_at_once(user, stock_weights):
 
 
 @pytest.mark.torchrun
+@pytest.mark.slow
 def test_static_torchrun_names_a_missing_node_and_can_be_rerun(user, store, stock_weights):
     host = sent_to_store(user)
     nodes = [torchrun(host, "--nnodes=2", "--node-rank=0")]
