@@ -10,6 +10,7 @@
 #include "base/random_hex.h"
 #include "base/socket.h"
 #include "base/time.h"
+#include "check/plan/blocked_nodes.h"
 #include "check/run/echo_server.h"
 #include "proto/messages.h"
 
@@ -58,8 +59,7 @@ std::optional<DialError> DialAt(const Inventory& from, const Interface& target, 
   SendAll(socket.fd.get(), large, deadline);
   const std::string echo = ReceiveUpTo(socket.fd.get(), large.size(), deadline);
   if (echo.size() < large.size()) {
-    return DialError{"small packets pass, but large ones do not",
-                     "give both hosts, and the switches between them, one MTU", true};
+    return DialError{"small packets pass, but large ones do not", kMtuHint, true};
   }
   if (echo != large)
     return DialError{"data comes back changed", "replace the cable or the network card", true};

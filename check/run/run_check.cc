@@ -11,6 +11,7 @@
 #include "base/host_list.h"
 #include "base/time.h"
 #include "check/common/findings.h"
+#include "check/plan/blocked_nodes.h"
 #include "check/plan/classification.h"
 #include "check/plan/compare_error_counters.h"
 #include "check/plan/compare_inventories.h"
@@ -30,6 +31,7 @@
 #include "check/run/node_group.h"
 #include "check/run/progress_line.h"
 #include "check/run/round_runner.h"
+#include "check/run/store_path.h"
 #include "check/run/take_inventory.h"
 #include "client/credentials.h"
 #include "proto/messages.h"
@@ -45,10 +47,10 @@ constexpr absl::Duration kReportMargin = absl::Seconds(20);
 class Checker {
  public:
   Checker(Client& client, const JoinOptions& join, const Options& options)
-      : join_(join),
+      : client_(client),
+        join_(join),
         options_(options),
         me_(client.membership().value_or(Membership())),
-        store_address_(client.address()),
         group_(client, me_,
                (options.deep ? DeepTimeout(options)
                              : options.TimeoutOn(options.backend != Options::Backend::kTcp)) +
@@ -74,6 +76,7 @@ class Checker {
     }
     MUSTER_RETURN_IF_ERROR(status);
     for (const auto& [node, lost_node] : group_.lost()) {
+      if (blocked_.contains(node)) continue;
       if (Node& entry = *report_.mutable_nodes(node); entry.host().empty()) {
         entry.set_host(lost_node.host);
         entry.set_list_name(std::string(ShortHostName(lost_node.host)));
@@ -83,6 +86,7 @@ class Checker {
                      .Note(lost_node.reason)
                      .Hint("look at that host's output, and at its `dmesg`"));
     }
+    ReportBlockedNodes(inventories_, blocked_, group_.present(), report_);
     FindMissingHosts(inventories_, join_.hosts, options_.hosts_required,
                      join_.world_size_min.value_or(join_.world_size.value_or(0)), report_);
     AddFinalVerdict(results, report_);
@@ -116,9 +120,15 @@ class Checker {
     progress_.Show("looking at this node");
     // Names are exchanged first, so that a node which dies while it probes its GPUs is still named
     // correctly.
-    const Inventory identity = IdentifyThisNode(join_.listed_as, me_.addresses, store_address_);
+    const Inventory identity = IdentifyThisNode(join_.listed_as, me_.addresses, client_.address());
     inventories_.resize(static_cast<size_t>(me_.node_count));
+    MUSTER_RETURN_IF_ERROR(TestPathToStore(client_, me_, identity, options_.credentials));
     MUSTER_RETURN_IF_ERROR(ExchangeInventory(identity));
+    MUSTER_ASSIGN_OR_RETURN(const auto blocked, FetchBlockedNodes(client_, me_, group_));
+    for (const auto& [node, inventory] : blocked) {
+      inventories_[static_cast<size_t>(node)] = inventory;
+      blocked_.insert(node);
+    }
     MUSTER_ASSIGN_OR_RETURN(Inventory mine, TakeInventory(options_));
     mine.MergeFrom(identity);
     mine.set_clock(clock);
@@ -220,15 +230,17 @@ class Checker {
     return absl::OkStatus();
   }
 
+  Client& client_;
   const JoinOptions& join_;
   const Options& options_;
   const Membership me_;
-  const std::string store_address_;
   const absl::Time started_ = Now();
   const ProgressLine progress_{started_};
   NodeGroup group_;
   std::unique_ptr<EchoServer> echo_server_;
   std::vector<Inventory> inventories_;
+  // The nodes that left because large packets did not pass between them and the store.
+  std::set<int> blocked_;
   Report report_;
   RoundRunner round_runner_;
 };

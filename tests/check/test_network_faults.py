@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from support.check_cluster import Cluster, blamed, evidence, report_of
+from support.processes import MUSTER
 
 # These tests compare real bandwidths, so they run one at a time.
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -57,6 +58,53 @@ def test_a_node_with_an_mtu_mismatch_is_blamed(eight_nodes):
     report = eight_nodes.check()
     assert blamed(report) == [("BAD_NODE", "node3")]
     assert "small packets pass, but large ones do not" in evidence(report)
+
+
+def check_with_a_small_mtu(network, count, number):
+    """Checks nodes of which the first hosts the store, and returns their processes."""
+    nodes = [network.add() for _ in range(count)]
+    network.set_port_mtu(number, 1200)
+    flags = ["--nnodes", count, "--master-addr", nodes[0].address, "--size=1M", "--json"]
+    return [node.start(MUSTER, "check", *flags) for node in nodes]
+
+
+def assert_left_for_its_mtu(check):
+    errors = check.finish(4, timeout=120).err
+    assert "but large ones do not" in errors and "one MTU" in errors
+
+
+@pytest.mark.slow
+def test_a_small_mtu_at_the_stores_host_blames_no_healthy_node(network):
+    host, *others = check_with_a_small_mtu(network, 3, 1)
+    report = report_of([host])
+    assert blamed(report) == [("CANNOT_TELL", "node1", "node2", "node3")]
+    assert (report["good_hosts"], report["bad_hosts"]) == ("", "")
+    assert "between node[2-3] and the store on node1" in report["findings"][0]["message"]
+    assert "suspect the store's host" in evidence(report) and "one MTU" in evidence(report)
+    for check in others:
+        assert_left_for_its_mtu(check)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("count", "verdict", "good", "bad"),
+    [(3, "CANNOT_TELL", "node[1-2]", ""), (4, "BAD_NODE", "node[1-3]", "node4")],
+)
+def test_a_small_mtu_between_one_node_and_the_store_is_named(network, count, verdict, good, bad):
+    *others, blocked = check_with_a_small_mtu(network, count, count)
+    report = report_of(others)
+    assert blamed(report) == [(verdict, f"node{count}")]
+    assert (report["good_hosts"], report["bad_hosts"]) == (good, bad)
+    assert "one MTU" in evidence(report)
+    assert_left_for_its_mtu(blocked)
+
+
+@pytest.mark.slow
+def test_a_small_mtu_at_muster_serve_gives_no_verdict(network):
+    cluster = Cluster(network, 2)
+    network.set_port_mtu(3, 1200)
+    for check in cluster.start():
+        assert_left_for_its_mtu(check)
 
 
 @pytest.mark.unsanitized
