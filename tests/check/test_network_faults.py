@@ -70,7 +70,8 @@ def check_with_a_small_mtu(network, count, number):
 
 def assert_left_for_its_mtu(check):
     errors = check.finish(4, timeout=120).err
-    assert "but large ones do not" in errors and "one MTU" in errors
+    assert "but large ones do not" in errors
+    assert "one MTU" in errors
 
 
 @pytest.mark.slow
@@ -80,7 +81,8 @@ def test_a_small_mtu_at_the_stores_host_blames_no_healthy_node(network):
     assert blamed(report) == [("CANNOT_TELL", "node1", "node2", "node3")]
     assert (report["good_hosts"], report["bad_hosts"]) == ("", "")
     assert "between node[2-3] and the store on node1" in report["findings"][0]["message"]
-    assert "suspect the store's host" in evidence(report) and "one MTU" in evidence(report)
+    assert "suspect the store's host" in evidence(report)
+    assert "one MTU" in evidence(report)
     for check in others:
         assert_left_for_its_mtu(check)
 
