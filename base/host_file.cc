@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <set>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -60,17 +61,28 @@ bool LooksLikeFile(absl::string_view text) {
   return name == "hosts" || name == "nodes" || name == "machines";
 }
 
-// Collects distinct hosts in the order in which they come.
+// Returns whether a number or a setting that follows a host is far more likely a port than not.
+bool LooksLikePort(absl::string_view word) {
+  constexpr uint64_t kSshPort = 22;
+  constexpr uint64_t kSlotsMax = 1024;
+  if (uint64_t number = 0; IsNumber(word))
+    return !absl::SimpleAtoi(word, &number) || number == kSshPort || number > kSlotsMax;
+  const std::string name = absl::AsciiStrToLower(word.substr(0, word.find('=')));
+  return name == "port" || name.ends_with("_port");
+}
+
+// Collects distinct hosts in the order in which they come. If a host seems to be given a port, the
+// first word that says so follows it after a space.
 class HostCollector {
  public:
-  absl::Status Add(absl::string_view list) {
+  absl::Status Add(absl::string_view list, const std::vector<std::string>& settings = {}) {
     MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> entries, ExpandHosts(list));
     // Repeats count too, so that a short file of large ranges cannot take long.
     entries_read_ += entries.size();
     if (entries_read_ > kEntriesMax) {
       return UsageError(absl::StrCat("there are more than ", kEntriesMax, " entries"));
     }
-    for (const std::string& entry : entries) MUSTER_RETURN_IF_ERROR(AddEntry(entry));
+    for (const std::string& entry : entries) MUSTER_RETURN_IF_ERROR(AddEntry(entry, settings));
     return absl::OkStatus();
   }
 
@@ -84,7 +96,7 @@ class HostCollector {
   static constexpr size_t kEntriesMax = size_t{4} * kWorldSizeMax;
 
   // `entry` is [USER@]HOST[:SLOTS[:SETTING...]].
-  absl::Status AddEntry(absl::string_view entry) {
+  absl::Status AddEntry(absl::string_view entry, std::vector<std::string> settings) {
     const absl::string_view user = entry.substr(0, entry.find('@') + 1);
     absl::string_view host = entry.substr(user.size());
     if (!Ip::Parse(host)) {
@@ -95,14 +107,31 @@ class HostCollector {
            (!IsNumber(parts[1]) || !std::all_of(parts.begin() + 2, parts.end(), IsSetting)))) {
         return UsageError(Quoted(entry) + " is not a host's name or address");
       }
+      const std::vector<std::string> after_colons(parts.begin() + 1, parts.end());
+      settings.insert(settings.begin(), after_colons.begin(), after_colons.end());
     }
-    if (seen_.insert(absl::AsciiStrToLower(host)).second)
-      hosts_.push_back(absl::StrCat(user, host));
+    const auto [found, is_new] =
+        seen_.try_emplace(absl::AsciiStrToLower(host), Seen{hosts_.size(), ""});
+    if (is_new) hosts_.push_back(absl::StrCat(user, host));
+    Seen& seen = found->second;
+    if (is_new && !settings.empty() && IsNumber(settings[0])) seen.number = settings[0];
+    const bool has_other_number =
+        !settings.empty() && IsNumber(settings[0]) && settings[0] != seen.number;
+    const auto port =
+        has_other_number ? settings.begin() : std::ranges::find_if(settings, LooksLikePort);
+    if (port != settings.end() && !absl::StrContains(hosts_[seen.index], ' '))
+      absl::StrAppend(&hosts_[seen.index], " ", *port);
     return absl::OkStatus();
   }
 
+  struct Seen {
+    size_t index;
+    // The number that its first entry has, if any.
+    std::string number;
+  };
+
   std::vector<std::string> hosts_;
-  std::set<std::string> seen_;
+  std::map<std::string, Seen> seen_;
   size_t entries_read_ = 0;
 };
 
@@ -134,7 +163,7 @@ absl::Status AddLine(absl::string_view line, HostCollector& hosts) {
     return UsageError(absl::StrCat(Quoted(words[i]), " follows the host ", Quoted(words[0]),
                                    ", but is not a setting such as `slots=8`"));
   }
-  return hosts.Add(words[0]);
+  return hosts.Add(words[0], {words.begin() + 1, words.end()});
 }
 
 absl::StatusOr<std::vector<std::string>> ParseLogins(absl::string_view text) {
@@ -155,7 +184,10 @@ absl::StatusOr<std::vector<std::string>> ParseLogins(absl::string_view text) {
 }  // namespace
 
 std::vector<std::string> HostsOf(std::vector<std::string> logins) {
-  for (std::string& login : logins) login.erase(0, login.find('@') + 1);
+  for (std::string& login : logins) {
+    login = login.substr(0, login.find(' '));
+    login.erase(0, login.find('@') + 1);
+  }
   return logins;
 }
 

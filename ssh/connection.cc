@@ -25,6 +25,21 @@ constexpr absl::Duration kScriptStepTime = absl::Minutes(2);
 constexpr absl::Duration kSshExitTime = absl::Seconds(1);
 constexpr size_t kStderrTailBytes = 4096;
 constexpr size_t kReasonLinesMax = 3;
+constexpr absl::Duration kSshVersionTime = absl::Seconds(10);
+
+// Returns the options that undo settings under which ssh would not carry a command's stdin. They
+// came with OpenSSH 8.7, and an older ssh refuses them. IgnoreUnknown would replace the user's own.
+std::vector<std::string> FindSessionOptions() {
+  std::vector<std::string> options = {"-oStdinNull=no", "-oForkAfterAuthentication=no",
+                                      "-oSessionType=default"};
+  const Fd null(open("/dev/null", O_RDWR | O_CLOEXEC));
+  ChildOptions trial = {{"ssh"}, {}, {{STDIN_FILENO, null.get()}, {STDERR_FILENO, null.get()}}};
+  trial.arguments.insert(trial.arguments.end(), options.begin(), options.end());
+  trial.arguments.emplace_back("-V");
+  absl::StatusOr<Child> ssh = Child::Start(trial);
+  if (!ssh.ok() || ssh->Wait(Now() + kSshVersionTime) != 0) options.clear();
+  return options;
+}
 
 }  // namespace
 
@@ -49,10 +64,13 @@ absl::Status Connection::StartSsh() {
   socket_ = Fd(ends[0]);
   const Fd far_end(ends[1]);
   MUSTER_ASSIGN_OR_RETURN(Pipe errors, Pipe::Open());
+  static const std::vector<std::string> session_options = FindSessionOptions();
+  std::vector<std::string> command = LoginCommand(login_, executable_);
+  command.insert(command.begin() + 1, session_options.begin(), session_options.end());
   // BatchMode does not reach the ssh that ProxyJump starts. That one cannot prompt either, since a
   // Child has no terminal, and these variables keep it from opening a window.
   MUSTER_ASSIGN_OR_RETURN(
-      Child ssh, Child::Start({LoginCommand(login_, executable_),
+      Child ssh, Child::Start({command,
                                {{"SSH_ASKPASS_REQUIRE", "never"}, {"DISPLAY", std::nullopt}},
                                {{STDIN_FILENO, far_end.get()},
                                 {STDOUT_FILENO, far_end.get()},
@@ -91,7 +109,8 @@ void Connection::Tick(absl::Duration interval) {
                                                            : kScriptStepTime;
   if (silent_for_ > limit && phase_ == Phase::kLoggingIn) {
     return Lose(Failure("ssh got no answer in " + DescribeDuration(limit))
-                    .Hint("the host may be down or behind a firewall; --timeout waits longer"));
+                    .Hint("the host may be down or behind a firewall, or its shell's start-up "
+                          "files may never get to the command; --timeout waits longer"));
   }
   if (silent_for_ > limit)
     return Lose(Failure("the ssh connection was silent for " + DescribeDuration(limit)));

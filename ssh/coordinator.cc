@@ -7,6 +7,8 @@
 #include "base/address.h"
 #include "base/host_list.h"
 #include "base/message_text.h"
+#include "base/time.h"
+#include "launcher/make_agent_config.h"
 #include "ssh/wire_format.h"
 
 namespace muster::ssh {
@@ -17,6 +19,11 @@ constexpr absl::Duration kGatherFailuresTime = absl::Seconds(2);
 // Launchers that lose a node stop their workers by themselves. With restarts left, they then wait
 // for a replacement that nobody will start. They are stopped this long after the workers' time.
 constexpr absl::Duration kOwnEndingTime = absl::Seconds(5);
+// A launcher that works exits within kStopMargin of the workers' time, whatever holds it up.
+constexpr absl::Duration kResultMargin = absl::Seconds(25);
+static_assert(kResultMargin > launcher::kStopMargin);
+// How long a relay gets to kill its launcher, before its connection is closed.
+constexpr absl::Duration kRelayKillTime = absl::Seconds(3);
 constexpr int kReportersMax = 3;
 
 bool IsSameHost(const Ready& a, const Ready& b) {
@@ -35,7 +42,8 @@ Coordinator::Coordinator(const Job& job) : job_(job) {
 void Coordinator::OnMessage(size_t host, const FromHost& message, absl::Time now) {
   if (!open_.contains(host)) return;
   if (message.has_ready()) OnReady(host, message.ready());
-  if (message.has_probed()) choice_.AddResult(host, message.probed());
+  if (message.has_probed() && marking_host_) sees_marker_[host] = !message.probed().lacks_marker();
+  if (message.has_probed() && !marking_host_) choice_.AddResult(host, message.probed());
   if (message.has_result()) {
     outcome_.hosts[host].result = message.result();
     running_.erase(host);
@@ -44,7 +52,8 @@ void Coordinator::OnMessage(size_t host, const FromHost& message, absl::Time now
   }
   if (!message.has_ended()) return;
   const absl::Status status = FromFault(message.ended());
-  status.ok() ? CloseHost(host) : OnLost(host, Error(status), now);
+  if (status.ok()) return CloseHost(host);
+  OnLost(host, has_killed_ && running_.contains(host) ? DescribeOverdue() : Error(status), now);
 }
 
 void Coordinator::OnLost(size_t host, const Error& reason, absl::Time now) {
@@ -62,10 +71,11 @@ void Coordinator::OnLost(size_t host, const Error& reason, absl::Time now) {
   // report.
   const bool is_printed_anyway = has_started_ ? outcome_.stop_signal != 0 || running_.empty()
                                               : outcome_.decisive_host.has_value();
-  if (is_printed_anyway || outcome.was_stopped) return;
+  const bool may_succeed = has_success_ && !job_.is_check;
+  if ((is_printed_anyway || outcome.was_stopped) && !may_succeed) return;
   actions_.emplace_back(
       Warn{job_.is_check ? warning.OneLine()
-           : outcome_.decisive_host
+           : outcome_.decisive_host || has_success_
                ? warning.headline()
                : warning.Note("the job goes on without it, since enough hosts remain").Text()});
 }
@@ -78,7 +88,7 @@ void Coordinator::OnSignal(int number, bool stops) {
 
 std::vector<Coordinator::Action> Coordinator::Advance(absl::Time now) {
   if (!has_started_ && !is_done() && !outcome_.decisive_host && preparing_.empty())
-    job_.address ? Start({}) : ChooseStore(now);
+    job_.address ? StartAtAddress() : ChooseStore(now);
   if (!has_started_ && outcome_.decisive_host && (preparing_.empty() || now >= give_up_at_))
     CloseAll();
   if (has_started_ && now >= give_up_at_ && !has_success_ && outcome_.stop_signal == 0) {
@@ -86,6 +96,7 @@ std::vector<Coordinator::Action> Coordinator::Advance(absl::Time now) {
     for (const size_t host : running_) outcome_.hosts[host].was_stopped = true;
     SendSignal(SIGTERM);
   }
+  if (has_started_) KillOverdue(now);
   return std::exchange(actions_, {});
 }
 
@@ -114,6 +125,36 @@ void Coordinator::OnFailure(size_t host, absl::Time now) {
   give_up_at_ = now + (may_have_joined ? job_.grace + kOwnEndingTime : kGatherFailuresTime);
 }
 
+void Coordinator::StartAtAddress() {
+  if (!marking_host_ || !ready_.contains(*marking_host_)) {
+    const auto marking = std::ranges::find_if(
+        ready_, [this](size_t host) { return descriptions_.at(host).has_marker(); });
+    // If no marker could be made, the launchers will say what is wrong with the folder. If its host
+    // was lost, the marker may be gone, and the verdict is left to compare the hosts' runs.
+    if (marking == ready_.end() || marking_host_) return Start({});
+    marking_host_ = *marking;
+    sees_marker_[*marking] = true;
+    ToHost message;
+    *message.mutable_probe() = descriptions_.at(*marking);
+    for (const size_t host : ready_) {
+      if (host != *marking) actions_.emplace_back(Send{host, message});
+    }
+  }
+  std::vector<std::string> apart;
+  for (const size_t host : ready_) {
+    if (!sees_marker_.contains(host)) return;
+    if (!sees_marker_.at(host)) apart.push_back(job_.logins[host]);
+  }
+  if (apart.empty()) return Start({});
+  outcome_.refusal =
+      Failure(absl::StrCat("the rendezvous file ", Quoted(job_.prepare.rendezvous_file()),
+                           " is not shared by all the hosts"))
+          .Note(absl::StrCat(FoldHosts(apart), " cannot see a file that ",
+                             job_.logins[*marking_host_], " made in its folder"))
+          .Hint("give a path on a file system that all the hosts mount, or leave out --addr");
+  CloseAll();
+}
+
 void Coordinator::ChooseStore(absl::Time now) {
   while (!choice_.AwaitsResults(ready_)) {
     const std::optional<size_t> candidate = choice_.NextCandidate(ready_);
@@ -128,6 +169,28 @@ void Coordinator::ChooseStore(absl::Time now) {
       if (host != candidate) actions_.emplace_back(Send{host, message});
     }
   }
+}
+
+Error Coordinator::ExplainCutOff(size_t host, const StoreChoice::Candidate& store) const {
+  const std::string& login = job_.logins[store.host];
+  Error error = Failure("cannot reach " + login);
+  for (const std::string& failure : store.results.at(host).failures()) error.Note(failure);
+  const auto& own = descriptions_.at(host).addresses();
+  const auto& other = descriptions_.at(store.host).addresses();
+  if (!own.empty() && std::ranges::equal(own, other)) {
+    return error.Note(absl::StrCat("both have the address ", own[0], ", so they are behind NAT"))
+        .Hint("training needs the host's network, as with `--network host`, or an overlay network");
+  }
+  const std::optional<Ip> dialled = Ip::Parse(login.substr(login.find('@') + 1));
+  if (!dialled || dialled->is_loopback() || std::ranges::count(other, dialled->ToString()) > 0)
+    return error.Hint("allow all TCP between the hosts");
+  // Most clouds translate public addresses, and their hosts reach each other all the same.
+  return error
+      .Note(absl::StrCat("ssh reached it at ", dialled->ToString(),
+                         ", which is not its own address, so it is behind NAT"))
+      .Hint(
+          "allow all TCP between the hosts' own addresses; if they share no network, training "
+          "needs the host's network, as with `--network host`, or an overlay network");
 }
 
 std::map<size_t, std::string> Coordinator::MeetAt(const StoreChoice::Candidate& store,
@@ -146,9 +209,7 @@ std::map<size_t, std::string> Coordinator::MeetAt(const StoreChoice::Candidate& 
     endpoints.emplace(store.host, endpoints[host]);
   }
   for (const size_t host : cut_off) {
-    Error error = Failure("cannot reach " + job_.logins[store.host]);
-    for (const std::string& failure : store.results.at(host).failures()) error.Note(failure);
-    error.Hint("allow all TCP between the hosts");
+    Error error = ExplainCutOff(host, store);
     if (is_majority || !job_.is_check) {
       OnLost(host, error, now);
       continue;
@@ -190,6 +251,30 @@ void Coordinator::Start(const std::map<size_t, std::string>& endpoints) {
     placement.set_sends_report(index++ < kReportersMax || host == store_host_);
     actions_.emplace_back(Send{host, std::move(message)});
   }
+}
+
+void Coordinator::KillOverdue(absl::Time now) {
+  // One host's failure is not enough, whatever its ending says, since the others may go on.
+  const bool has_failed = outcome_.decisive_host && give_up_at_ == absl::InfiniteFuture();
+  // Nor is one report of a check, which may be that of a node that has lost the others.
+  const auto results = static_cast<size_t>(std::ranges::count_if(
+      outcome_.hosts, [](const HostOutcome& host) { return host.result.has_value(); }));
+  const bool has_finished = has_success_ && (!job_.is_check || results > running_.size());
+  if (!ended_at_ && (has_finished || has_failed || outcome_.stop_signal != 0)) ended_at_ = now;
+  if (!ended_at_) return;
+  const absl::Time kill_at = *ended_at_ + job_.grace + kResultMargin;
+  if (now >= kill_at && !std::exchange(has_killed_, true)) {
+    for (const size_t host : running_) outcome_.hosts[host].was_stopped = false;
+    SendSignal(SIGKILL);
+  }
+  while (now >= kill_at + kRelayKillTime && !running_.empty())
+    OnLost(*running_.begin(), DescribeOverdue(), now);
+}
+
+Error Coordinator::DescribeOverdue() const {
+  return Failure(absl::StrCat("its muster process had no result ",
+                              DescribeDuration(job_.grace + kResultMargin),
+                              " after the job's end, and was killed"));
 }
 
 void Coordinator::SendSignal(int number) {

@@ -53,11 +53,17 @@ class Coordinator {
  private:
   void OnReady(size_t host, const Ready& ready);
   void OnFailure(size_t host, absl::Time now);
+  // Starts the hosts at the user's --addr, unless that is a file which they do not all share.
+  void StartAtAddress();
   void ChooseStore(absl::Time now);
+  Error ExplainCutOff(size_t host, const StoreChoice::Candidate& store) const;
   // Leaves out the hosts that cannot reach the store's, and returns each other host's address for
   // the store.
   std::map<size_t, std::string> MeetAt(const StoreChoice::Candidate& store, absl::Time now);
   void Start(const std::map<size_t, std::string>& endpoints);
+  // Kills the launchers that have no result long after the job has ended.
+  void KillOverdue(absl::Time now);
+  Error DescribeOverdue() const;
   void SendSignal(int number);
   void CloseHost(size_t host);
   void CloseAll();
@@ -75,10 +81,16 @@ class Coordinator {
   std::map<size_t, Ready> descriptions_;
   StoreChoice choice_;
   std::optional<size_t> store_host_;
+  // The host whose marker beside the rendezvous file the others look for, and whether each sees it.
+  std::optional<size_t> marking_host_;
+  std::map<size_t, bool> sees_marker_;
   bool has_started_ = false;
   bool has_success_ = false;
   // When to stop waiting for the other hosts, once the job cannot go on.
   absl::Time give_up_at_ = absl::InfiniteFuture();
+  // When the job ended, or all its launchers were told to stop.
+  std::optional<absl::Time> ended_at_;
+  bool has_killed_ = false;
 };
 
 }  // namespace muster::ssh

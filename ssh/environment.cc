@@ -32,6 +32,11 @@ constexpr auto kLocalVariables = std::to_array<const char*>(
      "NODE_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "SLURM*", "PBS_*", "OMPI_COMM_*",
      "PMI_*", "PMIX_*", "SKYPILOT_*", "KUBERNETES_*", "JOB_COMPLETION_INDEX"});
 
+constexpr auto kPlacingVariables = std::to_array<const char*>(
+    {"MUSTER_ADDR", "MUSTER_JOB", "PET_NNODES", "PET_NODE_RANK", "PET_STANDALONE",
+     "PET_MASTER_ADDR", "PET_MASTER_PORT", "PET_RDZV_BACKEND", "PET_RDZV_ENDPOINT", "PET_RDZV_ID",
+     "PET_RDZV_CONF"});
+
 bool StaysLocal(const std::string& name) {
   return std::any_of(kLocalVariables.begin(), kLocalVariables.end(),
                      [&](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; });
@@ -97,8 +102,8 @@ absl::Status AdoptEnvironment(const Prepare& prepare) {
                                    ": ", ErrnoText(errno)))
         .Hint("--ssh does not copy your files; put them at the same path on every host");
   }
-  // The host's start-up files must not lead to another store, or mix two Python environments.
-  for (const char* name : {"MUSTER_ADDR", "MUSTER_JOB"}) unsetenv(name);
+  // The host's start-up files must not place the node, or mix two Python environments.
+  for (const char* name : kPlacingVariables) unsetenv(name);
   const auto python_variables = {"VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "PYTHONHOME"};
   for (const char* name : python_variables) {
     if (prepare.has_program()) unsetenv(name);

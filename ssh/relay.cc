@@ -16,6 +16,7 @@
 #include "launcher/runtime/task_thread.h"
 #include "ssh/channel.h"
 #include "ssh/environment.h"
+#include "ssh/file_marker.h"
 #include "ssh/reachability.h"
 #include "ssh/task.h"
 
@@ -67,9 +68,13 @@ class Relay {
       stream.watch->SetEnabled(stream.bytes_on_their_way < kOutputWindowBytes);
     }
     if (!message.has_probe()) return;
-    probe_thread_.Post([this, target = message.probe()] {
+    probe_thread_.Post([this, target = message.probe(), file = prepare_.rendezvous_file()] {
       FromHost answer;
-      *answer.mutable_probed() = Probe(target);
+      if (file.empty()) {
+        *answer.mutable_probed() = Probe(target);
+      } else {
+        answer.mutable_probed()->set_lacks_marker(!SeesMarker(file, target.greeting()));
+      }
       loop_.Post([this, answer] { connection_.Send(answer); });
     });
   }
@@ -82,12 +87,17 @@ class Relay {
     MUSTER_ASSIGN_OR_RETURN(target_, ProbeTarget::Open(loop_));
     FromHost message;
     *message.mutable_ready() = target_->description();
+    if (!prepare.rendezvous_file().empty()) {
+      marker_.emplace(prepare.rendezvous_file(), message.ready().greeting());
+      message.mutable_ready()->set_has_marker(marker_->exists());
+    }
     connection_.Send(message);
     return absl::OkStatus();
   }
 
   absl::Status StartTask(const Placement& placement) {
     target_->StopAnswering();
+    marker_.reset();
     MUSTER_ASSIGN_OR_RETURN(Pipe orders, Pipe::Open());
     MUSTER_ASSIGN_OR_RETURN(Pipe messages, Pipe::Open());
     MUSTER_ASSIGN_OR_RETURN(Pipe out, Pipe::Open());
@@ -142,7 +152,9 @@ class Relay {
 
   void OnTaskLine(absl::string_view line) {
     FromHost message;
+    task_silent_for_ = absl::ZeroDuration();
     if (!DecodeMessage(line, message) || has_ended_) return;
+    if (message.body_case() == FromHost::BODY_NOT_SET) return;
     has_result_ = has_result_ || message.has_result();
     connection_.Send(message);
   }
@@ -167,9 +179,21 @@ class Relay {
     kill_at_ = Now() + absl::Milliseconds(prepare_.stop_time_ms());
   }
 
+  // By then the other nodes have given this one up, and its workers have had their time to stop.
+  void KillTaskIfFrozen() {
+    if (!task_) return;
+    task_silent_for_ += interval();
+    const absl::Duration limit = silence_limit_ + absl::Milliseconds(prepare_.stop_time_ms());
+    if (task_silent_for_ <= limit) return;
+    task_->Signal(SIGKILL);
+    End(Failure("its muster process was frozen for " + DescribeDuration(limit) +
+                ", and was killed"));
+  }
+
   void Tick() {
     alarm_.Set(interval());
     ReapTask(Now());
+    KillTaskIfFrozen();
     if (task_ && Now() >= kill_at_) task_->Signal(SIGKILL);
     if (!is_connected_) return;
     if (++silent_ticks_ <= kHeartbeatsPerSilenceLimit) return connection_.Send(FromHost());
@@ -218,9 +242,11 @@ class Relay {
   int silent_ticks_ = 0;
   Prepare prepare_;
   std::unique_ptr<ProbeTarget> target_;
+  std::optional<FileMarker> marker_;
   // Unset before the task starts, and after it has exited.
   std::optional<Child> task_;
   absl::Time kill_at_ = absl::InfiniteFuture();
+  absl::Duration task_silent_for_;
   Fd task_pipe_;
   std::optional<Channel> from_task_;
   bool has_result_ = false;

@@ -5,8 +5,10 @@
 namespace muster::ssh {
 namespace {
 
-// Each candidate can cost a probe's timeout.
-constexpr size_t kCandidatesMax = 3;
+// Each candidate can cost a probe's timeout. The first few are taken in the order of the list, and
+// the rest from the hosts that have reached no candidate.
+constexpr size_t kCandidatesInOrder = 3;
+constexpr size_t kCandidatesMax = 16;
 
 }  // namespace
 
@@ -19,14 +21,21 @@ size_t StoreChoice::Candidate::CountGroup(const std::set<size_t>& hosts) const {
 
 std::optional<size_t> StoreChoice::NextCandidate(const std::set<size_t>& hosts) {
   std::erase_if(candidates_, [&](const Candidate& c) { return !hosts.contains(c.host); });
-  const auto next =
-      candidates_.empty() ? hosts.begin() : hosts.upper_bound(candidates_.back().host);
-  if (next == hosts.end() || candidates_.size() == kCandidatesMax ||
-      (!candidates_.empty() && Best(hosts).CountGroup(hosts) == hosts.size())) {
-    return std::nullopt;
+  const size_t largest = candidates_.empty() ? 0 : Best(hosts).CountGroup(hosts);
+  if (largest == hosts.size() || candidates_.size() == kCandidatesMax) return std::nullopt;
+  const bool is_in_order = candidates_.size() < kCandidatesInOrder;
+  std::set<size_t> left = hosts;
+  for (const Candidate& candidate : candidates_) {
+    left.erase(candidate.host);
+    for (const auto& [host, result] : candidate.results) {
+      if (!is_in_order && !result.address().empty()) left.erase(host);
+    }
   }
-  candidates_.push_back({*next, {}});
-  return *next;
+  if (left.size() <= (is_in_order ? 0 : largest)) return std::nullopt;
+  // Hosts with the same fault tend to be listed together, so the search moves away from the first.
+  const size_t next = *std::next(left.begin(), is_in_order ? 0 : (std::ssize(left) - 1) / 2);
+  candidates_.push_back({next, {}});
+  return next;
 }
 
 void StoreChoice::AddResult(size_t host, const ProbeResult& result) {

@@ -1,6 +1,5 @@
 // Chooses the host that starts the job's store: the first that all the others can reach, or else
-// the one of the first few that most can. So a host that is cut off gets the blame even if it is
-// listed first.
+// the one that most can. So hosts that are cut off get the blame even if they are listed first.
 //
 // This is pure code. The Coordinator owns the object.
 #pragma once

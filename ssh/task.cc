@@ -4,7 +4,9 @@
 
 #include <csignal>
 #include <mutex>
+#include <thread>
 
+#include "absl/time/clock.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "base/fd.h"
@@ -14,11 +16,28 @@
 namespace muster::ssh {
 namespace {
 
+constexpr absl::Duration kTaskHeartbeatInterval = absl::Seconds(1);
+
 // Any thread may call this.
 void WriteToRelay(const FromHost& message) {
   static std::mutex& mutex = *new std::mutex;
   const std::lock_guard lock(mutex);
   WriteAll(kToRelayFd, EncodeMessage(message));
+}
+
+// The thread lasts as long as the process. It blocks all signals, since they are meant for others.
+void StartHeartbeats() {
+  sigset_t all;
+  sigset_t previous;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &previous);
+  std::thread([] {
+    while (true) {
+      absl::SleepFor(kTaskHeartbeatInterval);
+      WriteToRelay(FromHost());
+    }
+  }).detach();
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
 }
 
 }  // namespace
@@ -42,6 +61,7 @@ absl::StatusOr<Task> Task::Attach() {
     message.mutable_message()->set_text(std::string(text));
     WriteToRelay(message);
   });
+  StartHeartbeats();
   return task;
 }
 

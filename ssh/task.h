@@ -20,8 +20,8 @@ inline constexpr int kToRelayFd = 4;
 
 class Task {
  public:
-  // From now on, what this process prints with base/console.h goes to the relay. Call it before
-  // any other thread starts.
+  // From now on, what this process prints with base/console.h goes to the relay, as do
+  // heartbeats. Call it before any other thread starts.
   static absl::StatusOr<Task> Attach();
 
   // Replaces the flags that say where the nodes meet, and as what.

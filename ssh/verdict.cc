@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/host_list.h"
@@ -84,13 +86,45 @@ v1::Ending EndingOfStop(int signal) {
   return ending;
 }
 
+// Returns whether `headline` is the cause of the job's ending, and names the host at fault.
+bool NamesCulprit(const std::string& headline, const Outcome& outcome) {
+  return std::ranges::any_of(outcome.hosts, [&](const HostOutcome& host) {
+    if (!host.result) return false;
+    const v1::Ending& ending = host.result->ending();
+    return ending.cause() == headline && !ending.culprit_hosts().empty() &&
+           absl::StrContains(headline, ending.culprit_hosts(0));
+  });
+}
+
+// Fails if the hosts have ended in more than one run. A host that merely dropped out does not
+// count, since the others may have gone on at a new store.
+absl::Status RequireOneRun(const Job& job, const Outcome& outcome) {
+  std::map<std::string, std::vector<std::string>> logins_by_run;
+  for (size_t index = 0; index < outcome.hosts.size(); ++index) {
+    const HostOutcome& host = outcome.hosts[index];
+    if (host.result && host.result->has_attempt() &&
+        (HasSucceeded(host) || host.result->ending().last()))
+      logins_by_run[host.result->attempt().run_id()].push_back(job.logins[index]);
+  }
+  if (logins_by_run.size() < 2) return absl::OkStatus();
+  Error error = Failure(
+      absl::StrCat("the hosts ran ", logins_by_run.size(), " separate jobs instead of one"));
+  for (const auto& [run, logins] : logins_by_run)
+    AddNoteOnce(absl::StrCat(FoldHosts(logins), ": run ", Printable(run)), error);
+  return error.Hint(
+      "they reached different stores, or some came after the job had ended; --addr must lead every "
+      "host to one store, or to a file that all share");
+}
+
 // Returns the first group's error, with a note for each other group. It names its hosts unless it
-// is the word of all the nodes.
+// is the word of all the nodes, or already names the host at fault.
 Error SummariseFailures(const std::vector<FailureGroup>& groups, const Outcome& outcome) {
   if (groups.empty()) return Failure("no host gave a result");
   const bool is_unanimous = CountHosts(outcome, HasNoResult) == 0 &&
                             groups[0].logins.size() == CountHosts(outcome, WasStarted);
-  Error error = is_unanimous ? groups[0].error : groups[0].NamingHosts();
+  Error error = is_unanimous || NamesCulprit(groups[0].error.headline(), outcome)
+                    ? groups[0].error
+                    : groups[0].NamingHosts();
   for (size_t i = 1; i < groups.size(); ++i) {
     Error other = groups[i].NamingHosts();
     error.Note(other.Hint("").OneLine());
@@ -150,6 +184,7 @@ launcher::Exit VerdictOfRun(const Job& job, const Outcome& outcome,
   launcher::Exit exit;
   if (CountHosts(outcome, WasStarted) == 0) exit = ExitWithoutStart(job, outcome);
   exit.job = job.name;
+  exit.status.Update(RequireOneRun(job, outcome));
   if (!exit.status.ok()) return exit;
   for (const HostOutcome& host : outcome.hosts) {
     if (host.result && host.result->has_attempt() &&

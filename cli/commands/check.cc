@@ -1,6 +1,8 @@
 // `muster check`, which runs the cluster check here or on each host, and prints and saves the
 // report.
 
+#include <filesystem>
+
 #include "absl/strings/str_replace.h"
 #include "base/error.h"
 #include "base/file_io.h"
@@ -61,6 +63,26 @@ absl::StatusOr<check::Report> CheckOverSsh(const CheckRequest& request,
   return report;
 }
 
+// An earlier check's files must not pass for those of one that gave no report. A file that is also
+// this command's --hosts is the user's list, and stays.
+void RemoveEarlierReport(const CheckRequest& request, const std::vector<std::string>& arguments) {
+  namespace fs = std::filesystem;
+  std::string list;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i] == "--hosts" && i + 1 < arguments.size()) list = arguments[i + 1];
+    if (arguments[i].starts_with("--hosts="))
+      list = arguments[i].substr(arguments[i].find('=') + 1);
+  }
+  for (const std::optional<std::string>& path :
+       {request.page, request.good_hosts, request.bad_hosts}) {
+    std::error_code ignored;
+    if (!path || !fs::is_regular_file(*path, ignored) || fs::equivalent(*path, list, ignored))
+      continue;
+    if (fs::is_symlink(*path, ignored) || !fs::remove(*path, ignored))
+      WriteOutputFile(*path, "").IgnoreError();
+  }
+}
+
 }  // namespace
 
 absl::Status CheckAsTask(Invocation& invocation, ssh::Task& task) {
@@ -73,9 +95,11 @@ absl::Status CheckAsTask(Invocation& invocation, ssh::Task& task) {
 
 absl::StatusOr<int> Check(Invocation& invocation) {
   MUSTER_ASSIGN_OR_RETURN(const CheckRequest request, ParseCheckFlags(invocation));
-  MUSTER_ASSIGN_OR_RETURN(
-      const check::Report report,
-      request.ssh ? CheckOverSsh(request, invocation) : CheckThisNode(request, kDefaultTimeout));
+  absl::StatusOr<check::Report> checked =
+      request.ssh ? CheckOverSsh(request, invocation) : CheckThisNode(request, kDefaultTimeout);
+  // Without --ssh, the files may hold the report that other nodes have just written.
+  if (!checked.ok() && request.ssh) RemoveEarlierReport(request, invocation.arguments);
+  MUSTER_ASSIGN_OR_RETURN(const check::Report report, std::move(checked));
 
   MUSTER_RETURN_IF_ERROR(
       Print(invocation.json ? SortJson(ToJson(report)) + "\n" : check::Render(report)));

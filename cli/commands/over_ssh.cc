@@ -1,6 +1,7 @@
 #include "cli/commands/over_ssh.h"
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/message_text.h"
@@ -24,6 +25,21 @@ absl::Status RefusePlacingFlags(const discovery::RendezvousFlags& flags) {
   if (flag == nullptr) return absl::OkStatus();
   return UsageError(absl::StrCat("--ssh contradicts ", flag))
       .Hint("leave it out: --ssh gives each host its place, and finds the addresses that work");
+}
+
+// Entries that differ only in their ports would count as one host, and ssh would use neither port.
+absl::Status RefusePorts(const std::vector<std::string>& logins) {
+  for (const std::string& login : logins) {
+    const size_t space = login.find(' ');
+    if (space == std::string::npos) continue;
+    return UsageError(absl::StrCat("--hosts: ", Quoted(login.substr(space + 1)), " after ",
+                                   Quoted(login.substr(0, space)),
+                                   " looks like a port, which --ssh does not take from the list"))
+        .Hint(
+            "give each host an alias with its HostName and Port in ~/.ssh/config, and list the "
+            "aliases; if it is a count of slots, leave it out");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ChooseSshSize(const discovery::RendezvousFlags& flags, ssh::Job& job) {
@@ -79,6 +95,7 @@ absl::StatusOr<ssh::Job> MakeSshJob(std::vector<std::string> logins,
   if (logins.empty())
     return UsageError("--ssh needs --hosts")
         .Hint("give a host file, or a list such as gpu-[01-04]");
+  MUSTER_RETURN_IF_ERROR(RefusePorts(logins));
   MUSTER_RETURN_IF_ERROR(RefusePlacingFlags(flags));
   const launcher::Options defaults;
   ssh::Job job;
@@ -100,6 +117,9 @@ absl::StatusOr<ssh::Job> MakeSshJob(std::vector<std::string> logins,
   MUSTER_RETURN_IF_ERROR(ChooseSshNameAndToken(flags, job));
   MUSTER_ASSIGN_OR_RETURN(job.prepare, ssh::DescribeEnvironment(program));
   job.prepare.mutable_words()->Assign(words.begin(), words.end());
+  if (absl::string_view path = job.address ? *job.address : absl::string_view();
+      absl::ConsumePrefix(&path, "file://"))
+    job.prepare.set_rendezvous_file(std::string(path));
   return job;
 }
 

@@ -47,9 +47,12 @@ def test_a_host_that_is_cut_off_gets_the_blame_although_it_is_listed_first(clust
 
 def test_neither_of_two_hosts_that_cannot_reach_each_other_is_blamed(cluster):
     cluster.add(2).firewall(f"ip saddr != {cluster.laptop.address} drop")
-    error = final_error(cluster.start("check", "--bad-hosts", "bad"))
+    for name in ("good", "bad"):
+        (cluster.work / name).write_text("vm[1-2]\n")
+    error = final_error(cluster.start("check", "--good-hosts", "good", "--bad-hosts", "bad"))
     assert "too few hosts reach each other to tell which are at fault" in error
-    assert not (cluster.work / "bad").exists()
+    assert "NAT" not in error
+    assert not list(cluster.work.iterdir())
 
 
 def start_long_check(cluster, hosts):

@@ -140,6 +140,40 @@ def test_an_elastic_job_succeeds_without_a_host_that_it_has_lost(cluster):
     cluster.await_idle()
 
 
+def freeze_launcher(cluster, node):
+    pid = min(pid for pid, command in cluster.processes(node).items() if "ssh-task" in command)
+    os.kill(pid, signal.SIGSTOP)
+
+
+def test_a_frozen_launcher_is_killed_and_named(cluster):
+    job = start(cluster, 2, *QUICK, "--result", "result.json")
+    freeze_launcher(cluster, cluster.hosts[1])
+    assert "vm2: its muster process was frozen" in job.finish(1).err
+    assert json.loads((cluster.work / "result.json").read_text())["outcome"] == "failed"
+    cluster.await_idle()
+
+
+def test_a_frozen_launcher_does_not_keep_ctrl_c_from_giving_a_result(cluster):
+    flags = ["--shutdown-timeout", 1, "--silence-limit", "10m", "--result", "result.json"]
+    job = start(cluster, 1, *flags)
+    freeze_launcher(cluster, cluster.hosts[0])
+    job.signal(signal.SIGINT)
+    assert "vm1: its muster process had no result" in final_error(job)
+    assert (cluster.work / "result.json").exists()
+    cluster.await_idle()
+
+
+def test_an_elastic_job_returns_although_a_host_that_is_cut_off_still_answers_ssh(cluster):
+    machine = cluster.network.add("store")
+    flags = ["--addr", machine.serve(bind=machine.address).address, "--nnodes", "2:3"]
+    job = start(cluster, 3, *QUICK, *flags)
+    cluster.hosts[2].firewall(f"ip saddr {cluster.laptop.address} accept", "drop")
+    job.expect(r"up rank=\d/2 ", count=2)
+    (cluster.work / "go").touch()
+    assert "warning: vm3: its muster process had no result" in job.finish().err
+    cluster.await_idle()
+
+
 def test_a_blocked_stdout_holds_up_the_workers_but_no_signal(cluster):
     cluster.add()
     os.mkfifo(pipe := cluster.work / "pipe")

@@ -23,12 +23,24 @@ def without_ssh(host, tmp_path):
         (["--hosts=a,b", "--node-rank=0"], "--ssh contradicts --node-rank"),
         (["--hosts=a,b", "--master-addr=a"], "--ssh contradicts --master-addr"),
         (["--hosts=a,b", "--addr=localhost:1"], "each host would take for itself"),
+        (["--hosts=a:2201,a:2202"], "`2201` after `a` looks like a port"),
+        (["--hosts=a:220,A:221"], "`221` after `a` looks like a port"),
+        (["--hosts=a,me@b:22"], "`22` after `me@b` looks like a port"),
+        (["--hosts=a:8,a:8,b:4,::1"], "--ssh needs the program `ssh`"),
         (["--hosts=a,b"], "--ssh needs the program `ssh`"),
     ],
 )
 def test_a_command_that_cannot_work_is_refused(without_ssh, command, flags, message):
     refused = without_ssh.run(MUSTER, command[0], "--ssh", *flags, *command[1:], code=2)
     assert message in refused.err
+
+
+@pytest.mark.parametrize("setting", ["port=2201", "ansible_port=220", "2201"])
+def test_a_port_in_a_host_file_is_refused(without_ssh, tmp_path, setting):
+    (hosts := tmp_path / "hosts.txt").write_text(f"a slots=22\nb slots=8 {setting}\n")
+    refused = without_ssh.run(MUSTER, "check", "--ssh", "--hosts", hosts, code=2)
+    assert f"`{setting}` after `b` looks like a port" in refused.err
+    assert "~/.ssh/config" in refused.err
 
 
 def test_several_hosts_never_run_a_job_of_one_node_each(without_ssh):

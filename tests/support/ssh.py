@@ -54,7 +54,9 @@ class SshCluster:
         self.muster = MUSTER
 
     def _add_node(self, name, shell, **options):
-        node = self.network.add(name, **options)
+        return self._add_users(self.network.add(name, **options), shell)
+
+    def _add_users(self, node, shell):
         self.network.cleanup.callback(self._kill_all, node)
         node.home = node.bind_mount("home", self.home)
         node.home.mkdir()
@@ -75,6 +77,16 @@ class SshCluster:
             self.start_sshd(node, node.address, port, prepare)
             self.configure(alias, f"HostName {node.address}", f"Port {port}")
         return node
+
+    def add_container(self):
+        """Adds a host that is a container behind NAT, on a machine that publishes its port 22."""
+        alias = f"vm{len(self.hosts) + 1}"
+        machine = self.network.add(f"machine-of-{alias}")
+        node = self._add_users(self.network.add_container(machine, alias, [22]), "/bin/sh")
+        node.alias = alias
+        self.hosts.append(node)
+        self.start_sshd(node, node.address)
+        self.configure(alias, f"HostName {machine.address}", f"HostKeyAlias {node.address}")
 
     def start_sshd(self, node, address, port=22, prepare="true"):
         libraries = next(self.programs.glob("usr/lib/*-linux-gnu"), "")
