@@ -20,6 +20,7 @@ namespace muster {
 absl::StatusOr<std::vector<std::string>> ReadHosts(const std::string& list_or_path);
 
 // Is like ReadHosts(), but keeps the user of an entry such as `ubuntu@gpu-01`.
+// If a host seems to be given a port, that word follows it after a space.
 absl::StatusOr<std::vector<std::string>> ReadLogins(const std::string& list_or_path);
 // Returns `logins` without their users.
 std::vector<std::string> HostsOf(std::vector<std::string> logins);

@@ -126,7 +126,14 @@ def allow_documented_differences(case, theirs, ours):
         names = {name for facts in theirs.workers.values() for name in facts}
         # Their workers are children of a Python that has imported torch.
         inherited = [name for name in names if name.startswith(("KMP_", "__KMP"))]
-        for name in ["python", "is unbuffered", "leads its session", "SigIgn", *inherited]:
+        for name in [
+            "python",
+            "is unbuffered",
+            "leads its session",
+            "SigIgn",
+            "LC_CTYPE",
+            *inherited,
+        ]:
             theirs.take(name)
             ours.take(name)
 

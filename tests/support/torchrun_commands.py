@@ -150,6 +150,8 @@ def generate(seed, torchrun_flags):
         weights=[30, 10, 10, 1],
     )[0]
     shared |= kind
+    if "run-path" in kind and env.get("OMP_NUM_THREADS") == "":
+        del env["OMP_NUM_THREADS"]  # torchrun's workers then fail before they reach the script.
     if "module" in kind:
         env["PYTHONPATH"] = str(PROGRAMS)
     if len(rendezvous) == 1 and rng.random() < 0.25:
