@@ -86,12 +86,15 @@ class GrpcStream final : public Stream {
   }
 
   void Write(const v1::Request& request) override {
-    const std::string body = request.SerializeAsString();
+    const size_t size = request.ByteSizeLong();
+    const grpc::Slice body(size);
+    request.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(body.begin()));
     const std::lock_guard lock(mutex_);
     const absl::StatusOr<std::string> trailer =
-        signer_ ? signer_->SignBody("", body) : std::string();
+        signer_ ? signer_->SignBody("", {reinterpret_cast<const char*>(body.begin()), size})
+                : std::string();
     if (!trailer.ok()) return CancelLocked();
-    const std::array<grpc::Slice, 2> slices = {grpc::Slice(body), grpc::Slice(*trailer)};
+    const std::array<grpc::Slice, 2> slices = {body, grpc::Slice(*trailer)};
     unsent_.emplace_back(slices.data(), slices.size());
     WriteNextLocked();
   }
@@ -99,6 +102,8 @@ class GrpcStream final : public Stream {
   std::optional<v1::Reply> Next(absl::Time deadline) override {
     v1::Reply reply;
     if (!AwaitRead(deadline) || !Decode(reply) || !Verify(reply)) return std::nullopt;
+    // A large reply's memory would otherwise be kept until the next reply.
+    incoming_.Clear();
     Read();
     return reply;
   }

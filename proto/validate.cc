@@ -18,6 +18,8 @@ using Strings = google::protobuf::RepeatedPtrField<std::string>;
 
 constexpr size_t kClientIdBytesMin = 16;
 constexpr size_t kClientIdBytesMax = 64;
+// This is enough to list every rank of the largest job singly.
+constexpr size_t kRankListBytesMax = size_t{8} * kWorldSizeMax;
 
 absl::Status CheckSize(absl::string_view what, size_t bytes, size_t limit) {
   if (bytes <= limit) return absl::OkStatus();
@@ -32,13 +34,13 @@ absl::Status CheckCount(absl::string_view what, uint64_t count, uint64_t limit) 
                absl::StrCat(what, " is ", count, ", over the limit of ", limit));
 }
 
-absl::Status CheckKey(const std::string& key) {
-  if (key.empty()) return UsageError("the key is empty");
-  return CheckSize("the key", key.size(), kKeyBytesMax);
-}
+absl::Status CheckKey(const std::string& key) { return ValidateKeySize(key.size()); }
 
-absl::Status CheckValue(const std::string& value) {
-  return CheckSize("the value", value.size(), kValueBytesMax);
+absl::Status CheckValue(const std::string& value) { return ValidateValueSize(value.size()); }
+
+absl::Status CheckHosts(const Strings& hosts) {
+  for (const std::string& host : hosts) MUSTER_RETURN_IF_ERROR(ValidateName("host name", host));
+  return CheckCount("the number of hosts", static_cast<uint64_t>(hosts.size()), kWorldSizeMax);
 }
 
 absl::Status CheckKeyCount(int count) {
@@ -68,12 +70,12 @@ absl::Status CheckMessage(const v1::HelloRequest& hello) {
     return UsageError(absl::StrCat("client_id must have ", kClientIdBytesMin, " to ",
                                    kClientIdBytesMax, " bytes, not ", id_bytes));
   }
-  for (const std::string& address : hello.process().addresses()) {
-    if (!Ip::Parse(address)) return UsageError(Quoted(address) + " is not an IP address");
-  }
   MUSTER_RETURN_IF_ERROR(CheckCount("the number of addresses",
                                     static_cast<uint64_t>(hello.process().addresses_size()),
                                     kAddressesMax));
+  for (const std::string& address : hello.process().addresses()) {
+    if (!Ip::Parse(address)) return UsageError(Quoted(address) + " is not an IP address");
+  }
   MUSTER_RETURN_IF_ERROR(ValidateName("run id", hello.run_id()));
   return ValidateName("host name", hello.process().host());
 }
@@ -97,6 +99,9 @@ absl::Status CheckMessage(const v1::CollectiveRequest& collective) {
   if (collective.name().empty()) return UsageError("the collective's name is empty");
   MUSTER_RETURN_IF_ERROR(ValidateName("collective's name", collective.name()));
   MUSTER_RETURN_IF_ERROR(ValidateName("size's source", collective.world_size_source()));
+  MUSTER_RETURN_IF_ERROR(CheckSize("the group", collective.group().size(), kRankListBytesMax));
+  MUSTER_RETURN_IF_ERROR(CheckCount(
+      "the number of values", static_cast<uint64_t>(collective.values_size()), kWorldSizeMax));
   for (const std::string& value : collective.values()) MUSTER_RETURN_IF_ERROR(CheckValue(value));
   return CheckCount("the world size", collective.world_size(), kWorldSizeMax);
 }
@@ -161,6 +166,7 @@ absl::Status CheckMessage(const v1::NodeReport& report) {
   for (const std::string* set :
        {&report.exited_ranks(), &report.finished_nodes(), &report.dead_nodes(),
         &report.stall().culprits(), &report.stall().waiting(), &report.killed_ranks()}) {
+    MUSTER_RETURN_IF_ERROR(CheckSize("a list of ranks", set->size(), kRankListBytesMax));
     MUSTER_RETURN_IF_ERROR(RankSet::Parse(*set).status());
   }
   if (report.kept_output_size() > kKeptOutputAttemptsMax)
@@ -202,16 +208,16 @@ absl::Status CheckMessage(const v1::JoinRequest& join) {
   MUSTER_RETURN_IF_ERROR(ValidateName("size's source", world.source()));
   MUSTER_RETURN_IF_ERROR(CheckDuration("the last call", FromProto(world.last_call())));
   MUSTER_RETURN_IF_ERROR(CheckDuration("hold_place", FromProto(join.hold_place())));
-  for (const std::string& host : join.hosts()) {
-    MUSTER_RETURN_IF_ERROR(ValidateName("host name", host));
-  }
+  MUSTER_RETURN_IF_ERROR(CheckHosts(join.hosts()));
   MUSTER_RETURN_IF_ERROR(CheckCommand(join.command()));
   if (join.has_restore()) MUSTER_RETURN_IF_ERROR(CheckRestore(join));
   if (join.work().size() > kWorkBytesMax) return UsageError("a join's `work` is too long");
   size_t agreed_bytes = 0;
   for (const auto& [name, value] : join.agree()) {
-    if (!IsUtf8(name) || !IsUtf8(value)) return UsageError(Quoted(name) + " is not UTF-8 text");
     agreed_bytes += name.size() + value.size();
+    if (agreed_bytes <= kTextBytesMax && (!IsUtf8(name) || !IsUtf8(value))) {
+      return UsageError(Quoted(name) + " is not UTF-8 text");
+    }
   }
   return CheckSize("the list of agreed settings", agreed_bytes, kTextBytesMax);
 }
@@ -282,15 +288,24 @@ absl::Status CheckUsualFields(const Message& message) {
 }  // namespace
 
 absl::Status ValidateName(absl::string_view what, absl::string_view name) {
-  if (!IsUtf8(name)) {
-    return UsageError(absl::StrCat("the ", what, " ", Quoted(name), " is not UTF-8 text"));
+  if (name.size() > kNameBytesMax) {
+    return CheckSize(absl::StrCat("the ", what), name.size(), kNameBytesMax);
   }
-  if (name.size() <= kNameBytesMax) return absl::OkStatus();
-  return CheckSize(absl::StrCat("the ", what), name.size(), kNameBytesMax);
+  if (IsUtf8(name)) return absl::OkStatus();
+  return UsageError(absl::StrCat("the ", what, " ", Quoted(name), " is not UTF-8 text"));
 }
 
 absl::Status ValidateRequestSize(size_t bytes) {
   return CheckSize("the request", bytes, kRequestBytesMax);
+}
+
+absl::Status ValidateKeySize(size_t bytes) {
+  if (bytes == 0) return UsageError("the key is empty");
+  return CheckSize("the key", bytes, kKeyBytesMax);
+}
+
+absl::Status ValidateValueSize(size_t bytes) {
+  return CheckSize("the value", bytes, kValueBytesMax);
 }
 
 absl::Status Validate(const v1::Request& request) {

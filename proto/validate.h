@@ -10,7 +10,10 @@
 namespace muster {
 
 absl::Status Validate(const v1::Request& request);
+// These make three of its checks for a caller that does not hold the bytes yet.
 absl::Status ValidateRequestSize(size_t bytes);
+absl::Status ValidateKeySize(size_t bytes);
+absl::Status ValidateValueSize(size_t bytes);
 
 // `what` is a phrase such as "job name". An empty name passes.
 absl::Status ValidateName(absl::string_view what, absl::string_view name);

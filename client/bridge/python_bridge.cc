@@ -1,5 +1,6 @@
 #include "client/bridge/python_bridge.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -22,6 +23,7 @@
 #include "base/this_host.h"
 #include "base/token_file.h"
 #include "base/version.h"
+#include "client/bridge/call_channel.h"
 #include "client/build_requests.h"
 #include "client/proto_conversion.h"
 #include "client/session.h"
@@ -33,24 +35,14 @@ namespace {
 // The bridge polls for its parent's death. It cannot rely on the socket closing, because the
 // parent's forked children keep it open.
 constexpr int kParentPollMilliseconds = 200;
-
-void SendReply(int channel, const v1::Reply& reply) { WriteAll(channel, ToJson(reply) + "\n"); }
+// Freed memory is given back to the system after a call that has used this much. After a smaller
+// one it is kept, because the next call would only have to fetch it again.
+constexpr size_t kTrimAfterBytes = size_t{4} << 20;
 
 v1::Reply FailedReply(const absl::Status& error) {
   v1::Reply reply;
   *reply.mutable_error() = ToProblem(error);
   return reply;
-}
-
-bool ReadLine(int channel, std::string& line) {
-  line.clear();
-  std::array<char, 65536> buffer{};
-  while (!line.ends_with('\n')) {
-    const ssize_t got = read(channel, buffer.data(), buffer.size());
-    if (got <= 0) return false;
-    line.append(buffer.data(), static_cast<size_t>(got));
-  }
-  return true;
 }
 
 absl::Status WrongType(absl::string_view argument = "an argument") {
@@ -107,10 +99,10 @@ Variables ReadVariables(const nlohmann::json& fields) {
   return Variables(fields.at("variables").get<std::map<std::string, std::string>>());
 }
 
-absl::StatusOr<v1::Reply> AnswerCall(Session& session, std::string& line,
+absl::StatusOr<v1::Reply> AnswerCall(Session& session, CallChannel& channel, std::string line,
                                      const Session::Hooks& hooks) {
+  MUSTER_RETURN_IF_ERROR(channel.ReadData());
   const std::string verb = line.substr(0, line.find(' '));
-  // What is left is the JSON. It can be large, so it is not copied.
   line.erase(0, verb.size());
   if (verb == "join") {
     const nlohmann::json fields = nlohmann::json::parse(line);
@@ -131,6 +123,7 @@ absl::StatusOr<v1::Reply> AnswerCall(Session& session, std::string& line,
   }
   v1::Request request;
   if (!FromJson(line, request)) return WrongType();
+  MUSTER_RETURN_IF_ERROR(channel.MoveDataInto(request));
   // Here `waited` stands for the call's timeout, which not every request has a field for.
   const absl::Duration timeout = FromProto(request.waited());
   request.clear_waited();
@@ -138,32 +131,33 @@ absl::StatusOr<v1::Reply> AnswerCall(Session& session, std::string& line,
 }
 
 // Answers the calls on one channel, one at a time, until the channel closes.
-void ServeChannel(Session* session, const Fd& channel) {
-  const int fd = channel.get();
-  const Session::Hooks hooks = {[fd](const std::string& text) {
+void ServeChannel(Session* session, const Fd& socket) {
+  const int fd = socket.get();
+  CallChannel channel(fd);
+  const Session::Hooks hooks = {[&channel](const std::string& text) {
                                   v1::Reply reply;
                                   reply.mutable_progress()->set_message(text);
-                                  SendReply(fd, reply);
+                                  channel.Send(std::move(reply));
                                 },
                                 [fd] {
                                   pollfd closed = {fd, POLLRDHUP, 0};
                                   return poll(&closed, 1, 0) > 0;
                                 }};
-  for (std::string line; ReadLine(fd, line);) {
+  while (std::optional<std::string> line = channel.ReadLine()) {
     absl::StatusOr<v1::Reply> reply;
     try {
-      reply = AnswerCall(*session, line, hooks);
+      reply = AnswerCall(*session, channel, *std::move(line), hooks);
     } catch (const nlohmann::json::exception&) {
       reply = WrongType();
     }
-    SendReply(fd, reply.ok() ? *reply : FailedReply(reply.status()));
+    channel.Send(reply.ok() ? *std::move(reply) : FailedReply(reply.status()));
+    if (channel.TakeMemoryUsed() >= kTrimAfterBytes) malloc_trim(0);
   }
 }
 
 absl::StatusOr<std::unique_ptr<Session>> StartSession(const std::string& address,
                                                       const std::string& job, pid_t parent) {
-  std::string line;
-  ReadLine(STDIN_FILENO, line);
+  const std::string line = CallChannel(STDIN_FILENO).ReadLine().value_or("");
   const nlohmann::json settings = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
   if (!settings.is_object()) return UsageError("only the Python client starts a bridge");
   return Session::Create({.address = address,
@@ -218,6 +212,8 @@ int RunBridge(const std::vector<std::string>& arguments) {
   for (const int number : {SIGPIPE, SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) {
     signal(number, SIG_IGN);
   }
+  // malloc_trim() gives back all that is free only in the main heap, so the threads get no others.
+  mallopt(M_ARENA_MAX, 1);
   const pid_t parent = getppid();
   const auto session = StartSession(arguments[0], arguments[1], parent);
   if (!session.ok()) {

@@ -9,8 +9,14 @@
 // channel for one call at a time. Closing a channel cancels its call. A byte without a socket means
 // goodbye. If the parent dies without one, so does the bridge, and the store sees a crash.
 //
-// A call is one line, with a verb, a space and JSON. It is answered by lines with Replies as JSON,
-// of which all but the last are progress.
+// A call has three parts: a line with a verb, a space and JSON; a line of sizes; and the raw bytes
+// of its keys and values, which are not in the JSON. The second line names each field of the
+// operation that holds bytes, followed by the size of each of its items, as in "key 3 value 100".
+// The items of `entries` are keys and values in turn. If the sizes add up to more than 64 KiB, the
+// bytes are sent only after an empty Reply, and not at all after a Reply with an error.
+//
+// A call is answered by Replies, of which all but the last are progress. Each is a line of JSON, a
+// line with the sizes of its `values`, and their raw bytes. These are the verbs:
 //
 //   call      A Request for the store, whose `waited` holds the call's timeout.
 //   join      The fields of JoinOptions with times in seconds, and `variables`.

@@ -14,7 +14,7 @@ import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from muster._errors import CancelledError, MusterError, NoStoreError, read_error
@@ -27,6 +27,17 @@ from muster._version import VERSION
 _MARGIN_SECONDS = 30.0
 # How long close() waits for the bridge to exit before it kills it.
 _EXIT_SECONDS = 2.0
+# A call's keys and values are sent with it up to this size. Larger ones are sent once the bridge has
+# accepted their sizes. call_channel.cc has the same number.
+_UNANNOUNCED_BYTES_MAX = 64 << 10
+# Small keys and values are sent together, in pieces of about this size.
+_PIECE_BYTES = 64 << 10
+# The fields of an operation that hold one key or value, and those that hold a list of them.
+_DATA_FIELDS = frozenset({"key", "value", "expected", "desired", "prefix"})
+_DATA_LIST_FIELDS = frozenset({"keys", "values", "entries"})
+
+# The len() of each of these is its size in bytes.
+Buffer = bytes | memoryview
 
 
 def find_executable() -> str:
@@ -56,17 +67,37 @@ def _check_version(executable: str, greeting: Json) -> None:
 
 
 class _Channel:
-    """A socket to the bridge. It carries one call at a time, as lines of JSON."""
+    """A socket to the bridge. It carries one call at a time."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
-        self._lines = connection.makefile("rb")
+        self._input = connection.makefile("rb")
 
-    def receive(self) -> Json:
-        line = self._lines.readline()
+    def send(self, items: Iterable[Buffer]) -> None:
+        """Sends the items one after another, without copying those that are large."""
+        piece = bytearray()
+        for item in items:
+            if len(piece) + len(item) <= _PIECE_BYTES:
+                piece += item
+            else:
+                self.socket.sendall(piece)
+                self.socket.sendall(item)
+                piece.clear()
+        if piece:
+            self.socket.sendall(piece)
+
+    def receive_line(self) -> bytes:
+        line = self._input.readline()
         if not line.endswith(b"\n"):
             raise ConnectionResetError
-        reply: Json = json.loads(line)
+        return line
+
+    def receive_reply(self) -> Json:
+        reply: Json = json.loads(self.receive_line())
+        sizes = [*map(int, self.receive_line().split())]
+        reply["values"] = [*map(self._input.read, sizes)]
+        if sum(map(len, reply["values"])) < sum(sizes):
+            raise ConnectionResetError
         return reply
 
     def cancel(self) -> None:
@@ -79,7 +110,7 @@ class _Channel:
                 pass
 
     def close(self) -> None:
-        self._lines.close()
+        self._input.close()
         self.socket.close()
 
 
@@ -108,7 +139,7 @@ class Bridge:
         try:
             ours.settimeout(_MARGIN_SECONDS)
             ours.sendall(json.dumps(settings).encode() + b"\n")
-            greeting = self._control.receive()
+            greeting = json.loads(self._control.receive_line())
             _check_version(executable, greeting)
             if "error" in greeting:
                 raise read_error(greeting["error"])
@@ -123,19 +154,32 @@ class Bridge:
         self.host_addresses: list[str] = greeting["host_addresses"]
         self._join_variables: list[str] = greeting["join_variables"]
 
-    def call(self, request: Json, timeout: float, on_progress: Callable[[str], None]) -> Json:
-        """Sends a Request of store.proto to the store, and returns the Reply."""
-        return self._ask("call", {**request, "waited": f"{timeout:.6f}s"}, timeout, on_progress)
+    def call(
+        self, operation: str, fields: Json, timeout: float, on_progress: Callable[[str], None]
+    ) -> Json:
+        """Sends a Request of store.proto to the store, and returns the Reply. In both, keys and
+        values are bytes. The field `entries` is one list of keys and values in turn."""
+        data: dict[str, Sequence[Buffer]] = {}
+        others: Json = {}
+        for name, value in fields.items():
+            if name in _DATA_FIELDS:
+                data[name] = [value]
+            elif name in _DATA_LIST_FIELDS:
+                data[name] = value
+            else:
+                others[name] = value
+        request = {operation: others, "waited": f"{timeout:.6f}s"}
+        return self._ask("call", request, data, timeout, on_progress)
 
     def join(self, options: Json, timeout: float, on_progress: Callable[[str], None]) -> Json:
         """Joins by the C++ client's rules, with the fields of its JoinOptions."""
         fields = {**options, "timeout": timeout, "variables": self._variables()}
-        return self._ask("join", fields, timeout, on_progress)
+        return self._ask("join", fields, {}, timeout, on_progress)
 
     def is_launched_worker(self) -> bool:
         """Returns whether this process is a worker that `muster run` started for this job. If so,
         the launcher has already joined for its rank."""
-        reply = self._ask("launched", {"variables": self._variables()}, 0, lambda _text: None)
+        reply = self._ask("launched", {"variables": self._variables()}, {}, 0, lambda _text: None)
         return int(reply["number"]) == 1
 
     def _variables(self) -> dict[str, str]:
@@ -146,17 +190,27 @@ class Bridge:
         }
 
     def _ask(
-        self, verb: str, fields: Json, timeout: float, on_progress: Callable[[str], None]
+        self,
+        verb: str,
+        fields: Json,
+        data: dict[str, Sequence[Buffer]],
+        timeout: float,
+        on_progress: Callable[[str], None],
     ) -> Json:
-        line = f"{verb} {json.dumps(fields)}\n".encode()
+        sizes = (" ".join([name, *map(str, map(len, each))]) for name, each in data.items())
+        lines = f"{verb} {json.dumps(fields)}\n{' '.join(sizes)}\n".encode()
+        items = [item for each in data.values() for item in each]
         deadline = time.monotonic() + timeout + _MARGIN_SECONDS
         channel = self._take_channel()
         try:
             channel.socket.settimeout(_MARGIN_SECONDS)
-            reply = self._exchange(channel, line, deadline)
+            if sum(map(len, items)) <= _UNANNOUNCED_BYTES_MAX:
+                reply = self._exchange(channel, [lines, *items], deadline)
+            elif "error" not in (reply := self._exchange(channel, [lines], deadline)):
+                reply = self._exchange(channel, items, deadline)
             while "progress" in reply:
                 on_progress(reply["progress"]["message"])
-                reply = self._exchange(channel, b"", deadline)
+                reply = self._exchange(channel, [], deadline)
         except BaseException:
             channel.cancel()
             channel.close()
@@ -166,11 +220,11 @@ class Bridge:
             raise read_error(reply["error"])
         return reply
 
-    def _exchange(self, channel: _Channel, line: bytes, deadline: float) -> Json:
+    def _exchange(self, channel: _Channel, items: Iterable[Buffer], deadline: float) -> Json:
         try:
-            channel.socket.sendall(line)
+            channel.send(items)
             channel.socket.settimeout(max(deadline - time.monotonic(), 1))
-            return channel.receive()
+            return channel.receive_reply()
         except ConnectionError:
             raise self._unavailable_error() from None
         except TimeoutError:

@@ -1,51 +1,68 @@
 """The Python client of a muster store. client/include/muster/client.h is the same API in C++.
 
-Each call is encoded as JSON and sent to a child process, the bridge (see _bridge.py), which talks
-to the store. Any thread may call a Client.
+Each call is sent to a child process, the bridge (see _bridge.py), which talks to the store. Any
+thread may call a Client.
 """
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import functools
+import itertools
 import os
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
-from muster._bridge import Bridge
-from muster._errors import InvalidError, PeerFailedError
+from muster._bridge import Bridge, Buffer
+from muster._errors import InvalidError, LimitError, PeerFailedError
 from muster._types import AttemptState, Guest, Json, Membership, read_attempt, read_membership
 
 Data = str | bytes | bytearray | memoryview
 Timeout = float | timedelta | None
 FilePath = str | os.PathLike[str]
+T = TypeVar("T")
 
 # Longer timeouts, including infinity, are cut to this.
 _TIMEOUT_MAX_SECONDS = 365 * 24 * 3600.0
+# These two are the limits of base/limits.h, so that a longer list is refused before it is encoded.
+_KEYS_MAX = 1 << 18
+_RANKS_MAX = 1 << 20
 
 # The clients that are members of a job, by their id().
 _members: weakref.WeakValueDictionary[int, Client] = weakref.WeakValueDictionary()
 
 
-def _encode(data: Data) -> str:
+def _encode(data: Data) -> Buffer:
+    if isinstance(data, bytes):
+        return data
     if isinstance(data, str):
-        data = data.encode(errors="surrogateescape")
-    elif not isinstance(data, bytes | bytearray | memoryview):
+        return data.encode(errors="surrogateescape")
+    if not isinstance(data, bytearray | memoryview):
         raise TypeError(f"keys and values are str or bytes, not {type(data).__name__}")
-    return base64.b64encode(data).decode()
+    view = memoryview(data)
+    return view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
 
 
-def _encode_all(keys: Data | Iterable[Data]) -> list[str]:
-    return [_encode(keys)] if isinstance(keys, Data) else [_encode(key) for key in keys]
+def _limited(items: Iterable[T], what: str, limit: int) -> list[T]:
+    taken = [*itertools.islice(items, limit + 1)]
+    if len(taken) > limit:
+        raise LimitError(f"the number of {what} is over the limit of {limit}")
+    return taken
+
+
+def _encode_all(
+    items: Data | Iterable[Data], what: str = "keys", limit: int = _KEYS_MAX
+) -> list[Buffer]:
+    return [*map(_encode, [items] if isinstance(items, Data) else _limited(items, what, limit))]
 
 
 def _values(reply: Json) -> list[bytes]:
-    return [base64.b64decode(value) for value in reply["values"]]
+    values: list[bytes] = reply["values"]
+    return values
 
 
 def _seconds(time: float | timedelta) -> float:
@@ -165,7 +182,7 @@ class Client:
 
     def _call(self, operation: str, fields: Json, timeout: Timeout = None) -> Json:
         seconds = self._seconds_for(timeout)
-        return self._own_bridge().call({operation: fields}, seconds, self._on_progress)
+        return self._own_bridge().call(operation, fields, seconds, self._on_progress)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles end up in checkpoints, so the token stays out.
@@ -198,17 +215,17 @@ class Client:
     # Keys
 
     def set(self, key: Data, value: Data) -> None:
-        self._call("set", {"entries": [{"key": _encode(key), "value": _encode(value)}]})
+        self._call("set", {"entries": [_encode(key), _encode(value)]})
 
     def multi_set(self, entries: Mapping[str, Data] | Mapping[bytes, Data]) -> None:
         """Sets several keys at once. Readers see all the entries or none."""
-        pairs = [{"key": _encode(key), "value": _encode(value)} for key, value in entries.items()]
-        self._call("set", {"entries": pairs})
+        pairs: list[tuple[Data, Data]] = _limited(entries.items(), "keys", _KEYS_MAX)
+        self._call("set", {"entries": [_encode(item) for pair in pairs for item in pair]})
 
     def set_if_absent(self, key: Data, value: Data) -> bool:
         """Sets the key unless it exists, and returns whether it wrote."""
-        entry = {"key": _encode(key), "value": _encode(value)}
-        return bool(self._call("set", {"entries": [entry], "if_absent": True})["written"])
+        entry = [_encode(key), _encode(value)]
+        return bool(self._call("set", {"entries": entry, "if_absent": True})["written"])
 
     def compare_set(
         self, key: Data, expected: Data | None, desired: Data
@@ -291,7 +308,7 @@ class Client:
             "world_size_min": world_size_min or None,
             "last_call": _seconds(last_call),
             "world_size_source": world_size_source or "",
-            "hosts": [*hosts],
+            "hosts": _limited(hosts, "hosts", _RANKS_MAX),
             "agree": dict(agree or {}),
             "hold_place": _seconds(hold_place),
             "fail_on_conflict": bool(fail_on_conflict),
@@ -399,7 +416,8 @@ class Client:
         guest: Guest | None = None,
     ) -> Sequence[bytes]:
         """Returns every rank's value, in rank order. A member with several ranks gives a list."""
-        fields = {**_collective(name, group, guest), "values": _encode_all(value)}
+        values = _encode_all(value, "values", _RANKS_MAX)
+        fields = {**_collective(name, group, guest), "values": values}
         return _values(self._call("all_gather", fields, timeout))
 
     # The job
@@ -420,7 +438,8 @@ class Client:
 
 
 def _collective(name: str, group: Iterable[int], guest: Guest | None) -> Json:
-    fields: Json = {"name": name, "group": ",".join(map(str, group))}
+    ranks = _limited(group, "ranks in the group", _RANKS_MAX)
+    fields: Json = {"name": name, "group": ",".join(map(str, ranks))}
     if guest is not None:
         fields |= {"rank": guest.rank, "world_size": guest.world_size}
     return fields

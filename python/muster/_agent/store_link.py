@@ -6,7 +6,6 @@ The exception is a join or a collective, which waits on a thread of its own.
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import sys
 from collections.abc import Callable
@@ -33,12 +32,8 @@ def gone_key(record: Record, node_rank: int, finished: bool = False) -> str:
     return f"{_GONE_PREFIX}{record.attempt_id}/{'finished' if finished else 'stopped'}/{node_rank}"
 
 
-def _encode(text: str) -> str:
-    return base64.b64encode(text.encode()).decode()
-
-
 def _values(reply: Json) -> list[str]:
-    return [base64.b64decode(value).decode(errors="replace") for value in reply["values"]]
+    return [value.decode(errors="replace") for value in reply["values"]]
 
 
 def _print_progress(text: str) -> None:
@@ -78,7 +73,7 @@ class StoreLink:
         timeout: float = _CALL_SECONDS,
         on_progress: Callable[[str], None] = _ignore_progress,
     ) -> Json:
-        return self.bridge.call({operation: fields}, timeout, on_progress)
+        return self.bridge.call(operation, fields, timeout, on_progress)
 
     def _wait_for(self, operation: str, fields: Json, timeout: float) -> Json:
         """Makes a call that may wait for long, and prints why it waits."""
@@ -87,7 +82,7 @@ class StoreLink:
     # The place in the job
 
     def await_store(self, timeout: float) -> None:
-        self._wait_for("list", {"prefix": _encode(_RECORD_KEY)}, timeout)
+        self._wait_for("list", {"prefix": _RECORD_KEY.encode()}, timeout)
 
     def is_running(self, timeout: float) -> bool:
         """Waits for the store, and returns whether it is in contact with a running attempt."""
@@ -134,11 +129,11 @@ class StoreLink:
         self._call("report_exit", {"rank": node_rank})
 
     def all_gather(self, name: str, value: str, timeout: float) -> list[str]:
-        fields = {"name": name, "values": [_encode(value)]}
+        fields = {"name": name, "values": [value.encode()]}
         return _values(self._wait_for("all_gather", fields, timeout))
 
     def broadcast(self, name: str, value: str, timeout: float) -> str:
-        fields = {"name": name, "values": [_encode(value)]}
+        fields = {"name": name, "values": [value.encode()]}
         return _values(self._wait_for("broadcast", fields, timeout))[0]
 
     def barrier(self, name: str, timeout: float) -> None:
@@ -147,14 +142,14 @@ class StoreLink:
     # Keys
 
     def _list(self, prefix: str) -> list[str]:
-        return _values(self._call("list", {"prefix": _encode(prefix)}))
+        return _values(self._call("list", {"prefix": prefix.encode()}))
 
     def read_record(self) -> Record | None:
         # A `get` would wait for a key that does not exist.
         if _RECORD_KEY not in self._list(_RECORD_KEY):
             return None
         try:
-            (text,) = _values(self._call("get", {"keys": [_encode(_RECORD_KEY)]}))
+            (text,) = _values(self._call("get", {"keys": [_RECORD_KEY.encode()]}))
             return Record.decode(text)
         except TimedOutError:
             return None  # The job was reset between the two calls.
@@ -167,13 +162,13 @@ class StoreLink:
 
     def replace_record(self, old: Record | None, new: Record) -> bool:
         """Writes `new` if the store still holds `old`, and returns whether it did."""
-        fields = {"key": _encode(_RECORD_KEY), "desired": _encode(new.encode())}
+        fields = {"key": _RECORD_KEY.encode(), "desired": bytes(new.encode(), "utf-8")}
         if old is not None:
-            fields["expected"] = _encode(old.encode())
+            fields["expected"] = bytes(old.encode(), "utf-8")
         return bool(self._call("compare_set", fields)["written"])
 
     def say_gone(self, key: str) -> None:
-        entries = {"entries": [{"key": _encode(key)}]}
+        entries = {"entries": [key.encode(), b""]}
         try:
             self._call("set", entries)
         except PeerFailedError:
@@ -189,4 +184,4 @@ class StoreLink:
 
     def clear_gone(self) -> None:
         if keys := self._list(_GONE_PREFIX):
-            self._call("delete", {"keys": [*map(_encode, keys)]})
+            self._call("delete", {"keys": [key.encode() for key in keys]})
