@@ -11,6 +11,7 @@
 #include "base/console.h"
 #include "base/environment_variables.h"
 #include "base/error.h"
+#include "base/log_queue.h"
 #include "base/message_text.h"
 #include "base/version.h"
 #include "check/preflight.h"
@@ -25,6 +26,7 @@
 #include "launcher/process/keeper.h"
 #include "launcher/torchrun_worker_store.h"
 #include "proto/messages.h"
+#include "server/grpc_log.h"
 #include "ssh/login_command.h"
 #include "ssh/relay.h"
 
@@ -133,7 +135,8 @@ absl::StatusOr<int> Dispatch(std::vector<std::string> words, Invocation& invocat
   if (words[0] == check::kWorkerCommand) return check::RunWorker(words.back());
   if (words[0] == check::kCheckAloneCommand)
     return ZeroIfOk(check::CheckAlone({words.begin() + 1, words.end()}));
-  if (words[0] == launcher::kKeeperCommand) return launcher::RunKeeper();
+  if (words[0] == launcher::kKeeperCommand)
+    return launcher::RunKeeper({words.begin() + 1, words.end()});
   if (words[0] == bridge::kBridgeCommand)
     return bridge::RunBridge({words.begin() + 1, words.end()});
   if (words[0] == launcher::kTorchrunWorkerStoreCommand) return launcher::RunTorchrunWorkerStore();
@@ -171,6 +174,7 @@ void QuietenGrpc() {
 int Main(const std::vector<std::string>& words) {
   ExitOnSignalsIfInit();
   QuietenGrpc();
+  RouteGrpcLog([](const std::string& text) { return absl::StrCat("warning: ", text, "\n"); });
   // Debian's build of Abseil checks for deadlocks each time gRPC takes a lock, at a cost that grows
   // with the number of connections.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
@@ -188,4 +192,8 @@ int Main(const std::vector<std::string>& words) {
 }  // namespace
 }  // namespace muster::cli
 
-int main(int argc, char** argv) { return muster::cli::Main({argv + 1, argv + argc}); }
+int main(int argc, char** argv) {
+  const int exit_code = muster::cli::Main({argv + 1, argv + argc});
+  muster::FlushLog();
+  return exit_code;
+}

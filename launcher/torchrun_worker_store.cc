@@ -11,6 +11,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/file_io.h"
+#include "base/log_queue.h"
 #include "base/socket.h"
 #include "base/time.h"
 #include "proto/messages.h"
@@ -61,6 +62,7 @@ int RunTorchrunWorkerStore() {
     signal(number, SIG_IGN);
   }
   const pid_t parent = getppid();
+  const QueuedConsole console;
   const absl::StatusOr<std::unique_ptr<Server>> server = StartTorchrunWorkerStore();
   if (!server.ok()) {
     WriteAll(STDOUT_FILENO, absl::StrCat("{\"error\":", ToJson(ToProblem(server.status())), "}\n"));

@@ -4,9 +4,11 @@
 #include <grpcpp/grpcpp.h>
 
 #include <mutex>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "base/environment_variables.h"
+#include "base/log_queue.h"
 #include "base/message_text.h"
 #include "base/time.h"
 
@@ -24,7 +26,13 @@ namespace {
 
 constexpr int kGrpcLinesPerMinute = 5;
 
-LogFormat grpc_log_format = LogFormat::kText;
+// gRPC may abort the process right after a line, so it waits this long for the line to be written.
+constexpr absl::Duration kGrpcFlushTime = absl::Milliseconds(100);
+
+std::function<std::string(std::string)>& GrpcLineFormat() {
+  static auto& format = *new std::function<std::string(std::string)>;
+  return format;
+}
 
 void LogGrpcLine(absl::string_view text) {
   static const bool kVerbose = Env("GRPC_VERBOSITY").has_value();
@@ -38,13 +46,14 @@ void LogGrpcLine(absl::string_view text) {
   }
   if (!kVerbose && lines == kGrpcLinesPerMinute) return;
   if (!kVerbose) ++lines;
-  WriteLog(grpc_log_format, {core::Event::Type::kCallerProblem, "gRPC: " + Printable(text)});
+  QueueLogLine(GrpcLineFormat()("gRPC: " + Printable(text)));
+  FlushLog(kGrpcFlushTime);
 }
 
 }  // namespace
 
-void RouteGrpcLog(LogFormat format) {
-  grpc_log_format = format;
+void RouteGrpcLog(std::function<std::string(std::string)> format) {
+  if (std::exchange(GrpcLineFormat(), std::move(format)) != nullptr) return;
 #ifdef MUSTER_GRPC_LOGS_TO_ABSEIL
   struct Sink final : absl::LogSink {
     void Send(const absl::LogEntry& entry) override { LogGrpcLine(entry.text_message()); }

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/file_io.h"
 #include "base/limits.h"
+#include "base/log_queue.h"
 #include "check/check_nodes.h"
 #include "check/report/render_report.h"
 #include "cli/commands/commands.h"
@@ -24,11 +25,14 @@ namespace {
 // Under --ssh all the nodes start at once, so one that has not come after this long never will.
 constexpr absl::Duration kCheckTimeoutOverSsh = absl::Minutes(1);
 
-absl::StatusOr<check::Report> CheckThisNode(CheckRequest request, absl::Duration default_timeout) {
+absl::StatusOr<check::NodeVerdict> CheckThisNode(CheckRequest request,
+                                                 absl::Duration default_timeout) {
   MUSTER_ASSIGN_OR_RETURN(const discovery::RendezvousConfig config,
                           ResolveRendezvous(request.rendezvous));
   request.options.credentials = config.credentials;
   request.options.hosts_required = config.hosts_from_user;
+  // The other nodes depend on this one, and on the store that it may host.
+  const QueuedConsole console;
   discovery::StoreLocator locator(config);
   return CheckNodes(locator, request.options, request.timeout.value_or(default_timeout));
 }
@@ -49,8 +53,8 @@ std::vector<std::string> CheckWordsForHosts(const std::vector<std::string>& argu
   return words;
 }
 
-absl::StatusOr<check::Report> CheckOverSsh(const CheckRequest& request,
-                                           const Invocation& invocation) {
+absl::StatusOr<check::NodeVerdict> CheckOverSsh(const CheckRequest& request,
+                                                const Invocation& invocation) {
   MUSTER_ASSIGN_OR_RETURN(ssh::Job job,
                           MakeSshJob(request.logins, CheckWordsForHosts(invocation.arguments),
                                      request.rendezvous, /*program=*/nullptr));
@@ -60,7 +64,8 @@ absl::StatusOr<check::Report> CheckOverSsh(const CheckRequest& request,
     report = ssh::VerdictOfCheck(job, outcome);
     return report.status();
   }));
-  return report;
+  MUSTER_RETURN_IF_ERROR(report.status());
+  return check::NodeVerdict{check::MakeSummary(*report), *report};
 }
 
 // An earlier check's files must not pass for those of one that gave no report. A file that is also
@@ -88,28 +93,33 @@ void RemoveEarlierReport(const CheckRequest& request, const std::vector<std::str
 absl::Status CheckAsTask(Invocation& invocation, ssh::Task& task) {
   MUSTER_ASSIGN_OR_RETURN(CheckRequest request, ParseCheckFlags(invocation));
   task.Place(request.rendezvous);
-  MUSTER_ASSIGN_OR_RETURN(const check::Report report, CheckThisNode(request, kCheckTimeoutOverSsh));
-  task.SendResult(report);
+  request.options.wants_report = task.sends_report();
+  MUSTER_ASSIGN_OR_RETURN(const check::NodeVerdict verdict,
+                          CheckThisNode(request, kCheckTimeoutOverSsh));
+  task.SendResult(verdict.summary.passed(), verdict.report);
   return absl::OkStatus();
 }
 
 absl::StatusOr<int> Check(Invocation& invocation) {
-  MUSTER_ASSIGN_OR_RETURN(const CheckRequest request, ParseCheckFlags(invocation));
-  absl::StatusOr<check::Report> checked =
+  MUSTER_ASSIGN_OR_RETURN(CheckRequest request, ParseCheckFlags(invocation));
+  request.options.wants_report = invocation.json || request.page;
+  absl::StatusOr<check::NodeVerdict> checked =
       request.ssh ? CheckOverSsh(request, invocation) : CheckThisNode(request, kDefaultTimeout);
   // Without --ssh, the files may hold the report that other nodes have just written.
   if (!checked.ok() && request.ssh) RemoveEarlierReport(request, invocation.arguments);
-  MUSTER_ASSIGN_OR_RETURN(const check::Report report, std::move(checked));
+  MUSTER_ASSIGN_OR_RETURN(check::NodeVerdict verdict, std::move(checked));
+  const check::Summary& summary = verdict.summary;
+  const check::Report report = std::move(verdict.report).value_or(check::Report());
 
   MUSTER_RETURN_IF_ERROR(
-      Print(invocation.json ? SortJson(ToJson(report)) + "\n" : check::Render(report)));
+      Print(invocation.json ? SortJson(ToJson(report)) + "\n" : check::Render(summary)));
   if (request.page)
     MUSTER_RETURN_IF_ERROR(WriteOutputFile(*request.page, check::RenderHtml(report)));
   if (request.good_hosts)
-    MUSTER_RETURN_IF_ERROR(WriteOutputFile(*request.good_hosts, report.good_hosts() + "\n"));
+    MUSTER_RETURN_IF_ERROR(WriteOutputFile(*request.good_hosts, summary.good_hosts() + "\n"));
   if (request.bad_hosts)
-    MUSTER_RETURN_IF_ERROR(WriteOutputFile(*request.bad_hosts, report.bad_hosts() + "\n"));
-  return report.passed() ? 0 : 1;
+    MUSTER_RETURN_IF_ERROR(WriteOutputFile(*request.bad_hosts, summary.bad_hosts() + "\n"));
+  return summary.passed() ? 0 : 1;
 }
 
 }  // namespace muster::cli

@@ -3,11 +3,15 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <future>
 #include <mutex>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "base/console.h"
 #include "base/environment_variables.h"
 #include "base/error.h"
+#include "base/log_queue.h"
 #include "base/message_text.h"
 #include "base/network_interfaces.h"
 #include "base/system/child_process.h"
@@ -17,7 +21,6 @@
 #include "cli/commands/commands.h"
 #include "cli/flags/serve_flags.h"
 #include "cli/print_result.h"
-#include "server/grpc_log.h"
 #include "server/log.h"
 #include "server/server.h"
 #include "server/systemd.h"
@@ -48,6 +51,18 @@ std::string DescribeAccess(const ServerOptions& options) {
                       options.allow.empty() ? "" : ", and the ranges of --allow without it");
 }
 
+// Runs `print`, which writes to stdout, after the lines logged so far. If stdout is blocked, the
+// printing goes on in the background, so that the store still stops when it is told to.
+absl::Status PrintOrLeavePending(std::function<absl::Status()> print) {
+  constexpr std::chrono::seconds kPrintTime(1);
+  FlushLog(absl::FromChrono(kPrintTime));
+  std::packaged_task<absl::Status()> task(std::move(print));
+  std::future<absl::Status> printed = task.get_future();
+  std::thread(std::move(task)).detach();
+  return printed.wait_for(kPrintTime) == std::future_status::ready ? printed.get()
+                                                                   : absl::OkStatus();
+}
+
 absl::Status AnnounceAddress(const Invocation& invocation, const ServerOptions& options,
                              const Server& server, const Token& token) {
   const uint16_t port = server.port();
@@ -71,14 +86,18 @@ absl::Status AnnounceAddress(const Invocation& invocation, const ServerOptions& 
   if (tls) log("clients also need --tls-ca or MUSTER_TLS_CA, with the certificate's authority");
   log(absl::StrCat("its status page is ", tls ? "https" : "http", "://", address,
                    "/ (password: the token)"));
-  if (invocation.json) return PrintIfJson(invocation, "address", address);
+  if (invocation.json) {
+    return PrintOrLeavePending([=] { return PrintIfJson(invocation, "address", address); });
+  }
   // The token is printed only on a terminal, since other output usually ends up in a log.
   const bool terminal = isatty(STDOUT_FILENO) != 0;
   if (!terminal && !options.token_required) {
     log("a host that does not share that file needs MUSTER_TOKEN, which `muster token` prints");
   }
-  return Print(absl::StrCat("export MUSTER_ADDR=", ShellWord(address),
-                            terminal ? " MUSTER_TOKEN=" + ShellWord(token.Text()) : "", "\n"));
+  const std::string line =
+      absl::StrCat("export MUSTER_ADDR=", ShellWord(address),
+                   terminal ? " MUSTER_TOKEN=" + ShellWord(token.Text()) : "", "\n");
+  return PrintOrLeavePending([line] { return Print(line); });
 }
 
 absl::Status ServeUntilStopped(const Invocation& invocation, ServerOptions options,
@@ -140,7 +159,9 @@ absl::StatusOr<int> Serve(Invocation& invocation) {
   DeclareServeFlags(parser, options, credentials, format);
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
   options.log = std::bind_front(WriteLog, format);
-  RouteGrpcLog(format);
+  StartLog(format);
+  // This stays set, so that a blocked log cannot keep a store that has failed from exiting.
+  SetConsoleSink(QueueLogLine);
   const absl::Status status = ServeUntilStopped(invocation, options, credentials);
   if (status.ok()) return 0;
   if (format == LogFormat::kText) return status;

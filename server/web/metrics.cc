@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/file_io.h"
+#include "base/log_queue.h"
 #include "base/version.h"
 
 namespace muster::web {
@@ -134,6 +135,8 @@ std::string RenderMetrics(const runtime::Engine& engine, const EventLog& event_l
   for (size_t i = 0; i < event_log.counts().size(); ++i) {
     out.Sample("event", core::Event::kNames.at(i), event_log.counts().at(i));
   }
+  out.Single("muster_dropped_log_lines_total", "Lines that stderr did not take.",
+             DroppedLogLines());
   AddProcess(out);
   return out.text();
 }
