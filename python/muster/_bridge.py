@@ -27,8 +27,8 @@ from muster._version import VERSION
 _MARGIN_SECONDS = 30.0
 # How long close() waits for the bridge to exit before it kills it.
 _EXIT_SECONDS = 2.0
-# A call's keys and values are sent with it up to this size. Larger ones are sent once the bridge has
-# accepted their sizes. call_channel.cc has the same number.
+# A call's keys and values are sent with it up to this size. Larger ones are sent once the bridge
+# has accepted their sizes. call_channel.cc has the same number.
 _UNANNOUNCED_BYTES_MAX = 64 << 10
 # Small keys and values are sent together, in pieces of about this size.
 _PIECE_BYTES = 64 << 10

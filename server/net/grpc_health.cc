@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "server/net/grpc_completion.h"
+#include "server/net/grpc_request_limits.h"
 #include "server/net/health.pb.h"
 
 namespace muster::net {
@@ -33,16 +34,18 @@ health::HealthCheckResponse HealthResponse(health::HealthCheckResponse::ServingS
 }
 
 grpc::Status CheckHealth(HealthService* /*service*/, grpc::ServerContext* /*context*/,
-                         const health::HealthCheckRequest* request,
-                         health::HealthCheckResponse* response) {
-  if (!IsKnownService(request->service())) return {grpc::StatusCode::NOT_FOUND, "unknown service"};
+                         const grpc::ByteBuffer* bytes, health::HealthCheckResponse* response) {
+  health::HealthCheckRequest request;
+  if (grpc::Status decoded = DecodeSmallRequest(*bytes, request); !decoded.ok()) return decoded;
+  if (!IsKnownService(request.service())) return {grpc::StatusCode::NOT_FOUND, "unknown service"};
   response->set_status(health::HealthCheckResponse::SERVING);
   return grpc::Status::OK;
 }
 
 grpc::Status ListHealth(HealthService* /*service*/, grpc::ServerContext* /*context*/,
-                        const health::HealthListRequest* /*request*/,
-                        health::HealthListResponse* response) {
+                        const grpc::ByteBuffer* bytes, health::HealthListResponse* response) {
+  health::HealthListRequest request;
+  if (grpc::Status decoded = DecodeSmallRequest(*bytes, request); !decoded.ok()) return decoded;
   for (const char* name : kHealthyServices) {
     (*response->mutable_statuses())[name].set_status(health::HealthCheckResponse::SERVING);
   }
@@ -86,7 +89,14 @@ class HealthService::WatchCall {
       is_finished_ = true;
       return writer_.Finish({grpc::StatusCode::RESOURCE_EXHAUSTED, "too many watches"}, &written_);
     }
-    writer_.Write(HealthResponse(IsKnownService(request_.service())
+    health::HealthCheckRequest request;
+    const grpc::Status decoded = DecodeSmallRequest(request_, request);
+    request_.Clear();
+    if (!decoded.ok()) {
+      is_finished_ = true;
+      return writer_.Finish(decoded, &written_);
+    }
+    writer_.Write(HealthResponse(IsKnownService(request.service())
                                      ? health::HealthCheckResponse::SERVING
                                      : health::HealthCheckResponse::SERVICE_UNKNOWN),
                   &written_);
@@ -94,7 +104,7 @@ class HealthService::WatchCall {
 
   HealthService& service_;
   grpc::ServerContext context_;
-  health::HealthCheckRequest request_;
+  grpc::ByteBuffer request_;
   grpc::ServerAsyncWriter<health::HealthCheckResponse> writer_;
   std::string peer_;
   // Whether the call has yet to start, or a write is under way.
@@ -123,12 +133,12 @@ HealthService::HealthService() {
   using grpc::internal::RpcServiceMethod;
   AddMethod(new RpcServiceMethod(
       "/grpc.health.v1.Health/Check", RpcMethod::NORMAL_RPC,
-      new RpcMethodHandler<HealthService, health::HealthCheckRequest, health::HealthCheckResponse>(
+      new RpcMethodHandler<HealthService, grpc::ByteBuffer, health::HealthCheckResponse>(
           CheckHealth, this)));
   AddMethod(new RpcServiceMethod(
       "/grpc.health.v1.Health/List", RpcMethod::NORMAL_RPC,
-      new RpcMethodHandler<HealthService, health::HealthListRequest, health::HealthListResponse>(
-          ListHealth, this)));
+      new RpcMethodHandler<HealthService, grpc::ByteBuffer, health::HealthListResponse>(ListHealth,
+                                                                                        this)));
   AddMethod(
       new RpcServiceMethod("/grpc.health.v1.Health/Watch", RpcMethod::SERVER_STREAMING, nullptr));
   MarkMethodAsync(kWatchMethod);

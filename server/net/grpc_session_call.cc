@@ -1,5 +1,6 @@
 #include "server/net/grpc_session_call.h"
 
+#include <grpcpp/impl/codegen/proto_utils.h>
 #include <grpcpp/support/async_stream.h>
 
 #include <algorithm>
@@ -17,6 +18,7 @@
 #include "proto/operations.h"
 #include "proto/signer.h"
 #include "server/net/grpc_call.h"
+#include "server/net/grpc_request_limits.h"
 
 namespace muster::net {
 namespace {
@@ -33,8 +35,8 @@ constexpr size_t kApplicantRequestBytesMax = size_t{4} << 20;
 class SessionCall final : public GrpcCall {
  public:
   SessionCall(CallDispatcher& dispatcher, int method)
-      : GrpcCall(dispatcher, method), stream_(&context()) {
-    dispatcher.service_.RequestAsyncBidiStreaming(method, &context(), &stream_, &dispatcher.queue_,
+      : GrpcCall(dispatcher, method), queue_(dispatcher.poller_), stream_(&context()) {
+    dispatcher.service_.RequestAsyncBidiStreaming(method, &context(), &stream_, queue_.get(),
                                                   &dispatcher.queue_, Await(started_));
   }
 
@@ -161,6 +163,7 @@ class SessionCall final : public GrpcCall {
   }
 
   void OnStart() {
+    queue_.StartPolling();
     absl::Status opened = Begin();
     if (opened.ok() && !caller().logs_in) opened = OpenLinkByMetadata(/*unary=*/false);
     if (!opened.ok()) return Refuse(opened);
@@ -206,7 +209,24 @@ class SessionCall final : public GrpcCall {
     if (is_applicant_ && incoming_.Length() > kApplicantRequestBytesMax) {
       return UsageError("the request is too large for a caller without a token");
     }
-    return DecodeRequest(incoming_, request);
+    const ItemCheck items = CheckItemCounts(incoming_, *v1::Request::descriptor());
+    return items.status.ok() ? DecodeRequest(incoming_, request) : RefuseItems(items, request);
+  }
+
+  // Answers a request that has too many items, and puts in `request` only what it acknowledges, so
+  // that the session goes on. Fails if the request's id is not among the fields that can be read.
+  absl::Status RefuseItems(const ItemCheck& items, v1::Request& request) {
+    grpc::ProtoBufferReader reader(&incoming_);
+    if (!absl::IsResourceExhausted(items.status) ||
+        !request.ParseFromBoundedZeroCopyStream(&reader, items.sound_bytes) || request.id() == 0) {
+      return items.status;
+    }
+    auto reply = std::make_shared<v1::Reply>();
+    *reply->mutable_error() = ToProblem(items.status);
+    Queue(request.id(), reply);
+    // The core has never seen this id, so cancelling it does nothing.
+    request.set_cancel(request.id());
+    return absl::OkStatus();
   }
 
   void OnRead(bool ok) {
@@ -245,6 +265,7 @@ class SessionCall final : public GrpcCall {
     Close();
   }
 
+  GrpcPoller::SessionQueue queue_;
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_;
   grpc::ByteBuffer incoming_;
   // The replies that have yet to be sent. The first is the one being written.

@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "proto/operations.h"
 #include "server/net/grpc_call.h"
+#include "server/net/grpc_request_limits.h"
 
 namespace muster::net {
 namespace {
@@ -45,6 +46,8 @@ class UnaryCall final : public GrpcCall {
     if (!opened.ok()) return Refuse(opened);
     v1::Request request;
     const auto* op = dispatcher().service_.methods()[static_cast<size_t>(method())].op;
+    const ItemCheck items = CheckItemCounts(payload_, *op->message_type());
+    if (!items.status.ok()) return Refuse(items.status);
     const absl::Status decoded =
         DecodeRequest(payload_, *v1::Request::GetReflection()->MutableMessage(&request, op));
     if (!decoded.ok()) return Refuse(decoded);
