@@ -223,9 +223,10 @@ absl::Status Storage::PrepareForWriting() {
 absl::Status Storage::Write(const std::vector<core::Record>& records) {
   Database& database = *database_;
   MUSTER_RETURN_IF_ERROR(database.Run("BEGIN"));
-  // Format 2 only adds a kind of record, so an older folder is upgraded by setting its version.
-  static_assert(kStateFormat == 2);
-  if (!has_current_format_) MUSTER_RETURN_IF_ERROR(database.Run("PRAGMA user_version = 2"));
+  // Formats 2 and 3 only add kinds of records, so an older folder is upgraded by setting its
+  // version.
+  static_assert(kStateFormat == 3);
+  if (!has_current_format_) MUSTER_RETURN_IF_ERROR(database.Run("PRAGMA user_version = 3"));
   if (!has_tables_) {
     static_assert(kApplicationId == 1297306706);
     for (const char* statement :

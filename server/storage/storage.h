@@ -24,7 +24,7 @@
 namespace muster {
 
 // The version of the stored format. A folder with a higher version is refused.
-inline constexpr int kStateFormat = 2;
+inline constexpr int kStateFormat = 3;
 
 class Storage {
  public:

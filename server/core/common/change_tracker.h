@@ -31,6 +31,9 @@ enum class RecordKind {
   kKeyWriter = 10,
   kRun = 11,
   kPastAttempt = 12,
+  // Bytes that were appended to a key's value. Its name is their offset in the value, a slash and
+  // the key. See kv/key_records.h.
+  kKeySuffix = 13,
 };
 
 struct RecordId {
@@ -43,8 +46,8 @@ struct RecordId {
 
 struct Record {
   RecordId id;
-  // A key's value or writer, or a message of state.proto. It is unset if the record is to be
-  // deleted.
+  // A key's value, suffix or writer, or a message of state.proto. It is unset if the record is to
+  // be deleted.
   std::optional<std::string> value;
 };
 

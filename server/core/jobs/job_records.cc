@@ -1,23 +1,10 @@
-// Saves and loads the records of a job's keys and assignments. state.proto defines them.
+// Saves and loads the records of a job's assignments. state.proto defines them.
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "server/core/common/state.pb.h"
 #include "server/core/jobs/job.h"
 
 namespace muster::core {
-
-void Job::NoteKey(absl::string_view key, KeySpace::Change change) {
-  if (!context_.changes.enabled()) return;
-  const bool of_value = change == KeySpace::Change::kValue;
-  const RecordId id = {of_value ? RecordKind::kKey : RecordKind::kKeyWriter, name_,
-                       std::string(key)};
-  if (of_value ? keys_.Find(key) == nullptr : keys_.WriterOf(key).empty()) {
-    return context_.changes.Note(id, nullptr);
-  }
-  context_.changes.Note(id, [this, of_value, name = id.name] {
-    return of_value ? *keys_.Find(name) : std::string(keys_.WriterOf(name));
-  });
-}
 
 void Job::SetAssignment(const Session& session, std::optional<Assignment> assignment) {
   const uint64_t session_serial = session.serial();

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "base/limits.h"
 
 namespace muster::core {
@@ -22,6 +21,10 @@ KeySpace::Listener::~Listener() {
   if (it->second.empty()) space_.listeners_.erase(it);
 }
 
+KeySpace::KeySpace(Quota& quota, ChangeTracker& changes, std::string job) : KeySpace(quota) {
+  if (changes.enabled()) records_ = std::make_unique<KeyRecords>(*this, changes, std::move(job));
+}
+
 const std::string* KeySpace::Find(absl::string_view key) const {
   if (recent_ != nullptr && recent_->first == key) return &recent_->second;
   const auto it = values_.find(key);
@@ -30,17 +33,25 @@ const std::string* KeySpace::Find(absl::string_view key) const {
   return &it->second;
 }
 
-std::vector<std::string> KeySpace::List(absl::string_view prefix) const {
-  std::vector<std::string> keys;
-  for (auto it = values_.lower_bound(prefix);
-       it != values_.end() && absl::StartsWith(it->first, prefix); ++it) {
-    keys.push_back(it->first);
+void KeySpace::ForEach(absl::string_view first,
+                       absl::FunctionRef<bool(const std::string&)> visit) const {
+  auto it = values_.lower_bound(first);
+  while (it != values_.end() && visit(it->first)) ++it;
+}
+
+bool KeySpace::Removed::Free(size_t count) {
+  for (; count > 0 && !values.empty(); --count) {
+    // Erasing the last entry of a B-tree moves no others.
+    const auto last = std::prev(values.end());
+    if (!writers.empty()) writers.erase(last->first);
+    values.erase(last);
   }
-  return keys;
+  return !values.empty();
 }
 
 std::string& KeySpace::Slot(absl::string_view key) {
   if (recent_ != nullptr && recent_->first == key) return const_cast<std::string&>(recent_->second);
+  if (before_change_) before_change_(key);
   const auto [it, created] = values_.try_emplace(key);
   recent_ = &*it;
   if (created) bytes_ += key.size();
@@ -57,10 +68,9 @@ void KeySpace::UpdateReservation() {
   reservation_.Set(bytes_ + writer_bytes_ + values_.size() * kKeyOverheadBytes);
 }
 
-void KeySpace::Changed(absl::string_view key, bool ephemeral) {
+void KeySpace::Changed() {
   ++version_;
   UpdateReservation();
-  if (on_change_ && !ephemeral) on_change_(key, Change::kValue);
 }
 
 absl::string_view KeySpace::WriterOf(absl::string_view key) const {
@@ -72,6 +82,7 @@ absl::string_view KeySpace::WriterOf(absl::string_view key) const {
 bool KeySpace::SetWriter(absl::string_view key, absl::string_view writer) {
   if (Find(key) == nullptr) return false;
   if (WriterOf(key) == writer) return true;
+  if (before_change_) before_change_(key);
   const auto cost = [key](absl::string_view name) {
     return name.empty() ? 0 : kKeyOverheadBytes + key.size() + name.size();
   };
@@ -82,7 +93,7 @@ bool KeySpace::SetWriter(absl::string_view key, absl::string_view writer) {
     writers_[key] = std::string(writer);
   }
   UpdateReservation();
-  if (on_change_) on_change_(key, Change::kWriter);
+  if (records_) records_->NoteWriter(key);
   return true;
 }
 
@@ -90,34 +101,45 @@ void KeySpace::Put(absl::string_view key, std::string value, bool ephemeral) {
   std::string& slot = Slot(key);
   bytes_ = bytes_ - slot.size() + value.size();
   slot.swap(value);  // Unlike assignment, this never keeps the old value's memory.
-  Changed(key, ephemeral);
+  Changed();
+  if (records_) ephemeral ? records_->NoteEphemeralValue(key) : records_->NoteValue(key);
 }
 
 size_t KeySpace::Append(absl::string_view key, absl::string_view suffix) {
   const size_t length = Slot(key).append(suffix.data(), suffix.size()).size();
   bytes_ += suffix.size();
-  Changed(key);
+  Changed();
+  if (records_) records_->NoteAppend(key, length - suffix.size());
   return length;
 }
 
+absl::Status KeySpace::LoadSuffix(absl::string_view name, absl::string_view suffix) {
+  return records_ ? records_->LoadSuffix(name, suffix) : absl::DataLossError("keys are not saved");
+}
+
 bool KeySpace::Erase(absl::string_view key) {
+  if (before_change_) before_change_(key);
   if (!writers_.empty()) SetWriter(key, "");
   const auto it = values_.find(key);
   if (it == values_.end()) return false;
   bytes_ -= it->first.size() + it->second.size();
   values_.erase(it);
   recent_ = nullptr;
-  Changed(key);
+  Changed();
+  if (records_) records_->NoteValue(key);
   return true;
 }
 
-void KeySpace::Clear() {
+KeySpace::Removed KeySpace::Clear() {
   bytes_ = writer_bytes_ = 0;
   recent_ = nullptr;
-  for (const auto& [key, writer] : std::exchange(writers_, {})) {
-    if (on_change_) on_change_(key, Change::kWriter);
+  Removed removed = {std::exchange(values_, {}), std::exchange(writers_, {})};
+  Changed();
+  if (records_) {
+    for (const auto& [key, writer] : removed.writers) records_->NoteWriter(key);
+    for (const auto& [key, value] : removed.values) records_->NoteValue(key);
   }
-  for (const auto& [key, value] : std::exchange(values_, {})) Changed(key);
+  return removed;
 }
 
 void KeySpace::Announce(absl::string_view key) {

@@ -7,15 +7,18 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/node_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/strings/string_view.h"
 #include "server/core/common/invariants.h"
 #include "server/core/common/quota.h"
+#include "server/core/kv/key_records.h"
 
 namespace muster::core {
 
@@ -39,13 +42,19 @@ class KeySpace {
     const std::function<void()> callback_;
   };
 
-  enum class Change { kValue, kWriter };
-  using OnChange = std::function<void(absl::string_view key, Change change)>;
+  // What Clear() took out of the table.
+  struct Removed {
+    // Frees up to `count` keys, and returns whether any remain.
+    bool Free(size_t count);
 
-  // `on_change` is called for each key that is written or erased, so that it can be saved. It may
-  // be null.
-  explicit KeySpace(Quota& quota, OnChange on_change = nullptr)
-      : reservation_(quota), on_change_(std::move(on_change)) {}
+    absl::btree_map<std::string, std::string> values;
+    absl::flat_hash_map<std::string, std::string> writers;
+  };
+
+  // Makes a table that is not saved.
+  explicit KeySpace(Quota& quota) : reservation_(quota) {}
+  // Makes a table that is saved as the keys of `job`, if `changes` is enabled.
+  KeySpace(Quota& quota, ChangeTracker& changes, std::string job);
 
   // Returns the key's value, or null if the key is absent. The pointer is valid until the next
   // write.
@@ -53,8 +62,14 @@ class KeySpace {
   // Returns the name of the attempt whose worker wrote the key. That is empty if the key is absent,
   // or was written from outside any attempt.
   absl::string_view WriterOf(absl::string_view key) const;
-  // Returns the keys that start with `prefix`, sorted.
-  std::vector<std::string> List(absl::string_view prefix) const;
+  // Calls `visit` with each key from `first` on, in order, until it returns false. It must not
+  // write.
+  void ForEach(absl::string_view first, absl::FunctionRef<bool(const std::string&)> visit) const;
+  // Has `callback` called before any write that may add or erase a key, or change its writer.
+  // Clear() does not call it. Null stops the calls.
+  void SetBeforeChange(std::function<void(absl::string_view key)> callback) {
+    before_change_ = std::move(callback);
+  }
   size_t size() const { return values_.size(); }
   // Returns the total size of the keys and the values.
   uint64_t bytes() const { return bytes_; }
@@ -66,15 +81,18 @@ class KeySpace {
   uint64_t Growth(absl::string_view key, size_t value_bytes) const;
 
   // Sets a key. No write calls the listeners: Announce() does, so that several writes can appear as
-  // one. An `ephemeral` write is not passed to `on_change`, and so is not saved.
+  // one. An `ephemeral` write need not be saved.
   void Put(absl::string_view key, std::string value, bool ephemeral = false);
   // Returns false if the key is absent. A key keeps its writer until this is called or it is
   // erased.
   bool SetWriter(absl::string_view key, absl::string_view writer);
   // Returns the value's new length.
   size_t Append(absl::string_view key, absl::string_view suffix);
+  // Applies a kKeySuffix record. Only a table that is saved has those.
+  absl::Status LoadSuffix(absl::string_view name, absl::string_view suffix);
   bool Erase(absl::string_view key);
-  void Clear();
+  // Removes every key. Dropping the result frees their memory at once.
+  Removed Clear();
   // Calls the listeners of `key`, oldest first.
   void Announce(absl::string_view key);
 
@@ -83,15 +101,17 @@ class KeySpace {
  private:
   std::string& Slot(absl::string_view key);
   void UpdateReservation();
-  void Changed(absl::string_view key, bool ephemeral = false);
+  void Changed();
 
   Reservation reservation_;
-  const OnChange on_change_;
+  // Null unless the table is saved.
+  std::unique_ptr<KeyRecords> records_;
   absl::btree_map<std::string, std::string> values_;
   // The entry that was used last, because one request looks its key up several times. Entries move
   // in memory when another is added or erased, so both of those update this.
   mutable const std::pair<const std::string, std::string>* recent_ = nullptr;
   absl::flat_hash_map<std::string, std::string> writers_;
+  std::function<void(absl::string_view key)> before_change_;
   absl::node_hash_map<std::string, std::map<uint64_t, Listener*>> listeners_;
   uint64_t bytes_ = 0;
   uint64_t writer_bytes_ = 0;

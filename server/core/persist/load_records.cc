@@ -28,6 +28,10 @@ class Loader {
       case RecordKind::kKey:
         jobs_.Get(record.id.job).keys().Put(record.id.name, std::move(record.value).value_or(""));
         return absl::OkStatus();
+      case RecordKind::kKeySuffix:
+        return jobs_.Get(record.id.job)
+            .keys()
+            .LoadSuffix(record.id.name, std::move(record.value).value_or(""));
       case RecordKind::kKeyWriter:
         return Require(
             jobs_.Get(record.id.job).keys().SetWriter(record.id.name, record.value.value_or("")),
@@ -183,7 +187,7 @@ class Loader {
 absl::Status LoadRecords(std::vector<Record> records, Context& context, JobTable& jobs,
                          SessionTable& sessions, PortTable& ports) {
   // An attempt's record is named by its serial in decimal, so sorting by length and then by text
-  // puts the oldest first.
+  // puts the oldest first. In the same way it puts a value's suffixes in order.
   std::sort(records.begin(), records.end(), [](const Record& a, const Record& b) {
     return std::forward_as_tuple(a.id.kind, a.id.name.size(), a.id.name, a.id.job) <
            std::forward_as_tuple(b.id.kind, b.id.name.size(), b.id.name, b.id.job);

@@ -207,9 +207,9 @@ TEST_F(StorageTest, ASecondUserOfTheFolderIsRefused) {
 
 TEST_F(StorageTest, ANewerFormatIsRefused) {
   ASSERT_EQ(Storage::Open(Folder("newer")).value()->Commit({}), absl::OkStatus());
-  ASSERT_EQ(Database::Open(Folder("newer") / "muster.db")->Run("PRAGMA user_version = 3"),
+  ASSERT_EQ(Database::Open(Folder("newer") / "muster.db")->Run("PRAGMA user_version = 4"),
             absl::OkStatus());
-  ExpectRefusedUntouched(Folder("newer"), "it has format 3, and this muster knows 2");
+  ExpectRefusedUntouched(Folder("newer"), "it has format 4, and this muster knows 3");
 }
 
 TEST_F(StorageTest, AnotherProgramsDatabaseIsRefused) {

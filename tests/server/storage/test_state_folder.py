@@ -32,7 +32,7 @@ def test_the_sample_of_format_1_opens_whole(durable):
     assert kinds == set(range(1, 10)), "the sample holds a record of every kind"
 
 
-def test_a_folder_of_format_1_becomes_format_2_and_keeps_every_key(durable):
+def test_a_folder_of_format_1_becomes_format_3_and_keeps_every_key(durable):
     shutil.copytree(SAMPLE, durable.folder)
     user = durable.start().using(MUSTER_JOB="llama")
     keys = {key: user.run(MUSTER, "get", key).out for key in user.run(MUSTER, "list").out.split()}
@@ -45,7 +45,20 @@ def test_a_folder_of_format_1_becomes_format_2_and_keeps_every_key(durable):
     durable.process.signal(signal.SIGTERM)
     durable.process.finish()
     with sqlite3.connect(f"file:{durable.folder}/muster.db?immutable=1", uri=True) as database:
-        assert database.execute("PRAGMA user_version").fetchone() == (2,)
+        assert database.execute("PRAGMA user_version").fetchone() == (3,)
+
+
+def test_the_sample_of_format_2_opens_whole_and_takes_appends(durable):
+    shutil.copytree(SAMPLE.with_name("state-2"), durable.folder)
+    user = durable.start().using(MUSTER_JOB="llama")
+    user.run(MUSTER, "append", "log", "z")
+    durable.crash()
+    assert user.run(MUSTER, "get", "log").out == "x" * 5000 + "y" * 5000 + "z"
+    assert user.run(MUSTER, "get", "port").out == "4000"
+    attempts = user.run(MUSTER, "history", "--json").json["attempts"]
+    assert [attempt["result"] for attempt in attempts] == ["FAILED", "SUCCEEDED"]
+    # The key `port` is still an earlier attempt's.
+    assert launch(user, script="muster list").finish().out == "log\n"
 
 
 def test_a_damaged_folder_without_a_lock_file_is_left_without_one(durable, host):
