@@ -92,6 +92,13 @@ def derive(benchmark: str, results: Results, sizes: Sizes) -> Iterator[Derived]:
             small, large = launchers.side(sizes.medium), launchers.side(sizes.huge)
             for work in launchers.STEPS.values():
                 yield f"{work}: CPU of {large} ÷ {small}", median(work, large) / median(work, small)
+        case "fairness":
+            for work in map(workloads.beside, (huge, workloads.barrier(sizes.huge))):
+                slowest = median(work, muster.name, "latency_ms")
+                yield (
+                    f"{work}: wall time ÷ the slowest get",
+                    median(work, muster.name, "wall_ms") / slowest,
+                )
         case "scale":
             yield cpu_ratio(huge, nodes, workloads.GRPC_NODES)
             growth = median(huge, nodes.name) / median(workloads.start_up(sizes.medium), nodes.name)

@@ -145,10 +145,10 @@ def _serve(
             process.kill()
 
 
-def muster(state: str | None = None) -> AbstractContextManager[Server]:
+def muster(state: str | None = None, *flags: str) -> AbstractContextManager[Server]:
     port = next(_ports)
     durable = ["--state", state] if state else []
-    return _serve(port, MUSTER, "serve", "--bind", HOST, "--port", port, *durable)
+    return _serve(port, MUSTER, "serve", "--bind", HOST, "--port", port, *durable, *flags)
 
 
 def bare_epoll() -> AbstractContextManager[Server]:

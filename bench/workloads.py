@@ -37,6 +37,7 @@ class Sizes:
     # Long enough for every node to enter the barrier.
     timeout_seconds: int = 10
     quiet_seconds: int = 60
+    many_keys: int = 1_000_000
     large_gather: int = 256
     large_value_bytes: int = 32 << 10
     curve: tuple[int, ...] = (1024, 4096, 16_384, 50_000, 100_000)
@@ -59,6 +60,7 @@ TINY = Sizes(
     idle_seconds=1,
     timeout_seconds=1,
     quiet_seconds=1,
+    many_keys=5000,
     large_gather=4,
     large_value_bytes=2 << 20,
     curve=(16, 64),
@@ -233,6 +235,31 @@ def neighbour(sizes: Sizes) -> Samples:
             yield beside(all_gather(ranks, value_bytes)), MUSTER.name, figures
 
 
+def fairness(sizes: Sizes) -> Samples:
+    """The slowest get of a small job, while a large job starts, passes a barrier or lists keys."""
+    keys = sizes.many_keys
+    nodes = sizes.huge // RANKS_PER_NODE
+    of_nodes = {start_up(sizes.huge): "start", barrier(sizes.huge): "barriers 1"}
+    of_keys = {f"List of {keys:,} keys": f"list {keys}", f"Reset of {keys:,} keys": f"reset {keys}"}
+    for clients, preparation, phases in (
+        (nodes, [], of_nodes),
+        (1, ["connect", f"fill {keys}"], of_keys),
+    ):
+        with (
+            servers.muster() as server,
+            drive(server, MUSTER.recipe, clients, RANKS_PER_NODE) as large,
+            drive(server, MUSTER.recipe, 1, job="neighbour") as prober,
+        ):
+            prober.run("connect")
+            for phase in preparation:
+                large.run(phase)
+            for work, phase in phases.items():
+                prober.start_probe()
+                figures = large.run(phase)
+                figures["latency_ms"] = prober.stop_probe()
+                yield beside(work), MUSTER.name, figures
+
+
 def curve(sizes: Sizes) -> Samples:
     """Start-up at several sizes, for the plot."""
     for ranks in sizes.curve:
@@ -246,6 +273,6 @@ BENCHMARKS: dict[str, Callable[[Sizes], Samples]] = {
     work.__name__.replace("_", "-"): work
     for work in (
         *(startup, per_rank, gather, wire, meet, durable),
-        *(scale, idle, quiet, neighbour, curve),
+        *(scale, idle, quiet, neighbour, fairness, curve),
     )
 }

@@ -158,6 +158,11 @@ void ClientGroup::RoundTrip() {
   RunOnAllClients([](SimulatedClient& client, int /*index*/) { return client.RoundTrip(); });
 }
 
+void ClientGroup::Each(Task (SimulatedClient::*call)(int), int count) {
+  RunOnAllClients(
+      [call, count](SimulatedClient& client, int /*index*/) { return (client.*call)(count); });
+}
+
 void ClientGroup::Idle(absl::Duration duration) {
   for (const absl::Time end = Now() + duration; Now() < end;) target_.Poll(end);
 }

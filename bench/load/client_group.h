@@ -31,6 +31,8 @@ class ClientGroup {
   void Write(int count);
   void ReadBack(int count);
   void RoundTrip();
+  // Each client makes that call of SimulatedClient, with `count`.
+  void Each(Task (SimulatedClient::*call)(int), int count);
   // Keeps the connections alive, and sends nothing else.
   void Idle(absl::Duration duration);
   // Makes all clients but the last time out at a barrier. Returns how long after the earliest

@@ -50,16 +50,17 @@ size_t CountConnections(uint16_t port) {
   return local_addresses.size();
 }
 
-// Makes small requests until the next line of stdin arrives, and returns the slowest one's latency.
+// Gets a small key until the next line of stdin arrives, and returns the slowest get's latency.
 absl::Duration Probe(ClientGroup& group) {
   const absl::Time deadline = Now() + kHangTimeout;
   absl::Duration slowest;
+  group.Write(1);
   std::cout << "probing" << std::endl;
   pollfd input = {STDIN_FILENO, POLLIN, 0};
   do {
     const absl::Time started = Now();
     Require(started < deadline, "the probe was never stopped");
-    group.RoundTrip();
+    group.ReadBack(1);
     slowest = std::max(slowest, Now() - started);
     group.Idle(kProbeInterval);
   } while (poll(&input, 1, 0) == 0);
@@ -80,6 +81,9 @@ void RunPhase(ClientGroup& group, const std::string& line, nlohmann::json& figur
   if (phase == "add") return group.Add(number);
   if (phase == "write") return group.Write(number);
   if (phase == "read") return group.ReadBack(number);
+  if (phase == "fill") return group.Each(&SimulatedClient::Fill, number);
+  if (phase == "list") return group.Each(&SimulatedClient::List, number);
+  if (phase == "reset") return group.Each(&SimulatedClient::Reset, number);
   if (phase == "request") return group.RoundTrip();
   if (phase == "idle") return group.Idle(absl::Seconds(number));
   Require(phase == "probe" || phase == "time-out", "there is no phase named " + phase);

@@ -16,6 +16,12 @@ namespace muster::bench {
 namespace {
 
 constexpr int kRanksPerHost = 8;
+constexpr int kKeysPerFill = 1000;
+
+// These sort in the order of their numbers.
+std::string FilledKey(int number) {
+  return absl::StrCat("dataset/shard/", absl::Dec(number, absl::kZeroPad8));
+}
 
 class MusterClient final : public SimulatedClient {
  public:
@@ -93,6 +99,34 @@ class MusterClient final : public SimulatedClient {
     request.mutable_get()->add_keys(key);
     co_await Exchange(request, absl::ZeroDuration());
     Require(HasValue(value), "an acknowledged write is gone");
+  }
+
+  Task Fill(int count) override {
+    for (int number = 0; number < count;) {
+      v1::Request request;
+      for (const int end = std::min(count, number + kKeysPerFill); number < end; ++number) {
+        request.mutable_set()->add_entries()->set_key(FilledKey(number));
+      }
+      co_await Call(request);
+    }
+  }
+
+  Task List(int count) override {
+    v1::Request request;
+    request.mutable_list();
+    co_await Call(request);
+    Require(reply_.values_size() == count, "the store listed too few or too many keys");
+    for (int number = 0; number < count; ++number) {
+      Require(reply_.values(number) == FilledKey(number), "the store listed a wrong key");
+    }
+    v1::Reply().Swap(&reply_);
+  }
+
+  Task Reset(int count) override {
+    v1::Request request;
+    request.mutable_reset();
+    co_await Call(request);
+    Require(reply_.number() == count, "the store deleted too few or too many keys");
   }
 
   Task TimeOut(absl::Duration timeout) override {

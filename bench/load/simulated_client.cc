@@ -24,6 +24,12 @@ Task SimulatedClient::ReadBack(const std::string& /*key*/, const std::string& /*
   Die("this side has no durable writes");
 }
 
+Task SimulatedClient::Fill(int /*count*/) { Die("this side has no listing"); }
+
+Task SimulatedClient::List(int /*count*/) { Die("this side has no listing"); }
+
+Task SimulatedClient::Reset(int /*count*/) { Die("this side has no reset"); }
+
 Task SimulatedClient::TimeOut(absl::Duration /*timeout*/) { Die("this side gives no diagnosis"); }
 
 }  // namespace muster::bench

@@ -45,6 +45,12 @@ class SimulatedClient {
   virtual Task AddMany(int before, int count);
   virtual Task Write(const std::string& key, const std::string& value);
   virtual Task ReadBack(const std::string& key, const std::string& value);
+  // Sets `count` keys with empty values, many in each request.
+  virtual Task Fill(int count);
+  // Lists the job's keys, and checks that they are those of Fill().
+  virtual Task List(int count);
+  // Deletes the job, and checks that it had `count` keys.
+  virtual Task Reset(int count);
   // Waits at a barrier that the last client never enters, and checks that the timeout's diagnosis
   // names exactly that client.
   virtual Task TimeOut(absl::Duration timeout);

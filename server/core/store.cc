@@ -146,6 +146,7 @@ class Store::Impl {
   }
 
   void On(const Tick& /*tick*/) {}
+  void On(const Continue& /*unused*/) const { context_.sliced_work->RunSlice(); }
 
   void On(const Opened& opened) {
     Link& link = links_[opened.link] = {opened.peer, opened.unary, opened.rights, opened.origin};
@@ -365,6 +366,8 @@ Effects Store::Apply(Command command, absl::Time now) {
 }
 
 absl::Time Store::next_tick() const { return impl_->next_tick(); }
+
+bool Store::has_sliced_work() const { return !impl_->context_.sliced_work->empty(); }
 
 bool Store::has_changes() const { return !impl_->context_.changes.empty(); }
 

@@ -42,6 +42,8 @@ class Store {
   // Returns when the store next needs a Tick, or absl::InfiniteFuture() if it is idle. A store that
   // gets its Tick much later than that concludes that its process was paused.
   absl::Time next_tick() const;
+  // Returns whether long work, such as a large `list`, waits for a Continue command.
+  bool has_sliced_work() const;
 
   bool has_changes() const;
   // Returns the records that have changed since the last call, for the caller to save.

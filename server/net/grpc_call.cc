@@ -60,7 +60,7 @@ absl::Status GrpcCall::OpenLinkByMetadata(bool unary) {
 void GrpcCall::OpenLink(bool unary, const core::Rights& rights) {
   unary_ = unary;
   CountSession(1);
-  link_ = dispatcher_.engine_.Register(*this);
+  link_ = dispatcher_.engine_.Register(*this, runtime::LinkKind::kGrpc);
   dispatcher_.engine_.Submit(core::Opened{link_, caller_.address.ip, unary, rights, origin_});
 }
 

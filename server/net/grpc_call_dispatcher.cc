@@ -13,12 +13,14 @@ constexpr int kAwaitedSessions = 64;
 }  // namespace
 
 CallDispatcher::CallDispatcher(EventLoop& loop, runtime::Engine& engine, GrpcCallerTracker callers,
-                               RawService& service, grpc::ServerCompletionQueue& queue)
+                               RawService& service, grpc::ServerCompletionQueue& queue,
+                               GrpcPoller& poller)
     : loop_(loop),
       engine_(engine),
       callers_(std::move(callers)),
       service_(service),
       queue_(queue),
+      poller_(poller),
       pacer_(loop),
       read_delays_(loop),
       encoder_(loop) {}

@@ -13,6 +13,7 @@
 
 #include "server/net/grpc_caller.h"
 #include "server/net/grpc_pacing.h"
+#include "server/net/grpc_poller.h"
 #include "server/net/grpc_reply_encoder.h"
 #include "server/net/grpc_service.h"
 #include "server/runtime/engine.h"
@@ -22,7 +23,7 @@ namespace muster::net {
 class CallDispatcher {
  public:
   CallDispatcher(EventLoop& loop, runtime::Engine& engine, GrpcCallerTracker callers,
-                 RawService& service, grpc::ServerCompletionQueue& queue);
+                 RawService& service, grpc::ServerCompletionQueue& queue, GrpcPoller& poller);
 
   // Starts waiting for calls of every method.
   void Start();
@@ -43,6 +44,7 @@ class CallDispatcher {
   GrpcCallerTracker callers_;
   RawService& service_;
   grpc::ServerCompletionQueue& queue_;
+  GrpcPoller& poller_;
   // The number of call objects, including those that still wait for a call.
   size_t calls_ = 0;
   std::map<SocketAddress, uint64_t> calls_by_connection_;

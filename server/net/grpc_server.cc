@@ -1,17 +1,15 @@
 #include "server/net/grpc_server.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/resource_quota.h>
 
 #include <chrono>
 #include <future>
-#include <thread>
 
 #include "base/error.h"
 #include "base/limits.h"
 #include "server/net/grpc_call_dispatcher.h"
-#include "server/net/grpc_completion.h"
 #include "server/net/grpc_health.h"
+#include "server/net/grpc_reflection.h"
 #include "server/net/grpc_service.h"
 
 namespace muster::net {
@@ -72,11 +70,11 @@ class RunningGrpcServer final : public GrpcServer {
   RunningGrpcServer(EventLoop& loop, runtime::Engine& engine, GrpcCallerTracker callers,
                     const std::optional<ServerCertificate>& tls)
       : loop_(loop) {
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(builder, engine.store().options().limits);
     builder.RegisterService(&service_);
     builder.RegisterService(&health_);
+    builder.RegisterService(&reflection_);
     queue_ = builder.AddCompletionQueue();
     const auto accept = [&builder](std::shared_ptr<grpc::ServerCredentials> credentials) {
       return builder.experimental().AddExternalConnectionAcceptor(
@@ -87,10 +85,12 @@ class RunningGrpcServer final : public GrpcServer {
     if (tls) tls_acceptor_ = accept(Credentials(*tls));
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return;
-    dispatcher_.emplace(loop, engine, std::move(callers), service_, *queue_);
+    poller_.emplace(loop, *queue_, [&engine] { engine.DeliverGrpcSlice(); });
+    engine.SliceGrpcEffects([this] { poller_->RequestSlice(); });
+    dispatcher_.emplace(loop, engine, std::move(callers), service_, *queue_, *poller_);
     dispatcher_->Start();
     health_.Start(*queue_);
-    poller_ = std::thread([this] { Poll(); });
+    poller_->Start();
   }
 
   bool started() const { return server_ != nullptr; }
@@ -116,29 +116,20 @@ class RunningGrpcServer final : public GrpcServer {
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
     drained.get_future().wait();
     health_drained.get_future().wait();
-    queue_->Shutdown();
-    poller_.join();
+    poller_->Stop();
   }
 
  private:
-  void Poll() {
-    void* tag = nullptr;
-    bool ok = false;
-    while (queue_->Next(&tag, &ok)) {
-      const auto complete = [tag, ok] { Complete(*static_cast<Completion*>(tag), ok); };
-      if (!loop_.TryRun(complete)) loop_.Post(complete);
-    }
-  }
-
   EventLoop& loop_;
   RawService service_;
   HealthService health_;
+  ReflectionService reflection_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_acceptor_;
   std::unique_ptr<grpc::Server> server_;
+  std::optional<GrpcPoller> poller_;
   std::optional<CallDispatcher> dispatcher_;
-  std::thread poller_;
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ namespace muster::net {
 namespace {
 
 // This limit keeps a storm of connections from holding up requests.
-constexpr int kAcceptsPerTurn = 256;
+constexpr int kAcceptsPerTurn = 32;
 constexpr absl::Duration kAcceptRetryDelay = absl::Milliseconds(100);
 // An evicted connection is usually closed within a few turns of the loop, so the first checks
 // follow each other without a pause. After every kChecksPerEviction checks in vain, another

@@ -18,7 +18,7 @@ class TcpStoreSockets::Connection final : public runtime::Link {
   Connection(TcpStoreSockets& server, Fd socket)
       : server_(server),
         socket_(std::move(socket)),
-        link_(server.engine_.Register(*this)),
+        link_(server.engine_.Register(*this, runtime::LinkKind::kTcpStore)),
         readable_(server.loop_, socket_.get(), Watch::For::kReading, [this] { Read(); }) {}
 
   core::LinkId link() const { return link_; }

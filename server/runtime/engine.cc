@@ -32,19 +32,26 @@ Engine::Engine(EventLoop& loop, core::Store store, std::unique_ptr<Storage> stor
                     tick_time_ = absl::InfiniteFuture();
                     Submit(core::Tick{});
                   }),
+      continue_alarm_(loop,
+                      [this] {
+                        continue_is_due_ = false;
+                        Submit(core::Continue{});
+                      }),
+      tcp_store_slice_alarm_(loop, [this] { DeliverSlice(tcp_store_outbox_); }),
       disk_(storage_ != nullptr ? DiskState::kWritable : DiskState::kNone),
       commit_alarm_(loop, [this] { Commit(); }),
       disk_space_alarm_(loop, [this] { CheckDiskSpace(); }) {
   tick_alarm_.Set(absl::ZeroDuration());
+  tcp_store_outbox_.set_request_slice([this] { tcp_store_slice_alarm_.Set(absl::ZeroDuration()); });
 }
 
-core::LinkId Engine::Register(Link& link) {
-  links_[++last_link_] = &link;
+core::LinkId Engine::Register(Link& link, LinkKind kind) {
+  (kind == LinkKind::kGrpc ? grpc_outbox_ : tcp_store_outbox_).Add(++last_link_, link);
   return last_link_;
 }
 
 void Engine::Close(core::LinkId link) {
-  if (links_.erase(link) > 0) Submit(core::Closed{link});
+  if (grpc_outbox_.Remove(link) || tcp_store_outbox_.Remove(link)) Submit(core::Closed{link});
 }
 
 void Engine::Submit(core::Command command) {
@@ -56,18 +63,15 @@ void Engine::Submit(core::Command command) {
 void Engine::ApplyQueuedCommands() {
   busy_ = true;
   for (; !commands_.empty(); commands_.pop_front()) {
-    core::Effects effects = store_.Apply(std::move(commands_.front()), Now());
-    const bool commits = disk_ == DiskState::kWritable || disk_ == DiskState::kOnReserve;
-    if (commits && store_.has_changes() && !std::exchange(commit_is_due_, true)) {
-      commit_alarm_.Set(absl::ZeroDuration());
-    }
-    if (commit_is_due_) {
-      std::move(effects.begin(), effects.end(), std::back_inserter(held_effects_));
-    } else {
-      PerformAll(std::move(effects));
-    }
+    const absl::Time now = Now();
+    // Timers get a command of their own, so that a reply does not queue behind their effects.
+    if (store_.next_tick() <= now) Apply(core::Tick{}, now);
+    Apply(std::move(commands_.front()), now);
   }
   busy_ = false;
+  if (store_.has_sliced_work() && !std::exchange(continue_is_due_, true)) {
+    continue_alarm_.Set(absl::ZeroDuration());
+  }
   // The alarm is only ever moved earlier. A needless Tick costs less than resetting the alarm after
   // each command.
   if (const absl::Time next = store_.next_tick(); next < tick_time_) {
@@ -76,10 +80,32 @@ void Engine::ApplyQueuedCommands() {
   }
 }
 
+void Engine::Apply(core::Command command, absl::Time now) {
+  core::Effects effects = store_.Apply(std::move(command), now);
+  const bool commits = disk_ == DiskState::kWritable || disk_ == DiskState::kOnReserve;
+  if (commits && store_.has_changes() && !std::exchange(commit_is_due_, true)) {
+    commit_alarm_.Set(absl::ZeroDuration());
+  }
+  if (effects.empty()) return;
+  if (commit_is_due_) {
+    held_effects_.push_back(std::move(effects));
+  } else {
+    PerformAll(std::move(effects));
+  }
+}
+
+void Engine::DeliverSlice(Outbox& outbox) {
+  busy_ = true;
+  outbox.DeliverSlice();
+  ApplyQueuedCommands();
+}
+
 void Engine::PerformAll(core::Effects effects) {
   for (core::Effect& effect : effects) {
     std::visit([this](auto& specific) { Perform(specific); }, effect);
   }
+  grpc_outbox_.EndCommand();
+  tcp_store_outbox_.EndCommand();
 }
 
 void Engine::Perform(const core::Event& event) {
@@ -96,6 +122,12 @@ void Engine::Perform(const core::Event& event) {
 }
 
 void Engine::Shutdown() {
+  busy_ = true;
+  for (Outbox* outbox : {&grpc_outbox_, &tcp_store_outbox_}) {
+    outbox->DeliverAll();
+    outbox->set_request_slice(nullptr);
+  }
+  busy_ = false;
   Submit(core::Shutdown{});
   Commit();
   if (disk_ == DiskState::kFull) storage_->Commit(store_.TakeChanges()).IgnoreError();
@@ -103,12 +135,12 @@ void Engine::Shutdown() {
 
 void Engine::Commit() {
   if (!std::exchange(commit_is_due_, false)) return;
-  core::Effects held = std::exchange(held_effects_, {});
+  std::vector<core::Effects> held = std::exchange(held_effects_, {});
   const absl::Status status = storage_->Commit(store_.TakeChanges());
   busy_ = true;
   if (status.ok()) {
     ++commits_;
-    PerformAll(std::move(held));
+    for (core::Effects& effects : held) PerformAll(std::move(effects));
   } else if (absl::IsResourceExhausted(status)) {
     RollBack(status);
   } else {
@@ -133,7 +165,8 @@ void Engine::RollBack(const absl::Status& error) {
   store_ = *std::move(committed);
   store_.RefuseWrites(refusal, /*even_if_freeing_space=*/disk_ == DiskState::kFull);
   disk_space_alarm_.Set(kDiskSpaceCheckInterval);
-  for (const auto& [id, link] : std::exchange(links_, {})) link->Abort(refusal);
+  grpc_outbox_.AbortAll(refusal);
+  tcp_store_outbox_.AbortAll(refusal);
 }
 
 void Engine::CheckDiskSpace() {

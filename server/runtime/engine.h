@@ -4,6 +4,9 @@
 // With storage, no effect is delivered until the changes before it are committed. There is at most
 // one commit in each turn of the loop, so the requests that arrive during one fsync share the next.
 //
+// So that one job cannot stall another, long work is done in slices: the core's own, and the
+// delivery of many effects (see Outbox).
+//
 // The Server owns the Engine, which owns the core and the storage. Only the event loop's callbacks
 // may call it.
 #pragma once
@@ -13,24 +16,14 @@
 #include <memory>
 #include <set>
 
-#include "absl/container/flat_hash_map.h"
 #include "base/system/event_loop.h"
 #include "server/core/store.h"
+#include "server/runtime/outbox.h"
 #include "server/storage/storage.h"
 
 namespace muster::runtime {
 
-// Receives the core's effects for one gRPC call or one TCPStore connection.
-class Link {
- public:
-  virtual ~Link() = default;
-  // A gRPC link gets Send, and a TCPStore link gets TorchOutput.
-  virtual void Perform(const core::Send& /*send*/) {}
-  virtual void Perform(core::TorchOutput& /*output*/) {}
-  virtual void Perform(const core::HangUp& hang_up) = 0;
-  // Called after a rollback. The core has then forgotten this link and its unanswered requests.
-  virtual void Abort(const absl::Status& /*reason*/) { Perform(core::HangUp{0}); }
-};
+enum class LinkKind { kGrpc, kTcpStore };
 
 // Returns the store that `storage` holds, or a new one if it is empty.
 absl::StatusOr<core::Store> LoadStore(Storage& storage, const core::Options& options);
@@ -52,11 +45,18 @@ class Engine {
 
   // Returns a new id, whose effects go to `link`. The link must stay alive until Close() or
   // Abort().
-  core::LinkId Register(Link& link);
+  core::LinkId Register(Link& link, LinkKind kind);
   void Close(core::LinkId link);
   // Applies `command` to the core. If this is called while an effect is being delivered, the
   // command is queued and applied afterwards.
   void Submit(core::Command command);
+  // Lets gRPC's thread deliver the slices of effects for gRPC links, between its polls.
+  // `request_slice` must arrange for one later call of DeliverGrpcSlice(). It is not called after
+  // Shutdown().
+  void SliceGrpcEffects(std::function<void()> request_slice) {
+    grpc_outbox_.set_request_slice(std::move(request_slice));
+  }
+  void DeliverGrpcSlice() { DeliverSlice(grpc_outbox_); }
   // Tells the core that the store is stopping, and commits what remains if the disk allows.
   void Shutdown();
 
@@ -75,6 +75,8 @@ class Engine {
   };
 
   void ApplyQueuedCommands();
+  void Apply(core::Command command, absl::Time now);
+  void DeliverSlice(Outbox& outbox);
   // Commits the core's changes, and then delivers the effects that were held back for them.
   void Commit();
   void PerformAll(core::Effects effects);
@@ -93,10 +95,17 @@ class Engine {
     Submit(core::PortGranted{wanted.link, wanted.request_id, wanted.job,
                              hooks_.open_port(wanted.job)});
   }
-  template <typename LinkEffect>
-  requires requires(LinkEffect effect) { effect.link; }
-  void Perform(LinkEffect& effect) const {
-    if (const auto it = links_.find(effect.link); it != links_.end()) it->second->Perform(effect);
+  void Perform(core::Send& send) {
+    const core::LinkId link = send.link;
+    grpc_outbox_.Deliver(link, std::move(send));
+  }
+  void Perform(core::TorchOutput& output) {
+    const core::LinkId link = output.link;
+    tcp_store_outbox_.Deliver(link, std::move(output));
+  }
+  void Perform(const core::HangUp& hang_up) {
+    grpc_outbox_.Deliver(hang_up.link, hang_up);
+    tcp_store_outbox_.Deliver(hang_up.link, hang_up);
   }
 
   core::Store store_;
@@ -104,7 +113,11 @@ class Engine {
   const Hooks hooks_;
   Alarm tick_alarm_;
   absl::Time tick_time_ = absl::InfiniteFuture();
-  absl::flat_hash_map<core::LinkId, Link*> links_;
+  Alarm continue_alarm_;
+  bool continue_is_due_ = false;
+  Outbox grpc_outbox_;
+  Outbox tcp_store_outbox_;
+  Alarm tcp_store_slice_alarm_;
   core::LinkId last_link_ = 0;
   std::deque<core::Command> commands_;
   // Set while commands are applied or effects delivered, so that Submit() only queues.
@@ -114,7 +127,8 @@ class Engine {
   Alarm commit_alarm_;
   Alarm disk_space_alarm_;
   bool commit_is_due_ = false;
-  core::Effects held_effects_;
+  // The effects of each command since the last commit.
+  std::vector<core::Effects> held_effects_;
   uint64_t commits_ = 0;
 
   // The problems of callers that have been logged since `window_start_`.

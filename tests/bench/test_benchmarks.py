@@ -23,6 +23,7 @@ SIDES = {
     "idle": {"muster, by node", "bare gRPC, by node"},
     "quiet": {"muster"},
     "neighbour": {"muster"},
+    "fairness": {"muster"},
     "launchers": set(),
     "recovery": {"node 0", "another node"},
     "curve": {"muster, by node", "TCPStore"},

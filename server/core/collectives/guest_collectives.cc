@@ -56,8 +56,10 @@ std::optional<Conflict> GuestCollectives::Enter(const Call& call, v1::Request& r
   Open& open = found != table_.end() ? found->second : Start(*arrival, *world);
   if (open.command.digest().empty()) open.command = collective.command();
   Round& round = *open.round;
+  open.callers.Add(RankSet::Of(rank));
+  rounds_by_rank_[{rank, open.serial}] = &round;
   round.Enter(*std::move(arrival));
-  if (!round.open()) table_.erase(series);
+  if (!round.open()) Erase(table_.find(series));
   return std::nullopt;
 }
 
@@ -79,6 +81,7 @@ std::optional<Conflict> GuestCollectives::FindConflict(const Open& open, const S
 
 GuestCollectives::Open& GuestCollectives::Start(const Arrival& first, const v1::World& world) {
   const auto entry = table_.try_emplace(first.series, Open{world, nullptr}).first;
+  entry->second.serial = ++last_serial_;
   Round::Hooks hooks;
   hooks.explain = [this](const RankSet& missing, RankSummary& rank_summary) {
     Explain(missing, rank_summary);
@@ -89,13 +92,13 @@ GuestCollectives::Open& GuestCollectives::Start(const Arrival& first, const v1::
         absl::StrCat("an earlier round of this name timed out at ", FormatClock(context_.now),
                      ", with ", entry->second.round->arrived().Describe(), " in it"),
         context_.After(kClientMemory, [this] { last_timeout_.reset(); })};
-    table_.erase(entry);
+    Erase(entry);
   };
   hooks.withdrawn = [this, entry] {
-    if (entry->second.round->arrived().empty()) table_.erase(entry);
+    if (entry->second.round->arrived().empty()) Erase(entry);
   };
-  entry->second.round = std::make_unique<Round>(context_, quota_, job_, Round::Shape::Of(first),
-                                                hooks, /*of_guests=*/true);
+  entry->second.round = std::make_unique<Round>(context_, quota_, many_rounds_, job_,
+                                                Round::Shape::Of(first), hooks, /*of_guests=*/true);
   if (last_timeout_ && last_timeout_->series == first.series) {
     entry->second.round->AddNote(last_timeout_->note);
     last_timeout_.reset();
@@ -103,16 +106,36 @@ GuestCollectives::Open& GuestCollectives::Start(const Arrival& first, const v1::
   return entry->second;
 }
 
+void GuestCollectives::Erase(Table::iterator entry) {
+  for (const auto& [begin, end] : entry->second.callers.ranges()) {
+    for (uint32_t rank = begin; rank < end; ++rank) {
+      rounds_by_rank_.erase({rank, entry->second.serial});
+    }
+  }
+  table_.erase(entry);
+}
+
 void GuestCollectives::Explain(const RankSet& missing, RankSummary& rank_summary) const {
   RankSet unseen = missing;
-  for (const auto& [series, open] : table_)
-    unseen.Remove(open.round->AddWaiters(unseen, rank_summary));
+  for (const auto& [begin, end] : missing.ranges()) {
+    auto it = rounds_by_rank_.lower_bound({begin, 0});
+    while (it != rounds_by_rank_.end() && it->first.first < end) {
+      const uint32_t rank = it->first.first;
+      if (it->second->AddWaiter(rank, rank_summary)) {
+        unseen.Remove(RankSet::Of(rank));
+        it = rounds_by_rank_.lower_bound({rank + 1, 0});
+      } else {
+        ++it;
+      }
+    }
+  }
   rank_summary.Add({unseen});
 }
 
 void GuestCollectives::FailAll(const v1::Problem& problem) {
   for (const auto& [series, open] : table_) open.round->Fail(problem);
   table_.clear();
+  rounds_by_rank_.clear();
   last_timeout_.reset();
 }
 
@@ -121,19 +144,23 @@ Round* GuestCollectives::FindOpen(const std::string& name) {
   return found != table_.end() && found->first.first == name ? found->second.round.get() : nullptr;
 }
 
-std::vector<v1::Problem> GuestCollectives::DescribeWaits() const {
-  std::vector<v1::Problem> descriptions;
-  descriptions.reserve(table_.size());
-  for (const auto& [series, open] : table_) descriptions.push_back(open.round->DescribeProgress());
-  return descriptions;
+std::vector<const Round*> GuestCollectives::ListRounds() const {
+  std::vector<const Round*> all;
+  all.reserve(table_.size());
+  for (const auto& [series, open] : table_) all.push_back(open.round.get());
+  return all;
 }
 
 void GuestCollectives::CheckInvariants(Invariants& invariants) const {
+  size_t callers = 0;
   for (const auto& [series, open] : table_) {
+    callers += open.callers.size();
     open.round->CheckInvariants(invariants);
     invariants.Require(open.round->open() && !open.round->arrived().empty(),
                        "a round of guests is kept although nobody waits in it");
   }
+  invariants.Require(callers == rounds_by_rank_.size(),
+                     "the index of guests differs from the rounds");
 }
 
 }  // namespace muster::core

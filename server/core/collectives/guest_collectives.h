@@ -26,7 +26,7 @@ class GuestCollectives {
   // Returns a round of that name, of any group, or null.
   Round* FindOpen(const std::string& name);
 
-  std::vector<v1::Problem> DescribeWaits() const;
+  std::vector<v1::Problem> DescribeWaits() const { return many_rounds_.DescribeWaits(); }
   bool any_open() const { return !table_.empty(); }
   // Adds the state of every rank in the world of the first open round. There must be an open round.
   void ExplainAll(RankSummary& rank_summary) const {
@@ -42,7 +42,12 @@ class GuestCollectives {
     std::unique_ptr<Round> round;
     // The command of the first guest that stated one.
     v1::Command command = {};
+    // Numbers the rounds in order of age.
+    uint64_t serial = 0;
+    // Every rank that has entered the round, even if it has withdrawn since.
+    RankSet callers = {};
   };
+  using Table = std::map<Arrival::Series, Open>;
   struct Timeout {
     Arrival::Series series;
     std::string note;
@@ -53,12 +58,21 @@ class GuestCollectives {
                                        const v1::CollectiveRequest& collective,
                                        const v1::World& world) const;
   Open& Start(const Arrival& first, const v1::World& world);
+  void Erase(Table::iterator entry);
   void Explain(const RankSet& missing, RankSummary& rank_summary) const;
+  std::vector<const Round*> ListRounds() const;
 
   Context& context_;
   Quota& quota_;
   const std::string job_;
-  std::map<Arrival::Series, Open> table_;
+  // It is mutable because it caches diagnoses.
+  mutable ManyRounds many_rounds_{
+      context_, [this] { return ListRounds(); },
+      [this](const RankSet& ranks, RankSummary& rank_summary) { Explain(ranks, rank_summary); }};
+  Table table_;
+  uint64_t last_serial_ = 0;
+  // The round of each of Open::callers, by the rank and then the round's serial.
+  std::map<std::pair<uint32_t, uint64_t>, const Round*> rounds_by_rank_;
   // The latest round that timed out, so that a guest that just missed it can be told.
   std::optional<Timeout> last_timeout_;
 };

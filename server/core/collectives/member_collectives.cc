@@ -11,6 +11,13 @@
 #include "server/core/sessions/conflicts.h"
 
 namespace muster::core {
+namespace {
+
+// When ranks go that no round waits for, the table is walked only to drop failed rounds. That is
+// put off so that it costs each departure about this many series.
+constexpr size_t kSeriesPerDeparture = 64;
+
+}  // namespace
 
 MemberCollectives::MemberCollectives(Context& context, Quota& quota, std::string job,
                                      uint64_t attempt_serial,
@@ -34,7 +41,8 @@ void MemberCollectives::Enter(Arrival arrival) {
   auto round = std::find_if(rounds.begin(), rounds.end(), [&arrival](const Round& candidate) {
     return !candidate.arrived().Intersects(arrival.ranks);
   });
-  if (round == rounds.end()) {
+  const bool is_new = round == rounds.end();
+  if (is_new) {
     if (rounds.size() == kOpenRoundsMax) {
       const Round& oldest = rounds.front();
       return arrival.call.Fail(MakeProblem(
@@ -51,13 +59,16 @@ void MemberCollectives::Enter(Arrival arrival) {
     return arrival.call.Fail(shape);
   }
   round->Enter(std::move(arrival));
-  Prune(series);
+  // A call that only waits changes nothing that is saved.
+  if (is_new || !round->open()) Prune(series);
 }
 
 Round& MemberCollectives::AddRound(Table::iterator series, Round::Shape shape) {
   const Round::Hooks hooks = {explain_, [this, series] { Prune(series); },
                               [this, series] { UpdateRecord(series); }};
-  return series->second.list.emplace_back(context_, quota_, job_, std::move(shape), hooks,
+  if (!gone_.Intersects(shape.group)) awaited_.Add(shape.group);
+  return series->second.list.emplace_back(context_, quota_, many_rounds_, job_, std::move(shape),
+                                          hooks,
                                           /*of_guests=*/false);
 }
 
@@ -73,11 +84,18 @@ MemberCollectives::Table::iterator MemberCollectives::Prune(Table::iterator seri
 
 void MemberCollectives::MarkGone(const RankSet& ranks) {
   gone_.Add(ranks);
+  if (!awaited_.Intersects(ranks) && ++skipped_walks_ * kSeriesPerDeparture < table_.size()) {
+    return many_rounds_.NoteChange();
+  }
+  skipped_walks_ = 0;
+  awaited_ = {};
   for (auto series = table_.begin(); series != table_.end(); series = Prune(series)) {
     for (Round& round : series->second.list) {
       if (round.group().Intersects(ranks)) round.FailBecauseOf(gone_);
+      if (round.open()) awaited_.Add(round.group());
     }
   }
+  many_rounds_.NoteChange();
 }
 
 void MemberCollectives::FailAll(const v1::Problem& problem) {
@@ -85,6 +103,7 @@ void MemberCollectives::FailAll(const v1::Problem& problem) {
     for (Round& round : rounds.list) round.Fail(problem);
   }
   table_.clear();
+  awaited_ = {};
 }
 
 Round* MemberCollectives::FindOpen(const std::string& name) {
@@ -94,14 +113,12 @@ Round* MemberCollectives::FindOpen(const std::string& name) {
   return latest.open() ? &latest : nullptr;
 }
 
-std::vector<v1::Problem> MemberCollectives::DescribeWaits() const {
-  std::vector<v1::Problem> descriptions;
+std::vector<const Round*> MemberCollectives::ListRounds() const {
+  std::vector<const Round*> all;
   for (const auto& [series, rounds] : table_) {
-    for (const Round& round : rounds.list) {
-      if (round.open()) descriptions.push_back(round.DescribeProgress());
-    }
+    for (const Round& round : rounds.list) all.push_back(&round);
   }
-  return descriptions;
+  return all;
 }
 
 void MemberCollectives::CheckInvariants(Invariants& invariants) const {
@@ -109,6 +126,8 @@ void MemberCollectives::CheckInvariants(Invariants& invariants) const {
     invariants.Require(!rounds.list.empty(), "a collective is kept although it has no round");
     for (const Round& round : rounds.list) {
       round.CheckInvariants(invariants);
+      invariants.Require(!round.open() || round.group().Minus(awaited_).empty(),
+                         "an open round's ranks are not listed as awaited");
       invariants.Require(!round.open() || !round.group().Intersects(gone_),
                          "a round still waits although one of its ranks is gone");
     }

@@ -33,7 +33,7 @@ class MemberCollectives {
   absl::Status Load(state::Series& saved);
 
   const RankSet& gone() const { return gone_; }
-  std::vector<v1::Problem> DescribeWaits() const;
+  std::vector<v1::Problem> DescribeWaits() const { return many_rounds_.DescribeWaits(); }
 
   void CheckInvariants(Invariants& invariants) const;
 
@@ -50,6 +50,7 @@ class MemberCollectives {
   // change.
   Table::iterator Prune(Table::iterator series);
   void UpdateRecord(Table::iterator series);
+  std::vector<const Round*> ListRounds() const;
 
   Context& context_;
   Quota& quota_;
@@ -57,6 +58,12 @@ class MemberCollectives {
   const uint64_t attempt_serial_;
   const std::function<void(const RankSet&, RankSummary&)> explain_;
   RankSet gone_;
+  // Includes the group of every open round.
+  RankSet awaited_;
+  // How many calls of MarkGone() have not walked the table since the last that did.
+  size_t skipped_walks_ = 0;
+  // It is mutable because it caches diagnoses.
+  mutable ManyRounds many_rounds_{context_, [this] { return ListRounds(); }, explain_};
   Table table_;
 };
 

@@ -83,9 +83,10 @@ Round::Shape Round::Shape::Of(const Arrival& first) {
                        muster::Describe(first.call.session()->process()), ")")};
 }
 
-Round::Round(Context& context, Quota& quota, std::string job, Shape shape, Hooks hooks,
-             bool of_guests)
+Round::Round(Context& context, Quota& quota, ManyRounds& many_rounds, std::string job, Shape shape,
+             Hooks hooks, bool of_guests)
     : context_(context),
+      many_rounds_(many_rounds),
       job_(std::move(job)),
       shape_(std::move(shape)),
       waiting_("at " + title()),
@@ -118,6 +119,7 @@ absl::Status Round::CheckShape(const Arrival& arrival) const {
 
 void Round::Enter(Arrival arrival) {
   arrived_.Add(arrival.ranks);
+  many_rounds_.NoteChange();
   if (!open()) return arrival.call.Answer(outcome_);
 
   const uint32_t first_rank = arrival.ranks.first();
@@ -158,6 +160,7 @@ void Round::StoreValues(Arrival& arrival) {
 
 void Round::Withdraw(uint32_t first_rank) {
   const auto waiter = waiters_.extract(first_rank);
+  many_rounds_.NoteChange();
   if (of_guests_) {
     arrived_.Remove(waiter.mapped().ranks);
     if (const auto value = values_.extract(first_rank)) {
@@ -173,14 +176,17 @@ void Round::Withdraw(uint32_t first_rank) {
 }
 
 void Round::TimeOut(absl::Duration timeout) {
+  ManyRounds::Diagnosis* const shared = many_rounds_.Find(*this);
   v1::Problem problem =
-      Describe(" timed out after " + DescribeDuration(timeout), group().Minus(arrived_));
+      Describe(" timed out after " + DescribeDuration(timeout), group().Minus(arrived_), shared);
   problem.set_code(v1::Problem::TIMED_OUT);
-  if (mix_note_.empty()) {
+  if (problem.hint().empty()) {
     problem.set_hint(of_guests_ ? "start the missing ranks with this job name, or allow more time"
                                 : StatusHint(job_));
   }
-  context_.Log(Event::Type::kTimeout, job_, problem);
+  if (shared == nullptr || !std::exchange(shared->is_logged, true)) {
+    context_.Log(Event::Type::kTimeout, job_, problem);
+  }
   Fail(std::move(problem));
   const auto callback_copy = hooks_.timed_out;
   callback_copy();
@@ -189,7 +195,11 @@ void Round::TimeOut(absl::Duration timeout) {
 void Round::FailBecauseOf(const RankSet& gone) {
   if (!open()) return;
   const RankSet culprits = gone.Intersection(group());
-  v1::Problem problem = Describe("", culprits);
+  v1::Problem problem = Describe("", culprits, nullptr);
+  // The rank may have left because its own round, of another name, timed out first.
+  if (const ManyRounds::Diagnosis* shared = many_rounds_.Find(*this)) {
+    problem.add_notes(shared->summary);
+  }
   problem.set_code(v1::Problem::PEER_FAILED);
   problem.set_message(absl::StrCat(title(), " in job ", Quoted(job_),
                                    " failed: ", culprits.Describe(),
@@ -232,21 +242,21 @@ SessionPtr Round::Waiter(std::optional<uint32_t> rank) const {
   return it == waiters_.end() ? nullptr : it->second.call.session();
 }
 
-RankSet Round::AddWaiters(const RankSet& ranks, RankSummary& rank_summary) const {
-  RankSet added;
-  for (const auto& [first_rank, waiter] : waiters_) {
-    if (!ranks.Contains(first_rank)) continue;
-    rank_summary.Add({waiter.ranks, v1::ALIVE, &waiter.call.session()->process(), waiting_});
-    added.Add(waiter.ranks);
-  }
-  return added;
+bool Round::AddWaiter(uint32_t rank, RankSummary& rank_summary) const {
+  const auto found = waiters_.find(rank);
+  if (found == waiters_.end()) return false;
+  const Waiting& waiter = found->second;
+  rank_summary.Add({waiter.ranks, v1::ALIVE, &waiter.call.session()->process(), waiting_});
+  return true;
 }
 
 v1::Problem Round::DescribeProgress() const {
-  return Describe(" has lasted " + DescribeDuration(notifier_->waited()), group().Minus(arrived_));
+  return Describe(" has lasted " + DescribeDuration(notifier_->waited()), group().Minus(arrived_),
+                  many_rounds_.Find(*this));
 }
 
-v1::Problem Round::Describe(const std::string& verb, const RankSet& culprits) const {
+v1::Problem Round::Describe(const std::string& verb, const RankSet& culprits,
+                            const ManyRounds::Diagnosis* shared) const {
   v1::Problem problem;
   problem.set_expected(group().size());
   problem.set_arrived(arrived_.size());
@@ -258,8 +268,12 @@ v1::Problem Round::Describe(const std::string& verb, const RankSet& culprits) co
     rank_summary.Add({RankSet::Of(rank), v1::WITHDRAWN, &withdrawal.process, "", withdrawal.time});
     unexplained.Remove(RankSet::Of(rank));
   }
-  hooks_.explain(unexplained, rank_summary);
+  if (shared == nullptr) hooks_.explain(unexplained, rank_summary);
   rank_summary.AppendTo(problem);
+  if (shared != nullptr) {
+    shared->AddDetails(*this, problem);
+    problem.set_hint(shared->hint);
+  }
   for (const std::string& note : notes_) problem.add_notes(note);
   if (!mix_note_.empty()) {
     problem.add_notes(mix_note_);

@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/rank_set.h"
+#include "server/core/collectives/many_rounds.h"
 #include "server/core/common/rank_summary.h"
 #include "server/core/sessions/progress_notifier.h"
 #include "server/core/sessions/session.h"
@@ -69,7 +70,8 @@ class Round {
   };
 
   // When a guest's call is withdrawn, the guest no longer counts as arrived. A member still does.
-  Round(Context& context, Quota& quota, std::string job, Shape shape, Hooks hooks, bool of_guests);
+  Round(Context& context, Quota& quota, ManyRounds& many_rounds, std::string job, Shape shape,
+        Hooks hooks, bool of_guests);
   Round(const Round&) = delete;
   Round& operator=(const Round&) = delete;
 
@@ -103,8 +105,8 @@ class Round {
   // Returns the session whose call waits for `rank`, or any waiting session if no rank is given.
   // Returns null if there is none.
   SessionPtr Waiter(std::optional<uint32_t> rank = std::nullopt) const;
-  // Adds to the summary those of `ranks` that wait in this round, and returns them.
-  RankSet AddWaiters(const RankSet& ranks, RankSummary& rank_summary) const;
+  // Adds to the summary the call that waits for `rank`. Returns false if there is none.
+  bool AddWaiter(uint32_t rank, RankSummary& rank_summary) const;
   v1::Problem DescribeProgress() const;
 
   void CheckInvariants(Invariants& invariants) const;
@@ -124,9 +126,12 @@ class Round {
   void Withdraw(uint32_t first_rank);
   void TimeOut(absl::Duration timeout);
   void Finish(SharedReply outcome);
-  v1::Problem Describe(const std::string& verb, const RankSet& culprits) const;
+  // Takes the states of the ranks from `shared`, unless that is null.
+  v1::Problem Describe(const std::string& verb, const RankSet& culprits,
+                       const ManyRounds::Diagnosis* shared) const;
 
   Context& context_;
+  ManyRounds& many_rounds_;
   const std::string job_;
   const Shape shape_;
   const std::string waiting_;

@@ -95,13 +95,15 @@ struct PortGranted {
 
 // Time has passed.
 struct Tick {};
+// Does one slice of long work. Send this for as long as Store::has_sliced_work() is true.
+struct Continue {};
 // The store is about to stop. The core fails every waiting call, unless the store is durable and
 // the caller can resume when it is back.
 struct Shutdown {};
 
 using Command =
     std::variant<Opened, LoggedIn, Received, Closed, TorchOpened, TorchInput, RenewWorkers,
-                 ExpectWorkers, ConfirmAuthority, PortGranted, Tick, Shutdown>;
+                 ExpectWorkers, ConfirmAuthority, PortGranted, Tick, Continue, Shutdown>;
 
 // Send a reply on a link.
 struct Send {

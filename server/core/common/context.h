@@ -17,6 +17,7 @@
 #include "server/core/common/invariants.h"
 #include "server/core/common/options.h"
 #include "server/core/common/quota.h"
+#include "server/core/common/sliced_work.h"
 #include "server/core/common/timers.h"
 
 namespace muster::core {
@@ -70,6 +71,8 @@ struct Context {
   std::map<v1::AttemptRecord::Result, uint64_t> restarts;
   Timers timers;
   Effects effects;
+  // Large replies hold weak pointers to this, because they may outlive the store.
+  const std::shared_ptr<SlicedWork> sliced_work = std::make_shared<SlicedWork>();
   ChangeTracker changes;
   Quota quota;
   // The reply that was cached last. All the callers of one round get the same reply, and share

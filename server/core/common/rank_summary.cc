@@ -15,6 +15,7 @@ namespace {
 
 // Ranks that each wait for a key of their own make a state each.
 constexpr size_t kNotesMax = 20;
+constexpr int kSharedHostsMax = 64;
 
 // The state's first rank, and the state.
 std::pair<uint32_t, v1::MemberState> Merge(std::span<const RankState> rank_states) {
@@ -77,6 +78,29 @@ void RankSummary::AppendTo(v1::Problem& problem, absl::string_view noun) const {
   if (!waiting_elsewhere.empty()) {
     problem.add_notes("also alive but waiting elsewhere: " + waiting_elsewhere.Describe(noun));
   }
+}
+
+void ShortenMissing(v1::Problem& problem) {
+  google::protobuf::RepeatedPtrField<v1::MemberState> states;
+  states.Swap(problem.mutable_missing());
+  RankSet waiting_elsewhere;
+  size_t waiting = 0;
+  for (v1::MemberState& state : states) {
+    if (state.presence() == v1::ALIVE && !state.waiting().empty() && ++waiting > kNotesMax) {
+      waiting_elsewhere.Add(RankSet::Parse(state.ranks()).value_or(RankSet()));
+      continue;
+    }
+    if (state.hosts_size() > kSharedHostsMax) state.clear_hosts();
+    *problem.add_missing() = std::move(state);
+  }
+  if (!waiting_elsewhere.empty()) AddWaitingElsewhere(waiting_elsewhere, problem);
+}
+
+void AddWaitingElsewhere(const RankSet& ranks, v1::Problem& problem) {
+  v1::MemberState& state = *problem.add_missing();
+  state.set_ranks(ranks.ToString());
+  state.set_presence(v1::ALIVE);
+  state.set_waiting("elsewhere");
 }
 
 std::string DescribeArrivals(uint32_t arrived, uint32_t expected, absl::string_view noun) {

@@ -55,6 +55,13 @@ class RankSummary {
   std::map<std::pair<v1::Presence, std::string>, std::vector<RankState>> groups_;
 };
 
+// Shortens the data of a diagnosis that thousands of callers will each get a copy of. It drops long
+// lists of hosts, and merges the states that the notes call "waiting elsewhere". No rank is
+// dropped.
+void ShortenMissing(v1::Problem& problem);
+// Adds to the data of `problem` that `ranks` are alive but wait for something else.
+void AddWaitingElsewhere(const RankSet& ranks, v1::Problem& problem);
+
 // Returns text such as "61 of 64 ranks arrived".
 std::string DescribeArrivals(uint32_t arrived, uint32_t expected, absl::string_view noun);
 

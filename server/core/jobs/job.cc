@@ -8,6 +8,7 @@
 #include "base/message_text.h"
 #include "proto/describe.h"
 #include "proto/problem.h"
+#include "server/core/common/summary_reuse.h"
 
 namespace muster::core {
 
@@ -16,7 +17,7 @@ Job::Job(Context& context, std::string name)
       name_(std::move(name)),
       last_used_(context.now),
       quota_(context.quota, name_, context.options.limits.job_bytes),
-      keys_(quota_, std::bind_front(&Job::NoteKey, this)),
+      keys_(quota_, context.changes, name_),
       key_waits_(context, name_, keys_,
                  [this](v1::Problem& problem) { AddFailedMembers(problem); }),
       torch_(context, name_, keys_),
@@ -120,7 +121,11 @@ void Job::Reset(const Call& call, bool force) {
 }
 
 void Job::ClearKeys() {
-  keys_.Clear();
+  const auto removed = std::make_shared<KeySpace::Removed>(keys_.Clear());
+  if (removed->Free(kKeysPerSlice)) {
+    context_.sliced_work->Add([removed] { return removed->Free(kKeysPerSlice); });
+  }
+  key_listings_.OnCleared();
   torch_.shared().Clear();
 }
 
@@ -137,9 +142,16 @@ void Job::AddFailedMembers(v1::Problem& problem) const {
   if (attempt_->failed()) {
     problem.add_notes(DescribeEnding(name_, attempt_->State()).message());
   } else if (attempt_->running()) {
-    RankSummary rank_summary;
-    attempt_->Explain(attempt_->gone(), rank_summary);
-    rank_summary.AppendTo(problem);
+    GoneMembers& known = gone_members_;
+    if (known.attempt_serial != attempt_->spec().serial ||
+        !MayReuseSummary(known.ranks, context_.now - known.described)) {
+      known = {attempt_->spec().serial, attempt_->gone().size(), context_.now, {}};
+      RankSummary rank_summary;
+      attempt_->Explain(attempt_->gone(), rank_summary);
+      rank_summary.AppendTo(known.details);
+      ShortenMissing(known.details);
+    }
+    problem.MergeFrom(known.details);
   }
 }
 
@@ -150,8 +162,8 @@ bool Job::active() const {
 }
 
 bool Job::unused() const {
-  return key_waits_.idle() && guest_collectives_.idle() && rendezvous_.idle() &&
-         launchers_.idle() && assignments_.empty() && !torch_.in_use();
+  return key_waits_.idle() && key_listings_.idle() && guest_collectives_.idle() &&
+         rendezvous_.idle() && launchers_.idle() && assignments_.empty() && !torch_.in_use();
 }
 
 const std::string* Job::FindHistoryValue() const {

@@ -12,6 +12,7 @@
 #include "absl/container/node_hash_map.h"
 #include "absl/types/span.h"
 #include "server/core/collectives/guest_collectives.h"
+#include "server/core/kv/key_listings.h"
 #include "server/core/kv/key_space.h"
 #include "server/core/kv/key_waits.h"
 #include "server/core/launchers/launchers.h"
@@ -44,11 +45,14 @@ class Job {
   Quota& quota() { return quota_; }
   KeySpace& keys() { return keys_; }
   KeyWaits& key_waits() { return key_waits_; }
+  KeyListings& key_listings() { return key_listings_; }
   GuestCollectives& guest_collectives() { return guest_collectives_; }
   torch::JobTcpStores& torch() { return torch_; }
   Launchers& launchers() { return launchers_; }
   const Launchers& launchers() const { return launchers_; }
   const Rendezvous& rendezvous() const { return rendezvous_; }
+  // Returns the world that the latest caller to wait in the rendezvous asked for.
+  const v1::World& wanted_world() const { return wanted_world_; }
   void DismissJoiners(const v1::Problem& problem) { rendezvous_.FailAll(problem); }
 
   // Makes the caller wait for a place in the next attempt. If this returns a conflict, the call has
@@ -147,8 +151,6 @@ class Job {
   void SetAssignment(const Session& session, std::optional<Assignment> assignment);
   // Adds the session's process to members_by_process_, or removes it.
   void NoteMemberProcess(const Session& session, bool present);
-  // Tells the ChangeTracker that a key's value or writer has changed.
-  void NoteKey(absl::string_view key, KeySpace::Change change);
 
   Context& context_;
   const std::string name_;
@@ -156,6 +158,7 @@ class Job {
   Quota quota_;
   KeySpace keys_;
   KeyWaits key_waits_;
+  KeyListings key_listings_{context_, keys_};
   torch::JobTcpStores torch_;
   GuestCollectives guest_collectives_;
   Launchers launchers_;
@@ -166,6 +169,15 @@ class Job {
   // The serials of the sessions that have an assignment and have not gone, by their host and pid.
   absl::flat_hash_map<std::pair<std::string, uint32_t>, uint64_t> members_by_process_;
   Timer start_soon_;
+  v1::World wanted_world_;
+  // What AddFailedMembers() last said of the members that are gone.
+  struct GoneMembers {
+    uint64_t attempt_serial = 0;
+    uint32_t ranks = 0;
+    absl::Time described;
+    v1::Problem details;
+  };
+  mutable GoneMembers gone_members_;
 };
 
 }  // namespace muster::core

@@ -99,6 +99,7 @@ std::optional<Conflict> Job::Join(const Call& call, const v1::Request& request) 
     launchers_.AddJoiner(call, joiner->request.launcher(),
                          /*may_be_spare=*/joiner->request.world().max() > 1);
   }
+  wanted_world_ = joiner->request.world();
   rendezvous_.Add(*std::move(joiner));
   MaybeStart();
   return std::nullopt;

@@ -8,6 +8,7 @@
 #include "base/limits.h"
 #include "base/message_text.h"
 #include "base/time.h"
+#include "server/core/common/summary_reuse.h"
 
 namespace muster::core {
 namespace {
@@ -23,11 +24,25 @@ JobTable::JobTable(Context& context) : context_(context) {
 }
 
 std::vector<std::string> JobTable::FindSimilarJobs(const std::string& name,
-                                                   const v1::World& world) const {
+                                                   const v1::World& world) {
+  if (!MayReuseSummary(jobs_.size(), context_.now - short_jobs_found_)) {
+    short_jobs_.clear();
+    short_jobs_found_ = context_.now;
+    for (const auto& [other, job] : jobs_) {
+      if (job.rendezvous().size() == 0) continue;
+      const v1::World& wanted = job.wanted_world();
+      // One more than is shown, because a job is not told of itself.
+      std::vector<std::string>& names = short_jobs_[{wanted.min(), wanted.max(), wanted.unit()}];
+      if (names.size() <= kSimilarJobsMax && !job.rendezvous().DescribeIfShortOf(wanted).empty()) {
+        names.push_back(other);
+      }
+    }
+  }
   std::vector<std::string> notes;
-  for (const auto& [other, job] : jobs_) {
-    if (other == name || notes.size() == kSimilarJobsMax) continue;
-    if (std::string note = job.rendezvous().DescribeIfShortOf(world); !note.empty()) {
+  for (const std::string& other : short_jobs_[{world.min(), world.max(), world.unit()}]) {
+    const Job* job = Find(other);
+    if (job == nullptr || other == name || notes.size() == kSimilarJobsMax) continue;
+    if (std::string note = job->rendezvous().DescribeIfShortOf(world); !note.empty()) {
       notes.push_back(std::move(note));
     }
   }
@@ -35,8 +50,15 @@ std::vector<std::string> JobTable::FindSimilarJobs(const std::string& name,
 }
 
 torch::TcpStore* JobTable::FindAttemptTcpStore(absl::string_view prefix) {
+  // A job's workers connect at about the same time.
+  if (Job* job = Find(last_job_of_prefix_)) {
+    if (torch::TcpStore* tcp_store = job->torch().Find(prefix)) return tcp_store;
+  }
   for (auto& [name, job] : jobs_) {
-    if (torch::TcpStore* tcp_store = job.torch().Find(prefix)) return tcp_store;
+    if (torch::TcpStore* tcp_store = job.torch().Find(prefix)) {
+      last_job_of_prefix_ = name;
+      return tcp_store;
+    }
   }
   return nullptr;
 }
@@ -154,11 +176,11 @@ std::vector<JobSummary> JobTable::Summarise() const {
 void JobTable::AddStatus(const std::string* name, const Rights& rights,
                          v1::StoreStatus& status) const {
   std::vector<const Job*> shown;
-  for (const auto& [job_name, job] : jobs_) {
-    if ((name == nullptr || *name == job_name) && rights.Covers(job_name) &&
-        (!job.idle() || job.has_history())) {
-      shown.push_back(&job);
-    }
+  const auto [begin, end] =
+      name == nullptr ? std::pair(jobs_.begin(), jobs_.end()) : jobs_.equal_range(*name);
+  for (auto it = begin; it != end; ++it) {
+    const auto& [job_name, job] = *it;
+    if (rights.Covers(job_name) && (!job.idle() || job.has_history())) shown.push_back(&job);
   }
   for (const Job* job : shown) *status.add_jobs() = job->Status(shown.size() == 1);
 }

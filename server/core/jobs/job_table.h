@@ -6,6 +6,8 @@
 
 #include <map>
 #include <string>
+#include <tuple>
+#include <vector>
 
 #include "server/core/jobs/job.h"
 
@@ -41,12 +43,18 @@ class JobTable {
  private:
   void Sweep();
   void Expire();
-  std::vector<std::string> FindSimilarJobs(const std::string& name, const v1::World& world) const;
+  std::vector<std::string> FindSimilarJobs(const std::string& name, const v1::World& world);
 
   Context& context_;
   std::map<std::string, Job> jobs_;
   Timer sweep_;
   Timer expiry_;
+  // A few of the jobs whose rendezvous lacks members, by the minimum, maximum and unit of their
+  // world, and when they were found.
+  std::map<std::tuple<uint32_t, uint32_t, int>, std::vector<std::string>> short_jobs_;
+  absl::Time short_jobs_found_ = absl::InfinitePast();
+  // The job in which FindAttemptTcpStore() last found a prefix.
+  std::string last_job_of_prefix_;
 };
 
 }  // namespace muster::core

@@ -19,6 +19,7 @@ namespace {
 constexpr int kMissingKeysMax = 100;
 constexpr size_t kNamedKeysMax = 10;
 constexpr size_t kDescribedWaitsMax = 50;
+constexpr size_t kWaitsNotifiedAtOnceMax = 256;
 
 // A large reply is kept this long, because a job's ranks often ask for the same keys at about the
 // same time.
@@ -175,6 +176,7 @@ v1::Problem KeyWaits::Describe(const Wait& wait, const std::string& outcome) con
 }
 
 void KeyWaits::NotifyNow() {
+  if (waits_.size() > kWaitsNotifiedAtOnceMax) return;
   for (const auto& [id, wait] : waits_) wait->notifier->NotifyNow();
 }
 

@@ -28,7 +28,8 @@ class KeyWaits {
   // `request` must be a get or a wait. It is answered once all its keys exist at the same time.
   void Await(const Call& call, KeyView view, const v1::Request& request);
 
-  // Makes every waiting call report its progress, if that has changed.
+  // Makes every waiting call report its progress, if that has changed. If hundreds wait, each is
+  // left to its own next report, so that losing N members does not cost N reports for each waiter.
   void NotifyNow();
   void FailAll(const v1::Problem& problem);
   // Returns one description for each key that is being waited for.

@@ -1,5 +1,4 @@
 // The operations that read keys.
-#include "base/limits.h"
 #include "server/core/operations/handlers.h"
 
 namespace muster::core {
@@ -14,21 +13,7 @@ void HandleWait(Operation& operation, v1::KeysRequest& request) { HandleGet(oper
 
 void HandleList(Operation& operation, v1::ListRequest& request) {
   Job& job = operation.job();
-  const KeyView view = job.ViewOf(operation.session());
-  v1::Reply reply;
-  size_t bytes = 0;
-  for (std::string& key : job.keys().List(request.prefix())) {
-    if (view.Hides(job.keys(), key)) {
-      if (!reply.has_warning()) *reply.mutable_warning() = ExplainHiddenKey(job.keys(), key);
-      continue;
-    }
-    bytes += key.size();
-    reply.add_values(std::move(key));
-  }
-  if (bytes > kReplyBytesMax) {
-    return operation.call.Fail(ReplyTooLarge(kReplyBytesMax, "give a longer prefix"));
-  }
-  operation.call.Answer(std::move(reply));
+  job.key_listings().List(operation.call, job.ViewOf(operation.session()), request.prefix());
 }
 
 }  // namespace muster::core

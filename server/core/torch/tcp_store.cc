@@ -202,8 +202,14 @@ absl::Status TcpStore::Get(Client& client, const Request& request) {
   for (const absl::string_view key : request.keys) {
     if (const std::string* value = Find(key)) bytes += value->size();
   }
-  if (const uint64_t limit = context_.options.reply_bytes_max(); bytes > limit) {
+  // A request that names one large key many times could otherwise ask for more than is stored.
+  if (const uint64_t limit =
+          std::min<uint64_t>(context_.options.reply_bytes_max(), context_.options.limits.bytes);
+      bytes > limit) {
     return UsageError("it asked for more than " + FormatBytes(limit) + " at once");
+  }
+  if (bytes > kSmallBytes) {
+    client.output.reserve(client.output.size() + bytes + request.keys.size() * sizeof(uint64_t));
   }
   for (const absl::string_view key : request.keys) {
     const std::string* value = Find(key);
@@ -226,8 +232,15 @@ void TcpStore::CompareSet(Client& client, const Request& request) {
 
 void TcpStore::ListKeys(Client& client) const {
   AppendNumber(client.output, static_cast<int64_t>(keys_.size() + unprefixed_keys_.size()));
-  for (const std::string& key : keys_.List("")) AppendField(client.output, "/" + key);
-  for (const std::string& key : unprefixed_keys_.List("")) AppendField(client.output, key);
+  std::string name;
+  keys_.ForEach("", [&](const std::string& key) {
+    AppendField(client.output, name.assign("/").append(key));
+    return true;
+  });
+  unprefixed_keys_.ForEach("", [&](const std::string& key) {
+    AppendField(client.output, key);
+    return true;
+  });
 }
 
 void TcpStore::Push(absl::string_view key, absl::string_view value) {
