@@ -229,7 +229,12 @@ def _add_without_acknowledging(rig: Rig, count: int) -> Work:
     session = Session(rig, "default")
     request = field(2, "n") + field(3, 1)
     session.receive([session.send(ADD, request) for _ in range(count)][-1])
-    return lambda: [session.call(ADD, request) for _ in range(TIMES)]
+
+    def work() -> None:
+        for _ in range(TIMES):
+            session.call(ADD, request)
+
+    return work
 
 
 def _torch_keys(operation: int, reply_bytes: int, bytes_per_key: int = 0) -> Prepare:

@@ -68,7 +68,7 @@ class Session:
         """Skips replies, and reports of progress, until the answer that starts with `head`."""
         while True:
             reply = self._channel.receive(self._stream)
-            require(not reply.startswith(head + ERROR_TAG), f"a request failed: {reply[:300]}")
+            require(not reply.startswith(head + ERROR_TAG), f"a request failed: {reply[:300]!r}")
             if reply.startswith(head) and not reply.startswith(head + PROGRESS_TAG):
                 return
 
@@ -162,7 +162,7 @@ class Rig:
             self.channel.send(streams[-1], request, is_last=True)
         for stream in streams:
             reply = self.channel.receive(stream)
-            require(not reply.startswith(ERROR_TAG), f"{method} failed: {reply[:300]}")
+            require(not reply.startswith(ERROR_TAG), f"{method} failed: {reply[:300]!r}")
 
     def fetch(self, path: str, times: int = 1) -> None:
         for _ in range(times):
@@ -179,7 +179,7 @@ class Rig:
         require(done.returncode == code, f"`muster {command}` failed: {done.stderr[-500:]!r}")
 
     def python_client(self) -> "muster.Client":
-        """Returns a client of this checkout's package, whose bridge is the executable under test."""
+        """Returns a client of this checkout's package, which runs the executable under test."""
         if "muster" not in sys.modules:
             sys.path.insert(0, str(servers.ROOT / "python"))
             os.environ["PATH"] = f"{MUSTER.parent}:{os.environ['PATH']}"

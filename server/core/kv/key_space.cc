@@ -142,11 +142,11 @@ KeySpace::Removed KeySpace::Clear() {
   return removed;
 }
 
-void KeySpace::Announce(absl::string_view key) {
+void KeySpace::AnnounceWhile(absl::string_view key, absl::FunctionRef<bool()> goes_on) {
   if (listeners_.empty()) return;
   const uint64_t newest = listener_serial_;
   // Look up afresh each time, since a callback may add and remove listeners.
-  for (uint64_t done = 0;;) {
+  for (uint64_t done = 0; goes_on();) {
     const auto listeners = listeners_.find(key);
     if (listeners == listeners_.end()) return;
     const auto next = listeners->second.upper_bound(done);

@@ -94,7 +94,11 @@ class KeySpace {
   // Removes every key. Dropping the result frees their memory at once.
   Removed Clear();
   // Calls the listeners of `key`, oldest first.
-  void Announce(absl::string_view key);
+  void Announce(absl::string_view key) {
+    AnnounceWhile(key, [] { return true; });
+  }
+  // Does the same, but stops once `goes_on` returns false.
+  void AnnounceWhile(absl::string_view key, absl::FunctionRef<bool()> goes_on);
 
   void CheckInvariants(Invariants& invariants) const;
 
