@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/host_identity.h"
+#include "base/host_ranges.h"
 #include "base/time.h"
 #include "check/run/run_check.h"
 
@@ -21,7 +22,7 @@ JoinOptions JoinOptionsOfCheck(const discovery::RendezvousConfig& config, const 
   join.sized_in_nodes = true;
   join.world_size = config.nodes_max;
   join.world_size_source = config.nodes_source;
-  join.hosts = config.hosts;
+  join.hosts = FoldHostsInOrder(config.hosts);
   join.listed_as = FindOwnEntries(config.hosts);
   return RequireSameOptions(join, options);
 }
@@ -30,8 +31,8 @@ absl::Duration WholeSecondsUntil(absl::Time deadline) {
   return absl::Ceil(Until(deadline), absl::Seconds(1));
 }
 
-absl::StatusOr<Report> CheckNodes(discovery::StoreLocator& locator, const Options& options,
-                                  absl::Duration timeout) {
+absl::StatusOr<NodeVerdict> CheckNodes(discovery::StoreLocator& locator, const Options& options,
+                                       absl::Duration timeout) {
   const discovery::RendezvousConfig& config = locator.config();
   const Deadline deadline = {Now() + timeout};
   JoinOptions join = JoinOptionsOfCheck(config, options);
@@ -42,7 +43,7 @@ absl::StatusOr<Report> CheckNodes(discovery::StoreLocator& locator, const Option
     // A node joins before it queries its GPUs, so that one with a stuck driver is not reported as
     // absent.
     const absl::Status joined = client.Join(join).status();
-    if (joined.ok()) return RunCheck(client, config.job, join, options);
+    if (joined.ok()) return RunCheck(client, config.job, join, config.hosts, options);
     if (!discovery::StoreWentAway(joined) || deadline.Passed()) return joined;
   }
 }

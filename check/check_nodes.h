@@ -11,15 +11,16 @@
 #include "base/socket.h"
 #include "check/common/check.pb.h"
 #include "check/common/options.h"
+#include "check/run/run_check.h"
 #include "discovery/store_locator.h"
 #include "muster/client.h"
 
 namespace muster::check {
 
-// Waits for the job's nodes, checks them, and returns the report. After `timeout` it checks those
+// Waits for the job's nodes, checks them, and returns the verdict. After `timeout` it checks those
 // that have arrived.
-absl::StatusOr<Report> CheckNodes(discovery::StoreLocator& locator, const Options& options,
-                                  absl::Duration timeout);
+absl::StatusOr<NodeVerdict> CheckNodes(discovery::StoreLocator& locator, const Options& options,
+                                       absl::Duration timeout);
 
 // Returns a client for the check of `job`. The check runs as a separate job, named by
 // CheckJobName().

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <thread>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -39,17 +40,11 @@ bool JobHasStarted(Client& client) {
   return (job.has_attempt() && !job.attempt().has_ending()) || job.joining() > 0;
 }
 
-struct PreflightResult {
-  Report report;
-  int node = 0;
-};
-
 // Joins the check's job and runs the check. Returns nullopt if the other nodes turn out to have
 // finished theirs.
-absl::StatusOr<std::optional<PreflightResult>> RunPreflight(absl::Duration last_call,
-                                                            Options options,
-                                                            discovery::StoreLocator& locator,
-                                                            const Deadline& deadline) {
+absl::StatusOr<std::optional<NodeVerdict>> RunPreflight(absl::Duration last_call, Options options,
+                                                        discovery::StoreLocator& locator,
+                                                        const Deadline& deadline) {
   const discovery::RendezvousConfig& config = locator.config();
   options.hosts_required = config.hosts_from_user;
   options.single_node_job = config.nodes_max == 1;
@@ -90,12 +85,9 @@ absl::StatusOr<std::optional<PreflightResult>> RunPreflight(absl::Duration last_
   if (late) return std::nullopt;
   MUSTER_RETURN_IF_ERROR(membership.status());
   MUSTER_RETURN_IF_ERROR(locator.AdoptTokenOf(client));
-  MUSTER_ASSIGN_OR_RETURN(Report report, RunCheck(client, config.job, join, options));
-  return PreflightResult{std::move(report), membership->node_rank};
-}
-
-int CountGpus(const Report& report, int node) {
-  return report.backend() == "nccl" ? report.nodes(node).gpus_size() : 0;
+  const std::vector<std::string> hosts = join.hosts.empty() ? join.hosts : config.hosts;
+  MUSTER_ASSIGN_OR_RETURN(NodeVerdict verdict, RunCheck(client, config.job, join, hosts, options));
+  return verdict;
 }
 
 }  // namespace
@@ -107,21 +99,19 @@ absl::StatusOr<PreflightVerdict> CheckBeforeRun(const Options& options, absl::Du
   auto result = RunPreflight(last_call, options, locator, deadline);
   while (discovery::StoreWentAway(result.status()) && !deadline.Passed())
     result = RunPreflight(last_call, options, locator, deadline);
-  MUSTER_ASSIGN_OR_RETURN(const std::optional<PreflightResult> preflight, std::move(result));
+  MUSTER_ASSIGN_OR_RETURN(const std::optional<NodeVerdict> preflight, std::move(result));
   if (!preflight) return PreflightVerdict();
-  const Report& report = preflight->report;
-  PrintReport(Render(report));
+  PrintReport(Render(preflight->summary));
 
-  const auto usable = std::count_if(report.nodes().begin(), report.nodes().end(),
-                                    [](const Node& node) { return node.usable(); });
-  if (const int needed = locator.config().nodes_min; usable < needed) {
+  const uint32_t usable = preflight->usable_nodes;
+  if (const int needed = locator.config().nodes_min; std::cmp_less(usable, needed)) {
     return Failure(absl::StrCat("the job was not started: it needs ",
                                 Count(static_cast<uint64_t>(needed), "node"), ", and ", usable,
                                 " passed the check"))
         .Hint("replace the bad nodes, add spares, or lower the minimum with --nnodes MIN:MAX");
   }
-  const int gpus = CountGpus(report, preflight->node);
-  if (report.nodes(preflight->node).usable()) return PreflightVerdict{gpus};
+  const int gpus = preflight->gpus;
+  if (preflight->is_usable) return PreflightVerdict{gpus};
   Error error = Failure("this node did not pass the check, so the job goes on without it");
   if (locator.config().stays_if_left_out) {
     PrintWarning(error.Note("it waits for the job's result").Text());
@@ -149,12 +139,13 @@ absl::Status CheckAlone(const std::vector<std::string>& arguments) {
   config.job = kDefaultJob;
   config.credentials = options.credentials;
   discovery::StoreLocator locator(config);
-  MUSTER_ASSIGN_OR_RETURN(const Report report, CheckNodes(locator, options, kDefaultTimeout));
-  const bool is_usable = report.nodes(0).usable();
-  if (is_first || !is_usable) PrintReport(Render(report));
+  options.wants_report = true;
+  MUSTER_ASSIGN_OR_RETURN(const NodeVerdict verdict, CheckNodes(locator, options, kDefaultTimeout));
+  const Report report = verdict.report.value_or(Report());
+  if (is_first || !verdict.is_usable) PrintReport(Render(verdict.summary));
   const std::string fault =
       report.findings().empty() ? "it is not healthy" : report.findings(0).message();
-  WriteAll(STDOUT_FILENO, absl::StrCat(CountGpus(report, 0), "\n", is_usable ? "" : fault));
+  WriteAll(STDOUT_FILENO, absl::StrCat(verdict.gpus, "\n", verdict.is_usable ? "" : fault));
   return absl::OkStatus();
 }
 

@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/file_io.h"
 #include "base/host_identity.h"
+#include "base/host_ranges.h"
 #include "base/message_text.h"
 #include "base/network_interfaces.h"
 #include "base/random_hex.h"
@@ -127,7 +128,7 @@ absl::StatusOr<v1::JoinRequest> MakeJoin(const Options& options,
   join.last_call = options.last_call;
   join.rank = config.node_rank;
   join.rank_count = options.workers;
-  join.hosts = config.hosts;
+  join.hosts = FoldHostsInOrder(config.hosts);
   join.listed_as = FindOwnEntries(config.hosts);
   join.supervises = true;
   join.hold_place = std::min(options.grace + kStopMargin, kTimeoutMax);

@@ -88,10 +88,10 @@ void Task::SendResult(const launcher::Exit& exit) {
   Send(result);
 }
 
-void Task::SendResult(const check::Report& report) {
+void Task::SendResult(bool passed, const std::optional<check::Report>& report) {
   TaskResult result;
-  result.set_passed(report.passed());
-  if (placement_.sends_report()) result.set_report(report.SerializeAsString());
+  result.set_passed(passed);
+  if (sends_report() && report) result.set_report(report->SerializeAsString());
   Send(result);
 }
 

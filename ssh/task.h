@@ -4,6 +4,8 @@
 // main() owns the one Task, and uses it on the main thread.
 #pragma once
 
+#include <optional>
+
 #include "absl/status/statusor.h"
 #include "check/common/check.pb.h"
 #include "discovery/rendezvous_config.h"
@@ -29,7 +31,11 @@ class Task {
 
   // Only the first result counts.
   void SendResult(const launcher::Exit& exit);
-  void SendResult(const check::Report& report);
+  // `report` must be set if sends_report().
+  void SendResult(bool passed, const std::optional<check::Report>& report);
+
+  // Whether the local machine wants the whole report of a check from this host.
+  bool sends_report() const { return placement_.sends_report(); }
 
  private:
   void Send(const TaskResult& result);

@@ -48,6 +48,8 @@ struct Options {
   bool hosts_required = false;
   // Whether the job that follows is known to stay on one node, so that the network cannot matter.
   bool single_node_job = false;
+  // Whether this node needs the whole report, with an entry for each node and link.
+  bool wants_report = false;
   // For the clients that the check makes itself, and for the workers that call the store.
   Credentials credentials;
 

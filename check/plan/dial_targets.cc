@@ -11,9 +11,11 @@ constexpr size_t kNeighboursPerSide = 16;
 
 std::set<int> DialTargets(const std::vector<int>& nodes, int me) {
   const size_t count = nodes.size();
-  const auto place = static_cast<size_t>(std::find(nodes.begin(), nodes.end(), me) - nodes.begin());
+  const auto found = std::ranges::lower_bound(nodes, me);
+  if (found == nodes.end() || *found != me) return {};
+  const auto place = static_cast<size_t>(found - nodes.begin());
   std::set<int> targets;
-  for (size_t step = 1; place < count && step <= std::min(kNeighboursPerSide, count - 1); ++step) {
+  for (size_t step = 1; step <= std::min(kNeighboursPerSide, count - 1); ++step) {
     targets.insert({nodes[(place + step) % count], nodes[(place + count - step) % count]});
   }
   return targets;

@@ -9,7 +9,8 @@
 
 namespace muster::check {
 
-// Returns the nodes that node `me` dials. It is empty if `me` is not among `nodes`.
+// Returns the nodes that node `me` dials. It is empty if `me` is not among `nodes`, which must be
+// in ascending order.
 std::set<int> DialTargets(const std::vector<int>& nodes, int me);
 
 // Returns how many pairs dial each other in a group of `node_count` nodes.

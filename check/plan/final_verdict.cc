@@ -9,34 +9,38 @@
 #include "check/common/formatting.h"
 #include "check/plan/classification.h"
 #include "check/plan/node_differences.h"
+#include "check/plan/tests_by_node.h"
 
 namespace muster::check {
 namespace {
 
 constexpr size_t kEvidenceLinesMax = 6;
 
-using TestFilter = std::function<bool(Round::Kind, const std::vector<int>& nodes)>;
+// Some of the tests in which any of `nodes` took part.
+struct TestFilter {
+  std::vector<int> nodes;
+  std::function<bool(Round::Kind, const std::vector<int>& tested)> accepts;
+};
 
 bool Contains(const std::vector<int>& nodes, int node) {
   return std::binary_search(nodes.begin(), nodes.end(), node);
 }
 
-// Returns a filter for the tests that include any of `nodes`, which must be sorted. It accepts
-// single-node tests if `local` is set, and otherwise pair tests.
+// Returns a filter for the tests that include any of `nodes`. It accepts single-node tests if
+// `local` is set, and otherwise pair tests.
 TestFilter Involving(std::vector<int> nodes, bool local) {
-  return [nodes = std::move(nodes), local](Round::Kind kind, const std::vector<int>& tested) {
-    return (local ? kind == Round::Kind::kSingleNode : IsPairRound(kind)) &&
-           (Contains(nodes, tested.front()) || Contains(nodes, tested.back()));
-  };
+  return {std::move(nodes), [local](Round::Kind kind, const std::vector<int>& /*tested*/) {
+            return local ? kind == Round::Kind::kSingleNode : IsPairRound(kind);
+          }};
 }
 
 class VerdictBuilder {
  public:
   VerdictBuilder(const TestResults& results, Report& report)
-      : results_(results),
-        history_(results.history()),
-        classification_(history_),
-        report_(report) {}
+      : index_(results), history_(results.history()), classification_(history_), report_(report) {
+    for (const int node : classification_.paths.at(Path::kClique).passed)
+      cliques_with_passes_.insert(history_.cliques.at(node));
+  }
 
   void Run() {
     AddNodeFindings();
@@ -47,6 +51,13 @@ class VerdictBuilder {
   }
 
  private:
+  template <typename Visit>
+  void ForEachTest(const TestFilter& chosen, Visit visit) const {
+    for (const auto& [kind, test, record] : index_.TestsOf(chosen.nodes)) {
+      if (chosen.accepts(kind, test->nodes)) visit(*test, *record);
+    }
+  }
+
   // Returns `error` with notes on what went wrong in the `chosen` tests. If those have a hint, it
   // replaces `error`'s, since it is more specific.
   Error WithEvidence(Error error, const TestFilter& chosen) const {
@@ -56,8 +67,8 @@ class VerdictBuilder {
       if (lines.size() < kEvidenceLinesMax && std::count(lines.begin(), lines.end(), line) == 0)
         lines.push_back(std::move(line));
     };
-    results_.ForEachTest([&](Round::Kind kind, const Round::Test& test, const TestRecord& record) {
-      if (test.outcome == Outcome::kPass || !chosen(kind, test.nodes)) return;
+    ForEachTest(chosen, [&](const Round::Test& test, const TestRecord& record) {
+      if (test.outcome == Outcome::kPass) return;
       const std::string who = NameNodes(report_, test.nodes);
       if (test.outcome == Outcome::kSlow)
         add(absl::StrCat(who, ": ", FormatBandwidth(record.all_reduce.busbw()), ", where ",
@@ -65,8 +76,10 @@ class VerdictBuilder {
       for (const std::string& failure : record.failures) add(failure);
       if (hint.empty()) hint = record.hint;
     });
-    for (const auto& [pair, problem] : results_.dial_failures()) {
-      if (!lines.empty() || !chosen(Round::Kind::kLinkRetests, {pair.first, pair.second})) continue;
+    for (const TestsByNode::DialFailure* failure : index_.DialFailuresOf(chosen.nodes)) {
+      const auto& [pair, problem] = *failure;
+      if (!lines.empty() || !chosen.accepts(Round::Kind::kLinkRetests, {pair.first, pair.second}))
+        continue;
       add(problem.message());
       hint = problem.hint();
     }
@@ -79,13 +92,13 @@ class VerdictBuilder {
   std::set<uint32_t> FaultyGpus(int node, bool local) const {
     std::map<uint32_t, int> counts;
     int tests = 0;
-    results_.ForEachTest([&](Round::Kind kind, const Round::Test& test, const TestRecord& record) {
-      if (test.outcome != Outcome::kFail || (kind == Round::Kind::kSingleNode) != local ||
-          !record.failed_gpus.contains(node))
-        return;
+    for (const auto& [kind, test, record] : index_.TestsOf({node})) {
+      if (test->outcome != Outcome::kFail || (kind == Round::Kind::kSingleNode) != local ||
+          !record->failed_gpus.contains(node))
+        continue;
       ++tests;
-      for (const uint32_t gpu : record.failed_gpus.at(node)) ++counts[gpu];
-    });
+      for (const uint32_t gpu : record->failed_gpus.at(node)) ++counts[gpu];
+    }
     std::set<uint32_t> gpus;
     for (const auto& [gpu, count] : counts) {
       if (count >= tests) gpus.insert(gpu);
@@ -97,10 +110,9 @@ class VerdictBuilder {
   // Returns the record of the node's last single-node test (if `local`) or pair test that did not
   // pass. There must be one.
   const TestRecord& LastBadRecord(int node, bool local) const {
-    const TestFilter chosen = Involving({node}, local);
     const TestRecord* last = nullptr;
-    results_.ForEachTest([&](Round::Kind kind, const Round::Test& test, const TestRecord& record) {
-      if (test.outcome != Outcome::kPass && chosen(kind, test.nodes)) last = &record;
+    ForEachTest(Involving({node}, local), [&](const Round::Test& test, const TestRecord& record) {
+      if (test.outcome != Outcome::kPass) last = &record;
     });
     return *last;
   }
@@ -175,21 +187,19 @@ class VerdictBuilder {
   // Adds a finding about `nodes`, which have neither passed on `path` nor been blamed. For
   // Path::kClique they must all be in one clique.
   void AddUndecidedFinding(Path path, const std::vector<int>& nodes) {
-    const TestFilter in_pairs = Involving(nodes, /*local=*/false);
-    const TestFilter chosen = [&](Round::Kind kind, const std::vector<int>& tested) {
-      return in_pairs(kind, tested) && history_.PathBetween(tested[0], tested[1]) == path;
-    };
+    const TestFilter chosen = {nodes, [&](Round::Kind kind, const std::vector<int>& tested) {
+                                 return IsPairRound(kind) &&
+                                        history_.PathBetween(tested[0], tested[1]) == path;
+                               }};
     Tally tally;
     bool all_software = true;
-    results_.ForEachTest([&](Round::Kind kind, const Round::Test& test, const TestRecord& record) {
-      if (!chosen(kind, test.nodes)) return;
+    ForEachTest(chosen, [&](const Round::Test& test, const TestRecord& record) {
       tally.Add(test.outcome);
       all_software = all_software && record.software_fault;
     });
-    const std::set<int>& passed = classification_.paths.at(path).passed;
-    const bool none_passed = std::none_of(passed.begin(), passed.end(), [&](int node) {
-      return path == Path::kNetwork || history_.PathBetween(node, nodes[0]) == path;
-    });
+    const bool none_passed = path == Path::kNetwork
+                                 ? classification_.paths.at(path).passed.empty()
+                                 : !cliques_with_passes_.contains(history_.cliques.at(nodes[0]));
     const char* where = path == Path::kClique      ? " within their NVLink clique"
                         : history_.cliques.empty() ? ""
                                                    : " across NVLink cliques";
@@ -229,10 +239,10 @@ class VerdictBuilder {
 
   void AddLinkFinding(Verdict verdict, const NodePair& pair, const Error& error) {
     const std::vector<int> ends = {pair.first, pair.second};
-    Finding& finding = AddFinding(report_, verdict, {},
-                                  WithEvidence(error, [&ends](Round::Kind kind, const auto& nodes) {
-                                    return IsPairRound(kind) && nodes == ends;
-                                  }));
+    const auto is_of_link = [&ends](Round::Kind kind, const std::vector<int>& tested) {
+      return IsPairRound(kind) && tested == ends;
+    };
+    Finding& finding = AddFinding(report_, verdict, {}, WithEvidence(error, {ends, is_of_link}));
     finding.set_message(absl::StrCat(NameNodes(report_, {pair.first}), " <-> ",
                                      NameNodes(report_, {pair.second}), ": ", finding.message()));
     for (const int node : ends) finding.add_hosts(report_.nodes(node).host());
@@ -259,14 +269,13 @@ class VerdictBuilder {
 
   void AddWholeGroupFinding() {
     const std::vector<int> group = classification_.FinalGroup();
-    const auto chosen = [&group](Round::Kind kind, const std::vector<int>& nodes) {
-      return kind == Round::Kind::kWholeGroup && nodes == group;
-    };
+    const TestFilter chosen = {group, [&group](Round::Kind kind, const std::vector<int>& tested) {
+                                 return kind == Round::Kind::kWholeGroup && tested == group;
+                               }};
     Tally tally;
-    results_.ForEachTest(
-        [&](Round::Kind kind, const Round::Test& test, const TestRecord& /*record*/) {
-          if (chosen(kind, test.nodes)) tally.Add(test.outcome);
-        });
+    ForEachTest(chosen, [&tally](const Round::Test& test, const TestRecord& /*record*/) {
+      tally.Add(test.outcome);
+    });
     if (group.size() < 2 || (tally.passes > 0 && tally.failures == 0)) return;
     if (tally.passes > 0) {
       AddFinding(report_, FLAKY, {},
@@ -320,10 +329,11 @@ class VerdictBuilder {
     report_.set_passed(findings.empty());
   }
 
-  const TestResults& results_;
+  const TestsByNode index_;
   const TestHistory& history_;
   const Classification classification_;
   Report& report_;
+  std::set<std::string> cliques_with_passes_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "check/plan/missing_hosts.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -17,6 +18,7 @@ void FindMissingHosts(const std::vector<Inventory>& inventories,
                       Report& report) {
   const int joined = report.nodes_size();
   if (joined >= needed && !hosts_required) return;
+  const std::set<std::string_view> listed(hosts.begin(), hosts.end());
   std::set<std::string> claimed;
   // These nodes were lost before they could say which entry of `hosts` is theirs.
   std::set<std::string> vanished;
@@ -28,7 +30,7 @@ void FindMissingHosts(const std::vector<Inventory>& inventories,
     } else if (!inventory.listed_as().empty()) {
       for (const std::string& entry : inventory.listed_as())
         claimed.insert(absl::AsciiStrToLower(entry));
-    } else if (std::ranges::count(hosts, inventory.outer_address()) > 0) {
+    } else if (listed.contains(inventory.outer_address())) {
       claimed.insert(inventory.outer_address());
     } else if (!hosts.empty()) {
       unexpected.push_back(node);
@@ -56,10 +58,15 @@ void FindMissingHosts(const std::vector<Inventory>& inventories,
                             unexpected.size() == 1 ? "was" : "were", " not expected"));
     error.Hint(error.hint() +
                "; list each node by one of its addresses, or by a name that resolves to one");
+    const auto first_label = [](const std::string& host) {
+      return absl::AsciiStrToLower(host.substr(0, host.find('.')));
+    };
+    std::map<std::string, std::vector<std::string>> absent_by_label;
+    for (const std::string& host : absent) absent_by_label[first_label(host)].push_back(host);
     for (const int node : unexpected) {
       const std::string& name = inventories[static_cast<size_t>(node)].node().host();
       const auto is_namesake = [&name](const std::string& host) { return NamesAgree(host, name); };
-      if (std::ranges::none_of(absent, is_namesake)) continue;
+      if (std::ranges::none_of(absent_by_label[first_label(name)], is_namesake)) continue;
       error.Note(absl::StrCat("one of those is called ", name,
                               ", but there the listed name resolves to another host's address"));
       break;

@@ -1,6 +1,7 @@
 #include "check/plan/round_planner.h"
 
 #include <algorithm>
+#include <list>
 #include <optional>
 #include <random>
 
@@ -39,6 +40,54 @@ std::vector<int> Shuffled(const std::set<int>& nodes, uint64_t seed) {
   for (size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[random() % i]);
   return order;
 }
+
+// Lists the nodes that another can be paired with on one path. It forgets a node once that is busy,
+// so pairing all the nodes takes linear time.
+class FreePartners {
+ public:
+  // `history` and `busy` must outlive this.
+  FreePartners(const TestHistory& history, const std::set<int>& busy, Path path,
+               const std::vector<int>& nodes)
+      : history_(history), busy_(busy), path_(path) {
+    for (const int node : nodes) ListFor(node).push_back(node);
+  }
+
+  // Calls `is_done` with each free node that `node` reaches over the path, in the order given,
+  // until it returns true.
+  template <typename IsDone>
+  void Visit(int node, IsDone is_done) {
+    if (without_partners_.contains(CliqueOf(node))) return;
+    std::list<int>& partners = ListFor(node);
+    bool has_partner = false;
+    for (auto it = partners.begin(); it != partners.end();) {
+      if (busy_.contains(*it)) {
+        it = partners.erase(it);
+        continue;
+      }
+      const int partner = *it++;
+      if (history_.PathBetween(node, partner) != path_) continue;
+      has_partner = true;
+      if (is_done(partner)) return;
+    }
+    if (!has_partner) without_partners_.insert(CliqueOf(node));
+  }
+
+ private:
+  std::string_view CliqueOf(int node) const {
+    const auto found = history_.cliques.find(node);
+    return found == history_.cliques.end() ? std::string_view() : found->second;
+  }
+  std::list<int>& ListFor(int node) {
+    return lists_[path_ == Path::kClique ? CliqueOf(node) : std::string_view()];
+  }
+
+  const TestHistory& history_;
+  const std::set<int>& busy_;
+  const Path path_;
+  std::map<std::string_view, std::list<int>> lists_;
+  // The cliques whose nodes have no free partner left.
+  std::set<std::string_view> without_partners_;
+};
 
 // Plans one round. Next() tries each kind of round in turn, until one has tests to run.
 class Planner {
@@ -84,28 +133,24 @@ class Planner {
     return true;
   }
 
-  // Pairs `node` with the first free node of `partners` that it reaches over `path` and has been
-  // tested with exactly `times` times.
-  void ScheduleWith(Path path, int node, const std::vector<int>& partners, int times) {
-    for (const int partner : partners) {
-      if (busy_.contains(node)) return;
-      if (!busy_.contains(partner) && history_.PathBetween(node, partner) == path &&
-          TimesTested(node, partner) == times) {
-        Schedule(node, partner);
-      }
-    }
+  // Pairs `node` with the first of `partners` that it has been tested with exactly `times` times.
+  void ScheduleWith(int node, FreePartners& partners, int times) {
+    if (busy_.contains(node)) return;
+    partners.Visit(node, [&](int partner) {
+      return TimesTested(node, partner) == times && Schedule(node, partner);
+    });
   }
 
-  // Pairs `node` with the free node of `partners` on `path` that it has been tested with least. It
-  // passes over those with which it has a confirmed bad result.
-  void ScheduleWithUnconfirmed(Path path, int node, std::vector<int> partners) {
-    std::erase_if(partners, [&](int partner) {
-      return busy_.contains(partner) || history_.PathBetween(node, partner) != path ||
-             TallyOf(node, partner).confirmed;
+  // Pairs `node` with the one of `partners` that it has been tested with least. It passes over
+  // those with which it has a confirmed bad result.
+  void ScheduleWithUnconfirmed(int node, FreePartners& partners) {
+    std::optional<int> least;
+    partners.Visit(node, [&](int partner) {
+      if (TallyOf(node, partner).confirmed) return false;
+      if (!least || TimesTested(node, partner) < TimesTested(node, *least)) least = partner;
+      return TimesTested(node, partner) == 0;
     });
-    const auto least = std::ranges::min_element(
-        partners, {}, [&](int partner) { return TimesTested(node, partner); });
-    if (least != partners.end()) Schedule(node, *least);
+    if (least) Schedule(node, *least);
   }
 
   void TestAlone() {
@@ -180,15 +225,18 @@ class Planner {
     std::vector<int> urgent = suspects;
     if (!healthy.empty())
       std::erase_if(urgent, [&](int node) { return NearlyTooSlow(records[node]); });
-    for (const int node : urgent) ScheduleWith(path, node, healthy, 0);
-    for (const int node : urgent) ScheduleWith(path, node, urgent, 0);
+    FreePartners free_healthy(history_, busy_, path, healthy);
+    FreePartners free_urgent(history_, busy_, path, urgent);
+    FreePartners free_suspects(history_, busy_, path, suspects);
+    for (const int node : urgent) ScheduleWith(node, free_healthy, 0);
+    for (const int node : urgent) ScheduleWith(node, free_urgent, 0);
     for (const int node : round_.tests.empty() ? suspects : std::vector<int>()) {
-      if (round_.tests.size() < QuietRoundTestsMax()) ScheduleWithUnconfirmed(path, node, healthy);
+      if (round_.tests.size() < QuietRoundTestsMax()) ScheduleWithUnconfirmed(node, free_healthy);
     }
     // With no new pair left, a repeat can still confirm slowness or show a failure to be flaky.
     for (const int node : round_.tests.empty() ? suspects : std::vector<int>()) {
-      ScheduleWith(path, node, healthy, 1);
-      if (suspects.size() == 2) ScheduleWith(path, node, suspects, 1);
+      ScheduleWith(node, free_healthy, 1);
+      if (suspects.size() == 2) ScheduleWith(node, free_suspects, 1);
     }
   }
 

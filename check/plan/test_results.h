@@ -1,7 +1,7 @@
 // Collects the results of all of a check's tests, and decides which tests were slow. It holds the
 // TestHistory that the planner reads, and the details that the findings quote. It does no I/O.
 //
-// RunCheck() owns one TestResults, and only the thread that runs the check uses it.
+// JudgeNodes() owns one TestResults, and only the thread that runs the check uses it.
 #pragma once
 
 #include <map>

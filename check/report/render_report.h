@@ -8,8 +8,11 @@
 
 namespace muster::check {
 
+// Returns what every node needs of the report.
+Summary MakeSummary(const Report& report);
+
 // Returns the report as text, which is coloured if stdout is a terminal.
-std::string Render(const Report& report);
+std::string Render(const Summary& summary);
 
 // Returns the report as one self-contained HTML page.
 std::string RenderHtml(const Report& report);

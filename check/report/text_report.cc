@@ -8,6 +8,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/message_text.h"
+#include "base/rank_set.h"
 #include "base/text_table.h"
 #include "check/common/formatting.h"
 #include "check/report/report_sections.h"
@@ -29,32 +30,61 @@ std::string PrintableLines(const std::string& text) {
                        [](std::string* out, absl::string_view line) { *out += Printable(line); });
 }
 
+void AddText(Summary& summary, std::string text) { summary.add_text()->set_text(std::move(text)); }
+
+// Adds a coloured label, and the text that follows it.
+void AddLabelled(Summary& summary, Colour colour, std::string label, const std::string& text) {
+  Summary::Text& part = *summary.add_text();
+  part.set_text(std::move(label));
+  part.set_colour(static_cast<uint32_t>(colour));
+  AddText(summary, absl::StrCat(" ", text, "\n"));
+}
+
 }  // namespace
 
-std::string Render(const Report& report) {
-  std::string text =
-      absl::StrCat(Paint(STDOUT_FILENO, report.passed() ? Colour::kGreen : Colour::kRed,
-                         report.passed() ? "healthy:" : "failed:"),
-                   " ", Summarise(report), "\n");
+Summary MakeSummary(const Report& report) {
+  Summary summary;
+  summary.set_passed(report.passed());
+  summary.set_good_hosts(report.good_hosts());
+  summary.set_bad_hosts(report.bad_hosts());
+  RankSet usable;
+  for (int node = 0; node < report.nodes_size(); ++node) {
+    if (report.nodes(node).usable()) usable.Add(RankSet::Of(static_cast<uint32_t>(node)));
+  }
+  summary.set_usable_nodes(usable.ToString());
+
+  AddLabelled(summary, report.passed() ? Colour::kGreen : Colour::kRed,
+              report.passed() ? "healthy:" : "failed:", Summarise(report));
   for (const Finding& finding : report.findings()) {
     Error error = Failure(finding.message());
     for (const std::string& note : finding.notes()) error.Note(note);
-    absl::StrAppend(&text, "\n",
-                    Paint(STDOUT_FILENO, Colour::kRed, NameOf(finding.verdict()) + ":"), " ",
-                    error.Hint(finding.hint()).Text(), "\n");
+    AddText(summary, "\n");
+    AddLabelled(summary, Colour::kRed, NameOf(finding.verdict()) + ":",
+                error.Hint(finding.hint()).Text());
   }
   if (!report.passed()) {
-    absl::StrAppend(&text, "\ngood hosts: ", OrDash(Printable(report.good_hosts())),
-                    "\nbad hosts:  ", OrDash(Printable(report.bad_hosts())), "\n");
+    AddText(summary, absl::StrCat("\ngood hosts: ", OrDash(Printable(report.good_hosts())),
+                                  "\nbad hosts:  ", OrDash(Printable(report.bad_hosts())), "\n"));
   }
   for (const std::string& warning : report.warnings()) {
-    absl::StrAppend(&text, "\n", Paint(STDOUT_FILENO, Colour::kYellow, "warning:"), " ",
-                    PrintableLines(warning), "\n");
+    AddText(summary, "\n");
+    AddLabelled(summary, Colour::kYellow, "warning:", PrintableLines(warning));
   }
-  text += RenderRows(NodeRows(report));
-  if (!report.gpu_speeds().empty()) text += RenderRows(GpuSpeedRows(report));
-  if (!report.phases().empty()) text += RenderRows(PhaseRows(report));
-  return absl::StrCat(text, "\n", absl::StrJoin(Caveats(report), "\n"), "\n");
+  AddText(summary, RenderRows(NodeRows(report)));
+  if (!report.gpu_speeds().empty()) AddText(summary, RenderRows(GpuSpeedRows(report)));
+  if (!report.phases().empty()) AddText(summary, RenderRows(PhaseRows(report)));
+  AddText(summary, absl::StrCat("\n", absl::StrJoin(Caveats(report), "\n"), "\n"));
+  return summary;
+}
+
+std::string Render(const Summary& summary) {
+  std::string text;
+  for (const Summary::Text& part : summary.text()) {
+    text += part.colour() == 0
+                ? part.text()
+                : Paint(STDOUT_FILENO, static_cast<Colour>(part.colour()), part.text());
+  }
+  return text;
 }
 
 }  // namespace muster::check

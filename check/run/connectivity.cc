@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <map>
 #include <optional>
 
 #include "absl/strings/str_cat.h"
@@ -119,23 +120,20 @@ std::string GreetingOf(const Membership& me, int node) {
   return absl::StrCat("muster ", me.run_id, " ", node, "\n");
 }
 
-absl::StatusOr<std::map<int, DialFailures>> DialAndGather(NodeGroup& group, const Membership& me,
-                                                          const std::vector<Inventory>& inventories,
-                                                          const std::set<int>& targets) {
-  std::map<int, std::future<std::optional<DialFailures::Failure>>> calls;
-  for (const int node : targets) {
-    calls[node] = std::async(
-        std::launch::async, Dial, std::cref(inventories[static_cast<size_t>(me.node_rank)]),
-        std::cref(inventories[static_cast<size_t>(node)]), GreetingOf(me, node));
+DialFailures DialNodes(const Membership& me, const Inventory& own, const DialList& list) {
+  std::map<uint32_t, std::future<std::optional<DialFailures::Failure>>> calls;
+  for (const auto& [node, target] : list.targets()) {
+    calls[node] = std::async(std::launch::async, Dial, std::cref(own), std::cref(target),
+                             GreetingOf(me, static_cast<int>(node)));
   }
   DialFailures dials;
   for (auto& [node, call] : calls) {
     std::optional<DialFailures::Failure> failure = call.get();
     if (!failure) continue;
-    failure->set_node(static_cast<uint32_t>(node));
+    failure->set_node(node);
     *dials.add_failures() = *std::move(failure);
   }
-  return group.AllGather(dials);
+  return dials;
 }
 
 }  // namespace muster::check

@@ -5,14 +5,9 @@
 // before the call returns.
 #pragma once
 
-#include <map>
-#include <set>
 #include <string>
-#include <vector>
 
-#include "absl/status/statusor.h"
 #include "check/common/check.pb.h"
-#include "check/run/node_group.h"
 #include "muster/client.h"
 
 namespace muster::check {
@@ -20,11 +15,8 @@ namespace muster::check {
 // Returns the greeting that the EchoServer of `node` sends during this check.
 std::string GreetingOf(const Membership& me, int node);
 
-// Dials all of `targets` at once, and returns every node's failures, keyed by the dialling node's
-// rank. Every node of `group` must call this, even one with no targets. `inventories` is indexed by
-// node rank. An error comes from NodeGroup::AllGather().
-absl::StatusOr<std::map<int, DialFailures>> DialAndGather(NodeGroup& group, const Membership& me,
-                                                          const std::vector<Inventory>& inventories,
-                                                          const std::set<int>& targets);
+// Dials all the nodes of `list` at once, and returns the failures in node-rank order. `own` is this
+// node's inventory.
+DialFailures DialNodes(const Membership& me, const Inventory& own, const DialList& list);
 
 }  // namespace muster::check

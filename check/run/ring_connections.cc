@@ -37,33 +37,38 @@ std::string RingConnections::Greeting(int rank) const {
   return absl::StrFormat("%s %8d", secret_, rank);
 }
 
+absl::StatusOr<std::vector<std::string>> RingConnections::TellNeighbours(const std::string& name,
+                                                                         const std::string& value) {
+  Client& client = watchdog_.client();
+  const auto key_of = [&name](int rank) { return absl::StrCat(name, "/", rank); };
+  MUSTER_RETURN_IF_ERROR(client.Set(key_of(rank_), value));
+  // Unlike a wait for keys, a barrier fails as soon as a rank is lost, and names that rank.
+  MUSTER_RETURN_IF_ERROR(client.Barrier(name, {watchdog_.remaining()}));
+  return client.MultiGet({key_of(next_.rank), key_of(previous_.rank)}, watchdog_.remaining());
+}
+
 absl::Status RingConnections::ExchangeAddresses() {
   Client& client = watchdog_.client();
   const Membership me = client.membership().value_or(Membership());
   rank_ = me.rank;
   MUSTER_ASSIGN_OR_RETURN(secret_,
                           client.Broadcast("ring/id", RandomHex(32), {watchdog_.remaining()}));
-  MUSTER_ASSIGN_OR_RETURN(
-      const std::vector<std::string> networks,
-      client.AllGather("ring/network", NetworkIdentity(), {watchdog_.remaining()}));
-  const auto is_local = [&networks, &me](int rank) {
-    return networks[static_cast<size_t>(rank)] == networks[static_cast<size_t>(me.rank)];
-  };
   next_.rank = (me.rank + 1) % me.world_size;
   previous_.rank = (me.rank + me.world_size - 1) % me.world_size;
+  const std::string network = NetworkIdentity();
+  MUSTER_ASSIGN_OR_RETURN(const auto networks, TellNeighbours("ring/network", network));
+  const bool previous_is_local = networks[1] == network;
 
-  SocketResult listener = Listen(is_local(previous_.rank) ? Ip::Loopback() : Ip(), 0);
+  SocketResult listener = Listen(previous_is_local ? Ip::Loopback() : Ip(), 0);
   if (listener.error != 0)
     return Failure("cannot listen for the ring: " + ErrnoText(listener.error));
   listener_ = std::move(listener.fd);
   const std::string contact =
       absl::StrCat(HostName(), "\n", LocalPort(listener_.get()), "\n",
-                   is_local(previous_.rank) ? Ip::Loopback().ToString() : address_);
-  MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> contacts,
-                          client.AllGather("ring/addresses", contact, {watchdog_.remaining()}));
-  for (Peer* peer : {&next_, &previous_}) {
-    const std::vector<std::string> lines =
-        absl::StrSplit(contacts[static_cast<size_t>(peer->rank)], '\n');
+                   previous_is_local ? Ip::Loopback().ToString() : address_);
+  MUSTER_ASSIGN_OR_RETURN(const auto contacts, TellNeighbours("ring/addresses", contact));
+  for (size_t i = 0; Peer * peer : {&next_, &previous_}) {
+    const std::vector<std::string> lines = absl::StrSplit(contacts[i++], '\n');
     uint32_t port = 0;
     if (lines.size() != 3 || !absl::SimpleAtoi(lines[1], &port)) {
       return Failure(absl::StrCat("rank ", peer->rank, " sent a malformed address"));

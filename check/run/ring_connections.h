@@ -25,7 +25,7 @@ class RingConnections {
   // Starts listening, and exchanges a shared secret and addresses with the other ranks. Every rank
   // must call this before Connect().
   absl::Status ExchangeAddresses();
-  // DialFailures the next rank, and accepts the previous one.
+  // Dials the next rank, and accepts the previous one.
   absl::Status Connect();
 
   // Sends `out` to the next rank while filling `in` from the previous one. With `relay`, the two
@@ -46,6 +46,10 @@ class RingConnections {
 
   // Returns the text with which `rank` identifies itself at the start of a connection.
   std::string Greeting(int rank) const;
+  // Gives `value` to the next rank and the previous one, and returns theirs in that order. Every
+  // rank must call this.
+  absl::StatusOr<std::vector<std::string>> TellNeighbours(const std::string& name,
+                                                          const std::string& value);
   absl::Status DialNext();
   // Accepts the previous rank's connection, if one is waiting.
   void AcceptPrevious();

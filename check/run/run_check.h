@@ -1,12 +1,13 @@
-// Runs one node's part in `muster check`. The nodes compare their inventories, test their
-// connectivity, and then run workers in each round that the planner asks for. They communicate
-// through the store's public client alone.
+// Runs one node's part in `muster check`. The nodes communicate through the store's public client
+// alone, as take_part.h describes.
 //
 // The caller owns the client. RunCheck() blocks the calling thread, which the rest of this folder
 // calls "the thread that runs the check". The other functions are pure.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/limits.h"
@@ -22,10 +23,24 @@ inline std::string CheckJobName(const std::string& job) { return job + kCheckSuf
 // Returns `join`, extended so that joining fails unless all nodes pass the same test options.
 JoinOptions RequireSameOptions(JoinOptions join, const Options& options);
 
-// Runs the check, and returns its report. `client` must have joined with `join`. Every node that
-// stays to the end gets the same report, and a summary of it is stored under `job`. An unhealthy
-// cluster is not an error; an error means that this node could not finish the check.
-absl::StatusOr<Report> RunCheck(Client& client, const std::string& job, const JoinOptions& join,
-                                const Options& options);
+// What one node learns from a check.
+struct NodeVerdict {
+  Summary summary;
+  // It is always set under Options::wants_report.
+  std::optional<Report> report;
+  // How many nodes can be used, and whether this is one of them.
+  uint32_t usable_nodes = 0;
+  bool is_usable = false;
+  // The number of this node's GPUs that can be used.
+  int gpus = 0;
+};
+
+// Runs the check. `client` must have joined with `join`, and `hosts` are the hosts expected. Every
+// node that stays to the end gets the same summary and report, and the verdict is stored under
+// `job`. An unhealthy cluster is not an error; an error means that this node could not finish the
+// check.
+absl::StatusOr<NodeVerdict> RunCheck(Client& client, const std::string& job,
+                                     const JoinOptions& join, const std::vector<std::string>& hosts,
+                                     const Options& options);
 
 }  // namespace muster::check

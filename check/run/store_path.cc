@@ -71,10 +71,8 @@ absl::Status TestPathToStore(Client& member, const Membership& me, const Invento
       ExitCode(absl::UnavailableError("")));
 }
 
-absl::StatusOr<std::map<int, Inventory>> FetchBlockedNodes(Client& member, const Membership& me,
-                                                           const NodeGroup& group) {
+absl::StatusOr<std::map<int, Inventory>> FetchBlockedNodes(Client& member, const Membership& me) {
   std::map<int, Inventory> blocked;
-  if (group.lost().empty()) return blocked;
   const std::string prefix = KeyPrefix(me, "blocked");
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> keys, member.List(prefix));
   if (keys.empty()) return blocked;
@@ -82,7 +80,7 @@ absl::StatusOr<std::map<int, Inventory>> FetchBlockedNodes(Client& member, const
   for (size_t i = 0; i < keys.size(); ++i) {
     int node = 0;
     Inventory identity;
-    if (absl::SimpleAtoi(keys[i].substr(prefix.size()), &node) && group.lost().contains(node) &&
+    if (absl::SimpleAtoi(keys[i].substr(prefix.size()), &node) &&
         identity.ParseFromString(values[i])) {
       blocked[node] = std::move(identity);
     }

@@ -13,7 +13,6 @@
 #include "absl/status/statusor.h"
 #include "base/credentials.h"
 #include "check/common/check.pb.h"
-#include "check/run/node_group.h"
 #include "muster/client.h"
 
 namespace muster::check {
@@ -23,9 +22,7 @@ namespace muster::check {
 absl::Status TestPathToStore(Client& member, const Membership& me, const Inventory& identity,
                              const Credentials& credentials);
 
-// Returns the identities of the nodes that `group` has lost because they failed that test, keyed by
-// node rank.
-absl::StatusOr<std::map<int, Inventory>> FetchBlockedNodes(Client& member, const Membership& me,
-                                                           const NodeGroup& group);
+// Returns the identities of the nodes that have failed that test, keyed by node rank.
+absl::StatusOr<std::map<int, Inventory>> FetchBlockedNodes(Client& member, const Membership& me);
 
 }  // namespace muster::check

@@ -1,6 +1,7 @@
 #include "check/run/test_spec.h"
 
 #include "absl/strings/str_cat.h"
+#include "base/rank_set.h"
 #include "base/token_file.h"
 
 namespace muster::check {
@@ -10,8 +11,7 @@ EnvironmentChanges WorkerEnvironment(const Options& options, const TestSpec& tes
   EnvironmentChanges changes;
   // On two nodes NCCL would pick its tree algorithm, whose bus bandwidth overstates the network's.
   // With the ring forced, a tuner plugin has nothing to choose, and some then refuse to start.
-  if (IsPairRound(test.kind))
-    changes = {{"NCCL_ALGO", "Ring"}, {"NCCL_TUNER_PLUGIN", std::nullopt}};
+  if (test.part.is_pair()) changes = {{"NCCL_ALGO", "Ring"}, {"NCCL_TUNER_PLUGIN", std::nullopt}};
   changes.merge(options.credentials.ToVariables());
   changes[kTokenVariable] = test.token;
   if (options.share_gpus) {
@@ -19,22 +19,20 @@ EnvironmentChanges WorkerEnvironment(const Options& options, const TestSpec& tes
                     {"NCCL_NET", "Socket"},
                     {"NCCL_P2P_DISABLE", "1"},
                     {"NCCL_SHM_DISABLE", "1"}});
-    if (test.nodes.size() == 1) changes["NCCL_SOCKET_IFNAME"] = "lo";
+    if (RankSet::Parse(test.part.nodes()).value_or(RankSet()).size() == 1)
+      changes["NCCL_SOCKET_IFNAME"] = "lo";
   }
   return changes;
 }
 
 }  // namespace
 
-std::vector<WorkerSpec> MakeWorkerSpecs(const Options& options, const Report& report,
-                                        const TestSpec& test, int me) {
-  const bool nccl = report.backend() == "nccl";
-  const Node& node = report.nodes(me);
+std::vector<WorkerSpec> MakeWorkerSpecs(const Options& options, const Node& node,
+                                        const TestSpec& test) {
+  const bool nccl = test.on_nccl;
   WorkerTask common;
-  for (const int each : test.nodes) {
-    if (each == me) common.set_rank(common.world_size());
-    common.set_world_size(common.world_size() + report.nodes(each).workers());
-  }
+  common.set_rank(test.part.first_rank());
+  common.set_world_size(test.part.world_size());
   common.set_store(test.store);
   common.set_job(test.job);
   common.set_nccl_path(node.nccl_path());
@@ -44,9 +42,9 @@ std::vector<WorkerSpec> MakeWorkerSpecs(const Options& options, const Report& re
   common.set_bytes_chosen(options.bytes.has_value());
   common.set_iterations_chosen(options.iterations.has_value());
   common.set_timeout_seconds(absl::ToDoubleSeconds(options.TimeoutOn(nccl)));
-  common.set_all_reduce_only(IsPairRound(test.kind));
-  common.set_thorough(test.thorough);
-  if (test.kind == Round::Kind::kWholeGroup || report.nodes_size() == 1) {
+  common.set_all_reduce_only(test.part.is_pair());
+  common.set_thorough(test.part.thorough());
+  if (test.part.sweep()) {
     common.mutable_sweep()->Assign(options.sweep.begin(), options.sweep.end());
   }
 

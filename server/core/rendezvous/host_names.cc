@@ -8,6 +8,8 @@
 #include "base/address.h"
 #include "base/host_identity.h"
 #include "base/host_list.h"
+#include "base/host_ranges.h"
+#include "base/limits.h"
 #include "base/message_text.h"
 
 namespace muster::core {
@@ -57,10 +59,11 @@ void NameHostsApart(const std::map<uint64_t, Joiner>& joiners) {
   }
 }
 
-HostIndex::HostIndex(const google::protobuf::RepeatedPtrField<std::string>& hosts) : hosts_(hosts) {
-  for (int i = 0; i < hosts.size(); ++i) {
-    by_entry_.emplace(KeyOfEntry(hosts[i]), i);
-    by_short_name_.emplace(absl::AsciiStrToLower(ShortHostName(hosts[i])), i);
+HostIndex::HostIndex(const google::protobuf::RepeatedPtrField<std::string>& entries)
+    : hosts_(UnfoldHosts({entries.begin(), entries.end()}, kWorldSizeMax)) {
+  for (int i = 0; const std::string& host : hosts_) {
+    by_entry_.emplace(KeyOfEntry(host), i);
+    by_short_name_.emplace(absl::AsciiStrToLower(ShortHostName(host)), i++);
   }
 }
 
@@ -89,17 +92,21 @@ std::vector<int> HostIndex::Find(const v1::Process& process) const {
   if (!found.empty()) return found;
   const std::string name = absl::AsciiStrToLower(ShortHostName(process.host()));
   for (auto [it, end] = by_short_name_.equal_range(name); it != end && found.size() < 2; ++it) {
-    if (NamesAgree(hosts_[it->second], process.host())) found.push_back(it->second);
+    if (NamesAgree(hosts_[static_cast<size_t>(it->second)], process.host()))
+      found.push_back(it->second);
   }
   return found.size() == 1 ? found : std::vector<int>();
 }
 
 std::optional<v1::Problem> DescribeUnlistedHosts(const Rendezvous::Roster& roster) {
-  const auto with_list = std::ranges::find_if(
-      roster, [](const auto& entry) { return entry.first.request.launcher().hosts_from_user(); });
+  // The rendezvous keeps the lists of only some joiners.
+  const auto with_list = std::ranges::find_if(roster, [](const auto& entry) {
+    const v1::JoinRequest& request = entry.first.request;
+    return request.launcher().hosts_from_user() && !request.hosts().empty();
+  });
   if (with_list == roster.end()) return std::nullopt;
-  const auto& hosts = with_list->first.request.hosts();
-  const HostIndex index(hosts);
+  const HostIndex index(with_list->first.request.hosts());
+  const std::vector<std::string>& hosts = index.hosts();
   std::set<int> present;
   std::vector<std::string> unlisted;
   for (const auto& [joiner, placement] : roster) {
@@ -112,13 +119,13 @@ std::optional<v1::Problem> DescribeUnlistedHosts(const Rendezvous::Roster& roste
                                    : process.host());
   }
   std::vector<std::string> absent;
-  for (int i = 0; i < hosts.size(); ++i) {
-    if (!present.contains(i)) absent.push_back(hosts[i]);
+  for (int i = 0; const std::string& host : hosts) {
+    if (!present.contains(i++)) absent.push_back(host);
   }
   v1::Problem warning;
   if (unlisted.empty()) {
     // A list with more hosts than the attempt has nodes may include spares.
-    if (absent.empty() || std::ssize(roster) < hosts.size()) return std::nullopt;
+    if (absent.empty() || roster.size() < hosts.size()) return std::nullopt;
     warning.set_message(
         absl::StrCat("the job runs without ", FoldFirstHosts(absent),
                      " of --hosts, since another host runs more than one launcher"));

@@ -18,10 +18,12 @@ namespace muster::core {
 // count as one.
 void NameHostsApart(const std::map<uint64_t, Joiner>& joiners);
 
-// A list of expected hosts, which must outlive this.
+// The list of expected hosts in a join, with its ranges expanded.
 class HostIndex {
  public:
-  explicit HostIndex(const google::protobuf::RepeatedPtrField<std::string>& hosts);
+  explicit HostIndex(const google::protobuf::RepeatedPtrField<std::string>& entries);
+
+  const std::vector<std::string>& hosts() const { return hosts_; }
 
   // These return the positions in the list of the entries that stand for a host.
   std::vector<int> Find(const Joiner& joiner) const;
@@ -30,7 +32,7 @@ class HostIndex {
  private:
   void AddEqual(const std::string& entry, std::vector<int>& found) const;
 
-  const google::protobuf::RepeatedPtrField<std::string>& hosts_;
+  const std::vector<std::string> hosts_;
   // The keys are in lower case.
   std::multimap<std::string, int> by_entry_;
   std::multimap<std::string, int> by_short_name_;

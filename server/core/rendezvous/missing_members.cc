@@ -60,13 +60,14 @@ Arrivals CountArrivals(const std::map<uint64_t, Joiner>& joiners) {
 }
 
 std::deque<Expectation> ExpectListed(const v1::World& world,
-                                     const google::protobuf::RepeatedPtrField<std::string>& hosts,
+                                     const google::protobuf::RepeatedPtrField<std::string>& listed,
                                      const std::map<uint64_t, Joiner>& joiners,
                                      const std::map<uint64_t, Departure>& departures) {
-  std::deque<Expectation> expected(static_cast<size_t>(hosts.size()));
-  const HostIndex index(hosts);
+  const HostIndex index(listed);
+  const std::vector<std::string>& hosts = index.hosts();
+  std::deque<Expectation> expected(hosts.size());
   // A scheduler lists the hosts in the order of their positions, but a user need not.
-  bool in_order = static_cast<uint32_t>(hosts.size()) == world.max();
+  bool in_order = hosts.size() == world.max();
   const auto mark = [&](const std::vector<int>& entries, const RankSet& positions) {
     bool is_in_place = entries.empty() || positions.empty();
     for (const int entry : entries) {
@@ -78,7 +79,7 @@ std::deque<Expectation> ExpectListed(const v1::World& world,
   for (const auto& [id, joiner] : joiners) mark(index.Find(joiner), joiner.positions());
   for (const auto& [id, departure] : departures) mark(index.Find(departure.process), {});
   for (uint32_t position = 0; Expectation & expectation : expected) {
-    expectation.process.set_host(hosts[static_cast<int>(position)]);
+    expectation.process.set_host(hosts[position]);
     if (in_order) expectation.positions = RankSet::Of(position);
     ++position;
   }
