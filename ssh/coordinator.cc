@@ -26,9 +26,11 @@ static_assert(kResultMargin > launcher::kStopMargin);
 constexpr absl::Duration kRelayKillTime = absl::Seconds(3);
 constexpr int kReportersMax = 3;
 
-bool IsSameHost(const Ready& a, const Ready& b) {
-  // Machines that were resumed from one snapshot differ only in their addresses.
-  return a.network() == b.network() && std::ranges::equal(a.addresses(), b.addresses());
+// Machines that were resumed from one snapshot differ only in their addresses.
+std::vector<std::string> IdentifyHost(const Ready& ready) {
+  std::vector<std::string> identity(ready.addresses().begin(), ready.addresses().end());
+  identity.push_back(ready.network());
+  return identity;
 }
 
 }  // namespace
@@ -45,8 +47,9 @@ void Coordinator::OnMessage(size_t host, const FromHost& message, absl::Time now
   if (message.has_probed() && marking_host_) sees_marker_[host] = !message.probed().lacks_marker();
   if (message.has_probed() && !marking_host_) choice_.AddResult(host, message.probed());
   if (message.has_result()) {
+    if (!outcome_.hosts[host].result) ++results_;
     outcome_.hosts[host].result = message.result();
-    running_.erase(host);
+    StopRunning(host);
     has_success_ = has_success_ || message.result().fault().code() == 0;
     if (message.result().fault().code() != 0) OnFailure(host, now);
   }
@@ -101,8 +104,9 @@ std::vector<Coordinator::Action> Coordinator::Advance(absl::Time now) {
 }
 
 void Coordinator::OnReady(size_t host, const Ready& ready) {
-  for (const auto& [other, description] : descriptions_) {
-    if (!IsSameHost(ready, description)) continue;
+  if (const auto [first, is_new] = hosts_by_identity_.try_emplace(IdentifyHost(ready), host);
+      !is_new) {
+    const size_t other = first->second;
     outcome_.refusal = UsageError(
         absl::StrCat("--hosts names one host twice: ", Quoted(job_.logins[std::min(host, other)]),
                      " and ", Quoted(job_.logins[std::max(host, other)]), " both lead to ",
@@ -140,6 +144,7 @@ void Coordinator::StartAtAddress() {
       if (host != *marking) actions_.emplace_back(Send{host, message});
     }
   }
+  if (sees_marker_.size() < ready_.size()) return;
   std::vector<std::string> apart;
   for (const size_t host : ready_) {
     if (!sees_marker_.contains(host)) return;
@@ -257,9 +262,7 @@ void Coordinator::KillOverdue(absl::Time now) {
   // One host's failure is not enough, whatever its ending says, since the others may go on.
   const bool has_failed = outcome_.decisive_host && give_up_at_ == absl::InfiniteFuture();
   // Nor is one report of a check, which may be that of a node that has lost the others.
-  const auto results = static_cast<size_t>(std::ranges::count_if(
-      outcome_.hosts, [](const HostOutcome& host) { return host.result.has_value(); }));
-  const bool has_finished = has_success_ && (!job_.is_check || results > running_.size());
+  const bool has_finished = has_success_ && (!job_.is_check || results_ > running_.size());
   if (!ended_at_ && (has_finished || has_failed || outcome_.stop_signal != 0)) ended_at_ = now;
   if (!ended_at_) return;
   const absl::Time kill_at = *ended_at_ + job_.grace + kResultMargin;
@@ -287,8 +290,13 @@ void Coordinator::SendSignal(int number) {
   }
 }
 
+void Coordinator::StopRunning(size_t host) {
+  if (running_.erase(host) > 0) finished_.push_back(host);
+}
+
 void Coordinator::CloseHost(size_t host) {
-  for (std::set<size_t>* hosts : {&open_, &preparing_, &ready_, &running_}) hosts->erase(host);
+  for (std::set<size_t>* hosts : {&open_, &preparing_, &ready_}) hosts->erase(host);
+  StopRunning(host);
   actions_.emplace_back(Close{host});
 }
 

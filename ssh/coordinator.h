@@ -47,6 +47,8 @@ class Coordinator {
   const std::set<size_t>& preparing() const { return preparing_; }
   // The hosts that were started and have no result yet.
   const std::set<size_t>& running() const { return running_; }
+  // The other hosts that were started, in the order in which they stopped running.
+  const std::vector<size_t>& finished() const { return finished_; }
   bool is_done() const { return open_.empty(); }
   const Outcome& outcome() const { return outcome_; }
 
@@ -65,6 +67,7 @@ class Coordinator {
   void KillOverdue(absl::Time now);
   Error DescribeOverdue() const;
   void SendSignal(int number);
+  void StopRunning(size_t host);
   void CloseHost(size_t host);
   void CloseAll();
   bool IsTooFew(size_t hosts) const { return hosts < static_cast<size_t>(job_.nodes_min); }
@@ -78,7 +81,11 @@ class Coordinator {
   std::set<size_t> preparing_;
   std::set<size_t> ready_;
   std::set<size_t> running_;
+  std::vector<size_t> finished_;
+  // How many hosts have sent their result.
+  size_t results_ = 0;
   std::map<size_t, Ready> descriptions_;
+  std::map<std::vector<std::string>, size_t> hosts_by_identity_;
   StoreChoice choice_;
   std::optional<size_t> store_host_;
   // The host whose marker beside the rendezvous file the others look for, and whether each sees it.

@@ -14,8 +14,10 @@ constexpr size_t kHeldBytesMax = size_t{1} << 20;
 
 std::string LineMerger::Add(size_t host, absl::string_view bytes) {
   std::string& held = held_[host];
+  // What is held has no line break.
+  size_t last_break = bytes.find_last_of("\r\n");
+  if (last_break != std::string::npos) last_break += held.size();
   absl::StrAppend(&held, bytes);
-  const size_t last_break = held.find_last_of("\r\n");
   size_t count = last_break + 1;
   const bool is_redrawn =
       last_break == std::string::npos ? open_host_ == host : held[last_break] == '\r';

@@ -1,6 +1,7 @@
 #include "ssh/message_merger.h"
 
 #include <algorithm>
+#include <span>
 
 #include "absl/strings/str_cat.h"
 #include "base/host_list.h"
@@ -18,26 +19,36 @@ constexpr absl::Duration kWarningMergeTime = absl::Seconds(2);
 void MessageMerger::Add(size_t host, const ConsoleMessage& message, absl::Time now) {
   if (message.label().empty() && std::exchange(last_report_, message.text()) == message.text())
     return;
-  const auto same = std::find_if(pending_.begin(), pending_.end(), [&](const Pending& pending) {
-    return pending.message.text() == message.text() && pending.message.label() == message.label() &&
-           !pending.hosts.contains(host);
-  });
-  if (same != pending_.end()) return static_cast<void>(same->hosts.insert(host));
+  // A host that repeats a message is among the senders of each of its earlier copies.
+  std::deque<Pending*>& copies = by_content_[{message.label(), message.text()}];
+  const auto same = std::ranges::partition_point(
+      copies, [host](const Pending* copy) { return copy->hosts.contains(host); });
+  if (same != copies.end()) return static_cast<void>((*same)->hosts.insert(host));
   const absl::Duration wait = message.label().empty()        ? absl::ZeroDuration()
                               : message.label() == "muster:" ? kInfoMergeTime
                                                              : kWarningMergeTime;
   pending_.push_back({message, {host}, now + wait});
+  copies.push_back(&pending_.back());
 }
 
 std::vector<ConsoleMessage> MessageMerger::TakeDue(const std::set<size_t>& running,
+                                                   const std::vector<size_t>& finished,
                                                    absl::Time now) {
-  if (pending_.empty()) expected_.clear();
-  expected_.insert(running.begin(), running.end());
+  if (pending_.empty()) finished_before_ = finished.size();
+  const auto just_finished = std::span(finished).subspan(finished_before_);
   std::vector<ConsoleMessage> due;
   for (; !pending_.empty(); pending_.pop_front()) {
     Pending& first = pending_.front();
-    if (now < first.due && !std::ranges::includes(first.hosts, running)) break;
-    if (!first.message.label().empty() && !std::ranges::includes(first.hosts, expected_)) {
+    const auto all_sent_it = [&first](const auto& hosts) {
+      return hosts.size() <= first.hosts.size() &&
+             std::ranges::all_of(hosts,
+                                 [&first](size_t host) { return first.hosts.contains(host); });
+    };
+    if (now < first.due && !all_sent_it(running)) break;
+    const auto copies = by_content_.find({first.message.label(), first.message.text()});
+    copies->second.pop_front();
+    if (copies->second.empty()) by_content_.erase(copies);
+    if (!first.message.label().empty() && !(all_sent_it(running) && all_sent_it(just_finished))) {
       std::vector<std::string> names;
       names.reserve(first.hosts.size());
       for (const size_t host : first.hosts) names.push_back(logins_[host]);

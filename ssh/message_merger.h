@@ -5,6 +5,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -21,8 +22,9 @@ class MessageMerger {
 
   void Add(size_t host, const ConsoleMessage& message, absl::Time now);
   // Returns the messages to print, in the order in which they first came. A message waits a moment
-  // for those of the `running` hosts that have yet to send it.
-  std::vector<ConsoleMessage> TakeDue(const std::set<size_t>& running, absl::Time now);
+  // for those of the `running` hosts that have yet to send it. Both lists are the Coordinator's.
+  std::vector<ConsoleMessage> TakeDue(const std::set<size_t>& running,
+                                      const std::vector<size_t>& finished, absl::Time now);
 
  private:
   struct Pending {
@@ -33,8 +35,10 @@ class MessageMerger {
 
   const std::vector<std::string>& logins_;
   std::deque<Pending> pending_;
-  // The hosts that have been running at any time since the oldest pending message came.
-  std::set<size_t> expected_;
+  // The same messages by their label and text, in the same order.
+  std::map<std::pair<std::string, std::string>, std::deque<Pending*>> by_content_;
+  // How many hosts had finished before the oldest pending message came.
+  size_t finished_before_ = 0;
   // A check's report is the same on all the nodes that took part, however late one sends it.
   std::string last_report_;
 };

@@ -107,7 +107,8 @@ class LocalRuntime {
   void Advance() {
     for (const Coordinator::Action& action : coordinator_.Advance(Now()))
       std::visit([this](const auto& specific) { Perform(specific); }, action);
-    for (const ConsoleMessage& message : messages_.TakeDue(coordinator_.running(), Now()))
+    for (const ConsoleMessage& message :
+         messages_.TakeDue(coordinator_.running(), coordinator_.finished(), Now()))
       PrintMessage(message);
     if (coordinator_.is_done()) return loop_.Stop();
     // Opening a connection may fail at once, and so must not happen within another's handler.

@@ -43,7 +43,9 @@ void StoreChoice::AddResult(size_t host, const ProbeResult& result) {
 }
 
 bool StoreChoice::AwaitsResults(const std::set<size_t>& hosts) const {
-  return !candidates_.empty() && std::any_of(hosts.begin(), hosts.end(), [this](size_t host) {
+  if (candidates_.empty()) return false;
+  if (candidates_.back().results.size() + 1 < hosts.size()) return true;
+  return std::any_of(hosts.begin(), hosts.end(), [this](size_t host) {
     return host != candidates_.back().host && !candidates_.back().results.contains(host);
   });
 }

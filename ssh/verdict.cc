@@ -46,16 +46,16 @@ std::vector<FailureGroup> GroupFailures(const Job& job, const Outcome& outcome,
   for (size_t host = 0; host < job.logins.size(); ++host)
     order.insert(host == outcome.decisive_host ? order.begin() : order.end(), host);
   std::vector<FailureGroup> groups;
+  std::map<std::string, size_t> indices_by_headline;
   for (const size_t host : order) {
     const absl::Status status = status_of(host);
     if (status.ok()) continue;
     const Error error(status);
-    auto group = std::find_if(groups.begin(), groups.end(), [&](const FailureGroup& other) {
-      return other.error.headline() == error.headline();
-    });
-    if (group == groups.end()) group = groups.insert(group, {error, {}});
-    group->logins.push_back(job.logins[host]);
-    for (const std::string& note : error.notes()) AddNoteOnce(note, group->error);
+    const auto [index, is_new] = indices_by_headline.try_emplace(error.headline(), groups.size());
+    if (is_new) groups.push_back({error, {}});
+    FailureGroup& group = groups[index->second];
+    group.logins.push_back(job.logins[host]);
+    for (const std::string& note : error.notes()) AddNoteOnce(note, group.error);
   }
   return groups;
 }
@@ -142,14 +142,13 @@ launcher::Exit ExitWithoutStart(const Job& job, const Outcome& outcome) {
                                  Count(static_cast<uint64_t>(job.nodes_min), "node")))};
 }
 
-// Marks the host as one that cannot be used. Returns false if the report says so already.
-bool MarkUnusable(const std::string& login, check::Report& report) {
-  for (check::Node& node : *report.mutable_nodes()) {
-    if (node.list_name() != login) continue;
-    if (!node.usable()) return false;
-    node.set_usable(false);
-    node.set_blamed(true);
-    node.set_verdict(check::MISSING);
+// Marks a host's `nodes` as ones that cannot be used. Returns false if the report says so already.
+bool MarkUnusable(const std::vector<check::Node*>& nodes) {
+  for (check::Node* node : nodes) {
+    if (!node->usable()) return false;
+    node->set_usable(false);
+    node->set_blamed(true);
+    node->set_verdict(check::MISSING);
   }
   return true;
 }
@@ -251,12 +250,14 @@ absl::StatusOr<check::Report> VerdictOfCheck(const Job& job, const Outcome& outc
   }
   if (!report) report.emplace();
   const bool has_passed = report->passed();
+  std::map<std::string, std::vector<check::Node*>> by_login;
+  for (check::Node& node : *report->mutable_nodes()) by_login[node.list_name()].push_back(&node);
   const std::vector<FailureGroup> groups = GroupFailures(job, outcome, [&](size_t index) {
     const HostOutcome& host = outcome.hosts[index];
     absl::Status status = StatusOf(host);
     if (status.ok() && has_passed && !(host.result && host.result->passed()))
       status = Failure("its own report says that the check failed");
-    return !status.ok() && MarkUnusable(job.logins[index], *report) ? status : absl::OkStatus();
+    return !status.ok() && MarkUnusable(by_login[job.logins[index]]) ? status : absl::OkStatus();
   });
   if (!groups.empty()) AddMissingHosts(groups, *report);
   return *report;
