@@ -13,7 +13,10 @@ namespace {
 
 // A rank that is exiting gets this long to do so, since its exit code may show it to be the cause.
 constexpr absl::Duration kExitingRankTime = absl::Seconds(2);
-constexpr absl::Duration kFailureSurveyPause = absl::Milliseconds(200);
+// Meanwhile the nodes are asked again whenever the time since the failure has doubled, but within
+// these bounds.
+constexpr absl::Duration kFailureSurveyPauseMin = absl::Milliseconds(5);
+constexpr absl::Duration kFailureSurveyPauseMax = absl::Milliseconds(200);
 // While the job is quiet, its diagnosis is renewed at --stall-warning, but within these bounds.
 constexpr absl::Duration kStallSurveyPauseMin = absl::Seconds(2);
 constexpr absl::Duration kStallSurveyPauseMax = absl::Seconds(30);
@@ -144,12 +147,19 @@ void JobWatch::AdvanceUnfilledWorld() {
 }
 
 void JobWatch::AdvanceFailure() {
+  // Nothing that the other ranks could say would move the blame from a rank that crashed or was
+  // killed, so the restart does not wait for them.
+  if (failure_->exit().by_own_signal() && !IsExitBySignal(failure_->exit().code(), SIGTERM))
+    return facts_.Propose(
+        ProposeFailure(watch::BlameFirstFailure(*failure_, facts_.info.world_size())));
   if (!failure_survey_ && context_.Due(next_failure_survey_)) failure_survey_ = Ask({});
   if (!failure_survey_ || !IsOver(*failure_survey_)) return;
   watch::Reports reports = std::exchange(failure_survey_, std::nullopt)->reports;
   if (!reports[failure_->rank()].has_exit()) reports[failure_->rank()] = *failure_;
   if (watch::AwaitsExit(reports) && context_.now < failed_at_ + kExitingRankTime) {
-    context_.Due(next_failure_survey_ = context_.now + kFailureSurveyPause);
+    const absl::Duration pause =
+        std::clamp(context_.now - failed_at_, kFailureSurveyPauseMin, kFailureSurveyPauseMax);
+    context_.Due(next_failure_survey_ = context_.now + pause);
     return;
   }
   v1::Ending ending =
