@@ -9,9 +9,11 @@ bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 
 // Removes the digits that start `text`, and returns them without leading zeros.
 absl::string_view TakeNumber(absl::string_view& text) {
-  absl::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
+  // find_first_not_of() would build a table at each call, and sorting a job's hosts makes many.
+  const auto length = std::find_if_not(text.begin(), text.end(), IsDigit) - text.begin();
+  absl::string_view digits = text.substr(0, static_cast<size_t>(length));
   text.remove_prefix(digits.size());
-  digits.remove_prefix(std::min(digits.find_first_not_of('0'), digits.size()));
+  while (!digits.empty() && digits[0] == '0') digits.remove_prefix(1);
   return digits;
 }
 

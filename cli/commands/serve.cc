@@ -110,6 +110,8 @@ absl::Status ServeUntilStopped(const Invocation& invocation, ServerOptions optio
   // pages, and the main heap in larger steps. With many new connections, those calls are a
   // twentieth of the store's work.
   mallopt(M_ARENA_MAX, 1);
+  // Merge freed memory at once. Otherwise glibc merges a million freed keys in one long step.
+  mallopt(M_MXFAST, 0);
 
   // These signals are blocked before any thread starts, so that only sigwait() receives them.
   sigset_t stop;

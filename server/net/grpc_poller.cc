@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/net/grpc_completion.h"
+#include "server/runtime/outbox.h"
 
 namespace muster::net {
 namespace {
@@ -12,9 +13,10 @@ constexpr size_t kSessionsPerQueue = 1536;
 // At most this many completions run between two slices, and in a row from one queue.
 constexpr size_t kCompletionsPerSlice = 256;
 constexpr size_t kCompletionsPerVisit = 64;
-// One poll reads at most one socket, and a ping gives no completion. So it takes several polls in
-// vain to conclude that nothing is ready.
-constexpr size_t kEmptyPollsMin = 4;
+// A poll reads at most one socket. If it gives no completion, that socket may have had only a ping,
+// or the flow-control update with which a client answers a reply. So more such polls follow a slice
+// than the slice had replies, or else requests would queue behind more and more of those sockets.
+constexpr size_t kEmptyPollsPerSlice = runtime::Outbox::kLinksPerSlice * 3 / 2;
 // A thread can wait on only one queue. If there are several, it looks at the others this often.
 constexpr int64_t kBriefWaitMilliseconds = 1;
 
@@ -87,28 +89,30 @@ void GrpcPoller::Run() {
   while (!is_shut_down_) {
     if (slice_is_due_.exchange(false)) {
       if (!loop_.TryRun(deliver_slice_)) loop_.Post(deliver_slice_);
-      RunReady();
+      RunReady(kEmptyPollsPerSlice);
     } else if (polled_ == 1) {
       RunNext(0, gpr_inf_future(GPR_CLOCK_MONOTONIC));
-    } else if (!RunReady()) {
+    } else if (!RunReady(0)) {
       WaitBriefly();
     }
   }
 }
 
-bool GrpcPoller::RunReady() {
+bool GrpcPoller::RunReady(size_t empty_polls_min) {
   size_t completions = 0;
   size_t empty_polls = 0;
+  size_t empty_in_a_row = 0;
   while (completions < kCompletionsPerSlice) {
     const size_t polled = polled_;
-    if (empty_polls >= std::max(polled, kEmptyPollsMin)) return false;
+    if (empty_polls >= empty_polls_min && empty_in_a_row > polled) return false;
     cursor_ %= polled;
     if (RunNext(cursor_, gpr_inf_past(GPR_CLOCK_MONOTONIC))) {
-      empty_polls = 0;
+      empty_in_a_row = 0;
       last_active_ = cursor_;
       if (++completions % kCompletionsPerVisit == 0) ++cursor_;
     } else {
       ++empty_polls;
+      ++empty_in_a_row;
       ++cursor_;
     }
   }

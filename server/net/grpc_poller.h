@@ -75,8 +75,8 @@ class GrpcPoller {
   // The poller's thread calls these.
   void Run();
   // Runs the completions that are ready, on all queues, up to a limit. Returns whether it reached
-  // that limit.
-  bool RunReady();
+  // that limit. Otherwise it has polled in vain at least `empty_polls_min` times.
+  bool RunReady(size_t empty_polls_min);
   // Runs one queue's completions for a short time, during which those of the others wait.
   void WaitBriefly();
   // Runs one completion of that queue. Returns false if none came by `deadline`.

@@ -12,6 +12,26 @@ namespace {
 constexpr absl::Duration kReminderMin = absl::Seconds(6);
 // This is ten times what it costs to send a report to one caller.
 constexpr absl::Duration kPausePerWaiter = absl::Microseconds(400);
+// In a report of progress: how much is kept of each end of a long note, and the most that the data
+// on the missing members may take.
+constexpr size_t kNoteEndBytes = 200;
+constexpr size_t kMissingBytesMax = 1024;
+
+// Cuts the long lists in a report short. Every caller gets the report again and again, so its size
+// must not grow with the job's.
+v1::Problem ShortenReport(v1::Problem progress) {
+  for (std::string& note : *progress.mutable_notes()) {
+    if (note.size() <= 3 * kNoteEndBytes) continue;
+    // Only whole items of a list are left out.
+    const size_t first = note.find(',', kNoteEndBytes);
+    const size_t last = note.rfind(',', note.size() - kNoteEndBytes);
+    if (first < last && last != std::string::npos) note.replace(first, last - first, ", ... ");
+  }
+  size_t missing_bytes = 0;
+  for (const v1::MemberState& state : progress.missing()) missing_bytes += state.ByteSizeLong();
+  if (missing_bytes > kMissingBytesMax) progress.clear_missing();
+  return progress;
+}
 
 }  // namespace
 
@@ -31,7 +51,7 @@ void ProgressNotifier::NotifyNow() {
 void ProgressNotifier::Check() {
   timer_ = context_.After(kProgressInterval, [this] { Check(); });
   auto reply = std::make_shared<v1::Reply>();
-  const v1::Problem& progress = *reply->mutable_progress() = describe_();
+  const v1::Problem& progress = *reply->mutable_progress() = ShortenReport(describe_());
   std::string report = absl::StrCat(progress.arrived(), " ", absl::StrJoin(progress.notes(), "\n"));
   if (report == last_report_ && context_.now < reminder_) return;
   last_report_ = std::move(report);

@@ -248,7 +248,7 @@ void TcpStore::Push(absl::string_view key, absl::string_view value) {
   queued_bytes_.Set(queued_bytes_.bytes() + QueuedBytes(key, value));
   push_unclaimed_ = true;
   KeySpace& keys = Locate(key);
-  keys.Announce(key);
+  keys.AnnounceWhile(key, [this] { return push_unclaimed_; });
   push_unclaimed_ = false;
 }
 

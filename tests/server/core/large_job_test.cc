@@ -183,6 +183,17 @@ TEST(LargeJob, ReportsOfLostMembersGrowInProportionToTheRanks) {
   EXPECT_LT(bytes_for(1200), 3 * bytes_for(600));
 }
 
+TEST(LargeJob, ReportsOfScatteredLateRanksGrowInProportionToTheRanks) {
+  const auto bytes_for = [](uint32_t size) {
+    ManyClients clients(size);
+    clients.JoinAll(size);
+    for (uint32_t rank = 0; rank < size; rank += 2) clients.Send(rank, R"(barrier { name: "b" })");
+    clients.Advance(absl::Seconds(3));
+    return clients.sent_bytes();
+  };
+  EXPECT_LT(bytes_for(4000), 5 * bytes_for(2000) / 2);
+}
+
 class ManyKeys : public ::testing::Test {
  protected:
   static constexpr size_t kKeys = 4 * kKeysPerSlice;
