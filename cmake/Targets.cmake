@@ -102,3 +102,19 @@ function(muster_private_proto name variable)
   add_dependencies(muster_generated muster_generated_${short_name})
   set(${variable} ${stem}.cc PARENT_SCOPE)
 endfunction()
+
+# Compiles the Python files of python/FOLDER into the executable, as the constant CONSTANT of this
+# folder's generated header python_files.h.
+function(muster_embed_python folder constant)
+  set(source ${PROJECT_SOURCE_DIR}/python/${folder})
+  file(GLOB_RECURSE names CONFIGURE_DEPENDS RELATIVE ${source} ${source}/*.py)
+  set(rows "")
+  foreach(name IN LISTS names)
+    file(READ ${source}/${name} text)
+    string(APPEND rows "    {\"${name}\", R\"asset(${text})asset\"},\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source}/${name})
+  endforeach()
+  file(RELATIVE_PATH here ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  configure_file(${PROJECT_SOURCE_DIR}/cmake/python_files.h.in
+    ${PROJECT_BINARY_DIR}/generated/${here}/python_files.h @ONLY)
+endfunction()

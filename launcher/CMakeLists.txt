@@ -1,5 +1,5 @@
 # Each folder may use only those that come before it in this list.
-foreach(folder agent process python_stack probes runtime)
+foreach(folder agent process python_stack probes preload runtime)
   add_subdirectory(${folder})
 endforeach()
 

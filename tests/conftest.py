@@ -1,4 +1,4 @@
-"""The fixtures that all Python tests may use, and the option `--full`.
+"""The fixtures that all Python tests may use, and the options `--full` and `--preload`.
 
 Most tests start with `host` (this machine), `store` (a running `muster serve`), `user` (this
 machine, pointed at that store) or `network` (several hosts).
@@ -12,6 +12,7 @@ import pytest
 
 from support.gpu_doubles import Nccl
 from support.network import Network, namespaces_work
+from support.preloading import PRELOAD_VARIABLE
 from support.processes import DurableStore, Host, reserve_port
 from support.slurm import SlurmCluster
 from support.training import start_ranks, weights
@@ -24,6 +25,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests")
+    parser.addoption("--preload", action="store_true", help="fork the workers of Python scripts")
+
+
+def pytest_configure(config):
+    if config.getoption("--preload"):
+        os.environ[PRELOAD_VARIABLE] = "1"
 
 
 def pytest_collection_modifyitems(config, items):

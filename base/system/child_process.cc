@@ -24,18 +24,6 @@ namespace {
 
 constexpr absl::Duration kKillWait = absl::Seconds(2);
 
-std::vector<std::string> ApplyChanges(const EnvironmentChanges& changes) {
-  std::vector<std::string> variables;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string variable = *entry;
-    if (!changes.contains(variable.substr(0, variable.find('=')))) variables.push_back(variable);
-  }
-  for (const auto& [name, value] : changes) {
-    if (value) variables.push_back(absl::StrCat(name, "=", *value));
-  }
-  return variables;
-}
-
 std::vector<char*> Pointers(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
   pointers.reserve(strings.size() + 1);
@@ -71,9 +59,26 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
 
 }  // namespace
 
+std::vector<std::string> ChangeEnvironment(const EnvironmentChanges& changes) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
+  return ChangeEnvironment(changes, std::move(entries));
+}
+
+std::vector<std::string> ChangeEnvironment(const EnvironmentChanges& changes,
+                                           std::vector<std::string> entries) {
+  std::erase_if(entries, [&changes](const std::string& entry) {
+    return changes.contains(entry.substr(0, entry.find('=')));
+  });
+  for (const auto& [name, value] : changes) {
+    if (value) entries.push_back(absl::StrCat(name, "=", *value));
+  }
+  return entries;
+}
+
 absl::StatusOr<Child> Child::Start(const ChildOptions& options) {
   std::vector<std::string> arguments = options.arguments;
-  std::vector<std::string> variables = ApplyChanges(options.environment);
+  std::vector<std::string> variables = ChangeEnvironment(options.environment);
   std::vector<char*> argument_pointers = Pointers(arguments);
   std::vector<char*> variable_pointers = Pointers(variables);
   std::vector<std::pair<int, int>> descriptors(options.descriptors.begin(),

@@ -21,6 +21,11 @@ namespace muster {
 // Changes to the environment that a child inherits. A variable without a value is removed.
 using EnvironmentChanges = std::map<std::string, std::optional<std::string>>;
 
+// Returns the NAME=VALUE entries of this process, or of `entries`, after `changes`.
+std::vector<std::string> ChangeEnvironment(const EnvironmentChanges& changes);
+std::vector<std::string> ChangeEnvironment(const EnvironmentChanges& changes,
+                                           std::vector<std::string> entries);
+
 struct ChildOptions {
   // The program and its arguments. The program is looked up on PATH unless its name has a slash.
   std::vector<std::string> arguments;
@@ -38,6 +43,9 @@ class Child {
   // The kernel kills it when the calling thread ends. If this process ignores SIGCHLD, it stops
   // doing so.
   static absl::StatusOr<Child> Start(const ChildOptions& options);
+
+  // Takes charge of a session's leader that is, or is about to become, a child of this process.
+  static Child Adopt(pid_t pid) { return Child(pid); }
 
   Child(Child&& other) noexcept;
   Child& operator=(Child&& other) = delete;

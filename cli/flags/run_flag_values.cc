@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/console.h"
 #include "base/error.h"
@@ -119,6 +120,29 @@ absl::StatusOr<RendezvousConf> ParseRendezvousConf(const std::string& text) {
     }
   }
   return conf;
+}
+
+absl::Status TakePreload(const std::string& text,
+                         std::optional<std::vector<std::string>>& modules) {
+  bool is_auto = modules && modules->empty();
+  std::vector<std::string> names = modules.value_or(std::vector<std::string>());
+  for (absl::string_view name :
+       absl::StrSplit(text, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty())) {
+    if (absl::EqualsIgnoreCase(name, "auto")) {
+      is_auto = true;
+    } else if (!launcher::IsModuleName(name) || absl::EndsWith(name, ".py")) {
+      return UsageError(Quoted(name) + " is not the name of a module")
+          .Hint("write `auto`, or names as `import` takes them, such as torch,torch._dynamo");
+    } else if (names.size() == launcher::kPreloadedModulesMax) {
+      return UsageError(absl::StrCat("it names over ", names.size(), " modules"));
+    } else {
+      names.emplace_back(name);
+    }
+  }
+  if (is_auto != names.empty())
+    return UsageError(is_auto ? "it takes either `auto` or modules" : "it names no module");
+  modules = std::move(names);
+  return absl::OkStatus();
 }
 
 }  // namespace muster::cli

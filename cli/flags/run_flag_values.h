@@ -38,4 +38,7 @@ struct RendezvousConf {
 
 absl::StatusOr<RendezvousConf> ParseRendezvousConf(const std::string& text);
 
+// Adds the modules of one --preload to those of earlier ones. `auto` makes an empty list.
+absl::Status TakePreload(const std::string& text, std::optional<std::vector<std::string>>& modules);
+
 }  // namespace muster::cli

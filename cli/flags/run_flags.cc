@@ -131,6 +131,8 @@ class FlagTable {
     if (module_ && no_python_ && !run_path_) return UsageError("--module contradicts --no-python");
     if (module_ && !run_path_) program.kind = Program::Kind::kModule;
     if (no_python_ && !run_path_) program.kind = Program::Kind::kExecutable;
+    if (options_.preload && program.kind == Program::Kind::kExecutable)
+      return UsageError("--preload contradicts --no-python");
     if (request_.allow_uneven && !request_.check) return UsageError("--allow-uneven needs --check");
     if (check_interval_ && !request_.check) return UsageError("--check-interval needs --check");
     options_.check_interval = check_interval_.value_or(options_.check_interval);
@@ -275,6 +277,8 @@ class FlagTable {
          TakeParsed(options_.watch.hang_timeout, ParseStallTime)},
         {"no-watch", "", "Put no hook into the workers, and look for no stalls",
          TakeSwitch(no_watch_)},
+        {"preload", "auto|LIST", "Import these modules once, and fork the workers",
+         [this](Text value, Text /*source*/) { return TakePreload(value, options_.preload); }},
         {"check-interval", "TIME", "With --check: how often a spare is checked (default: 10m)",
          TakeParsed(check_interval_, ParseInterval)},
         {"restart-delay-cap", "TIME", "The longest pause after quick failures (default: 60s)",

@@ -63,6 +63,8 @@ void Agent::Handle(const Event& event) {
   } else if (const auto* disconnected = std::get_if<StoreDisconnected>(&event)) {
     store_.On(*disconnected);
     ForgetCalls();
+  } else if (const auto* preloading = std::get_if<Preloading>(&event)) {
+    context_.preloading = preloading->what;
   } else if (const auto* replied = std::get_if<StoreReplied>(&event)) {
     if (replied->id == report_.id) return OnReportReply(replied->reply);
     if (replied->id == renewal_.id) return OnRenewReply(replied->reply);

@@ -23,6 +23,8 @@ constexpr absl::Duration kConfirmationWait = absl::Milliseconds(500);
 constexpr absl::Duration kExitWait = absl::Seconds(1);
 // Before a failure costs a host its place, the other nodes' workers get this long to fail too.
 constexpr absl::Duration kAlikeFailureTime = absl::Seconds(2);
+// PyTorch alone takes seconds to import.
+constexpr absl::Duration kSlowPreloading = absl::Seconds(20);
 
 AttemptFacts FactsOf(const v1::Reply& placement, absl::Time now) {
   v1::NodeReport::Place place;
@@ -211,8 +213,7 @@ void Attempt::ProposeOwnEnding() {
   } else if (failure != nullptr) {
     facts_.Propose(ProposeFailure(
         watch::BlameFirstFailure(watch_.DescribeExit(*failure), facts_.info.world_size())));
-  } else if (!workers_.started() &&
-             context_.Due(facts_.placed_at + std::max(config.timeout, 2 * facts_.lease()))) {
+  } else if (!workers_.started() && context_.Due(facts_.placed_at + SetUpTime())) {
     facts_.Propose(ProposeFailure(EndingWithCause(
         absl::StrCat("attempt ", facts_.info.number(), " could not be set up: ", NameThisNode(),
                      " had no word from ", peers_->NameUnheardNode()))));
@@ -275,9 +276,22 @@ void Attempt::DetectFailedNodes() {
   }
 }
 
+absl::Duration Attempt::SetUpTime() const {
+  return std::max(context_.config.timeout, 2 * facts_.lease());
+}
+
+bool Attempt::AwaitsPreloading() {
+  if (context_.preloading.empty() || context_.Due(facts_.placed_at + SetUpTime() / 2)) return false;
+  if (!announced_preloading_ && context_.Due(facts_.placed_at + kSlowPreloading)) {
+    announced_preloading_ = true;
+    context_.Waiting("the workers start once --preload has imported " + context_.preloading);
+  }
+  return true;
+}
+
 void Attempt::StartWorkersIfReady() {
   // The workers get at least half a lease, so that none is killed while it starts.
-  if (!workers_.may_start() || !peers_->start() ||
+  if (!workers_.may_start() || !peers_->start() || AwaitsPreloading() ||
       (HasRivals() && lease_end_ - context_.now < facts_.lease() / 2)) {
     return;
   }

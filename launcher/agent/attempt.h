@@ -65,6 +65,10 @@ class Attempt {
   bool AwaitsOwnFailure();
   // Returns whether another launcher has had a stop signal that may be on its way to this one.
   bool AwaitsOwnSignal();
+  // How long the workers may take to be started.
+  absl::Duration SetUpTime() const;
+  // Whether the fork server is still importing, and there is time to wait for it.
+  bool AwaitsPreloading();
   void StartWorkersIfReady();
   void AnnounceEnding();
   bool IsOwnWorkersFailure(const v1::Ending& ending) const;
@@ -109,6 +113,7 @@ class Attempt {
   std::optional<v1::RestartPlan> plan_;
 
   std::optional<absl::Time> finished_at_;
+  bool announced_preloading_ = false;
   bool announced_finish_ = false;
   std::optional<absl::Time> ended_at_;
   std::string announced_cause_;

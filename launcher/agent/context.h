@@ -33,6 +33,8 @@ struct Context {
   uint64_t last_id = 0;
   // That is said once, and not in every attempt.
   bool has_said_hook_stepped_back = false;
+  // What the latest Preloading has said.
+  std::string preloading = {};
   Actions actions = {};
 };
 

@@ -81,6 +81,11 @@ struct PeerClosed {
   bool refused = false;
 };
 
+// Under --preload, the workers are not started while the fork server is importing.
+struct Preloading {
+  // Such as "`torch`", or the empty string once it is ready or has been given up.
+  std::string what;
+};
 struct WorkersStarted {
   absl::StatusOr<std::vector<int>> pids;
 };
@@ -153,6 +158,6 @@ using Event = std::variant<Tick, SignalReceived, StoreConnected, StoreDisconnect
                            WorkerStoreOpened, WorkerStoreFinding, LeaderFound, PeerConnected,
                            PeerReceived, PeerClosed, WorkersStarted, WorkerExited, WorkersPolled,
                            WorkersInspected, HookSteppedBack, LeaseRanOut, LeftoversFound,
-                           WorkersGone, NodeChecked, OutputRead>;
+                           WorkersGone, NodeChecked, OutputRead, Preloading>;
 
 }  // namespace muster::launcher

@@ -6,15 +6,13 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
-#include <fstream>
 
 #include "absl/strings/str_cat.h"
-#include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/message_text.h"
 #include "base/time.h"
-#include "launcher/probes/hook_files.h"
+#include "launcher/probes/python_files.h"
+#include "launcher/process/python_folder.h"
 #include "proto/messages.h"
 
 namespace muster::launcher {
@@ -55,21 +53,7 @@ std::optional<std::string> TakeLine(HookLinks::Hook& hook) {
 }  // namespace
 
 absl::Status HookLinks::Open() {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  std::string path = fs::absolute(Env("TMPDIR").value_or("/tmp"), error) / "muster-watch-XXXXXX";
-  if (path.find(':') != std::string::npos)
-    return Failure("TMPDIR has a colon, which PYTHONPATH cannot");
-  const auto failure = [&path] {
-    return Failure(absl::StrCat("cannot write ", Quoted(path), ": ", ErrnoText(errno)));
-  };
-  if (mkdtemp(path.data()) == nullptr) return failure();
-  folder_ = path;
-  for (const auto& [name, text] : kHookFiles) {
-    const fs::path file = fs::path(folder_) / name;
-    fs::create_directories(file.parent_path(), error);
-    if (!(std::ofstream(file) << text << std::flush)) return failure();
-  }
+  MUSTER_RETURN_IF_ERROR(WritePythonFolder("muster-watch", kHookFiles, folder_));
   // The folder's own path may be too long for a socket's address.
   const Fd folder(open(folder_.c_str(), O_PATH | O_CLOEXEC));
   sockaddr_un address = {AF_UNIX, {}};
@@ -78,7 +62,7 @@ absl::Status HookLinks::Open() {
   Fd listener(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (bind(listener.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0 ||
       listen(listener.get(), SOMAXCONN) != 0) {
-    return failure();
+    return Failure(absl::StrCat("cannot write ", Quoted(folder_), ": ", ErrnoText(errno)));
   }
   listener_ = std::move(listener);
   return absl::OkStatus();

@@ -1,5 +1,6 @@
 #include "launcher/process/descendant_processes.h"
 
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -87,6 +88,12 @@ std::string DescribeProcesses(const std::vector<ProcessInfo>& processes) {
     names.push_back(absl::StrCat(Quoted(process.name), " (pid ", process.pid, ")"));
   }
   return absl::StrJoin(names, ", ");
+}
+
+void KillGroupWhenClosed(const Pipe& pipe, pid_t group) {
+  fcntl(pipe.read.get(), F_SETOWN, -group);
+  fcntl(pipe.read.get(), F_SETSIG, SIGKILL);
+  fcntl(pipe.read.get(), F_SETFL, O_ASYNC);
 }
 
 void KillDescendants() {

@@ -15,9 +15,11 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/numbers.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/file_io.h"
 #include "base/system/child_process.h"
 #include "base/time.h"
 #include "client/session.h"
@@ -33,8 +35,6 @@ namespace {
 // passed that signal on. The keeper waits this long for it, so as not to report a success.
 constexpr absl::Duration kLauncherStopTime = absl::Milliseconds(500);
 constexpr absl::Duration kLastReportTimeout = absl::Seconds(5);
-// A worker's descriptor for the pipe of KillGroupWhenClosed(). Scripts are unlikely to use it.
-constexpr int kKillPipeFd = 187;
 
 absl::Duration MonotonicNow() {
   timespec now{};
@@ -51,13 +51,30 @@ void CloseStandardStreams(const std::set<int>& fds) {
   for (const int fd : fds) dup2(null.get(), fd);
 }
 
-// Has the kernel kill a process group when this process, which alone holds the pipe's writing end,
-// dies. That reaches the children of a worker that is a wrapper script, even if the launcher and
-// the keeper are killed together. Some process of the group must hold the reading end.
-void KillGroupWhenClosed(const Pipe& pipe, pid_t group) {
-  fcntl(pipe.read.get(), F_SETOWN, -group);
-  fcntl(pipe.read.get(), F_SETSIG, SIGKILL);
-  fcntl(pipe.read.get(), F_SETFL, O_ASYNC);
+// A worker, with its pipe for KillGroupWhenClosed(). A forked one waits for a byte on that pipe.
+struct WorkerChild {
+  pid_t pid = 0;
+  Pipe kill_pipe;
+};
+
+std::vector<WorkerChild> ParseForkedWorkers(const std::vector<std::string>& words) {
+  std::vector<WorkerChild> workers;
+  for (size_t i = 0; i + 2 < words.size(); i += 3) {
+    const auto number = [&](size_t offset) {
+      int value = 0;
+      return absl::SimpleAtoi(words[i + offset], &value) ? value : -1;
+    };
+    workers.push_back({number(0), {Fd(number(1)), Fd(number(2))}});
+  }
+  return workers;
+}
+
+// Makes itself known to the launcher, and returns whether that still wants these workers.
+bool AskLauncherToAdopt() {
+  SendEvent({KeeperEvent::Kind::kForked, 0, getpid()});
+  KeeperCommand command{};
+  return recv(kKeeperSocketFd, &command, sizeof command, 0) == sizeof command &&
+         command.kind == KeeperCommand::Kind::kAdopt;
 }
 
 class Keeper {
@@ -67,7 +84,8 @@ class Keeper {
   Keeper(const SpawnRequest& request, int signals)
       : request_(request), signals_(signals), lease_end_(absl::Nanoseconds(request.lease_end())) {}
 
-  absl::Status StartWorkers() {
+  // Starts the workers, or lets them go on if they are `forked`.
+  absl::Status StartWorkers(std::vector<WorkerChild> forked) {
     // These are closed on return, so that a stream ends when its last writer does.
     std::vector<Fd> streams;
     for (const SpawnRequest::Worker& worker : request_.workers()) {
@@ -79,20 +97,17 @@ class Keeper {
     for (int local_rank = 0; const SpawnRequest::Worker& worker : request_.workers()) {
       if (MonotonicNow() >= lease_end_)
         return Failure("the lease ended before the workers started");
-      ChildOptions options = {{worker.arguments().begin(), worker.arguments().end()}};
-      for (const auto& variable : worker.environment()) {
-        options.environment[variable.name()] = variable.value();
+      WorkerChild started;
+      if (forked.empty()) {
+        MUSTER_ASSIGN_OR_RETURN(started, StartAfresh(worker));
+      } else {
+        started = std::move(forked.at(static_cast<size_t>(local_rank)));
+        WriteAll(started.kill_pipe.write.get(), "g");
       }
-      options.file_limit = request_.file_limit();
-      MUSTER_ASSIGN_OR_RETURN(Pipe kill_pipe, Pipe::Open());
-      options.descriptors = {{STDOUT_FILENO, worker.stdout_fd()},
-                             {STDERR_FILENO, worker.stderr_fd()},
-                             {std::min(kKillPipeFd, getdtablesize() / 2), kill_pipe.read.get()}};
-      MUSTER_ASSIGN_OR_RETURN(Child child, Child::Start(options));
-      KillGroupWhenClosed(kill_pipe, child.pid());
-      kill_pipes_.push_back(std::move(kill_pipe));
-      SendEvent({KeeperEvent::Kind::kStarted, local_rank, child.pid()});
-      workers_[child.Release()] = local_rank++;
+      KillGroupWhenClosed(started.kill_pipe, started.pid);
+      kill_pipes_.push_back(std::move(started.kill_pipe));
+      SendEvent({KeeperEvent::Kind::kStarted, local_rank, started.pid});
+      workers_[started.pid] = local_rank++;
     }
     return absl::OkStatus();
   }
@@ -127,6 +142,17 @@ class Keeper {
   bool finished() const { return succeeded_ == request_.workers_size(); }
 
  private:
+  absl::StatusOr<WorkerChild> StartAfresh(const SpawnRequest::Worker& worker) const {
+    ChildOptions options = OptionsOfWorker(worker);
+    options.file_limit = request_.file_limit();
+    MUSTER_ASSIGN_OR_RETURN(Pipe kill_pipe, Pipe::Open());
+    options.descriptors = {{STDOUT_FILENO, worker.stdout_fd()},
+                           {STDERR_FILENO, worker.stderr_fd()},
+                           {KillPipeFd(options.file_limit), kill_pipe.read.get()}};
+    MUSTER_ASSIGN_OR_RETURN(Child child, Child::Start(options));
+    return WorkerChild{child.Release(), std::move(kill_pipe)};
+  }
+
   // Waits for a signal, a command or a deadline, and returns whether there is a command.
   bool Wait() {
     const absl::Duration now = MonotonicNow();
@@ -237,7 +263,20 @@ int64_t ToKeeperTime(absl::Time time) {
   return absl::ToInt64Nanoseconds(monotonic + (time - Now()));
 }
 
-int RunKeeper() {
+int KillPipeFd(uint64_t file_limit) {
+  // Scripts are unlikely to use this number.
+  constexpr uint64_t kPreferred = 187;
+  return static_cast<int>(std::min(kPreferred, file_limit / 2));
+}
+
+ChildOptions OptionsOfWorker(const SpawnRequest::Worker& worker) {
+  ChildOptions options = {{worker.arguments().begin(), worker.arguments().end()}};
+  for (const auto& variable : worker.environment())
+    options.environment[variable.name()] = variable.value();
+  return options;
+}
+
+int RunKeeper(const std::vector<std::string>& forked_workers) {
   SpawnRequest request;
   if (fcntl(kKeeperSocketFd, F_SETFD, FD_CLOEXEC) != 0 ||
       !request.ParseFromFileDescriptor(Fd(kSpawnRequestFd).get())) {
@@ -263,7 +302,11 @@ int RunKeeper() {
   const Fd signals(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
 
   Keeper keeper(request, signals.get());
-  const absl::Status started = keeper.StartWorkers();
+  if (!forked_workers.empty() && !AskLauncherToAdopt()) {
+    keeper.KillAll();
+    return 0;
+  }
+  const absl::Status started = keeper.StartWorkers(ParseForkedWorkers(forked_workers));
   const Keeper::Outcome outcome = started.ok() ? keeper.Serve() : Keeper::Outcome::kDone;
   if (outcome != Keeper::Outcome::kReleased) keeper.KillAll();
   peer_listener.Close();

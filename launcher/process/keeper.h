@@ -10,8 +10,12 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "absl/time/time.h"
+#include "base/system/child_process.h"
+#include "launcher/process/keeper.pb.h"
 
 namespace muster::launcher {
 
@@ -38,6 +42,8 @@ struct KeeperCommand {
     // Let the descendants run on. Each packet that follows is an OutputRoute (see
     // output_fd_passing.h), whose output the keeper forwards until its writers have closed it.
     kRelease,
+    // The answer to kForked.
+    kAdopt,
   };
   Kind kind;
   int64_t value = 0;
@@ -47,6 +53,9 @@ struct KeeperCommand {
 // cannot be started, a kNotStarted follows instead, and then a packet that says why.
 struct KeeperEvent {
   enum class Kind {
+    // A keeper that the fork server has made sends this first, with its own pid. Its workers wait
+    // until the launcher has answered, and are killed if it has stopped waiting for them.
+    kForked,
     kStarted,
     kNotStarted,
     kExited,
@@ -64,7 +73,14 @@ struct KeeperEvent {
 // Converts a time of Now() to nanoseconds of the monotonic clock, which both processes share.
 int64_t ToKeeperTime(absl::Time time);
 
-// Runs the keeper, and returns its exit code.
-int RunKeeper();
+// Returns the number under which a worker has the pipe of KillGroupWhenClosed().
+int KillPipeFd(uint64_t file_limit);
+
+// Returns a worker's command line, and its changes to the keeper's environment.
+ChildOptions OptionsOfWorker(const SpawnRequest::Worker& worker);
+
+// Runs the keeper, and returns its exit code. If the fork server has made the workers already,
+// `forked_workers` has the pid of each, and the two descriptors of its pipe.
+int RunKeeper(const std::vector<std::string>& forked_workers);
 
 }  // namespace muster::launcher

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/string_view.h"
 #include "absl/time/time.h"
 #include "launcher/agent/agent_config.h"
 
@@ -57,6 +58,11 @@ struct Program {
   std::string local_rank_flag;
 };
 
+inline constexpr size_t kPreloadedModulesMax = 4096;
+
+// Returns whether `name` is names joined by dots, such as "torch._dynamo".
+bool IsModuleName(absl::string_view name);
+
 struct Options {
   Program program;
   LogOptions logs;
@@ -89,6 +95,8 @@ struct Options {
   // Under --ssh, how much later than another launcher this one may get the same stop signal.
   absl::Duration signal_skew = absl::ZeroDuration();
   WatchOptions watch;
+  // The modules of --preload. An empty list stands for `auto`.
+  std::optional<std::vector<std::string>> preload;
 };
 
 }  // namespace muster::launcher

@@ -27,6 +27,8 @@ constexpr absl::Duration kKeeperExitTime = absl::Seconds(15);
 // How long to wait for a worker's helper processes, such as a `tee`, which exit by themselves once
 // the worker has.
 constexpr absl::Duration kHelperTime = absl::Seconds(1);
+// The fork server first looks at every file that it has loaded, perhaps over a network.
+constexpr absl::Duration kForkTime = absl::Seconds(10);
 constexpr size_t kReasonBytesMax = 4096;
 
 bool ReceiveEvent(int socket, KeeperEvent& event) {
@@ -64,22 +66,14 @@ void CompleteRequest(WorkersToStart& workers, std::map<int, int>& descriptors) {
 absl::StatusOr<std::unique_ptr<WorkerProcesses>> WorkerProcesses::Start(WorkersToStart workers) {
   // If the keeper is killed, its orphans become children of this process, which can then kill them.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  std::array<int, 2> ends = {-1, -1};
-  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
   std::unique_ptr<WorkerProcesses> started(new WorkerProcesses);
-  started->socket_ = Fd(ends[0]);
-  Fd keeper_end(ends[1]);
-  const Fd file(memfd_create("spawn-request", MFD_CLOEXEC));
   ChildOptions options = {{"/proc/self/exe", kKeeperCommand}, workers.shared_environment};
-  options.descriptors = {{kKeeperSocketFd, keeper_end.get()}, {kSpawnRequestFd, file.get()}};
   CompleteRequest(workers, options.descriptors);
-  if (!keeper_end.valid() || !workers.request.SerializeToFileDescriptor(file.get()) ||
-      lseek(file.get(), 0, SEEK_SET) != 0) {
-    return Failure("cannot prepare the workers: " + ErrnoText(errno));
-  }
-  MUSTER_ASSIGN_OR_RETURN(Child keeper, Child::Start(options));
-  started->keeper_.emplace(std::move(keeper));
-  keeper_end.Close();
+  if (workers.fork)
+    MUSTER_RETURN_IF_ERROR(started->StartKeeper(options, workers.request, workers.fork));
+  started->was_forked_ = started->keeper_.has_value();
+  if (!started->was_forked_)
+    MUSTER_RETURN_IF_ERROR(started->StartKeeper(options, workers.request, nullptr));
   for (int rank = workers.first_rank; const WorkerStdio::Worker& worker : workers.stdio.workers) {
     started->stdout_routes_.push_back(worker.stdout_route);
     started->stderr_routes_.push_back(worker.stderr_route);
@@ -103,6 +97,36 @@ absl::StatusOr<std::unique_ptr<WorkerProcesses>> WorkerProcesses::Start(WorkersT
     started->pids_.push_back(event.value);
   }
   return started;
+}
+
+absl::Status WorkerProcesses::StartKeeper(ChildOptions options, const SpawnRequest& request,
+                                          const ForkWorkers& fork) {
+  std::array<int, 2> ends = {-1, -1};
+  socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
+  socket_ = Fd(ends[0]);
+  Fd keeper_end(ends[1]);
+  const Fd file(memfd_create("spawn-request", MFD_CLOEXEC));
+  options.descriptors.insert({{kKeeperSocketFd, keeper_end.get()}, {kSpawnRequestFd, file.get()}});
+  if (!keeper_end.valid() || !request.SerializeToFileDescriptor(file.get()) ||
+      lseek(file.get(), 0, SEEK_SET) != 0) {
+    return Failure("cannot prepare the workers: " + ErrnoText(errno));
+  }
+  if (!fork) {
+    MUSTER_ASSIGN_OR_RETURN(Child keeper, Child::Start(options));
+    keeper_.emplace(std::move(keeper));
+    return absl::OkStatus();
+  }
+  if (!fork(options, request)) return absl::OkStatus();
+  keeper_end.Close();
+  // Enough of the lease must be left to start the workers afresh.
+  const absl::Duration lease = absl::Nanoseconds(request.lease_end() - ToKeeperTime(Now()));
+  if (KeeperEvent event{};
+      AwaitReady(socket_.get(), POLLIN, {Now() + std::min(kForkTime, lease / 2)}) &&
+      ReceiveEvent(socket_.get(), event)) {
+    keeper_.emplace(Child::Adopt(event.value));
+    Send({KeeperCommand::Kind::kAdopt});
+  }
+  return absl::OkStatus();
 }
 
 WorkerProcesses::~WorkerProcesses() { KillAll(); }

@@ -31,6 +31,10 @@ struct WorkerSpec {
   std::map<std::string, std::string> environment;
 };
 
+// Asks the fork server for a keeper as `keeper` describes it, with the workers of `request` as its
+// children. Returns false if the server could not be asked.
+using ForkWorkers = std::function<bool(const ChildOptions& keeper, const SpawnRequest& request)>;
+
 struct WorkersToStart {
   // In local-rank order.
   std::vector<WorkerSpec> specs;
@@ -44,6 +48,8 @@ struct WorkersToStart {
   int peer_listener = -1;
   // The rest of what the keeper is told.
   SpawnRequest request;
+  // If this is null or does not work, the workers are started afresh.
+  ForkWorkers fork;
 };
 
 class WorkerProcesses {
@@ -61,6 +67,7 @@ class WorkerProcesses {
 
   void Send(KeeperCommand command) const;
   const std::vector<int>& pids() const { return pids_; }
+  bool was_forked() const { return was_forked_; }
   // Returns how a worker failed. Call it only after its WorkerExited.
   const WorkerFailure& FailureOf(int local_rank) const {
     return failures_[static_cast<size_t>(local_rank)];
@@ -74,6 +81,9 @@ class WorkerProcesses {
  private:
   WorkerProcesses() = default;
 
+  // Leaves `keeper_` empty if `fork` is given and does not work.
+  absl::Status StartKeeper(ChildOptions options, const SpawnRequest& request,
+                           const ForkWorkers& fork);
   void ReadEvents(const std::function<void(Event)>& on_event);
   WorkerExited DescribeExit(const KeeperEvent& event);
   // Waits for the keeper to exit, and kills what it has left behind if it was killed itself.
@@ -86,6 +96,7 @@ class WorkerProcesses {
   Fd socket_;
   std::optional<Child> keeper_;
   std::vector<int> pids_;
+  bool was_forked_ = false;
   std::atomic<bool> watching_ = true;
   std::thread reader_;
 };

@@ -1,1 +1,1 @@
-muster_library(launcher_runtime USES muster_launcher_probes muster_discovery)
+muster_library(launcher_runtime USES muster_launcher_probes muster_launcher_preload muster_discovery)

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/console.h"
 #include "base/error.h"
+#include "base/log_queue.h"
 #include "base/message_text.h"
 #include "base/time.h"
 #include "launcher/process/shared_console.h"
@@ -23,7 +24,10 @@ constexpr absl::Duration kStdoutTime = absl::Seconds(1);
 
 ConsoleQueue::ConsoleQueue() {
   SetConsoleSink([this](std::string message) {
-    if (thread_.size() >= kQueuedMessagesMax) return static_cast<void>(++dropped_);
+    if (thread_.size() >= kQueuedMessagesMax) {
+      ++dropped_;
+      return CountDroppedLogLine();
+    }
     if (const uint64_t dropped = dropped_.exchange(0); dropped > 0) {
       message = absl::StrCat("warning: ", Count(dropped, "message"),
                              " could not be shown, since the console was blocked\n", message);

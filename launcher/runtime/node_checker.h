@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "launcher/agent/events.h"
-#include "launcher/runtime/task_thread.h"
+#include "launcher/process/task_thread.h"
 
 namespace muster::launcher {
 

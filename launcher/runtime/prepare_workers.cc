@@ -4,11 +4,29 @@
 #include "absl/strings/str_join.h"
 #include "base/environment_variables.h"
 #include "base/error.h"
+#include "base/token_file.h"
 #include "launcher/process/worker_command.h"
 #include "launcher/runtime/worker_network.h"
 
 namespace muster::launcher {
 namespace {
+
+// Returns the variables that are the same for every worker of every attempt.
+std::map<std::string, std::string> FixedVariables(const Options& options) {
+  std::map<std::string, std::string> variables = {
+      {"LOCAL_WORLD_SIZE", absl::StrCat(options.workers)},
+      {"ROLE_NAME", options.role},
+      {"TORCHELASTIC_MAX_RESTARTS", absl::StrCat(options.max_restarts)},
+      {"TORCHELASTIC_USE_AGENT_STORE", options.rank_zero_hosts_store ? "False" : "True"},
+      {"TORCHELASTIC_SIGNALS_TO_HANDLE",
+       absl::StrJoin(options.stop_signals, ",",
+                     [](std::string* out, int signal) { *out += SignalName(signal); })},
+      {"TORCH_NCCL_ASYNC_ERROR_HANDLING", Env("TORCH_NCCL_ASYNC_ERROR_HANDLING").value_or("1")},
+  };
+  if (options.workers > 1 && std::getenv("OMP_NUM_THREADS") == nullptr)
+    variables["OMP_NUM_THREADS"] = "1";
+  return variables;
+}
 
 // Returns the variables that one worker gets: torchrun's, and those that lead to muster's store.
 std::map<std::string, std::string> WorkerEnvironment(const Options& options,
@@ -20,36 +38,36 @@ std::map<std::string, std::string> WorkerEnvironment(const Options& options,
       {"RANK", absl::StrCat(start.place.rank() + local_rank)},
       {"WORLD_SIZE", absl::StrCat(attempt.world_size())},
       {"LOCAL_RANK", absl::StrCat(options.virtual_local_rank ? 0 : local_rank)},
-      {"LOCAL_WORLD_SIZE", absl::StrCat(start.place.rank_count())},
       {"GROUP_RANK", absl::StrCat(start.place.node_rank())},
       {"GROUP_WORLD_SIZE", absl::StrCat(attempt.node_count())},
-      {"ROLE_NAME", options.role},
       {"ROLE_RANK", absl::StrCat(start.start.role_rank() + local_rank)},
       {"ROLE_WORLD_SIZE", absl::StrCat(start.start.role_size())},
       {"MASTER_ADDR", start.start.master_address()},
       {"MASTER_PORT", absl::StrCat(start.master_port)},
       {"TORCHELASTIC_RUN_ID", options.elastic_id.empty() ? attempt.run_id() : options.elastic_id},
       {"TORCHELASTIC_RESTART_COUNT", absl::StrCat(attempt.restart_count())},
-      {"TORCHELASTIC_MAX_RESTARTS", absl::StrCat(options.max_restarts)},
-      {"TORCHELASTIC_USE_AGENT_STORE", options.rank_zero_hosts_store ? "False" : "True"},
       {"TORCHELASTIC_ERROR_FILE", error_file},
-      {"TORCHELASTIC_SIGNALS_TO_HANDLE",
-       absl::StrJoin(options.stop_signals, ",",
-                     [](std::string* out, int signal) { *out += SignalName(signal); })},
-      {"TORCH_NCCL_ASYNC_ERROR_HANDLING", Env("TORCH_NCCL_ASYNC_ERROR_HANDLING").value_or("1")},
       {"MUSTER_ADDR", store.address},
       {"MUSTER_JOB", store.job},
       {"MUSTER_ATTEMPT", absl::StrCat(attempt.number())},
       {"MUSTER_RUN_ID", attempt.run_id()},
   };
-  if (options.workers > 1 && std::getenv("OMP_NUM_THREADS") == nullptr)
-    variables["OMP_NUM_THREADS"] = "1";
+  variables.merge(FixedVariables(options));
   if (options.virtual_local_rank)
     variables["CUDA_VISIBLE_DEVICES"] = DeviceOf(static_cast<int>(local_rank)).value_or("");
   return variables;
 }
 
 }  // namespace
+
+EnvironmentChanges VariablesOfForkServer(const Options& options) {
+  EnvironmentChanges variables = {{kTokenVariable, std::nullopt}, {"MUSTER_WATCH", std::nullopt}};
+  if (!Env("GLOO_SOCKET_IFNAME")) variables["GLOO_SOCKET_IFNAME"] = std::nullopt;
+  for (const auto& [name, value] : WorkerEnvironment(options, {}, {}, 0, ""))
+    variables[name] = std::nullopt;
+  for (const auto& [name, value] : FixedVariables(options)) variables[name] = value;
+  return variables;
+}
 
 absl::StatusOr<WorkersToStart> PrepareWorkers(const Options& options,
                                               const std::vector<std::string>& program,

@@ -26,4 +26,8 @@ absl::StatusOr<WorkersToStart> PrepareWorkers(const Options& options,
                                               const StartWorkers& start, const StoreAccess& store,
                                               WorkerLogs& logs);
 
+// Returns a value for each variable that all workers of all attempts are given, and none for each
+// that differs between them.
+EnvironmentChanges VariablesOfForkServer(const Options& options);
+
 }  // namespace muster::launcher

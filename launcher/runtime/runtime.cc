@@ -5,6 +5,7 @@
 #include "base/console.h"
 #include "base/time.h"
 #include "launcher/agent/agent.h"
+#include "launcher/preload/preloader.h"
 #include "launcher/probes/worker_probes.h"
 #include "launcher/runtime/node_checker.h"
 #include "launcher/runtime/peer_links.h"
@@ -31,6 +32,12 @@ class Runtime {
         checker_(parts.check, [this](NodeChecked checked) { Post(std::move(checked)); }) {}
 
   Exit Run() {
+    if (parts_.options.preload) {
+      preloader_.emplace(loop_, parts_.options, parts_.program,
+                         VariablesOfForkServer(parts_.options),
+                         [this](const Event& event) { Step(event); });
+      loop_.Post([this] { preloader_->Start(); });
+    }
     Post(Tick{});
     const Signals::Scope scope(parts_.signals, [this](int number, bool stops) {
       if (stops) loop_.Post([this] { store_.MarkStopping(); });
@@ -109,14 +116,17 @@ class Runtime {
     if (!token.ok()) return Post(WorkersStarted{token.status()});
     StoreAccess access = {session.address(), session.job(), parts_.locator.config().credentials};
     access.credentials.token = *token;
-    set_up_thread_.Post([this, start, access] {
-      if (const absl::Status started = StartProcesses(start, access); !started.ok())
+    const absl::StatusOr<ForkWorkers> fork = preloader_ ? preloader_->BeginStart() : ForkWorkers();
+    if (!fork.ok()) return Post(WorkersStarted{fork.status()});
+    set_up_thread_.Post([this, start, access, fork] {
+      if (const absl::Status started = StartProcesses(start, access, *fork); !started.ok())
         Post(WorkersStarted{started});
     });
   }
 
   // Runs on `set_up_thread_`.
-  absl::Status StartProcesses(const StartWorkers& start, const StoreAccess& access) {
+  absl::Status StartProcesses(const StartWorkers& start, const StoreAccess& access,
+                              ForkWorkers fork) {
     checker_.AwaitEnd();
     MUSTER_ASSIGN_OR_RETURN(WorkersToStart prepared, PrepareWorkers(parts_.options, parts_.program,
                                                                     start, access, parts_.logs));
@@ -126,6 +136,7 @@ class Runtime {
       stdio.routes[stdio.workers[i].stdout_route].kept = buffer;
       stdio.routes[stdio.workers[i++].stderr_route].kept = buffer;
     }
+    prepared.fork = std::move(fork);
     prepared.peer_listener = parts_.peer_listener;
     const auto probes = std::make_shared<WorkerProbes>(parts_.options.watch.enabled, start.place);
     probes->AddHook(start.attempt.world_size(), prepared);
@@ -136,11 +147,14 @@ class Runtime {
       probes_ = probes;
       probes->Start(workers->pids(), [this](Event event) { Post(std::move(event)); });
       Step(WorkersStarted{workers->pids()});
+      if (preloader_) preloader_->EndStart(workers->was_forked());
       workers->Watch([this, raw = probes.get(), processes = workers.get()](Event event) {
         if (auto* exited = std::get_if<WorkerExited>(&event)) {
           exited->had_hook = raw->NoteExit(exited->local_rank);
           if (exited->has_failed())
             exited->digest = processes->FailureOf(exited->local_rank).Digest(exited->had_hook);
+          if (preloader_ && exited->how != WorkerExited::How::kSucceeded)
+            loop_.Post([this] { preloader_->Hurry(); });
         }
         Post(std::move(event));
       });
@@ -199,6 +213,7 @@ class Runtime {
   PeerLinks peers_;
   StoreLink store_;
   NodeChecker checker_;
+  std::optional<Preloader> preloader_;
   KeptOutput kept_output_;
   std::unique_ptr<WorkerStore> worker_store_;
   std::shared_ptr<WorkerProbes> probes_;

@@ -87,14 +87,19 @@ class _Finder:
         def run_and_install(module: "Any") -> None:
             del loader["exec_module"]
             run(module)
-            try:  # noqa: SIM105, since importing contextlib would slow every Python's start.
-                _INSTALLERS[name](module)
-            except Exception:
-                # The launcher has removed the folder, as it does for a process that outlives it.
-                pass
+            self.note_modules_run_by_muster({name: module})
 
         loader["exec_module"] = run_and_install
         return spec
+
+    def note_modules_run_by_muster(self, modules: "dict[str, Any]") -> None:
+        """A forked worker calls this when its script imports modules that were preloaded."""
+        for name in _INSTALLERS.keys() & modules.keys():
+            try:  # noqa: SIM105, since importing contextlib would slow every Python's start.
+                _INSTALLERS[name](modules[name])
+            except Exception:
+                # The launcher has removed the folder, as it does for a process that outlives it.
+                pass
 
 
 def _run_hidden_sitecustomize() -> None:

@@ -18,6 +18,8 @@ import threading
 import time
 from pathlib import Path
 
+from support.preloading import PRELOAD_VARIABLE, with_preload
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("MUSTER_BUILD", "build")
 BIN = BUILD / "bin"
@@ -54,6 +56,8 @@ def clean_environment():
     kept |= {"ASAN_OPTIONS", "TSAN_OPTIONS", "UBSAN_OPTIONS"}
     environment = {name: value for name, value in os.environ.items() if name in kept}
     environment["PATH"] = f"{BIN}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    if os.environ.get(PRELOAD_VARIABLE):
+        environment["XDG_CACHE_HOME"] = environment["XDG_CONFIG_HOME"]
     if (BUILD / "python/muster").exists():
         environment["PYTHONPATH"] = str(BUILD / "python")  # scripts/sanitize installs it there.
     return environment
@@ -81,13 +85,25 @@ def is_alive(pid):
     return state_of(pid) != "Z"
 
 
+def children_shown_as(parent, text):
+    """Returns the pids of the children whose command lines hold `text`."""
+    with contextlib.suppress(OSError):
+        lists = Path(f"/proc/{parent}/task").glob("*/children")
+        children = [int(pid) for each in lists for pid in each.read_text().split()]
+        return [pid for pid in children if text in Path(f"/proc/{pid}/cmdline").read_text()]
+    return []
+
+
 class Process:
     """A running command. Background threads collect its stdout and stderr."""
 
-    def __init__(self, command, env=None, stdin=b"", cwd=None):
+    def __init__(self, command, env=None, stdin=b"", cwd=None, as_typed=False):
         """`stdin` is the whole of the process's input, or None to keep the pipe open for send().
-        A variable whose value in `env` is None is unset."""
+        A variable whose value in `env` is None is unset. `as_typed` keeps the option `--preload`
+        from changing the command."""
         self.command = [word if isinstance(word, bytes) else str(word) for word in command]
+        if not as_typed:
+            self.command = with_preload(self.command, cwd)
         merged = clean_environment() | (env or {})
         self.popen = subprocess.Popen(
             self.command,

@@ -1,4 +1,4 @@
-#include "launcher/runtime/task_thread.h"
+#include "launcher/process/task_thread.h"
 
 #include <utility>
 

@@ -1,0 +1,29 @@
+"""Under pytest's option `--preload`, adds that flag to each `muster run` of a Python script."""
+
+import os
+from pathlib import Path
+
+# conftest.py sets it, so that it also reaches pytest's other processes.
+PRELOAD_VARIABLE = "MUSTER_TESTS_PRELOAD"
+
+
+def with_preload(command, cwd):
+    """PyTorch is listed for a script that names it, since `auto` has nothing to go by at first."""
+    words = [os.fsdecode(word) for word in command]
+    starts = (
+        i + 2
+        for i, word in enumerate(words)
+        if Path(word).name == "muster" and words[i + 1 : i + 2] == ["run"]
+    )
+    start = next(starts, None)
+    if (
+        not os.environ.get(PRELOAD_VARIABLE)
+        or start is None
+        or {"--no-python", "--no_python"} & set(words)
+    ):
+        return command
+    scripts = [Path(cwd or ".", word) for word in words[start:] if word.endswith(".py")]
+    if not scripts or not scripts[0].is_file():
+        return command
+    modules = "torch" if b"import torch" in scripts[0].read_bytes() else "auto"
+    return [*command[:start], f"--preload={modules}", *command[start:]]
