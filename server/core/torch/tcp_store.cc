@@ -202,10 +202,7 @@ absl::Status TcpStore::Get(Client& client, const Request& request) {
   for (const absl::string_view key : request.keys) {
     if (const std::string* value = Find(key)) bytes += value->size();
   }
-  // A request that names one large key many times could otherwise ask for more than is stored.
-  if (const uint64_t limit =
-          std::min<uint64_t>(context_.options.reply_bytes_max(), context_.options.limits.bytes);
-      bytes > limit) {
+  if (const uint64_t limit = context_.options.reply_bytes_max(); bytes > limit) {
     return UsageError("it asked for more than " + FormatBytes(limit) + " at once");
   }
   if (bytes > kSmallBytes) {
