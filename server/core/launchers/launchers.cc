@@ -228,6 +228,8 @@ void Launchers::RemoveJoiner(const Session& session) {
   untold_spares_.erase(session.serial());
   excluded_joiners_.erase(session.serial());
   excluded_outsiders_.erase(session.serial());
+  excluded_of_run_.erase(session.serial());
+  holds_to_update_.erase(session.serial());
   claims_.erase(session.serial());
   if (joiner.run_id.empty() && !was_newcomer) --queued_joiners_;
   if (!joiner.node_rank) return;
@@ -245,6 +247,7 @@ void Launchers::Adopt(WaitingLauncher& joiner) {
   joiner.run_id = run_->attempt().run_id();
   run_->AddParticipant(session, joiner.report);
   untold_spares_.insert(session.serial());
+  Classify(joiner);
 }
 
 void Launchers::AdoptNewcomers(uint64_t seen_version) {
@@ -296,12 +299,14 @@ Launchers::Admission Launchers::Admit() {
     from = std::max(from, context_.now + kAuthorityPoll);
   admission_timer_ = {};
   // An exclusion holds for one run, so it does not keep a newcomer out of the next.
-  for (const uint64_t serial : excluded_joiners_) {
+  const bool run_goes_on = run_ != nullptr && !run_->over();
+  const std::pair holds(run_goes_on,
+                        run_goes_on && (admission == Admission::kThisRun || from > context_.now));
+  if (std::exchange(holds_excluded_, holds) != holds) holds_to_update_ = excluded_joiners_;
+  for (const uint64_t serial : std::exchange(holds_to_update_, {})) {
     const WaitingLauncher& joiner = joiners_.at(serial);
-    hooks_.hold(
-        *joiner.call.session(),
-        joiner.is_unchecked || (!run_->over() && (admission == Admission::kThisRun ||
-                                                  !joiner.run_id.empty() || from > context_.now)));
+    hooks_.hold(*joiner.call.session(),
+                joiner.is_unchecked || (joiner.run_id.empty() ? holds.second : holds.first));
   }
   ReadmitIfShort(/*may_start=*/from <= context_.now && admission == Admission::kThisRun);
   if (from <= context_.now && admission == Admission::kThisRun) run_->NoteAwaitedAsOutsiders();
@@ -336,6 +341,7 @@ void Launchers::CheckInvariants(Invariants& invariants) const {
         joiner.is_unchecked || IsExcluded(joiner.call.session()->process().host());
     invariants.Require(
         excluded_joiners_.contains(serial) == is_excluded &&
+            excluded_of_run_.contains(serial) == (is_excluded && !joiner.run_id.empty()) &&
             excluded_outsiders_.contains(serial) == (is_excluded && !joiner.node_rank),
         "the sets of excluded launchers differ from the launchers");
     if (!joiner.node_rank) continue;

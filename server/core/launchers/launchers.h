@@ -228,6 +228,12 @@ class Launchers {
   // The joiners that are unchecked or on excluded hosts, and those among them that are not members.
   std::set<uint64_t> excluded_joiners_;
   std::set<uint64_t> excluded_outsiders_;
+  // The excluded joiners that belong to a run, and those of which the rendezvous may have to be
+  // told.
+  std::set<uint64_t> excluded_of_run_;
+  std::set<uint64_t> holds_to_update_;
+  // Whether excluded joiners were last held if they belong to a run, and if they do not.
+  std::pair<bool, bool> holds_excluded_;
   std::map<uint64_t, v1::Exclusion> claims_;
   // The launchers that have been adopted by the latest run, or came too late for it. One that
   // misses that news joins again as if it were new.

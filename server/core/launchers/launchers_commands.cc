@@ -13,6 +13,7 @@
 #include "proto/messages.h"
 #include "proto/problem.h"
 #include "server/core/launchers/launchers.h"
+#include "server/core/launchers/name_hosts.h"
 
 namespace muster::core {
 namespace {
@@ -271,8 +272,9 @@ void Launchers::Exclude(const Call& call, const v1::ExcludeRequest& request,
     exclusion.set_host(host);
     run_->Exclude(exclusion);
   }
-  const std::string cause = absl::StrCat(Fold(*hosts), hosts->size() == 1 ? " is" : " are",
-                                         " excluded: ", exclusion.reason());
+  const std::string cause =
+      absl::StrCat(NameOrCountHosts({hosts->begin(), hosts->end()}),
+                   hosts->size() == 1 ? " is" : " are", " excluded: ", exclusion.reason());
   ClassifyAll();
   OnNews(/*for_all=*/true);
   // A node that has yet to report to a store that has restarted may be on any host.

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "base/host_list.h"
 #include "base/limits.h"
 #include "base/message_text.h"
 #include "proto/attempt_result.h"
 #include "proto/messages.h"
 #include "server/core/launchers/launchers.h"
+#include "server/core/launchers/name_hosts.h"
 
 namespace muster::core {
 
@@ -25,10 +25,14 @@ void Launchers::AddExclusions(v1::JobStatus& status) const {
 void Launchers::Classify(const WaitingLauncher& joiner) {
   const Session& session = *joiner.call.session();
   excluded_outsiders_.erase(session.serial());
+  excluded_of_run_.erase(session.serial());
   if (joiner.is_unchecked || IsExcluded(session.process().host())) {
     excluded_joiners_.insert(session.serial());
     if (!joiner.node_rank) excluded_outsiders_.insert(session.serial());
+    if (!joiner.run_id.empty()) excluded_of_run_.insert(session.serial());
+    holds_to_update_.insert(session.serial());
   } else if (excluded_joiners_.erase(session.serial()) > 0) {
+    holds_to_update_.erase(session.serial());
     hooks_.hold(session, false);
   }
 }
@@ -38,9 +42,7 @@ void Launchers::ClassifyAll() {
 }
 
 uint32_t Launchers::CountUsableJoinersOfRun() const {
-  const auto is_of_run = [this](uint64_t serial) { return !joiners_.at(serial).run_id.empty(); };
-  return CountJoinersOfRun() -
-         static_cast<uint32_t>(std::ranges::count_if(excluded_joiners_, is_of_run));
+  return CountJoinersOfRun() - static_cast<uint32_t>(excluded_of_run_.size());
 }
 
 uint32_t Launchers::CountNodesWithout(const std::set<std::string>& hosts) const {
@@ -116,7 +118,7 @@ void Launchers::ApplyClaims() {
 void Launchers::Readmit(const std::vector<std::string>& hosts, const std::string& reason) {
   if (hosts.empty()) return;
   for (const std::string& host : hosts) run_->Readmit(host, reason);
-  run_->AddNote(absl::StrCat(FoldHosts(hosts), hosts.size() == 1 ? " is" : " are",
+  run_->AddNote(absl::StrCat(NameOrCountHosts(hosts), hosts.size() == 1 ? " is" : " are",
                              " no longer excluded: ", reason));
   ClassifyAll();
   OnNews(/*for_all=*/true);
@@ -125,7 +127,8 @@ void Launchers::Readmit(const std::vector<std::string>& hosts, const std::string
 void Launchers::ReadmitIfShort(bool may_start) {
   std::set<std::string> hosts;
   size_t usable = joiners_.size() - excluded_joiners_.size();
-  const bool is_short = may_start && usable < hooks_.world().min();
+  const bool is_short =
+      may_start && usable < hooks_.world().min() && joiners_.size() >= hooks_.world().min();
   for (const uint64_t serial : is_short ? excluded_joiners_ : std::set<uint64_t>()) {
     const WaitingLauncher& joiner = joiners_.at(serial);
     const std::string& host = joiner.call.session()->process().host();

@@ -21,6 +21,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
 #include "base/error.h"
 #include "base/this_host.h"
 #include "check/plan/judge.h"
@@ -179,10 +180,13 @@ Json RunWithStore(const Simulation& simulation) {
   std::vector<NodeRun> runs(static_cast<size_t>(simulation.node_count));
   std::latch others_finished(simulation.node_count - 1);
   std::vector<std::thread> threads;
+  // Thousands of clients that connected at once would starve each other in one process.
+  for (NodeRun& run : runs) {
+    run.client = Client::Create({.on_progress = [](const std::string& /*text*/) {}});
+    if (run.client.ok()) run.client->AwaitStore(absl::Minutes(1)).IgnoreError();
+  }
   for (int node = 0; NodeRun & each : runs) {
     threads.emplace_back([&, node = node++, &run = each] {
-      ClientOptions options = {.on_progress = [](const std::string& /*text*/) {}};
-      run.client = Client::Create(options);
       run.result = RunNode(simulation, node, run, others_finished);
       run.cpu_seconds = ThreadCpuSeconds();
       if (node > 0) others_finished.count_down();
@@ -212,6 +216,11 @@ Json RunWithStore(const Simulation& simulation) {
   std::ranges::sort(cpu_seconds);
   json["cpu_seconds_by_node"] = cpu_seconds;
   json["bytes_by_node"] = BytesByConnection(8 * simulation.node_count + 1000);
+  // Closing a client takes a moment, so they all do it at once.
+  std::vector<std::jthread> closers;
+  for (NodeRun& run : runs) {
+    if (run.client.ok()) closers.emplace_back([&run] { run.client->Close(); });
+  }
   return json;
 }
 
@@ -226,6 +235,8 @@ int main(int argc, char** argv) {
     return 2;
   }
   muster::RaiseFileLimit();
+  // Debian's Abseil searches for deadlocks at every lock, which is slow with thousands of threads.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   const check::Simulation simulation = {
       std::stoi(words[1]), words[2], {words.begin() + 3, words.end()}};
   std::cout << (words[0] == "judge" ? check::RunJudge(simulation) : check::RunWithStore(simulation))

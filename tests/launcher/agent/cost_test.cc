@@ -52,5 +52,43 @@ TEST(LauncherCost, IsLinearWhenEveryOtherNodeDies) {
   ExpectLinear(CostOfStartAndRestart(40, dies), CostOfStartAndRestart(400, dies));
 }
 
+// Returns the bytes for each launcher while every other node rank is missing.
+double BytesEachWhileWaiting(uint32_t nodes) {
+  Counts counts;
+  Cluster cluster({.is_random = true, .checks_store_invariants = false}, counts);
+  for (uint32_t i = 0; i < nodes; i += 2) {
+    cluster.StartNode(cluster.HostNamed(absl::StrCat("n", i)),
+                      {.nodes_min = nodes, .nodes_max = nodes, .node_rank = i});
+  }
+  cluster.Run(absl::Seconds(3));
+  return 2.0 * static_cast<double>(cluster.world().bytes()) / nodes;
+}
+
+TEST(LauncherCost, IsLinearWhileHalfTheNodesAreMissing) {
+  EXPECT_LT(BytesEachWhileWaiting(2000), 1.5 * BytesEachWhileWaiting(200));
+}
+
+// Returns the bytes for each launcher of a restart without every other host.
+double BytesEachToExclude(uint32_t nodes) {
+  Counts counts;
+  Cluster cluster({.is_random = true, .checks_store_invariants = false}, counts);
+  v1::Request request;
+  for (uint32_t i = 0; i < nodes; ++i) {
+    const std::string host = absl::StrCat("n", i, ".rack", i, ".cluster");
+    cluster.StartNode(cluster.HostNamed(host), {.nodes_min = 2, .nodes_max = nodes});
+    if (i % 2 == 1) request.mutable_exclude()->add_hosts(host);
+  }
+  cluster.Run(absl::Seconds(1));
+  const uint64_t before = cluster.world().bytes();
+  cluster.Call(cluster.nodes().front().job(), request, [](const v1::Reply& /*reply*/) {});
+  EXPECT_TRUE(
+      cluster.RunUntil([&] { return cluster.rules().whole_attempts() == 2; }, absl::Seconds(5)));
+  return static_cast<double>(cluster.world().bytes() - before) / nodes;
+}
+
+TEST(LauncherCost, IsLinearWhenManyHostsAreExcluded) {
+  EXPECT_LT(BytesEachToExclude(400), 1.5 * BytesEachToExclude(40));
+}
+
 }  // namespace
 }  // namespace muster::sim

@@ -1,5 +1,6 @@
 // `simulate_launchers FIRST COUNT` runs that many seeds. `simulate_launchers SEED` replays one and
-// prints what happens, and `--trace SEED` adds every message. `--scale NODES` measures a large job.
+// prints what happens, and `--trace SEED` adds every message. `--scale NODES` and `--growth NODES`
+// measure a large job.
 #include <iostream>
 
 #include "absl/strings/numbers.h"
@@ -17,12 +18,14 @@ int main(int argc, char** argv) {
   if (words.empty() || words.size() > (flag.empty() ? 2 : 1) ||
       !absl::SimpleAtoi(words[0], &first) ||
       (words.size() == 2 && !absl::SimpleAtoi(words[1], &count)) ||
-      (!flag.empty() && flag != "--trace" && flag != "--scale")) {
-    std::cerr << "usage: simulate_launchers FIRST [COUNT] | --trace SEED | --scale NODES\n";
+      (!flag.empty() && flag != "--trace" && flag != "--scale" && flag != "--growth")) {
+    std::cerr << "usage: simulate_launchers FIRST [COUNT] | --trace SEED | --scale NODES | "
+                 "--growth NODES\n";
     return 2;
   }
-  if (flag == "--scale") {
-    std::cout << muster::sim::MeasureScale(static_cast<uint32_t>(first)) << "\n";
+  if (flag == "--scale" || flag == "--growth") {
+    const auto measure = flag == "--scale" ? muster::sim::MeasureScale : muster::sim::MeasureGrowth;
+    std::cout << measure(static_cast<uint32_t>(first)) << "\n";
     return 0;
   }
   muster::sim::Counts counts;

@@ -10,4 +10,9 @@ namespace muster::sim {
 // with the CPU time, messages and bytes of each of those two steps.
 std::string MeasureScale(uint32_t nodes);
 
+// Does the same for other work that depends on a job's size: half of `nodes` waiting for the rest,
+// one spare for every 13 nodes, the exclusion of as many hosts, and one restart of a small job for
+// every 25 nodes.
+std::string MeasureGrowth(uint32_t nodes);
+
 }  // namespace muster::sim
