@@ -15,10 +15,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import growth
+import large_jobs
 import launchers
 import plot
 import recovery
 import report
+import restart
 import servers
 import workloads
 
@@ -27,11 +30,25 @@ HOSTS = "127.0.0.1 localhost {name}\n::ffff:127.0.0.1 localhost\n"
 # This variable holds our pid once isolate() has entered the namespaces.
 ISOLATED = "MUSTER_BENCH_ISOLATED"
 BENCHMARKS = workloads.BENCHMARKS | {
+    "growth": growth.growth,
+    "restart": restart.restart,
     "launchers": launchers.launchers,
+    "check": large_jobs.check,
+    "sizes": large_jobs.other_work,
     "recovery": recovery.recovery,
 }
 # These benchmarks get fewer runs, because each run takes a minute or more.
-SLOW_RUNS = {"idle": 3, "quiet": 3, "curve": 3, "launchers": 3, "recovery": 3}
+SLOW_RUNS = {
+    "growth": 1,
+    "idle": 3,
+    "quiet": 3,
+    "curve": 3,
+    "launchers": 3,
+    "check": 1,
+    "sizes": 1,
+    "recovery": 3,
+    "restart": 3,
+}
 RUNS = 9
 PLOT = "startup.svg"
 

@@ -4,7 +4,10 @@ the figures derived from them, such as ratios between sides."""
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
+import growth
+import large_jobs
 import launchers
+import restart
 import workloads
 from driver import Figures
 from workloads import Side, Sizes
@@ -24,6 +27,9 @@ COLUMNS = {
     "latency_ms": "Latency, ms",
     "messages_each": "Messages a launcher",
     "bytes_each": "Bytes a launcher",
+    "judge_cpu_ms": "Judging node's CPU, ms",
+    "total_mb": "MB in all",
+    "other_node_kb": "Most kB of another node",
     "most_calls": "Most calls by one launcher",
 }
 
@@ -88,6 +94,11 @@ def derive(benchmark: str, results: Results, sizes: Sizes) -> Iterator[Derived]:
             ours = median(workloads.DURABLE, muster.name, "writes_per_s")
             theirs = median(workloads.DURABLE, workloads.ETCD.name, "writes_per_s")
             yield f"{workloads.DURABLE}: rate of muster ÷ etcd", ours / theirs
+        case "restart":
+            for work in (restart.START, *restart.RESTARTS.values()):
+                ours = median(work, restart.PRELOADED, "wall_ms")
+                theirs = median(work, restart.TORCHRUN, "wall_ms")
+                yield f"{work}: torchrun ÷ {restart.PRELOADED}", theirs / ours
         case "launchers":
             small, large = launchers.side(sizes.medium), launchers.side(sizes.huge)
             for work in launchers.STEPS.values():
@@ -99,6 +110,16 @@ def derive(benchmark: str, results: Results, sizes: Sizes) -> Iterator[Derived]:
                     f"{work}: wall time ÷ the slowest get",
                     median(work, muster.name, "wall_ms") / slowest,
                 )
+        case "check":
+            small, large = large_jobs.check_sides(sizes)
+            more = median(large_jobs.CHECK, large, "total_mb") / median(
+                large_jobs.CHECK, small, "total_mb"
+            )
+            yield f"{large_jobs.CHECK}: bytes of {large} ÷ {small}", more
+        case "sizes":
+            for work in dict.fromkeys(work for work, _ in results):
+                more = median(work, large_jobs.LARGE) / median(work, large_jobs.SMALL)
+                yield f"{work}: CPU ÷ that of {large_jobs.SMALL}", more
         case "scale":
             yield cpu_ratio(huge, nodes, workloads.GRPC_NODES)
             growth = median(huge, nodes.name) / median(workloads.start_up(sizes.medium), nodes.name)
@@ -109,6 +130,8 @@ def derive(benchmark: str, results: Results, sizes: Sizes) -> Iterator[Derived]:
 
 def describe(benchmark: str, results: Results, sizes: Sizes) -> str:
     """Returns the benchmark's tables, as they appear in docs/performance.md."""
+    if benchmark == "growth":
+        return table(growth.HEADER, growth.rows(results, sizes, number))
     rows = [[what, number(value)] for what, value in derive(benchmark, results, sizes)]
     derived = "\n" + table(["Derived figure", "Value"], rows) if rows else ""
     return figures_table(results) + derived

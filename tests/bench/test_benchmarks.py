@@ -24,7 +24,11 @@ SIDES = {
     "quiet": {"muster"},
     "neighbour": {"muster"},
     "fairness": {"muster"},
+    "growth": {"n", "10 n"},
     "launchers": set(),
+    "check": set(),
+    "sizes": {"a tenth", "full size"},
+    "restart": {"muster run --preload auto", "muster run", "torchrun"},
     "recovery": {"node 0", "another node"},
     "curve": {"muster, by node", "TCPStore"},
 }

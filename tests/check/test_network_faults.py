@@ -153,6 +153,15 @@ def test_a_node_that_vanishes_midway_is_reported_missing(eight_nodes, how):
     assert (blamed(report), report["group_size"]) == ([("MISSING", "node3")], 7)
 
 
+@pytest.mark.slow
+def test_the_others_reach_a_verdict_if_the_judging_node_is_killed(eight_nodes):
+    judge, *others = eight_nodes.start("--test-timeout=10s", "--size=4M")
+    judge.expect("round 2")
+    judge.signal(signal.SIGKILL)
+    report = report_of(others)
+    assert (blamed(report), report["group_size"]) == ([("MISSING", "node1")], 7)
+
+
 def test_at_the_deadline_the_nodes_that_came_are_tested(network):
     report = Cluster(network, 2).check("--hosts=node[1-4]", "--timeout=4", nodes=4)
     assert (blamed(report), report["group_size"]) == ([("MISSING", "node3", "node4")], 2)

@@ -177,7 +177,8 @@ absl::StatusOr<CheckResult> RunNode(const Simulation& simulation, int node, Node
 }
 
 Json RunWithStore(const Simulation& simulation) {
-  std::vector<NodeRun> runs(static_cast<size_t>(simulation.node_count));
+  // The clients are never destroyed, since that takes a moment for each.
+  auto& runs = *new std::vector<NodeRun>(static_cast<size_t>(simulation.node_count));
   std::latch others_finished(simulation.node_count - 1);
   std::vector<std::thread> threads;
   // Thousands of clients that connected at once would starve each other in one process.
@@ -240,6 +241,7 @@ int main(int argc, char** argv) {
   const check::Simulation simulation = {
       std::stoi(words[1]), words[2], {words.begin() + 3, words.end()}};
   std::cout << (words[0] == "judge" ? check::RunJudge(simulation) : check::RunWithStore(simulation))
-            << "\n";
-  return 0;
+            << "\n"
+            << std::flush;
+  std::_Exit(0);
 }
