@@ -10,7 +10,7 @@
 
 #include "absl/status/status.h"
 #include "launcher/process/signals.h"
-#include "launcher/runtime/task_thread.h"
+#include "launcher/process/task_thread.h"
 #include "ssh/line_merger.h"
 #include "ssh/ssh.pb.h"
 

@@ -13,7 +13,7 @@
 #include "base/system/child_process.h"
 #include "base/time.h"
 #include "launcher/process/signals.h"
-#include "launcher/runtime/task_thread.h"
+#include "launcher/process/task_thread.h"
 #include "ssh/channel.h"
 #include "ssh/environment.h"
 #include "ssh/file_marker.h"
