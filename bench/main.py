@@ -40,6 +40,7 @@ BENCHMARKS = workloads.BENCHMARKS | {
 # These benchmarks get fewer runs, because each run takes a minute or more.
 SLOW_RUNS = {
     "growth": 1,
+    "fairness": 3,
     "idle": 3,
     "quiet": 3,
     "curve": 3,

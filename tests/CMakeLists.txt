@@ -15,7 +15,7 @@ endfunction()
 # Builds every program that ctest runs.
 add_custom_target(unit_tests)
 
-foreach(folder base check client discovery doubles fuzz gpu growth launcher/agent proto server support/programs
-        watch)
+foreach(folder base check client discovery doubles fuzz gpu growth launcher/agent launcher/preload
+        proto server support/programs watch)
   add_subdirectory(${folder})
 endforeach()

@@ -101,6 +101,12 @@ std::vector<preload::Refusal> PreloadPlan::Bans() const {
   return bans;
 }
 
+std::optional<std::string> PreloadPlan::TakeLine(const preload::Refusal& refusal) {
+  const std::string package = refusal.culprit().substr(0, refusal.culprit().find('.'));
+  if (!told_.emplace(package, refusal.reason()).second) return std::nullopt;
+  return DescribeRefusal(refusal);
+}
+
 void PreloadPlan::Describe(preload::Command::Fork& fork) const {
   fork.set_learns(learns_);
   for (const auto& [name, known] : known_) {

@@ -45,6 +45,9 @@ class PreloadPlan {
   bool learns() const { return learns_; }
   // One refusal for each culprit.
   std::vector<preload::Refusal> Bans() const;
+  // Returns the line that tells the user of a refusal, or nullopt if it has returned one with the
+  // same reason for the culprit's package.
+  std::optional<std::string> TakeLine(const preload::Refusal& refusal);
 
  private:
   struct Known {
@@ -63,6 +66,8 @@ class PreloadPlan {
   // The culprits, each with whether its refusal still holds in the next run.
   std::map<std::string, bool> culprits_;
   std::set<std::string> refused_;
+  // The packages and reasons that TakeLine() has returned a line for.
+  std::set<std::pair<std::string, std::string>> told_;
 };
 
 // Returns the line that tells the user of a refusal.

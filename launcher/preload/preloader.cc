@@ -92,7 +92,7 @@ void Preloader::Start() {
   fcntl(reports_.read.get(), F_SETPIPE_SZ, kReportPipeBytes);
   reports_watch_.emplace(loop_, reports_.read.get(), Watch::For::kReading,
                          [this] { ReadReports(); });
-  for (const preload::Refusal& refusal : plan_.Bans()) PrintInfo(DescribeRefusal(refusal));
+  for (const preload::Refusal& refusal : plan_.Bans()) Tell(refusal);
   StartServer();
 }
 
@@ -186,6 +186,10 @@ void Preloader::EndStart(bool was_forked) {
     ReplaceLostServer("the fork server has not answered");
 }
 
+void Preloader::Tell(const preload::Refusal& refusal) {
+  if (const std::optional<std::string> line = plan_.TakeLine(refusal)) PrintInfo(*line);
+}
+
 void Preloader::ReadReplies() {
   const std::shared_ptr<ForkServer> server = server_;
   while (server == server_) {
@@ -203,7 +207,7 @@ void Preloader::OnReply(const preload::Reply& reply) {
   if (reply.has_importing()) return SetImporting(Quoted(reply.importing()));
   if (reply.has_failure()) return OnFailure(reply.failure());
   if (reply.has_refusal()) {
-    if (plan_.OnRefusal(reply.refusal())) PrintInfo(DescribeRefusal(reply.refusal()));
+    if (plan_.OnRefusal(reply.refusal())) Tell(reply.refusal());
     return;
   }
   if (reply.has_changed_file()) {
@@ -224,7 +228,7 @@ void Preloader::OnFailure(const preload::Reply::Failure& failure) {
   refusal.set_reason("fails to import");
   if (!plan_.OnRefusal(refusal)) return;
   // A script may expect the import to fail. If it does not, its workers show the traceback.
-  if (plan_.learns() || has_started_workers_) return PrintInfo(DescribeRefusal(refusal));
+  if (plan_.learns() || has_started_workers_) return Tell(refusal);
   Error error = Failure(absl::StrCat("--preload cannot import ", Quoted(failure.module())));
   for (size_t i = lines.size() - std::min(lines.size(), kTracebackLinesMax); i < lines.size(); ++i)
     error.Note(Printable(lines[i]));

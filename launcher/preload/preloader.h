@@ -48,6 +48,7 @@ class Preloader {
   void ImportMore();
   uint32_t WorkersAhead() const;
   void SetImporting(std::string what);
+  void Tell(const preload::Refusal& refusal);
 
   void ReadReplies();
   void OnReply(const preload::Reply& reply);

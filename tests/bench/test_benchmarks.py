@@ -47,7 +47,8 @@ def test_every_benchmark_runs_at_a_tiny_size(privileged, host, tmp_path):
     assert {record["benchmark"] for record in records} == set(SIDES)
     for benchmark, sides in SIDES.items():
         assert sides <= {record["side"] for record in records if record["benchmark"] == benchmark}
-    assert all(run["cpu_ms"] > 0 for record in records for run in record["runs"])
+    runs = [run for record in records for run in record["runs"]]
+    assert all(run["cpu_ms" if "cpu_ms" in run else "wall_ms"] > 0 for run in runs)
     assert all(f"`scripts/bench {name} --runs 1`" in page.read_text() for name in SIDES)
     assert re.findall("^#.*", page.read_text(), re.M) == re.findall("^#.*", published, re.M)
     assert len(ElementTree.parse(tmp_path / "startup.svg").findall("{*}polyline")) == 5

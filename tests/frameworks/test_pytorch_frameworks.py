@@ -1,6 +1,7 @@
 """Trainer, Accelerate, Lightning and DeepSpeed train unchanged on two nodes, and a run that resumes
 after a failure or a preemption reaches the same weights as one that was never interrupted."""
 
+import json
 import re
 import signal
 from pathlib import Path
@@ -16,14 +17,13 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("frameworks"), pytest.ma
 SCRIPT = Path(__file__).parent / "programs/train_and_resume.py"
 
 
-def start(nodes, *arguments):
+def start(nodes, *arguments, more_flags=(), **options):
     python = python_with_frameworks()
     env = {"PYTHON_EXEC": python, "HF_HUB_OFFLINE": 1, "DS_ACCELERATOR": "cpu"}
     flags = ["--nnodes=2", f"--master-addr={nodes[0].address}", "--max-restarts=1"]
-    return [
-        node.start(MUSTER, "run", *flags, SCRIPT, *arguments, env=env | {"OMP_NUM_THREADS": 1})
-        for node in nodes
-    ]
+    env |= {"OMP_NUM_THREADS": 1, **options.pop("env", {})}
+    command = [MUSTER, "run", *flags, *more_flags, SCRIPT, *arguments]
+    return [node.start(*command, env=env, **options) for node in nodes]
 
 
 def steps_and_data(launchers):
@@ -59,3 +59,22 @@ def test_a_job_that_is_preempted_and_started_again_reaches_the_same_weights(netw
     again = start(nodes, "trainer", tmp_path / "preempted", "wait")
     assert weights(again) == expected
     assert [steps for steps, _ in steps_and_data(again)] == ["3", "3"]
+
+
+def test_a_seeded_trainer_gives_the_same_losses_with_and_without_preloading(network, tmp_path):
+    nodes = [network.add(), network.add()]
+    options = {"as_typed": True, "env": {"XDG_CACHE_HOME": tmp_path / "cache"}}
+
+    def train(name, *more_flags):
+        launchers = start(nodes, "trainer", tmp_path / name, more_flags=more_flags, **options)
+        reached = weights(launchers)
+        state = json.loads((tmp_path / name / "checkpoint-6/trainer_state.json").read_text())
+        losses = [entry["loss"] for entry in state["log_history"]]
+        assert len(set(losses)) == 6
+        forked = [" with preloaded transformers" in each.out for each in launchers]
+        return (reached, losses), forked
+
+    expected, forked = train("fresh")
+    assert forked == [False, False]
+    assert train("learning", "--preload=auto") == (expected, [False, False])
+    assert train("forked", "--preload=auto") == (expected, [True, True])

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .records import Record, is_users, location_of
-from .variables import describe_read, value_of, with_prefix
+from .variables import SET_EARLIER, describe_read, value_of, with_prefix
 
 PATH_FINDER: Any = sys.modules["_frozen_importlib_external"].PathFinder
 
@@ -63,7 +63,7 @@ class Replay:
         for kinds in (("read", "search", "write"), ("output", "path", "call")):
             for _, kind, arguments, record in events:
                 if kind in kinds and (name := getattr(self, kind)(*arguments)):
-                    raise Difference(record, describe_read(name, "the script sets"))
+                    raise Difference(record, describe_read(name, SET_EARLIER))
 
     def read(self, name: str, value: str | None, was_set_by_module: bool) -> str | None:
         """Returns `name` if the variable has another value here."""

@@ -28,6 +28,7 @@ RUN_PROGRAMS = ("subprocess", "platform", "ctypes.util")
 OPENMP_PREFIXES = ("OMP_", "GOMP_", "KMP_")
 # A loop may leave this many names in its variables.
 NAMES_LEFT_BY_LOOPS = 2
+SET_EARLIER = "the script or another module sets"
 
 
 def describe_read(name: str, which: str) -> str:
@@ -154,7 +155,7 @@ class VariableTracer:
         if name in self.varying:
             self.records.refuse(describe_read(name, "differs between ranks or attempts"))
         if name in self.set_by_script and name not in self.set_by_modules:
-            self.records.refuse(describe_read(name, "the script sets"), name)
+            self.records.refuse(describe_read(name, SET_EARLIER), name)
 
     def note_read(self, name: str) -> None:
         self.check(name)

@@ -1,4 +1,4 @@
-"""Ordinary training scripts for four frameworks, which know nothing of muster. Each saves a
+"""Ordinary training scripts for four frameworks, which need nothing of muster. Each saves a
 checkpoint after every step, and resumes from the last one as docs/frameworks.md describes.
 
 Usage: train_and_resume.py trainer|accelerate|lightning|deepspeed FOLDER [fail|wait]
@@ -7,6 +7,7 @@ With `fail`, rank 1 raises an exception in step 4. With `wait` it stops there, t
 Either happens once for each FOLDER.
 """
 
+import gc
 import hashlib
 import os
 import signal
@@ -63,7 +64,8 @@ def with_trainer():
     from transformers.trainer_utils import get_last_checkpoint
 
     words = f"--use_cpu --ddp_backend gloo --max_steps {STEPS} --save_steps 1 --report_to none"
-    words += f" --per_device_train_batch_size {BATCH} --learning_rate 0.01 --output_dir"
+    words += f" --per_device_train_batch_size {BATCH} --logging_steps 1"
+    words += " --learning_rate 0.01 --output_dir"
     (arguments,) = HfArgumentParser(Arguments).parse_args_into_dataclasses(
         [*words.split(), str(FOLDER)]
     )
@@ -72,6 +74,9 @@ def with_trainer():
     model.transformer.wte.register_forward_pre_hook(lambda _, inputs: note_batch(inputs[0]))
     data = [{"input_ids": row, "labels": row} for row in TOKENS]
     trainer = Trainer(model, arguments, train_dataset=data)
+    # The collector does not list what a fork server has imported.
+    if not any(each is Trainer for each in gc.get_objects()):
+        print("training with preloaded transformers")
     trainer.train(resume_from_checkpoint=get_last_checkpoint(arguments.output_dir))
     return model
 

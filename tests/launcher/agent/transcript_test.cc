@@ -7,6 +7,7 @@
 //   run TIME                          lets time pass
 //   finish|fail HOST...               the host's workers exit with code 0, or one with code 7
 //   hang|resume HOST...               its first worker hangs before a collective, or goes on
+//   import|imported HOST...           its fork server begins to import PyTorch, or has finished
 //   time-out HOST...                  one of its workers dies of PyTorch's timeout
 //   term|usr1|kill|kill-all HOST...   signals a launcher; kill-all kills its keeper too
 //   pause|isolate HOST...             pauses a launcher or the store, or cuts a host off
@@ -177,6 +178,8 @@ class Story {
       node.keeper()->ExitWorker(1, /*is_secondary=*/true);
     } else if (verb == "hang" || verb == "resume") {
       node.keeper()->Hang(verb == "hang");
+    } else if (verb == "import" || verb == "imported") {
+      node.Deliver(launcher::Preloading{verb == "import" ? "`torch`" : ""});
     } else if (verb == "term" || verb == "usr1") {
       node.Signal(verb == "term" ? SIGTERM : SIGUSR1);
     } else if (verb == "kill" || verb == "kill-all") {

@@ -1,6 +1,5 @@
 """A project with packages of its own, for the tests of `muster run --preload`."""
 
-import os
 import sys
 import textwrap
 
@@ -24,7 +23,7 @@ class Project:
         self.host = host.using(
             PYTHONPATH=self.packages,
             XDG_CACHE_HOME=self.cache,
-            PYTHON_EXEC=os.environ.get("DEVPY", sys.executable),
+            PYTHON_EXEC=sys.executable,
             PYTHONDONTWRITEBYTECODE=1,
         )
 

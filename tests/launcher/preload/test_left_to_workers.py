@@ -108,7 +108,8 @@ def test_a_variable_that_the_script_sets_before_the_import_takes_effect(project,
         ran = project.run("--preload=heavy")
         assert ran.out.count("first line") == 2
         assert (
-            "`heavy` is not preloaded, since it reads HEAVY_MODE, which the script sets" in ran.err
+            "`heavy` is not preloaded, since it reads HEAVY_MODE, which the script or another module sets"
+            in ran.err
         )
 
 
@@ -128,7 +129,7 @@ def test_a_variable_that_it_sets_after_the_import_stops_costing_time(project):
     [
         (
             "import os; os.environ.update(HEAVY_MODE='fast')",
-            "reads HEAVY_MODE, which the script sets",
+            "reads HEAVY_MODE, which the script or another module sets",
         ),
         ("import sys; sys.path.insert(0, 'vendored')", "is another file for the script"),
     ],

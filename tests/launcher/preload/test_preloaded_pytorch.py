@@ -37,4 +37,7 @@ def test_ddp_gives_the_same_losses_with_seeds_of_its_own_and_is_watched(project,
 def test_a_thread_count_that_the_script_sets_before_it_imports_torch_takes_effect(project):
     project.write("set_up.py", "import os; os.environ.update(OMP_NUM_THREADS='2')")
     project.write("train.py", "import set_up, torch; assert torch.get_num_threads() == 2")
-    assert "reads OMP_NUM_THREADS, which the script sets" in project.run("--preload=torch").err
+    assert (
+        "reads OMP_NUM_THREADS, which the script or another module sets"
+        in project.run("--preload=torch").err
+    )

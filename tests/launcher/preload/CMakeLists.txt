@@ -1,0 +1,1 @@
+muster_test(preload_test USES muster_launcher_preload)
