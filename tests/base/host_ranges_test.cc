@@ -23,7 +23,7 @@ TEST(HostRanges, KeepsOrderRepeatsAndPadding) {
                                            "10", ".", "-", "4294967295", ":"};
   std::mt19937 random(1);
   for (int trial = 0; trial < 3000; ++trial) {
-    const std::string before = pieces[random() % pieces.size()];
+    const std::string& before = pieces[random() % pieces.size()];
     const std::string after = random() % 2 == 0 ? "" : pieces[random() % pieces.size()];
     std::vector<std::string> hosts(random() % 8);
     for (std::string& host : hosts) host = absl::StrCat(before, pieces[random() % 6], after);

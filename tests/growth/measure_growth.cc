@@ -37,6 +37,7 @@ double CpuSecondsOf(const std::function<void()>& work) {
 // Two of every three numbers are used, so that the names do not fold into one range.
 std::vector<std::string> MakeHostNames(uint32_t count) {
   std::vector<std::string> hosts;
+  hosts.reserve(count);
   for (uint32_t i = 0; i < count; ++i) hosts.push_back(absl::StrCat("gpu-", i * 3 / 2));
   return hosts;
 }

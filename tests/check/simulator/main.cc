@@ -186,6 +186,7 @@ Json RunWithStore(const Simulation& simulation) {
     run.client = Client::Create({.on_progress = [](const std::string& /*text*/) {}});
     if (run.client.ok()) run.client->AwaitStore(absl::Minutes(1)).IgnoreError();
   }
+  threads.reserve(runs.size());
   for (int node = 0; NodeRun & each : runs) {
     threads.emplace_back([&, node = node++, &run = each] {
       run.result = RunNode(simulation, node, run, others_finished);
