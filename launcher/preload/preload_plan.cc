@@ -15,12 +15,6 @@ namespace {
 // A worker's reports are untrusted, and real scripts change a few dozen variables at most.
 constexpr size_t kVariablesOfModuleMax = 1024;
 
-void FillModule(const std::string& name, const std::set<std::string>& variables,
-                preload::Module& module) {
-  module.set_name(name);
-  module.mutable_variables()->Add(variables.begin(), variables.end());
-}
-
 }  // namespace
 
 std::set<std::string> FindAssignedVariables(const std::string& source) {
@@ -39,6 +33,12 @@ std::set<std::string> FindAssignedVariables(const std::string& source) {
     }
   }
   return names;
+}
+
+void PreloadPlan::FillModule(const std::string& name, const Known& known, preload::Module& module) {
+  module.set_name(name);
+  module.mutable_variables()->Add(known.variables.begin(), known.variables.end());
+  module.mutable_lines()->Add(known.lines.begin(), known.lines.end());
 }
 
 PreloadPlan::PreloadPlan(std::vector<std::string> listed, ScriptFacts script,
@@ -61,7 +61,7 @@ std::optional<preload::Command::Import> PreloadPlan::TakeImports() {
     Known known = known_.at(name);
     if (!known.is_current)
       known.variables.insert(script_.assigned_variables.begin(), script_.assigned_variables.end());
-    FillModule(name, known.variables, *command.add_modules());
+    FillModule(name, known, *command.add_modules());
   }
   if (command.modules().empty()) return std::nullopt;
   for (preload::Refusal& ban : Bans()) *command.add_bans() = std::move(ban);
@@ -76,6 +76,7 @@ void PreloadPlan::OnImported(const preload::Module& module) {
   }
   Known& known = known_[module.name()];
   if (!std::exchange(known.is_current, true)) known.variables.clear();
+  known.lines.assign(module.lines().begin(), module.lines().end());
   for (const std::string& name : module.variables()) {
     if (known.variables.size() < kVariablesOfModuleMax) known.variables.insert(name);
   }
@@ -111,7 +112,7 @@ void PreloadPlan::Describe(preload::Command::Fork& fork) const {
   fork.set_learns(learns_);
   for (const auto& [name, known] : known_) {
     fork.add_wanted(name);
-    if (known.is_current) FillModule(name, known.variables, *fork.add_known());
+    if (known.is_current) FillModule(name, known, *fork.add_known());
   }
 }
 
@@ -123,7 +124,7 @@ preload::Memory PreloadPlan::Remember() const {
   memory.set_script_stamp(has_run ? script_.stamp : "none");
   for (const std::string& name : wanted_) {
     const Known& known = known_.at(name);
-    if (known.is_current || !has_run) FillModule(name, known.variables, *memory.add_modules());
+    if (known.is_current || !has_run) FillModule(name, known, *memory.add_modules());
   }
   for (const preload::Refusal& refusal : refusals_) {
     if (culprits_.at(refusal.culprit())) *memory.add_refusals() = refusal;

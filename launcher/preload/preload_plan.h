@@ -52,9 +52,12 @@ class PreloadPlan {
  private:
   struct Known {
     std::set<std::string> variables;
+    std::vector<std::string> lines;
     // Whether a worker of the script as it is now has imported the module.
     bool is_current = false;
   };
+
+  static void FillModule(const std::string& name, const Known& known, preload::Module& module);
 
   const bool learns_;
   const ScriptFacts script_;

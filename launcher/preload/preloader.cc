@@ -257,7 +257,7 @@ void Preloader::OnReport(const preload::Report& report) {
   if (report.has_imported()) return plan_.OnImported(report.imported());
   if (!report.has_refusal() || !plan_.OnRefusal(report.refusal())) return;
   PrintInfo(DescribeRefusal(report.refusal()) +
-            (report.runs_again() ? "; the script is run again from its first line" : ""));
+            (report.consequence().empty() ? "" : "; " + Printable(report.consequence())));
   if (server_ != nullptr) StartServer();
 }
 

@@ -17,12 +17,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("frameworks"), pytest.ma
 SCRIPT = Path(__file__).parent / "programs/train_and_resume.py"
 
 
-def start(nodes, *arguments, more_flags=(), **options):
+def start(nodes, *arguments, more_flags=(), script=SCRIPT, **options):
     python = python_with_frameworks()
     env = {"PYTHON_EXEC": python, "HF_HUB_OFFLINE": 1, "DS_ACCELERATOR": "cpu"}
     flags = ["--nnodes=2", f"--master-addr={nodes[0].address}", "--max-restarts=1"]
     env |= {"OMP_NUM_THREADS": 1, **options.pop("env", {})}
-    command = [MUSTER, "run", *flags, *more_flags, SCRIPT, *arguments]
+    command = [MUSTER, "run", *flags, *more_flags, script, *arguments]
     return [node.start(*command, env=env, **options) for node in nodes]
 
 
@@ -63,7 +63,10 @@ def test_a_job_that_is_preempted_and_started_again_reaches_the_same_weights(netw
 
 def test_a_seeded_trainer_gives_the_same_losses_with_and_without_preloading(network, tmp_path):
     nodes = [network.add(), network.add()]
-    options = {"as_typed": True, "env": {"XDG_CACHE_HOME": tmp_path / "cache"}}
+    # `auto` goes by a script's opening imports, and this program has its own inside functions.
+    script = tmp_path / "train.py"
+    script.write_text(f"from transformers import Trainer\nexec(open({str(SCRIPT)!r}).read())\n")
+    options = {"as_typed": True, "script": script, "env": {"XDG_CACHE_HOME": tmp_path / "cache"}}
 
     def train(name, *more_flags):
         launchers = start(nodes, "trainer", tmp_path / name, more_flags=more_flags, **options)

@@ -7,7 +7,6 @@ against what the script has done up to then.
 from __future__ import annotations
 
 import _imp
-import contextlib
 import gc
 import os
 import sys
@@ -16,8 +15,9 @@ from types import CodeType
 from typing import Any, NoReturn
 
 from .learner import Learner
-from .records import Record, Records
-from .replay import PATH_FINDER, Difference, PathCheck, Replay
+from .records import Record
+from .replay import Difference, FileCheck, Replay
+from .tracer import PATH_FINDER, Tracer
 
 
 def compile_hook(folder: str) -> dict[str, CodeType]:
@@ -58,13 +58,14 @@ class HiddenModules:
     """The server makes one after its imports, and each worker calls hide() on its own copy."""
 
     def __init__(
-        self, records: Records, modules_at_start: set[str], hook_code: dict[str, CodeType]
+        self, tracer: Tracer, modules_at_start: set[str], hook_code: dict[str, CodeType]
     ) -> None:
         self.hook_code = hook_code
-        self.records = dict(records.by_name)
+        self.randomness, self.loggers = tracer.randomness, tracer.loggers
+        self.records = dict(tracer.records.by_name)
         self.modules = {n: m for n, m in sys.modules.items() if n not in modules_at_start}
         self.positions = {name: position for position, name in enumerate(self.modules)}
-        self.path_check = PathCheck(self.records.values())
+        self.file_check = FileCheck(self.records.values(), tracer.records.stamps)
         # The submodules that are attributes of their packages only because they were preloaded.
         self.attributes: dict[str, tuple[dict[str, Any], str]] = {}
         for name, record in self.records.items():
@@ -96,7 +97,7 @@ class HiddenModules:
         sys.modules.update(
             {n: m for n, m in self.modules.items() if n not in sys.modules and n in self.records}
         )
-        for table in (self.records, self.modules, self.attributes):
+        for table in (self.records, self.modules, self.attributes, self.loggers.states):
             table.clear()
         gc.unfreeze()
 
@@ -106,9 +107,7 @@ class HiddenModules:
             return spec
         record = self.records.get(name)
         if record is None or record.spec is None or name not in self.modules:
-            # Learning must never fail the script.
-            with contextlib.suppress(Exception):
-                self.learner.note_search(name, path)
+            self.learner.note_search(name, path)
             return None
         # copy.copy() would import a module.
         spec = object.__new__(type(record.spec))
@@ -138,6 +137,8 @@ class HiddenModules:
             for each in taken.keys() & self.attributes.keys():
                 contents, last = self.attributes[each]
                 contents[last] = modules[each]
+            self.randomness.reseed(modules)
+            self.loggers.restore(taken.values())
         finally:
             _imp.release_lock()
         for finder in list(sys.meta_path):
@@ -149,7 +150,7 @@ class HiddenModules:
             for name in modules.keys() & sys.modules.keys():
                 if taken[name].spec is not None and sys.modules[name] is not modules[name]:
                     raise Difference(taken[name], "is replaced by the script")
-            self.path_check.check(taken.values())
+            self.file_check.check(taken.values())
             self.replay.run(taken.values())
         except Difference as difference:
             # The script may go on, in a `finally` clause for one, and must not load a second copy.

@@ -14,10 +14,11 @@ import traceback
 from typing import Any, NoReturn
 
 from . import launcher
+from .arguments import Arguments
 from .hazards import ProcessState, mappings
+from .opening_imports import OpeningImports, file_of_key
 from .records import Record, is_installed, location_of
 from .tracer import Tracer
-from .variables import describe_read
 
 IMPORTED = b"imported"
 
@@ -46,25 +47,12 @@ def format_failure(error: BaseException) -> str:
     return "".join(described.format())[-launcher.TEXT_LENGTH_MAX :]
 
 
-class Arguments(list):  # type: ignore[type-arg]
-    """Stands in for sys.argv when each rank has arguments of its own."""
-
-    tracer: Tracer
-
-    def refuse(self, *_: Any) -> Any:
-        self.tracer.records.refuse(describe_read("sys.argv", "differs between ranks"))
-
-    def __getitem__(self, index: Any) -> Any:
-        return super().__getitem__(0) if index == 0 else self.refuse()
-
-    __iter__ = __contains__ = __repr__ = index = copy = refuse
-
-
 class Importer:
     def __init__(self, tracer: Tracer) -> None:
         self.tracer = tracer
         self.name = ""
         self.answer = -1
+        self.arguments_vary = False
         # A package that is installed later may be one that an import looked for.
         for folder in filter(is_installed, sys.path):
             tracer.records.watch_file(folder)
@@ -78,19 +66,25 @@ class Importer:
         if loaded := tracer.banned.keys() & sys.modules.keys():
             name = min(loaded)
             raise RuntimeError(f"it needs {name}, which {tracer.banned[name]}")
-        path, arguments = list(sys.path), sys.argv
+        path = list(sys.path)
         sys.path[:0] = filter(None, [script_folder(launcher.words_of(command["worker_command"]))])
-        if command.get("arguments_vary"):
-            Arguments.tracer, sys.argv = tracer, Arguments(arguments)
+        self.arguments_vary = command.get("arguments_vary", False)
+        opening_imports = OpeningImports()
         for module in command.get("modules", ()):
-            if module["name"] not in sys.modules:
-                launcher.send(importing=module["name"])
+            name, lines = module["name"], module.get("lines", [])
+            is_wanted = tracer.allows_users_code or opening_imports.lead_to(name, lines)
+            if is_wanted and name not in sys.modules:
+                launcher.send(importing=name)
+                # An edit may take the import away before the next attempt.
+                for line in lines:
+                    tracer.records.watch_file(file_of_key(line))
                 tracer.variables.set_by_script = set(module.get("variables", ()))
-                self.import_in_child(module["name"])
+                self.import_in_child(name)
         for _, file in mappings():
             if ".so" in file and file.startswith("/"):
                 tracer.records.watch_file(file)
-        sys.path[:], sys.argv = path, arguments
+        sys.path[:] = path
+        tracer.loggers.save()
         # A worker's collections would otherwise copy every page that holds an object.
         gc.freeze()
 
@@ -117,8 +111,10 @@ class Importer:
     def try_import(self) -> None:
         state = ProcessState()
         blocked = signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        arguments = Arguments(self.tracer, self.arguments_vary)
+        arguments.count_references()
         try:
-            self.tracer.run(self.name, state.find_change)
+            self.tracer.run(self.name, lambda: arguments.put_back() or state.find_change())
         except BaseException as error:
             launcher.send(failure={"module": self.name, "traceback": format_failure(error)})
             self.leave(self.name, "fails to import")

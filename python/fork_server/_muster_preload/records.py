@@ -45,6 +45,8 @@ class Record:
         self.spec: Any = None
         # The modules that it imported, whether or not they were loaded already.
         self.needs: set[str] = set()
+        # The top-level modules that it looked for, each with the file that was found.
+        self.searches: dict[str, str | None] = {}
         # Each is a sequence number, a kind, and the arguments of Replay's method for that kind.
         self.events: list[tuple[Any, ...]] = []
         # Whether it was loaded after its package had been, and not by it.

@@ -31,7 +31,7 @@ class Server:
         self.modules_at_start = modules_at_start
         self.importer = Importer(tracer)
         self.hook_code = compile_hook(folder)
-        self.hidden = HiddenModules(tracer.records, modules_at_start, self.hook_code)
+        self.hidden = HiddenModules(tracer, modules_at_start, self.hook_code)
         self.shown = ShownText()
         self.descriptors = [launcher.SOCKET_FD, launcher.KILL_PIPE_FD, tracer.variables.native_log]
         self.descriptors += tracer.outputs.values()
@@ -62,8 +62,7 @@ class Server:
             if "import" in command:
                 self.drop_next_keeper()
                 self.importer.import_all(command["import"])
-                records = self.tracer.records
-                self.hidden = HiddenModules(records, self.modules_at_start, self.hook_code)
+                self.hidden = HiddenModules(self.tracer, self.modules_at_start, self.hook_code)
                 launcher.send(imported_all=True)
                 continue
             if changed := self.tracer.records.find_changed_file():
@@ -106,7 +105,7 @@ def serve(
     server.show_as("(next attempt)")
     local_rank, link = keeper.fork_workers(count, link)
 
-    tracer.randomness.reseed()
+    tracer.randomness.reset_library()
     if threading := sys.modules.get("threading"):
         threading.main_thread()._native_id = os.getpid()
     server.hidden.hide()

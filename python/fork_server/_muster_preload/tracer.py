@@ -6,7 +6,9 @@ import builtins
 import os
 import sys
 
+from .file_use import watch_file_use
 from .hazards import Resources
+from .loggers import Loggers
 from .randomness import Randomness
 from .records import Records, is_users, location_of
 from .variables import VariableTracer
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 BOOTSTRAP: Any = sys.modules["_frozen_importlib"]
+PATH_FINDER: Any = sys.modules["_frozen_importlib_external"].PathFinder
 REAL_IMPORT: Any = builtins.__import__
 REAL_FIND_AND_LOAD = BOOTSTRAP._find_and_load
 REAL_LOAD = BOOTSTRAP._load_unlocked
@@ -38,6 +41,7 @@ class Tracer:
         self.records = Records()
         self.variables = VariableTracer(self.records, native_log)
         self.randomness = Randomness(self.records)
+        self.loggers = Loggers(self.records)
         # Why each of these modules must not be loaded.
         self.banned: dict[str, str] = {}
         self.allows_users_code = True
@@ -65,6 +69,7 @@ class Tracer:
         self.wrap(sys.modules["atexit"], "register", self.register_exit_handler)
         builtins.__import__ = self.traced_import
         BOOTSTRAP._find_and_load, BOOTSTRAP._load_unlocked = self.find_and_load, self.load
+        sys.meta_path.insert(0, self)
         records.running.append(records.get(name))
         try:
             REAL_IMPORT(name)
@@ -72,6 +77,7 @@ class Tracer:
             self.known_names &= sys.modules.keys()
             self.collect()
         finally:
+            sys.meta_path.remove(self)
             builtins.__import__ = REAL_IMPORT
             BOOTSTRAP._find_and_load, BOOTSTRAP._load_unlocked = REAL_FIND_AND_LOAD, REAL_LOAD
             self.variables.stop()
@@ -81,6 +87,7 @@ class Tracer:
                 os.dup2(saved, stream)
                 os.close(saved)
             records.running.clear()
+            watch_file_use(records)
         if reason := self.randomness.find_change() or find_change():
             records.on_hazard(records.get(name), reason, "")
 
@@ -116,6 +123,11 @@ class Tracer:
                     needs.add(str(getattr(contents[each], "__module__", name)))
         return module
 
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        """Notes a module that asks whether another exists, as in `importlib.util.find_spec()`."""
+        if path is None and self.records.running and name not in self.records.running[-1].needs:
+            self.records.running[-1].searches[name] = location_of(PATH_FINDER.find_spec(name))
+
     @internal
     def find_and_load(self, name: str, import_: Any) -> Any:
         self.records.running[-1].needs.add(name)
@@ -135,6 +147,7 @@ class Tracer:
         self.check_source(spec)
         resources = None if package else Resources()
         try:
+            watch_file_use(records)
             module = REAL_LOAD(spec)
             if is_lazy(module) and spec.submodule_search_locations is not None:
                 self.lazy_packages[spec.name] = set(getattr(module, "__dict__", ()))
@@ -148,6 +161,7 @@ class Tracer:
             if reason := resources and resources.find_new():
                 records.refuse(reason)
             records.running.pop()
+            watch_file_use(records)
 
     def check_source(self, spec: Any) -> None:
         if spec.name in self.banned:
@@ -162,6 +176,8 @@ class Tracer:
         """Gives the running module whatever has happened since the last call."""
         records = self.records
         self.variables.read_native_log()
+        self.variables.find_kept_streams()
+        self.loggers.collect()
         for stream, file in self.outputs.items():
             if size := os.lseek(file, 0, os.SEEK_CUR):
                 records.add_event("output", stream, os.pread(file, size, 0))
@@ -170,6 +186,9 @@ class Tracer:
             for index, entry in enumerate(sys.path):
                 if entry not in self.known_path:
                     records.add_event("path", entry, index == 0)
+            for entry in self.known_path:
+                if entry not in sys.path:
+                    records.add_event("path_removed", entry)
             self.known_path = list(sys.path)
         if len(sys.modules) != len(self.known_names):
             for name in sys.modules.keys() - self.known_names:

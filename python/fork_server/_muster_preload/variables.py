@@ -1,4 +1,5 @@
-"""Records which environment variables each module reads and sets while it is imported.
+"""Records which environment variables each module reads and sets while it is imported. A few other
+things that a script may change before an import are treated as variables too.
 
 Python's reads go through os.environ. Those of native code are logged by the library that is built
 from launcher/preload/getenv_log/.
@@ -14,7 +15,7 @@ from .records import Records
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
 ENVIRON: Any = type(os.environ)
@@ -29,6 +30,15 @@ OPENMP_PREFIXES = ("OMP_", "GOMP_", "KMP_")
 # A loop may leave this many names in its variables.
 NAMES_LEFT_BY_LOOPS = 2
 SET_EARLIER = "the script or another module sets"
+AFFINITY = "the CPU affinity"
+STREAMS = ("stdout", "stderr")
+# How to read each of those other things.
+SETTINGS: dict[str, Callable[[], str]] = {
+    "sys.stdout": lambda: str(id(sys.stdout)),
+    "sys.stderr": lambda: str(id(sys.stderr)),
+    "sys.argv": lambda: repr(list.copy(sys.argv)[1:] if isinstance(sys.argv, list) else None),
+    AFFINITY: lambda: repr(sorted(os.sched_getaffinity(0))),
+}
 
 
 def describe_read(name: str, which: str) -> str:
@@ -36,6 +46,8 @@ def describe_read(name: str, which: str) -> str:
 
 
 def value_of(name: str) -> str | None:
+    if name in SETTINGS:
+        return SETTINGS[name]()
     value = os.environ._data.get(os.fsencode(name))  # type: ignore[attr-defined]
     return None if value is None else os.fsdecode(value)
 
@@ -43,6 +55,10 @@ def value_of(name: str) -> str | None:
 def with_prefix(prefix: str) -> dict[str, str | None]:
     names = REAL_METHODS["__iter__"](os.environ)
     return {name: value_of(name) for name in names if name.startswith(prefix)}
+
+
+def count_stream_references() -> dict[str, int]:
+    return {"sys." + name: sys.getrefcount(getattr(sys, name)) for name in STREAMS}
 
 
 class Search:
@@ -87,8 +103,10 @@ class VariableTracer:
         self.set_by_script: set[str] = set()
         self.set_by_modules: set[str] = set()
         self.searches: list[tuple[int, Search]] = []
+        self.stream_references: dict[str, int] = {}
 
     def start(self) -> None:
+        self.stream_references = count_stream_references()
         self.log_position = os.fstat(self.native_log).st_size
 
         def get(environ: Any, name: Any) -> Any:
@@ -148,8 +166,20 @@ class VariableTracer:
             for name in set(os.fsdecode(text).split("\0")[:-1]):
                 self.note_read(name)
                 prefixes.update(filter(name.startswith, OPENMP_PREFIXES))
+                # A library that asks for this also counts the CPUs that it may use.
+                if name.endswith("_NUM_THREADS"):
+                    self.note_read(AFFINITY)
         for prefix in prefixes:
             self.note_prefix(prefix)
+
+    def find_kept_streams(self) -> None:
+        """Notes a module that keeps sys.stdout or sys.stderr, as a logging handler does."""
+        earlier, self.stream_references = self.stream_references, count_stream_references()
+        for name, count in self.stream_references.items():
+            # A Thread keeps sys.stderr only in case that is gone when it has an error to print.
+            if count > earlier[name] and self.records.running[-1].name != "threading":
+                self.check(name)
+                self.records.add_event("stream", name, value_of(name))
 
     def check(self, name: str) -> None:
         if name in self.varying:
@@ -159,13 +189,13 @@ class VariableTracer:
 
     def note_read(self, name: str) -> None:
         self.check(name)
-        self.records.add_event("read", name, value_of(name), name in self.set_by_modules)
+        self.records.add_event("read", name, value_of(name))
 
     def note_prefix(self, prefix: str) -> None:
         for name in sorted(self.varying | self.set_by_script):
             if name.startswith(prefix):
                 self.check(name)
-        self.records.add_event("search", prefix, with_prefix(prefix), set(self.set_by_modules))
+        self.records.add_event("search", prefix, with_prefix(prefix))
 
     def note_write(self, name: str) -> None:
         self.set_by_modules.add(name)

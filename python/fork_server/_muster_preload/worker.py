@@ -28,6 +28,10 @@ def list_sockets() -> set[str]:
     return {name for name in open_files().values() if name.startswith("socket:")}
 
 
+def list_streams() -> list[str | None]:
+    return list(map(open_files().get, ("0", "1", "2")))
+
+
 class Worker:
     def __init__(self, request: dict[str, Any], local_rank: int) -> None:
         self.request = request
@@ -38,6 +42,7 @@ class Worker:
         self.pid = os.getpid()
         self.folder = os.readlink("/proc/self/cwd")
         self.sockets = list_sockets()
+        self.streams = list_streams()
         self.started_at = time.monotonic()
 
     def take_environment(self, servers: dict[str, str], shown: ShownText) -> None:
@@ -61,7 +66,7 @@ class Worker:
             sys.orig_argv[:] = self.command
 
     def take_modules(self, hidden: HiddenModules) -> None:
-        hidden.replay = Replay(dict(os.environ))
+        hidden.replay = Replay(self.on_old_stream)
         hidden.learner = Learner(self.request, self.command)
         hidden.on_difference = self.on_difference
         atexit.register(hidden.let_go)
@@ -75,17 +80,26 @@ class Worker:
             and _thread._count() == 0
             and not has_children()
             and list_sockets() <= self.sockets
+            and list_streams() == self.streams
         )
 
-    def on_difference(self, culprit: Record, reason: str) -> NoReturn:
-        """Never lets the script go on with a module that would have been imported differently."""
-        runs_again = self.can_run_again()
+    def report_refusal(self, culprit: Record, reason: str, consequence: str) -> None:
         refusal = {"module": culprit.name, "culprit": culprit.name, "reason": reason}
         launcher.report(
             self.request["report_pipe"],
             refusal={**refusal, "file": location_of(culprit.spec)},
-            runs_again=runs_again,
+            consequence=consequence,
         )
+
+    def on_old_stream(self, culprit: Record, reason: str) -> None:
+        """Output that goes to the console in place of a log is no reason to stop the script."""
+        self.report_refusal(culprit, reason, "in this attempt it writes to the original stream")
+
+    def on_difference(self, culprit: Record, reason: str) -> NoReturn:
+        """Never lets the script go on with a module that would have been imported differently."""
+        runs_again = self.can_run_again()
+        consequence = "the script is run again from its first line" if runs_again else ""
+        self.report_refusal(culprit, reason, consequence)
         if runs_again:
             os.chdir(self.folder)
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)

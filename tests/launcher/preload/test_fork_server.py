@@ -46,7 +46,7 @@ def test_auto_learns_in_the_first_attempt_what_to_preload_for_the_second(project
 def test_auto_preloads_what_earlier_runs_imported_and_never_the_users_own_code(project):
     project.install("heavy", "import needed")
     project.install("needed")
-    project.install("late/__init__")
+    project.install("late/__init__", "def load(): import late.part")
     project.install("late/part")
     project.install("only_looked_for")
     project.add_module("own.py", "import heavy")
@@ -54,10 +54,9 @@ def test_auto_preloads_what_earlier_runs_imported_and_never_the_users_own_code(p
     project.write(
         "train.py",
         """
-        import importlib.util, own, editable
+        import importlib.util, own, editable, late
         assert importlib.util.find_spec("only_looked_for")
-        def step(): import late.part
-        step()
+        late.load()
         """,
     )
     env = {"PYTHONPATH": f"{project.packages}:{project.folder}/../checkout"}
