@@ -241,12 +241,15 @@ def fairness(sizes: Sizes) -> Samples:
     nodes = sizes.huge // RANKS_PER_NODE
     of_nodes = {start_up(sizes.huge): "start", barrier(sizes.huge): "barriers 1"}
     of_keys = {f"List of {keys:,} keys": f"list {keys}", f"Reset of {keys:,} keys": f"reset {keys}"}
-    for clients, preparation, phases in (
-        (nodes, [], of_nodes),
-        (1, ["connect", f"fill {keys}"], of_keys),
+    of_saved_keys = {f"Reset of {keys:,} keys, with --state": f"reset {keys}"}
+    for clients, has_state, preparation, phases in (
+        (nodes, False, [], of_nodes),
+        (1, False, ["connect", f"fill {keys}"], of_keys),
+        (1, True, ["connect", f"fill {keys}"], of_saved_keys),
     ):
         with (
-            servers.muster() as server,
+            servers.scratch() as state,
+            servers.muster(state if has_state else None) as server,
             drive(server, MUSTER.recipe, clients, RANKS_PER_NODE) as large,
             drive(server, MUSTER.recipe, 1, job="neighbour") as prober,
         ):
@@ -256,6 +259,8 @@ def fairness(sizes: Sizes) -> Samples:
             for work, phase in phases.items():
                 prober.start_probe()
                 figures = large.run(phase)
+                if has_state:
+                    large.run("idle 1")  # The rows are deleted after the reply.
                 figures["latency_ms"] = prober.stop_probe()
                 yield beside(work), MUSTER.name, figures
 

@@ -312,16 +312,17 @@ absl::Status Validate(const v1::Request& request) {
   MUSTER_RETURN_IF_ERROR(ValidateName("job name", JobOf(request)));
   MUSTER_RETURN_IF_ERROR(CheckDuration("the timeout", TimeoutOf(request)));
   MUSTER_RETURN_IF_ERROR(CheckDuration("the time waited", FromProto(request.waited())));
-  MUSTER_RETURN_IF_ERROR(ValidateRequestSize(request.ByteSizeLong()));
   if (request.op_case() == v1::Request::OP_NOT_SET) {
     return UsageError("the request holds no operation that this store knows")
         .Hint("if the client is newer than the store, upgrade the store");
   }
-  return VisitOperation(request, [](const auto& message) {
+  const absl::Status fields = VisitOperation(request, [](const auto& message) {
     MUSTER_RETURN_IF_ERROR(CheckUsualFields(message));
     if constexpr (requires { CheckMessage(message); }) return CheckMessage(message);
     return absl::OkStatus();
   });
+  // The size of the whole comes last, because the limit of a field says more.
+  return fields.ok() ? ValidateRequestSize(request.ByteSizeLong()) : fields;
 }
 
 }  // namespace muster

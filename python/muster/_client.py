@@ -28,9 +28,12 @@ T = TypeVar("T")
 
 # Longer timeouts, including infinity, are cut to this.
 _TIMEOUT_MAX_SECONDS = 365 * 24 * 3600.0
-# These two are the limits of base/limits.h, so that a longer list is refused before it is encoded.
+# These are the limits of base/limits.h, so that what is longer is refused before it is encoded.
 _KEYS_MAX = 1 << 18
 _RANKS_MAX = 1 << 20
+_NAME_BYTES_MAX = 256
+_TEXT_BYTES_MAX = 64 << 10
+_REQUEST_BYTES_MAX = 129 << 20
 
 # The clients that are members of a job, by their id().
 _members: weakref.WeakValueDictionary[int, Client] = weakref.WeakValueDictionary()
@@ -51,6 +54,25 @@ def _limited(items: Iterable[T], what: str, limit: int) -> list[T]:
     taken = [*itertools.islice(items, limit + 1)]
     if len(taken) > limit:
         raise LimitError(f"the number of {what} is over the limit of {limit}")
+    return taken
+
+
+def _check_text(what: str, texts: Iterable[object], limit: int = _NAME_BYTES_MAX) -> None:
+    """Refuses texts that together have more characters than `limit` allows bytes. The bridge makes
+    the exact check, but sending it a huge text takes many seconds."""
+    strings = [text for text in texts if isinstance(text, str)]
+    size = sum(map(len, strings))
+    if size > limit:
+        unit = "bytes" if all(map(str.isascii, strings)) else "characters"
+        shift, name = (20, "MiB") if limit >> 20 else (10, "KiB") if limit >> 10 else (0, "B")
+        raise LimitError(f"{what} has {size} {unit}, over the limit of {limit >> shift} {name}")
+
+
+def _check_hosts(hosts: Iterable[str]) -> list[str]:
+    taken = _limited(hosts, "hosts", _RANKS_MAX)
+    names = [host for host in taken if isinstance(host, str)]
+    _check_text("the host name", [max(names, key=len, default="")])
+    _check_text("the list of hosts", names, _REQUEST_BYTES_MAX)
     return taken
 
 
@@ -126,6 +148,11 @@ class Client:
         wrote, unless `all_attempts` or MUSTER_ALL_ATTEMPTS=1 is set. In a job without a name,
         processes meet only if their `command` matches, which defaults to `sys.argv`.
         """
+        _check_text("the job name", [job.strip() if isinstance(job, str) else job])
+        for what, text in (("the address", address), ("the job name", job), ("the token", token)):
+            _check_text(what, [text], _TEXT_BYTES_MAX)
+        for path in (tls_ca, tls_cert, tls_key):
+            _check_text("the path of a TLS file", [path and os.fspath(path)], _TEXT_BYTES_MAX)
         self._all_attempts = all_attempts
         self._command = None if command is None else [*command]
         files = {"MUSTER_TLS_CA": tls_ca, "MUSTER_TLS_CERT": tls_cert, "MUSTER_TLS_KEY": tls_key}
@@ -292,6 +319,9 @@ class Client:
         rank. It does the same if share() or `muster://` has joined for this process. The other
         arguments are those of JoinOptions in muster/types.h.
         """
+        hosts, agree = _check_hosts(hosts), dict(agree or {})
+        _check_text("the size's source", [world_size_source])
+        _check_text("the list of agreed settings", [*agree, *agree.values()], _TEXT_BYTES_MAX)
         if holder := self._find_holder():
             if rank_count == 1 and not sized_in_nodes and self._attach(holder, world_size, rank):
                 return read_membership(self._membership_json or {})
@@ -308,8 +338,8 @@ class Client:
             "world_size_min": world_size_min or None,
             "last_call": _seconds(last_call),
             "world_size_source": world_size_source or "",
-            "hosts": _limited(hosts, "hosts", _RANKS_MAX),
-            "agree": dict(agree or {}),
+            "hosts": hosts,
+            "agree": agree,
             "hold_place": _seconds(hold_place),
             "fail_on_conflict": bool(fail_on_conflict),
         }
@@ -370,6 +400,8 @@ class Client:
         self, cause: str, outcome: str = "failed", last: bool = False, timeout: Timeout = None
     ) -> AttemptState:
         """Ends this member's attempt and fails its collectives. The first cause given is kept."""
+        _check_text("the cause", [cause], _TEXT_BYTES_MAX)
+        _check_text("the outcome", [outcome])
         ending = {"outcome": outcome.upper(), "cause": " ".join(cause.split()), "last": last}
         fields = {"attempt": (self._membership_json or {}).get("attempt"), "ending": ending}
         return read_attempt(self._call("end", fields, timeout)["attempt"])
@@ -438,8 +470,10 @@ class Client:
 
 
 def _collective(name: str, group: Iterable[int], guest: Guest | None) -> Json:
-    ranks = _limited(group, "ranks in the group", _RANKS_MAX)
-    fields: Json = {"name": name, "group": ",".join(map(str, ranks))}
+    _check_text("the collective's name", [name])
+    ranks = ",".join(map(str, _limited(group, "ranks in the group", _RANKS_MAX)))
+    _check_text("the group", [ranks], 8 * _RANKS_MAX)
+    fields: Json = {"name": name, "group": ranks}
     if guest is not None:
         fields |= {"rank": guest.rank, "world_size": guest.world_size}
     return fields

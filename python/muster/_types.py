@@ -44,7 +44,8 @@ class RankReport:
     ranks: tuple[int, ...]
     """This is empty if the store knows which host is missing, but not its ranks."""
     presence: str
-    """One of "alive", "exited", "lost", "not_seen" and "withdrawn"."""
+    """One of "alive", "exited", "lost", "not_seen" and "withdrawn". When very many collectives
+    are open at once, "not_seen" may mean only that the ranks have not come to this one."""
     hosts: tuple[str, ...]
     pid: int | None
     waiting: str

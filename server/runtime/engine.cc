@@ -40,7 +40,9 @@ Engine::Engine(EventLoop& loop, core::Store store, std::unique_ptr<Storage> stor
       tcp_store_slice_alarm_(loop, [this] { DeliverSlice(tcp_store_outbox_); }),
       disk_(storage_ != nullptr ? DiskState::kWritable : DiskState::kNone),
       commit_alarm_(loop, [this] { Commit(); }),
-      disk_space_alarm_(loop, [this] { CheckDiskSpace(); }) {
+      disk_space_alarm_(loop, [this] { CheckDiskSpace(); }),
+      purge_alarm_(loop, [this] { PurgeSlice(); }) {
+  PurgeAfter(absl::ZeroDuration());
   tick_alarm_.Set(absl::ZeroDuration());
   tcp_store_outbox_.set_request_slice([this] { tcp_store_slice_alarm_.Set(absl::ZeroDuration()); });
 }
@@ -140,6 +142,7 @@ void Engine::Commit() {
   busy_ = true;
   if (status.ok()) {
     ++commits_;
+    PurgeAfter(absl::ZeroDuration());
     for (core::Effects& effects : held) PerformAll(std::move(effects));
   } else if (absl::IsResourceExhausted(status)) {
     RollBack(status);
@@ -147,6 +150,20 @@ void Engine::Commit() {
     FailStop(status);
   }
   ApplyQueuedCommands();
+}
+
+void Engine::PurgeAfter(absl::Duration delay) {
+  if (storage_ != nullptr && storage_->has_dead_rows() && !std::exchange(purge_is_due_, true)) {
+    purge_alarm_.Set(delay);
+  }
+}
+
+void Engine::PurgeSlice() {
+  purge_is_due_ = false;
+  if (disk_ == DiskState::kFailed) return;
+  const absl::Status status = storage_->PurgeSlice(disk_is_full());
+  if (!status.ok() && !absl::IsResourceExhausted(status)) return FailStop(status);
+  PurgeAfter(status.ok() ? absl::ZeroDuration() : kDiskSpaceCheckInterval);
 }
 
 void Engine::RollBack(const absl::Status& error) {

@@ -4,8 +4,8 @@
 // With storage, no effect is delivered until the changes before it are committed. There is at most
 // one commit in each turn of the loop, so the requests that arrive during one fsync share the next.
 //
-// So that one job cannot stall another, long work is done in slices: the core's own, and the
-// delivery of many effects (see Outbox).
+// So that one job cannot stall another, long work is done in slices: the core's own, the
+// delivery of many effects (see Outbox), and the deletion of many rows (see Tombstones).
 //
 // The Server owns the Engine, which owns the core and the storage. Only the event loop's callbacks
 // may call it.
@@ -79,6 +79,9 @@ class Engine {
   void DeliverSlice(Outbox& outbox);
   // Commits the core's changes, and then delivers the effects that were held back for them.
   void Commit();
+  // Schedules PurgeSlice(), if the storage has dead rows.
+  void PurgeAfter(absl::Duration delay);
+  void PurgeSlice();
   void PerformAll(core::Effects effects);
   // Handles a full disk: reloads the core from the last commit, aborts every link, and refuses
   // writes until there is space.
@@ -126,6 +129,8 @@ class Engine {
   DiskState disk_;
   Alarm commit_alarm_;
   Alarm disk_space_alarm_;
+  Alarm purge_alarm_;
+  bool purge_is_due_ = false;
   bool commit_is_due_ = false;
   // The effects of each command since the last commit.
   std::vector<core::Effects> held_effects_;

@@ -109,6 +109,8 @@ absl::Status Storage::OpenAndVerify() {
   if (integrity != "ok") return absl::DataLossError(integrity);
   if (has_tables_) {
     MUSTER_ASSIGN_OR_RETURN(commits_, database.Number("SELECT commits FROM progress"));
+    MUSTER_ASSIGN_OR_RETURN(const Tombstones::Rowids rowids, Tombstones::Read(database));
+    for (const auto& [job, rowid] : rowids) tombstones_.Add(job);
   }
   if (commits_ >= marked) return absl::OkStatus();
   return absl::DataLossError(absl::StrCat("it holds ", commits_, " of ", marked, " commits, so ",
@@ -119,17 +121,24 @@ absl::Status Storage::OpenAndVerify() {
 absl::StatusOr<std::vector<core::Record>> Storage::ReadAll() {
   std::vector<core::Record> records;
   if (!has_tables_ || !database_) return records;
+  const absl::StatusOr<Tombstones::Rowids> tombstones = Tombstones::Read(*database_);
+  if (!tombstones.ok()) return Damaged(tombstones.status().message());
   std::string mismatch;
-  const absl::Status status = database_->Run(
-      "SELECT kind, job, name, value, checksum FROM records", {}, [&](const Database::Result& row) {
-        core::RecordId id = {static_cast<core::RecordKind>(row.Number(0)),
-                             std::string(row.Bytes(1)), std::string(row.Bytes(2))};
-        if (Checksum(id, row.Bytes(3)) != row.Number(4)) {
-          mismatch = absl::StrCat("record ", Quoted(id.name), " in job ", Quoted(id.job),
-                                  " fails its checksum");
-        }
-        records.push_back({std::move(id), std::string(row.Bytes(3))});
-      });
+  const absl::Status status =
+      database_->Run("SELECT kind, job, name, value, checksum, rowid FROM records", {},
+                     [&](const Database::Result& row) {
+                       core::RecordId id = {static_cast<core::RecordKind>(row.Number(0)),
+                                            std::string(row.Bytes(1)), std::string(row.Bytes(2))};
+                       if (Checksum(id, row.Bytes(3)) != row.Number(4)) {
+                         mismatch = absl::StrCat("record ", Quoted(id.name), " in job ",
+                                                 Quoted(id.job), " fails its checksum");
+                       }
+                       if (id.kind == core::RecordKind::kTombstone ||
+                           Tombstones::IsDead(*tombstones, id, row.Number(5))) {
+                         return;
+                       }
+                       records.push_back({std::move(id), std::string(row.Bytes(3))});
+                     });
   if (!status.ok()) return Damaged(status.message());
   if (!mismatch.empty()) return Damaged(mismatch);
   return records;
@@ -175,9 +184,23 @@ absl::Status Storage::Commit(const std::vector<core::Record>& records) {
   if (absl::IsResourceExhausted(status) && left_in_wal && !OverwriteFailedCommit()) {
     status = absl::InternalError(status.message());
   }
-  return {absl::IsResourceExhausted(status) ? status.code() : absl::StatusCode::kInternal,
+  return WriteError(status);
+}
+
+absl::Status Storage::PurgeSlice(bool disk_is_full) {
+  if (!database_) return absl::OkStatus();
+  // After a checkpoint the write-ahead log starts again, so the slices do not use up the reserve.
+  if (disk_is_full) database_->Run("PRAGMA wal_checkpoint(PASSIVE)").IgnoreError();
+  const absl::Status status = tombstones_.PurgeSlice(*database_);
+  if (status.ok()) return status;
+  database_->Run("ROLLBACK").IgnoreError();
+  return WriteError(status);
+}
+
+absl::Status Storage::WriteError(const absl::Status& cause) const {
+  return {absl::IsResourceExhausted(cause) ? cause.code() : absl::StatusCode::kInternal,
           absl::StrCat("the store cannot write its state to ", Quoted(folder_.path()), ": ",
-                       status.message())};
+                       cause.message())};
 }
 
 bool Storage::OverwriteFailedCommit() {
@@ -237,18 +260,33 @@ absl::Status Storage::Write(const std::vector<core::Record>& records) {
       MUSTER_RETURN_IF_ERROR(database.Run(statement));
     }
   }
-  for (const auto& [id, value] : records) {
-    const auto kind = static_cast<int64_t>(id.kind);
-    MUSTER_RETURN_IF_ERROR(
-        value ? database.Run("INSERT INTO records VALUES (?, ?, ?, ?, ?)"
-                             " ON CONFLICT (kind, job, name) DO UPDATE"
-                             " SET checksum = excluded.checksum, value = excluded.value",
-                             {kind, id.job, id.name, Checksum(id, *value), *value})
-              : database.Run("DELETE FROM records WHERE kind = ? AND job = ? AND name = ?",
-                             {kind, id.job, id.name}));
+  // Tombstones go first, because they delete only what earlier commits saved.
+  for (const bool tombstones : {true, false}) {
+    for (const core::Record& record : records) {
+      if ((record.id.kind == core::RecordKind::kTombstone) != tombstones) continue;
+      if (tombstones) tombstones_.Add(record.id.job);
+      MUSTER_RETURN_IF_ERROR(WriteRecord(record));
+    }
   }
   MUSTER_RETURN_IF_ERROR(database.Run("UPDATE progress SET commits = ?", {commits_ + 1}));
   return database.Run("COMMIT");
+}
+
+absl::Status Storage::WriteRecord(const core::Record& record) {
+  const auto& [id, value] = record;
+  const auto kind = static_cast<int64_t>(id.kind);
+  if (!database_) return absl::InternalError("the database is not open");
+  if (!value) {
+    return database_->Run("DELETE FROM records WHERE kind = ? AND job = ? AND name = ?",
+                          {kind, id.job, id.name});
+  }
+  // An update writes fewer pages, but keeps the rowid, so a dead row would stay dead.
+  return database_->Run(tombstones_.Contains(id.job)
+                            ? "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)"
+                            : "INSERT INTO records VALUES (?, ?, ?, ?, ?)"
+                              " ON CONFLICT (kind, job, name) DO UPDATE"
+                              " SET checksum = excluded.checksum, value = excluded.value",
+                        {kind, id.job, id.name, Checksum(id, *value), *value});
 }
 
 void Storage::WriteCommitMarker() {

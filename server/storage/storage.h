@@ -20,6 +20,7 @@
 #include "server/core/common/change_tracker.h"
 #include "server/storage/sqlite.h"
 #include "server/storage/state_folder.h"
+#include "server/storage/tombstones.h"
 
 namespace muster {
 
@@ -33,12 +34,18 @@ class Storage {
   static absl::StatusOr<std::unique_ptr<Storage>> Open(const std::string& folder);
   ~Storage();
 
-  // Returns every record. Fails if one does not match its checksum.
+  // Returns every record but the tombstones and what they have deleted. Fails if one does not match
+  // its checksum.
   absl::StatusOr<std::vector<core::Record>> ReadAll();
   // Writes all of `records` or none, and deletes those that have no value. Once it returns OK, they
   // survive a power loss. kResourceExhausted means that the disk is full and nothing was written.
   // After any other error, what the disk holds is unknown.
   absl::Status Commit(const std::vector<core::Record>& records);
+  // Returns whether rows that a tombstone has deleted may still take up space.
+  bool has_dead_rows() const { return !tombstones_.empty(); }
+  // Removes some of those rows, of which there must be some. This changes no record, so after
+  // kResourceExhausted it can simply be tried again. Other errors are as for Commit().
+  absl::Status PurgeSlice(bool disk_is_full);
   // The reserve is disk space that is set aside at the first commit, so that a store whose disk has
   // filled can still commit deletions. This makes that space available to the database.
   void ReleaseReserve() const;
@@ -58,6 +65,9 @@ class Storage {
   // Creates the files that are missing, and configures SQLite. The first commit calls it.
   absl::Status PrepareForWriting();
   absl::Status Write(const std::vector<core::Record>& records);
+  absl::Status WriteRecord(const core::Record& record);
+  // Words an error from a write, whose code becomes kResourceExhausted or kInternal.
+  absl::Status WriteError(const absl::Status& cause) const;
   // A commit whose fsync failed is complete in the write-ahead log, so it would reappear after a
   // crash although it was refused. This writes an empty commit over it, and returns whether that
   // worked.
@@ -69,6 +79,7 @@ class Storage {
   // This file is unlinked, so its space is freed when the process ends.
   Fd reserve_;
   std::optional<Database> database_;
+  Tombstones tombstones_;
   bool has_tables_ = false;
   // Set by the first commit.
   bool has_current_format_ = false;

@@ -18,6 +18,10 @@ def client(store):
         yield opened
 
 
+def long_text():
+    return "x" * 32 * MIB
+
+
 def test_values_of_any_size_and_content_come_back_unchanged(client):
     noise = random.Random(1)
     sizes = [0, 1, 8191, 8193, 65535, 65536, 65537, 3, MIB, 0, 40_000, 40_000]
@@ -57,8 +61,22 @@ def test_the_bridge_holds_few_copies_of_a_value_and_gives_their_memory_back(clie
         (lambda c: c.multi_set(dict.fromkeys("abc", bytes(60 * MIB))), "the request has"),
         (lambda c: c.wait(itertools.repeat("k", 10**7)), "the number of keys"),
         (lambda c: c.barrier(group=range(10**7)), "the number of ranks"),
+        (lambda c: c.barrier(long_text()), "name has 33554432 bytes, over the limit of 256 B"),
+        (lambda c: c.broadcast("é" * 32 * MIB), "name has 33554432 characters"),
+        (lambda c: c.join(1, 0, hosts=[long_text()]), "the host name has"),
+        (lambda c: c.join(1, 0, agree={"k": long_text()}), "settings has .* limit of 64 KiB"),
+        (lambda c: c.join(1, 0, world_size_source=long_text()), "the size's source has"),
+        (lambda c: c.end_attempt(long_text()), "the cause has"),
+        (lambda c: c.end_attempt("cause", long_text()), "the outcome has"),
+        (lambda c: muster.Client(c.address, long_text()), "the job name has"),
+        (lambda c: muster.Client(long_text()), "the address has"),
+        (lambda c: muster.Client(c.address, token=long_text()), "the token has"),
+        (lambda c: muster.Client(c.address, tls_ca=long_text()), "a TLS file has"),
     ],
-    ids=["value", "key", "request", "keys", "group"],
+    ids=[
+        *("value", "key", "request", "keys", "group", "name", "accents", "host", "agree"),
+        *("source", "cause", "outcome", "job", "address", "token", "path"),
+    ],
 )
 def test_what_is_beyond_a_limit_is_refused_before_it_reaches_the_bridge(client, call, message):
     before = memory_mib(client._bridge._process.pid, "VmHWM")

@@ -13,7 +13,7 @@ def test_ranks_that_put_their_rank_in_a_barriers_name_get_one_message(user):
         user.start(MUSTER, "barrier", f"ckpt-{rank}", "--rank", rank, "--world-size", size)
         for rank in range(size - 1)
     ]
-    user.await_status("the names differ: 11 ranks wait under 11 names")
+    user.await_status("11 ranks wait under 11 names")
     status = user.run(MUSTER, "status").out
     assert status.count("1 of 12 ranks arrived") == 1
     assert "rank 11 has not arrived" in status

@@ -136,6 +136,7 @@ void GuestCollectives::FailAll(const v1::Problem& problem) {
   for (const auto& [series, open] : table_) open.round->Fail(problem);
   table_.clear();
   rounds_by_rank_.clear();
+  many_rounds_.timeouts().Clear();
   last_timeout_.reset();
 }
 

@@ -19,8 +19,10 @@ constexpr uint64_t kDescriptionsAcrossGroupsMax = 64;
 // A round that waits for no more ranks than this always describes them itself.
 constexpr uint32_t kFewMissing = 8;
 constexpr size_t kExampleRounds = 3;
-// A set with more ranges than this is not worked out again for each round.
-constexpr size_t kRangesPerRoundMax = 64;
+// Rounds that time out within this time get the same diagnosis, in which they all still wait.
+constexpr absl::Duration kTimeoutsTogether = absl::Milliseconds(500);
+// States with more ranges than this are not worked out again for each round.
+constexpr size_t kRangesPerRoundMax = 160;
 
 uint32_t CountMissing(const Round& round) { return round.group().size() - round.arrived().size(); }
 
@@ -39,19 +41,40 @@ std::string ListExamples(const std::vector<const Round*>& rounds) {
   return absl::StrJoin(examples, ", ");
 }
 
+// Returns the states in `details` with their ranks, or nothing if they have too many ranges.
+std::vector<std::pair<RankSet, v1::MemberState>> ParseStates(const v1::Problem& details) {
+  std::vector<std::pair<RankSet, v1::MemberState>> states;
+  size_t ranges = 0;
+  for (const v1::MemberState& state : details.missing()) {
+    states.emplace_back(RankSet::Parse(state.ranks()).value_or(RankSet()), state);
+    ranges += states.back().first.ranges().size();
+    if (ranges > kRangesPerRoundMax) return {};
+  }
+  return states;
+}
+
 }  // namespace
 
-void ManyRounds::Diagnosis::AddDetails(const Round& round, v1::Problem& problem) const {
+void ManyRounds::Diagnosis::AddDetails(const RankSet& missing, v1::Problem& problem) const {
+  if (!missing.empty() && missing != absent) {
+    problem.add_notes("not arrived at this one: " + missing.Describe());
+  }
   problem.add_notes(summary);
-  if (!has_one_group) {
-    problem.add_notes("not arrived: " + round.group().Minus(round.arrived()).Describe());
-    return;
+  for (const std::string& note : notes) problem.add_notes(note);
+  RankSet unknown = missing;
+  for (const auto& [ranks, state] : states) {
+    const RankSet part = ranks.Intersection(unknown);
+    if (part.empty()) continue;
+    unknown.Remove(part);
+    v1::MemberState& added = *problem.add_missing() = state;
+    if (part == ranks) continue;
+    added.set_ranks(part.ToString());
+    if (added.hosts_size() > 1) added.clear_hosts();
   }
-  problem.MergeFrom(details);
-  if (entered.ranges().size() > kRangesPerRoundMax) return;
-  if (const RankSet elsewhere = entered.Minus(round.arrived()); !elsewhere.empty()) {
-    AddWaitingElsewhere(elsewhere, problem);
-  }
+  if (unknown.empty()) return;
+  v1::MemberState& rest = *problem.add_missing();
+  rest.set_ranks(unknown.ToString());
+  rest.set_presence(v1::NOT_SEEN);
 }
 
 ManyRounds::ManyRounds(Context& context, std::function<std::vector<const Round*>()> list,
@@ -61,8 +84,8 @@ ManyRounds::ManyRounds(Context& context, std::function<std::vector<const Round*>
 ManyRounds::Diagnosis* ManyRounds::Find(const Round& round) {
   if (CountMissing(round) <= kFewMissing) return nullptr;
   const absl::Duration age = context_.now - built_;
-  const bool changed_little = changes_ < rounds_ / 8 && MayReuseSummary(rounds_, age);
-  if (age < kProgressInterval && (changes_ == 0 || changed_little)) {
+  const bool is_costly = age < kProgressInterval && MayReuseSummary(rounds_, age);
+  if ((changes_ == 0 && age < kTimeoutsTogether) || (changes_ < rounds_ / 8 && is_costly)) {
     Diagnosis* diagnosis = FindBuilt(round);
     // A round's diagnosis must never call a rank absent that has entered that round.
     if (diagnosis == nullptr || !diagnosis->absent.Intersects(round.arrived())) return diagnosis;
@@ -102,34 +125,46 @@ void ManyRounds::Rebuild() {
   }
   if (CountMissing(others) <= kDescriptionsAcrossGroupsMax * ranks_of_others.size()) return;
   Diagnosis& mixed = diagnoses_[""];
-  mixed.has_one_group = false;
+  mixed.states = ParseStates(Explain(ranks_of_others));
   mixed.summary = absl::StrCat(others.size(), " collectives with overlapping groups are open: ",
                                ListExamples(others), ", and so on");
   mixed.hint = "every rank of a collective must give the same name and the same group";
 }
 
+v1::Problem ManyRounds::Explain(const RankSet& ranks) const {
+  RankSummary rank_summary;
+  explain_(ranks, rank_summary);
+  v1::Problem details;
+  rank_summary.AppendTo(details);
+  ShortenMissing(details);
+  return details;
+}
+
 ManyRounds::Diagnosis ManyRounds::DiagnoseGroup(const std::vector<const Round*>& rounds) const {
   Diagnosis diagnosis;
+  RankSet entered;
   // A rank that runs ahead also opens many rounds. Names differ only if different ranks chose them.
   std::vector<const Round*> separate;
   for (const Round* round : rounds) {
-    if (!round->arrived().Intersects(diagnosis.entered)) separate.push_back(round);
-    diagnosis.entered.Add(round->arrived());
+    if (!round->arrived().Intersects(entered)) separate.push_back(round);
+    entered.Add(round->arrived());
   }
   if (separate.size() > rounds.size() / 2) {
-    diagnosis.summary =
-        absl::StrCat("the names differ: ", Count(diagnosis.entered.size(), "rank"), " wait under ",
-                     separate.size(), " names, with ", ListExamples(separate), ", and so on");
-    diagnosis.hint = "every rank must give a collective the same name, without its rank or host";
+    diagnosis.summary = absl::StrCat(Count(entered.size(), "rank"), " wait under ", separate.size(),
+                                     " names, with ", ListExamples(separate), ", and so on");
+    diagnosis.hint = kNamesHint;
   } else {
     diagnosis.summary = absl::StrCat(rounds.size(), " collectives are open at once, entered by ",
-                                     diagnosis.entered.Describe());
+                                     entered.Describe());
   }
-  diagnosis.absent = rounds.front()->group().Minus(diagnosis.entered);
-  RankSummary rank_summary;
-  explain_(diagnosis.absent, rank_summary);
-  rank_summary.AppendTo(diagnosis.details);
-  ShortenMissing(diagnosis.details);
+  diagnosis.absent = rounds.front()->group().Minus(entered);
+  v1::Problem details = Explain(diagnosis.absent);
+  diagnosis.notes.assign(details.notes().begin(), details.notes().end());
+  if (std::string note = timeouts_.Describe(diagnosis.absent, "", context_.now); !note.empty()) {
+    diagnosis.notes.push_back(std::move(note));
+  }
+  AddWaitingElsewhere(entered, details);
+  diagnosis.states = ParseStates(details);
   return diagnosis;
 }
 

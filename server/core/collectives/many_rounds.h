@@ -9,9 +9,11 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/rank_set.h"
+#include "server/core/collectives/recent_timeouts.h"
 #include "server/core/common/context.h"
 #include "server/core/common/rank_summary.h"
 
@@ -19,24 +21,29 @@ namespace muster::core {
 
 class Round;
 
+// Separate collectives look the same as one whose names differ, so the advice is conditional.
+inline constexpr const char* kNamesHint =
+    "if these are meant to be one collective, the names differ: give every rank the same name, "
+    "without its rank or host";
+
 class ManyRounds {
  public:
   // What holds for all the rounds that share it.
   struct Diagnosis {
-    // Adds the notes, and the states of the ranks that `round` waits for.
-    void AddDetails(const Round& round, v1::Problem& problem) const;
+    // Adds the notes, and the states of `missing`, which are the ranks that one round waits for.
+    void AddDetails(const RankSet& missing, v1::Problem& problem) const;
 
-    // Such as "the names differ: ...".
+    // Such as "64 ranks wait under 64 names, ...".
     std::string summary;
     // Empty if the usual hint applies.
     std::string hint;
-    // The ranks that have entered any of the rounds, and those that have entered none.
-    RankSet entered;
+    // The ranks that have entered none of the rounds, and the notes on them. Both are empty unless
+    // the rounds have one group.
     RankSet absent;
-    // The notes and data on `absent`.
-    v1::Problem details;
-    // Whether the rounds have one group. If not, `entered`, `absent` and `details` are empty.
-    bool has_one_group = true;
+    std::vector<std::string> notes;
+    // What is known of the groups' ranks. It is empty if that is too much to go through for each
+    // round.
+    std::vector<std::pair<RankSet, v1::MemberState>> states;
     // Set once a timeout has been logged with this diagnosis, so that the others are not.
     bool is_logged = false;
   };
@@ -53,15 +60,19 @@ class ManyRounds {
   Diagnosis* Find(const Round& round);
   // Returns one description for each open round, or for each set of them that shares a diagnosis.
   std::vector<v1::Problem> DescribeWaits();
+  RecentTimeouts& timeouts() { return timeouts_; }
 
  private:
   void Rebuild();
   Diagnosis* FindBuilt(const Round& round);
+  // Returns the notes and the shortened data on `ranks`.
+  v1::Problem Explain(const RankSet& ranks) const;
   Diagnosis DiagnoseGroup(const std::vector<const Round*>& rounds) const;
 
   Context& context_;
   const std::function<std::vector<const Round*>()> list_;
   const std::function<void(const RankSet&, RankSummary&)> explain_;
+  RecentTimeouts timeouts_;
   // By the text of the group. The empty string stands for the rounds of all other groups.
   std::map<std::string, Diagnosis> diagnoses_;
   absl::Time built_ = absl::InfinitePast();

@@ -1,5 +1,7 @@
 #include "server/core/collectives/round.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "base/byte_size.h"
 #include "base/error.h"
@@ -120,6 +122,7 @@ absl::Status Round::CheckShape(const Arrival& arrival) const {
 void Round::Enter(Arrival arrival) {
   arrived_.Add(arrival.ranks);
   many_rounds_.NoteChange();
+  many_rounds_.timeouts().Remove(arrival.ranks, context_.now);
   if (!open()) return arrival.call.Answer(outcome_);
 
   const uint32_t first_rank = arrival.ranks.first();
@@ -180,9 +183,19 @@ void Round::TimeOut(absl::Duration timeout) {
   v1::Problem problem =
       Describe(" timed out after " + DescribeDuration(timeout), group().Minus(arrived_), shared);
   problem.set_code(v1::Problem::TIMED_OUT);
-  if (problem.hint().empty()) {
-    problem.set_hint(of_guests_ ? "start the missing ranks with this job name, or allow more time"
-                                : StatusHint(job_));
+  // A guest is known to be alive only while it waits at another collective.
+  if (of_guests_ && problem.hint().empty() &&
+      std::ranges::count(problem.missing(), v1::ALIVE, &v1::MemberState::presence) > 0) {
+    problem.set_hint(kNamesHint);
+  }
+  const std::string usual_hint =
+      of_guests_ ? "start the missing ranks with this job name, or allow more time"
+                 : StatusHint(job_);
+  if (problem.hint().empty()) problem.set_hint(usual_hint);
+  if (problem.hint() == kNamesHint) problem.mutable_hint()->append("; otherwise " + usual_hint);
+  const auto shared_title = std::make_shared<const std::string>(title());
+  for (const auto& [rank, waiter] : waiters_) {
+    many_rounds_.timeouts().Add(waiter.ranks, shared_title, context_.now);
   }
   if (shared == nullptr || !std::exchange(shared->is_logged, true)) {
     context_.Log(Event::Type::kTimeout, job_, problem);
@@ -271,8 +284,13 @@ v1::Problem Round::Describe(const std::string& verb, const RankSet& culprits,
   if (shared == nullptr) hooks_.explain(unexplained, rank_summary);
   rank_summary.AppendTo(problem);
   if (shared != nullptr) {
-    shared->AddDetails(*this, problem);
+    shared->AddDetails(unexplained, problem);
     problem.set_hint(shared->hint);
+  } else if (std::string note =
+                 many_rounds_.timeouts().Describe(unexplained, title(), context_.now);
+             !note.empty()) {
+    problem.add_notes(std::move(note));
+    problem.set_hint(kNamesHint);
   }
   for (const std::string& note : notes_) problem.add_notes(note);
   if (!mix_note_.empty()) {

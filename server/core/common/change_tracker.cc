@@ -6,6 +6,14 @@ void ChangeTracker::Note(const RecordId& id, Save save) {
   if (enabled_) pending_[id] = std::move(save);
 }
 
+void ChangeTracker::NoteTombstone(const std::string& job) {
+  for (const RecordKind kind : kKeyRecordKinds) {
+    pending_.erase(pending_.lower_bound({kind, job, ""}),
+                   pending_.lower_bound({kind, job + '\0', ""}));
+  }
+  Note({RecordKind::kTombstone, job, ""}, [] { return std::string(); });
+}
+
 std::vector<Record> ChangeTracker::Take() {
   std::vector<Record> records;
   records.reserve(pending_.size());

@@ -6,6 +6,7 @@
 // The Context owns the ChangeTracker. Only the thread that calls the Store may use it.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <memory>
@@ -34,7 +35,14 @@ enum class RecordKind {
   // Bytes that were appended to a key's value. Its name is their offset in the value, a slash and
   // the key. See kv/key_records.h.
   kKeySuffix = 13,
+  // Stands for the deletion of all the job's key records that earlier commits saved. It has no name
+  // and an empty value. Storage applies it, so it is never loaded. See storage/tombstones.h.
+  kTombstone = 14,
 };
+
+// The kinds of record that hold a job's keys.
+inline constexpr std::array kKeyRecordKinds = {RecordKind::kKey, RecordKind::kKeyWriter,
+                                               RecordKind::kKeySuffix};
 
 struct RecordId {
   RecordKind kind;
@@ -63,6 +71,8 @@ class ChangeTracker {
   // Marks a record as changed. `save` must stay callable until Take(), or until the record is noted
   // again. A null `save` deletes the record.
   void Note(const RecordId& id, Save save);
+  // Replaces the changes to the job's key records so far with a kTombstone record.
+  void NoteTombstone(const std::string& job);
   // Serialises and returns the changed records, which then no longer count as changed.
   std::vector<Record> Take();
   void Discard() { pending_.clear(); }

@@ -67,6 +67,12 @@ void KeyRecords::NoteWriter(absl::string_view key) {
   changes_.Note(id, [this, name = id.name] { return std::string(keys_.WriterOf(name)); });
 }
 
+void KeyRecords::NoteAllErased() {
+  suffix_offsets_.clear();
+  unsaved_.clear();
+  changes_.NoteTombstone(job_);
+}
+
 absl::Status KeyRecords::LoadSuffix(absl::string_view name, absl::string_view suffix) {
   const std::pair<absl::string_view, absl::string_view> halves =
       absl::StrSplit(name, absl::MaxSplits('/', 1));

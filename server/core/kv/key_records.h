@@ -33,6 +33,8 @@ class KeyRecords {
   void NoteEphemeralValue(absl::string_view key);
   void NoteAppend(absl::string_view key, size_t old_size);
   void NoteWriter(absl::string_view key);
+  // Deletes the records of all keys with one tombstone.
+  void NoteAllErased();
 
   // Appends a kKeySuffix record to its key. Fails unless it starts where the value ends so far.
   absl::Status LoadSuffix(absl::string_view name, absl::string_view suffix);

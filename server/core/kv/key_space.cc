@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/limits.h"
+#include "server/core/common/sliced_work.h"
 
 namespace muster::core {
 
@@ -131,11 +132,16 @@ bool KeySpace::Erase(absl::string_view key) {
 }
 
 KeySpace::Removed KeySpace::Clear() {
+  // The records of a small table are deleted in the next commit, which frees their space at once.
+  constexpr uint64_t kBytesPerCommitMax = uint64_t{16} << 20;
+  const bool is_large = values_.size() > kKeysPerSlice || bytes_ > kBytesPerCommitMax;
   bytes_ = writer_bytes_ = 0;
   recent_ = nullptr;
   Removed removed = {std::exchange(values_, {}), std::exchange(writers_, {})};
   Changed();
-  if (records_) {
+  if (records_ && is_large) {
+    records_->NoteAllErased();
+  } else if (records_) {
     for (const auto& [key, writer] : removed.writers) records_->NoteWriter(key);
     for (const auto& [key, value] : removed.values) records_->NoteValue(key);
   }

@@ -54,6 +54,8 @@ class Loader {
         return AddAs<state::Run>(record);
       case RecordKind::kPastAttempt:
         return AddAs<state::PastAttempt>(record);
+      case RecordKind::kTombstone:
+        return Require(false, "it is a tombstone that has not been applied");
     }
     return Require(false, "it is of an unknown kind");
   }

@@ -26,7 +26,8 @@ using ::testing::Not;
 // Drives a store with many clients, which are numbered from zero and all belong to job `j`.
 class ManyClients {
  public:
-  explicit ManyClients(uint32_t count) {
+  explicit ManyClients(uint32_t count, bool durable = false)
+      : store_({.store_id = "store", .seed = 1, .file_limit = 10'000, .durable = durable}, now_) {
     for (uint32_t client = 0; client < count; ++client) {
       Apply(Opened{client + 1, Ip::Loopback(), false});
       Send(client, absl::StrFormat(R"(hello { client_id: "client-%016d" job: "j"
@@ -78,6 +79,7 @@ class ManyClients {
   std::string ErrorOf(uint32_t client) const {
     return std::string(ToStatus(Answer(client).error()).message());
   }
+  std::vector<Record> TakeChanges() { return store_.TakeChanges(); }
   size_t sent_bytes() const { return sent_bytes_; }
   ptrdiff_t CountLogged(Event::Type type) const {
     return std::ranges::count(log_, type, &Event::type);
@@ -85,7 +87,7 @@ class ManyClients {
 
  private:
   absl::Time now_ = absl::UnixEpoch();
-  Store store_{{.store_id = "store", .seed = 1, .file_limit = 10'000}, now_};
+  Store store_;
   uint64_t last_id_ = 0;
   std::map<LinkId, std::pair<uint64_t, SharedReply>> answers_;
   std::vector<Event> log_;
@@ -101,16 +103,32 @@ std::string IdleRanks(const v1::Problem& problem) {
   return ranks.ToString();
 }
 
+// Returns all the ranks that `problem` lists as missing, none of which it may list twice.
+std::string MissingRanks(const v1::Problem& problem) {
+  RankSet all;
+  for (const v1::MemberState& state : problem.missing()) {
+    const RankSet ranks = RankSet::Parse(state.ranks()).value();
+    EXPECT_FALSE(all.Intersects(ranks));
+    all.Add(ranks);
+  }
+  return all.ToString();
+}
+
 // The parameter says whether the ranks are guests.
 class DifferentNames : public ::testing::TestWithParam<bool> {
  protected:
+  static void Enter(ManyClients& clients, uint32_t rank, uint32_t size, const std::string& name,
+                    int seconds, const std::string& group = "") {
+    const std::string guest = absl::StrFormat("rank: %d world_size: %d", rank, size);
+    clients.Send(rank,
+                 absl::StrFormat(R"(barrier { name: "%s" timeout { seconds: %d } group: "%s" %s })",
+                                 name, seconds, group, GetParam() ? guest : ""));
+  }
   // Makes every rank but the last wait for 5 s at a barrier whose name holds its rank.
   static void EnterOwnBarriers(ManyClients& clients, uint32_t size) {
     if (!GetParam()) clients.JoinAll(size);
     for (uint32_t rank = 0; rank + 1 < size; ++rank) {
-      const std::string guest = absl::StrFormat("rank: %d world_size: %d", rank, size);
-      clients.Send(rank, absl::StrFormat(R"(barrier { name: "ckpt-%d" timeout { seconds: 5 } %s })",
-                                         rank, GetParam() ? guest : ""));
+      Enter(clients, rank, size, absl::StrCat("ckpt-", rank), 5);
     }
   }
 };
@@ -137,10 +155,61 @@ TEST_P(DifferentNames, OneMessageSaysThatTheNamesDiffer) {
   for (uint32_t rank = 0; rank < 99; ++rank) {
     EXPECT_THAT(clients.ErrorOf(rank),
                 AllOf(HasSubstr(absl::StrCat("barrier `ckpt-", rank, "` in job `j` timed out")),
-                      HasSubstr("the names differ: 99 ranks wait under 99 names"),
+                      HasSubstr("99 ranks wait under 99 names"),
+                      HasSubstr("if these are meant to be one collective, the names differ"),
                       HasSubstr("rank 0 at barrier `ckpt-0`")));
     EXPECT_EQ(IdleRanks(clients.Answer(rank).error()), "99");
   }
+}
+
+TEST_P(DifferentNames, EachCallerIsToldWhoIsMissingFromItsOwnBarrier) {
+  ManyClients clients(16);
+  if (!GetParam()) clients.JoinAll(16);
+  for (uint32_t rank = 0; rank < 12; ++rank) Enter(clients, rank, 16, absl::StrCat("p", rank), 5);
+  clients.Advance(absl::Seconds(6));
+  EXPECT_THAT(clients.ErrorOf(0), AllOf(HasSubstr("not arrived at this one: ranks 1-15"),
+                                        HasSubstr("hint: if these"), HasSubstr("; otherwise ")));
+  EXPECT_EQ(MissingRanks(clients.Answer(0).error()), "1-15");
+}
+
+TEST_P(DifferentNames, ScatteredRanksAreAllListedAsMissing) {
+  ManyClients clients(400);
+  if (!GetParam()) clients.JoinAll(400);
+  for (uint32_t rank = 0; rank < 400; rank += 2) Enter(clients, rank, 400, absl::StrCat(rank), 1);
+  clients.Advance(absl::Seconds(2));
+  EXPECT_EQ(MissingRanks(clients.Answer(0).error()), "1-399");
+}
+
+TEST_P(DifferentNames, RoundsWithOverlappingGroupsListTheirMissingRanks) {
+  ManyClients clients(200);
+  if (!GetParam()) clients.JoinAll(200);
+  for (uint32_t rank = 0; rank < 100; ++rank) {
+    Enter(clients, rank, 200, "b", 1, absl::StrFormat("0-%d,%d-199", rank, rank + 2));
+  }
+  clients.Advance(absl::Seconds(2));
+  EXPECT_THAT(clients.ErrorOf(7), HasSubstr("overlapping groups"));
+  EXPECT_EQ(MissingRanks(clients.Answer(7).error()), "0-6,9-199");
+  EXPECT_EQ(IdleRanks(clients.Answer(7).error()), "100-199");
+}
+
+TEST_P(DifferentNames, RanksThatTimedOutUnderOtherNamesAreReportedUntilTheyGoOn) {
+  ManyClients clients(32);
+  if (!GetParam()) clients.JoinAll(32);
+  for (uint32_t rank = 0; rank < 32; ++rank) {
+    Enter(clients, rank, 32, absl::StrCat("b", rank), 3 * static_cast<int>(rank + 1));
+  }
+  clients.Advance(absl::Seconds(100));
+  for (const uint32_t rank : {5U, 31U}) {
+    EXPECT_THAT(clients.ErrorOf(rank),
+                AllOf(HasSubstr(absl::StrCat("ranks 0-", rank - 1,
+                                             " timed out earlier at several "
+                                             "collectives, such as rank 0 at barrier `b0`")),
+                      HasSubstr("the names differ")));
+  }
+  for (uint32_t rank = 0; rank < 32; ++rank) Enter(clients, rank, 32, "all", 1);
+  Enter(clients, 0, 32, "next", 1);
+  clients.Advance(absl::Seconds(2));
+  EXPECT_THAT(clients.ErrorOf(0), Not(HasSubstr("timed out earlier")));
 }
 
 INSTANTIATE_TEST_SUITE_P(LargeJob, DifferentNames, ::testing::Bool(),
@@ -210,7 +279,7 @@ class ManyKeys : public ::testing::Test {
     clients_.Send(0, "set { " + entries + "}");
   }
 
-  ManyClients clients_{3};
+  ManyClients clients_{3, /*durable=*/true};
   std::set<std::string> keys_;
 };
 
@@ -244,6 +313,20 @@ TEST_F(ManyKeys, AListShowsTheKeysOfOneMomentDespiteWritesBetweenItsSlices) {
   clients_.FinishSlices();
   EXPECT_TRUE(std::ranges::equal(clients_.Answer(0).values(), before));
   EXPECT_TRUE(std::ranges::equal(clients_.Answer(2).values(), keys_));
+}
+
+TEST_F(ManyKeys, AResetSavesOneTombstoneAndOnlyTheKeysWrittenAfterIt) {
+  clients_.Send(0, R"(set { entries { key: "before" } })");
+  clients_.Send(0, "reset {}");
+  clients_.Send(0, R"(set { entries { key: "after" } })");
+  std::vector<RecordId> ids;
+  for (const Record& record : clients_.TakeChanges()) {
+    if (record.id.kind == RecordKind::kKey || record.id.kind == RecordKind::kTombstone) {
+      ids.push_back(record.id);
+    }
+  }
+  EXPECT_TRUE(ids == (std::vector<RecordId>{{RecordKind::kKey, "j", "after"},
+                                            {RecordKind::kTombstone, "j", ""}}));
 }
 
 TEST_F(ManyKeys, AResetEndsALongListAndFreesTheKeysInSlices) {

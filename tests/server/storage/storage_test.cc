@@ -150,6 +150,66 @@ TEST_F(StorageTest, EveryCommitSurvivesTheLossOfAllThatWasNotSynced) {
   }
 }
 
+TEST_F(StorageTest, NoKeyOutlivesATombstoneWhereverACrashStopsThePurge) {
+  constexpr auto kKey = core::RecordKind::kKey;
+  const core::Record tombstone = {{core::RecordKind::kTombstone, "job", ""}, ""};
+  auto storage = Storage::Open(Folder("live")).value();
+  const Contents others = {{"neighbour's", "v"}, {"port", "v"}};
+  ASSERT_EQ(storage->Commit({{{kKey, "job2", "neighbour's"}, "v"},
+                             {{core::RecordKind::kPort, "job", "port"}, "v"}}),
+            absl::OkStatus());
+  std::vector<core::Record> old_keys;
+  for (size_t i = 0; i < 1800; ++i) {
+    old_keys.push_back({{core::kKeyRecordKinds.at(i % 3), "job", absl::StrCat(i)}, "old"});
+  }
+  ASSERT_EQ(storage->Commit(old_keys), absl::OkStatus());
+  Contents contents;
+  int slices = 0;
+  for (; slices == 0 || storage->has_dead_rows(); ++slices) {
+    ASSERT_LT(slices, 100);
+    // Each commit uses the name of an old key again. The second tombstone interrupts the purge.
+    const std::string key = absl::StrCat(999 - 3 * slices);
+    std::vector<core::Record> records = {{{kKey, "job", key}, "new"}};
+    if (slices == 0 || slices == 3) {
+      records.push_back(tombstone);
+      contents = others;
+    }
+    contents[key] = "new";
+    ASSERT_EQ(storage->Commit(records), absl::OkStatus());
+    if (slices == 5) {
+      storage.reset();
+      storage = Storage::Open(Folder("live")).value();
+      ASSERT_EQ(storage->Commit({}), absl::OkStatus());
+    }
+    if (slices == 1) {
+      sync_error = ENOSPC;
+      ASSERT_EQ(storage->PurgeSlice(false).code(), absl::StatusCode::kResourceExhausted);
+      sync_error = 0;
+    }
+    ASSERT_EQ(storage->PurgeSlice(/*disk_is_full=*/slices % 2 == 0), absl::OkStatus());
+    fs::remove_all(Folder("crashed"));
+    fs::copy(Folder("live"), Folder("crashed"));
+    ASSERT_TRUE(Read(Folder("crashed")).value() == contents) << "slice " << slices;
+  }
+  EXPECT_GT(slices, 6);
+  storage.reset();
+  EXPECT_EQ(
+      Database::Open(Folder("live") / "muster.db")->Number("SELECT count(*) FROM records").value(),
+      contents.size());
+}
+
+TEST_F(StorageTest, ATombstoneThatWasRefusedDeletesNothing) {
+  const auto storage = Storage::Open(Folder("live")).value();
+  Contents contents;
+  for (int i = 0; i < 5; ++i) CommitRandomChanges(*storage, contents);
+  sync_error = ENOSPC;
+  ASSERT_FALSE(storage->Commit({{{core::RecordKind::kTombstone, "job", ""}, ""}}).ok());
+  sync_error = 0;
+  while (storage->has_dead_rows()) ASSERT_EQ(storage->PurgeSlice(true), absl::OkStatus());
+  fs::copy(Folder("live"), Folder("crashed"));
+  EXPECT_TRUE(Read(Folder("crashed")).value() == contents);
+}
+
 TEST_F(StorageTest, AQuotaThatSyncReportsIsAFullDiskAndTheCommitNeverComesBack) {
   const auto storage = Storage::Open(Folder("live")).value();
   Contents contents;

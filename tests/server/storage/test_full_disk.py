@@ -4,6 +4,7 @@ import contextlib
 import resource
 import subprocess
 
+import muster
 import pytest
 
 from support.launcher import WAIT_FOR_GO, await_up, launch, ranks
@@ -48,6 +49,22 @@ def test_a_full_disk_refuses_writes_loses_nothing_and_can_be_emptied(small_disk)
     assert other.call("barrier", name="b") == writer.result()
     small_disk.crash()
     assert (other.call("list"), other.call("get", key="n")) == (["k0", "n"], "1")
+
+
+@pytest.mark.slow
+def test_resetting_a_job_of_many_keys_empties_a_full_disk(small_disk):
+    user = small_disk.start()
+    with (
+        muster.Client(f"127.0.0.1:{small_disk.port}") as client,
+        contextlib.suppress(muster.LimitError),
+    ):
+        for batch in range(1000):
+            client.multi_set({f"{batch}/{i}": bytes(100) for i in range(500)})
+    assert "the disk is full" in user.run(MUSTER, "set", "refused", "v", code=6).err
+    user.run(MUSTER, "reset")
+    eventually(lambda: user.run(MUSTER, "set", "later", "v", code=None).popen.returncode == 0)
+    small_disk.crash()
+    assert user.run(MUSTER, "list").out == "later\n"
 
 
 def test_a_limit_on_file_size_that_stops_a_small_commit_is_a_full_disk(durable):
