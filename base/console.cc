@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/environment_variables.h"
-#include "base/file_io.h"
+#include "base/log_queue.h"
 
 namespace muster {
 namespace {
@@ -30,7 +30,7 @@ void Print(Colour colour, absl::string_view label, absl::string_view text) {
     if (TheSink().relay) return TheSink().relay(label, text);
     if (TheSink().take) return TheSink().take(std::move(message));
   }
-  WriteAll(STDERR_FILENO, message);
+  WriteToLog(std::move(message));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "base/log_queue.h"
 
+#include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -24,7 +25,11 @@ namespace {
 // This holds a line about each node of the largest job, twice over.
 constexpr size_t kQueuedLogBytesMax = size_t{4} << 20;
 
+// A stderr that has room takes a line at once, so this passes only if the room runs out.
+constexpr absl::Duration kWriteTime = absl::Milliseconds(500);
+
 std::atomic<uint64_t> dropped_log_lines = 0;
+std::atomic<bool> queues_all_messages = false;
 
 class LogQueue {
  public:
@@ -49,6 +54,24 @@ class LogQueue {
       if (left <= absl::ZeroDuration()) return;
       changed_.wait_for(lock, absl::ToChronoNanoseconds(left));
     }
+  }
+
+  bool Await() {
+    std::unique_lock lock(mutex_);
+    while (!lines_.empty()) {
+      const absl::Duration left = Until(std::max(limited_at_, last_progress_) + wait_limit_);
+      if (left <= absl::ZeroDuration()) return false;
+      changed_.wait_for(lock, absl::ToChronoNanoseconds(std::min(left, absl::Hours(1))));
+    }
+    return true;
+  }
+
+  void LimitWaits(absl::Duration limit) {
+    const std::lock_guard lock(mutex_);
+    if (limit >= wait_limit_) return;
+    wait_limit_ = limit;
+    limited_at_ = Now();
+    changed_.notify_all();
   }
 
   void SetWarningFormat(std::function<std::string(std::string)> format) {
@@ -115,6 +138,8 @@ class LogQueue {
   size_t bytes_ = 0;
   // When the first of `lines_` became the first.
   absl::Time last_progress_;
+  absl::Duration wait_limit_ = absl::InfiniteDuration();
+  absl::Time limited_at_;
   bool has_thread_ = false;
   std::function<std::string(std::string)> format_warning_;
 };
@@ -130,6 +155,23 @@ LogQueue& TheLogQueue() {
 void QueueLogLine(std::string line) { TheLogQueue().Add(std::move(line)); }
 
 void FlushLog(absl::Duration timeout) { TheLogQueue().Flush(timeout); }
+
+bool AwaitLog() { return TheLogQueue().Await(); }
+
+void LimitLogWaits(absl::Duration limit) { TheLogQueue().LimitWaits(limit); }
+
+void QueueAllMessages() { queues_all_messages = true; }
+
+void WriteToLog(std::string text) {
+  if (!queues_all_messages) {
+    WriteAll(STDERR_FILENO, text);
+    return;
+  }
+  pollfd log = {STDERR_FILENO, POLLOUT, 0};
+  const bool has_room = poll(&log, 1, 0) > 0;
+  QueueLogLine(std::move(text));
+  if (has_room) FlushLog(kWriteTime);
+}
 
 void SetLogWarningFormat(std::function<std::string(std::string)> format) {
   TheLogQueue().SetWarningFormat(std::move(format));

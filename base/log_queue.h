@@ -21,6 +21,24 @@ void QueueLogLine(std::string line);
 // already kept one line waiting for that long.
 void FlushLog(absl::Duration timeout = absl::Seconds(2));
 
+// How long a command that has ended waits for a stderr that takes nothing. It leaves time for a
+// pager or a busy log collector to come back for the last error.
+inline constexpr absl::Duration kLastErrorTime = absl::Seconds(30);
+
+// Waits until the queue is empty. It returns false instead once stderr has kept one line waiting
+// for the limit that LimitLogWaits() has set. Until that is called there is no limit, so only a
+// thread that holds up none of this process's work may wait.
+bool AwaitLog();
+// Sets that limit, which counts from now at the earliest, unless it is already as low.
+void LimitLogWaits(absl::Duration limit);
+
+// Makes WriteToLog() use the queue. A program that calls this must call FlushLog() before it exits,
+// so the client library leaves it alone.
+void QueueAllMessages();
+// Writes `text` to stderr, directly or through the queue. In the latter case it waits a moment if
+// stderr has room, so that the text normally stays ahead of what is then written to stdout.
+void WriteToLog(std::string text);
+
 // Sets the function that turns the warning about dropped lines into a line of the log. By default
 // that line starts with "warning:".
 void SetLogWarningFormat(std::function<std::string(std::string text)> format);

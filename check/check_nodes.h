@@ -22,10 +22,17 @@ namespace muster::check {
 absl::StatusOr<NodeVerdict> CheckNodes(discovery::StoreLocator& locator, const Options& options,
                                        absl::Duration timeout);
 
-// Returns a client for the check of `job`. The check runs as a separate job, named by
+// Returns a client for the check of the locator's job. The check runs as a separate job, named by
 // CheckJobName().
-absl::StatusOr<Client> ConnectForCheck(discovery::StoreLocator& locator, const std::string& job,
+absl::StatusOr<Client> ConnectForCheck(discovery::StoreLocator& locator, const Options& options,
                                        const Deadline& deadline);
+
+// Calls WithdrawVerdict() for a node that has yet to join, and so may never reach a verdict.
+void WithdrawVerdictBeforeJoin(const Client& client, const discovery::RendezvousConfig& config);
+
+// If `status` says that a store which a node hosted has gone, gives it a hint that fits.
+absl::Status ExplainLostStore(const absl::Status& status,
+                              const discovery::RendezvousConfig& config);
 
 // Returns the options with which each node joins the check's job.
 JoinOptions JoinOptionsOfCheck(const discovery::RendezvousConfig& config, const Options& options);

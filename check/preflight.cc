@@ -62,20 +62,25 @@ absl::StatusOr<std::optional<NodeVerdict>> RunPreflight(absl::Duration last_call
     join.last_call = std::min(
         last_call, config.nodes_min < config.nodes_max ? kLastCallIfElastic : kLastCallForSpares);
   }
-  MUSTER_ASSIGN_OR_RETURN(Client client, ConnectForCheck(locator, config.job, deadline));
+  MUSTER_ASSIGN_OR_RETURN(Client client, ConnectForCheck(locator, options, deadline));
   ClientOptions status_options = locator.OptionsFor(client.address(), config.job);
   status_options.timeout = absl::Seconds(1);
   MUSTER_ASSIGN_OR_RETURN(Client status_client, Client::Create(status_options));
 
   std::atomic<bool> joining = join.world_size != 1;
+  // A node that comes late takes no part in a check, so the verdict of the running job stays.
+  if (joining && JobHasStarted(status_client)) return std::nullopt;
+  WithdrawVerdictBeforeJoin(client, config);
   std::atomic<bool> late = false;
   // This thread cancels the join if the job starts without this node, and cancels the check on a
   // stop signal.
   const std::jthread join_canceller([&](const std::stop_token& stop) {
-    for (absl::Time next = Now(); !stop.stop_requested(); absl::SleepFor(absl::Milliseconds(20))) {
+    const absl::Duration interval = kStatusPollInterval * std::max(config.nodes_max / 8, 1);
+    for (absl::Time next = Now() + interval; !stop.stop_requested();
+         absl::SleepFor(absl::Milliseconds(20))) {
       if (joining && Now() >= next) {
         late = JobHasStarted(status_client) && joining;
-        next = Now() + kStatusPollInterval * std::max(config.nodes_max / 8, 1);
+        next = Now() + interval;
       }
       if (late || deadline.cancelled()) return client.Close();
     }
@@ -83,11 +88,12 @@ absl::StatusOr<std::optional<NodeVerdict>> RunPreflight(absl::Duration last_call
   const absl::StatusOr<Membership> membership = client.Join(join);
   joining = false;
   if (late) return std::nullopt;
-  MUSTER_RETURN_IF_ERROR(membership.status());
+  MUSTER_RETURN_IF_ERROR(ExplainLostStore(membership.status(), config));
   MUSTER_RETURN_IF_ERROR(locator.AdoptTokenOf(client));
   const std::vector<std::string> hosts = join.hosts.empty() ? join.hosts : config.hosts;
-  MUSTER_ASSIGN_OR_RETURN(NodeVerdict verdict, RunCheck(client, config.job, join, hosts, options));
-  return verdict;
+  absl::StatusOr<NodeVerdict> verdict = RunCheck(client, config.job, join, hosts, options);
+  if (!verdict.ok()) return ExplainLostStore(verdict.status(), config);
+  return *std::move(verdict);
 }
 
 }  // namespace

@@ -173,6 +173,7 @@ void QuietenGrpc() {
 
 int Main(const std::vector<std::string>& words) {
   ExitOnSignalsIfInit();
+  QueueAllMessages();
   QuietenGrpc();
   RouteGrpcLog([](const std::string& text) { return absl::StrCat("warning: ", text, "\n"); });
   // Debian's build of Abseil checks for deadlocks each time gRPC takes a lock, at a cost that grows
@@ -186,6 +187,8 @@ int Main(const std::vector<std::string>& words) {
   if (invocation.json) {
     Print(absl::StrCat("{\"error\":", ToJson(ToProblem(error)), "}\n")).IgnoreError();
   }
+  LimitLogWaits(kLastErrorTime);
+  AwaitLog();
   return ExitCode(error);
 }
 

@@ -105,7 +105,7 @@ absl::Status Launch(Options options, const discovery::RendezvousConfig& config,
   if (const int error = SharedConsole::Of(STDOUT_FILENO).lost_output_error(); error != 0)
     status.Update(
         Failure("the workers succeeded, but some of their stdout was lost: " + ErrnoText(error)));
-  console.Drain(signals, status);
+  console.Finish(signals, status);
   return status;
 }
 

@@ -1,6 +1,7 @@
 #include "watch/diagnose.h"
 
 #include <algorithm>
+#include <csignal>
 
 #include "absl/strings/str_cat.h"
 #include "base/time.h"
@@ -101,6 +102,18 @@ bool HasFailedByItself(const RankReport& report) {
   return HasFailed(report) && (report.exit().by_own_signal() || has_own_exception);
 }
 
+bool DiedOfTimer(const RankReport& report) {
+  const int signal = -report.exit().code();
+  return signal == SIGALRM || signal == SIGVTALRM || signal == SIGPROF || signal == SIGXCPU;
+}
+
+// Returns whether a rank died of a signal that leaves no trace of its reason, so that a timer or a
+// watchdog may have ended its wait for another. PyTorch says why before it aborts a rank.
+bool MayHaveBeenCutShort(const RankReport& report) {
+  const Exit& exit = report.exit();
+  return exit.code() < 0 && exit.code() != -SIGABRT && !exit.by_own_signal();
+}
+
 v1::FailedWorker DescribeFailedWorker(const RankReport& failed) {
   v1::FailedWorker worker;
   worker.set_rank(failed.rank());
@@ -161,6 +174,23 @@ Ranks FindCauses(const Reports& reports, const std::vector<Wait>& waits, const R
                 [](const RankReport& each) { return HasEnded(each) || each.state().has_left(); });
 }
 
+// The `unexplained` ranks have failed without pointing at another. Returns the ending if they may
+// all have been cut short while they waited for a rank that is still alive.
+std::optional<v1::Ending> DiagnoseCutShort(const Reports& reports, const std::vector<Wait>& waits,
+                                           const Ranks& unexplained, uint32_t first_rank) {
+  const Ranks late = Select(reports, FindAwaited(reports, waits),
+                            [](const RankReport& each) { return !HasEnded(each); });
+  if (late.empty() || unexplained.empty() ||
+      Select(reports, unexplained, MayHaveBeenCutShort) != unexplained) {
+    return std::nullopt;
+  }
+  const RankReport& failed =
+      reports[std::ranges::binary_search(unexplained, first_rank) ? first_rank : unexplained[0]];
+  if (DiedOfTimer(failed)) return BlameOthers(ExplainAwaited(reports, waits, late), failed);
+  // Another signal may have come from outside, at a moment when some rank happened to be behind.
+  return EndingOfRank(failed, v1::Diagnosis::FIRST_TO_FAIL);
+}
+
 }  // namespace
 
 std::optional<v1::Diagnosis> DiagnoseStall(const Reports& reports, absl::Duration quiet,
@@ -198,6 +228,11 @@ v1::Ending DiagnoseFailure(const Reports& reports, uint32_t first_rank,
   if (own_failure != nullptr) return EndingOfRank(*own_failure, v1::Diagnosis::FAILED_RANK);
 
   const std::vector<Wait> waits = FindWaits(reports, groups);
+  const Ranks unexplained = Select(reports, [](const RankReport& each) {
+    return HasFailed(each) && SymptomOf(each) == Exit::NONE;
+  });
+  if (std::optional<v1::Ending> ending = DiagnoseCutShort(reports, waits, unexplained, first_rank))
+    return *std::move(ending);
   if (const Ranks causes = FindCauses(reports, waits, first); !causes.empty()) {
     if (!HasFailed(reports[causes[0]]))
       return BlameOthers(ExplainAwaited(reports, waits, causes), first);
@@ -212,11 +247,11 @@ v1::Ending DiagnoseFailure(const Reports& reports, uint32_t first_rank,
     return BlameOthers(DiagnoseWaits(reports, waits).value_or(all_arrived), first);
   }
   // A rank whose output does not point at another is the likelier cause.
-  const Ranks unexplained = Select(reports, [](const RankReport& each) {
-    return HasFailed(each) && SymptomOf(each) == Exit::NONE;
-  });
-  if (SymptomOf(first) != Exit::NONE && unexplained.size() == 1)
-    return EndingOfRank(reports[unexplained[0]], v1::Diagnosis::FAILED_RANK);
+  if (SymptomOf(first) != Exit::NONE && unexplained.size() == 1) {
+    const RankReport& failed = reports[unexplained[0]];
+    return EndingOfRank(failed, MayHaveBeenCutShort(failed) ? v1::Diagnosis::FIRST_TO_FAIL
+                                                            : v1::Diagnosis::FAILED_RANK);
+  }
   return EndingOfRank(first, v1::Diagnosis::FIRST_TO_FAIL);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
@@ -51,6 +52,14 @@ absl::string_view FindLastException(absl::string_view output) {
     if (!absl::StartsWith(line, " ")) return line;
   }
   return "";
+}
+
+bool IsOwnSignal(int signal) {
+  // The kernel sends these for a fault of the process itself, and SIGKILL when memory runs out. Any
+  // other signal may end a rank that only waited too long for another: PyTorch aborts it, a timer
+  // or its limit on CPU time runs out, or a watchdog sends a signal of its choice.
+  constexpr std::array kOwn = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGXFSZ, SIGKILL};
+  return std::ranges::find(kOwn, signal) != kOwn.end();
 }
 
 Exit::Symptom SymptomOf(const RankReport& report) {

@@ -10,6 +10,8 @@
 namespace muster::watch {
 
 Exit::Symptom FindSymptom(absl::string_view text);
+// Returns whether a rank that dies of `signal` is to blame whatever the other ranks were doing.
+bool IsOwnSignal(int signal);
 // Returns the line that names the exception in the last Python traceback of `output`, or "".
 absl::string_view FindLastException(absl::string_view output);
 // Goes by the rank's exceptions if its hook has reported any, and otherwise by its last output.

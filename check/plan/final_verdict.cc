@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/host_list.h"
 #include "check/common/findings.h"
@@ -15,6 +18,24 @@ namespace muster::check {
 namespace {
 
 constexpr size_t kEvidenceLinesMax = 6;
+
+// Returns whether the `absent` hosts must be listed with their domains. That is so if a node that
+// joined is listed with its own, or if two hosts would otherwise have one name.
+bool NeedsDomains(const Report& report, const std::vector<std::string>& absent) {
+  const auto short_name = [](const std::string& host) {
+    return absl::AsciiStrToLower(ShortHostName(host));
+  };
+  std::map<std::string, std::string> by_short_name;
+  for (const std::string& host : absent) {
+    if (!absl::EqualsIgnoreCase(by_short_name.emplace(short_name(host), host).first->second, host))
+      return true;
+  }
+  return std::ranges::any_of(report.nodes(), [&](const Node& node) {
+    return ShortHostName(node.list_name()) != node.list_name() ||
+           by_short_name.contains(short_name(node.list_name())) ||
+           by_short_name.contains(short_name(node.host()));
+  });
+}
 
 // Some of the tests in which any of `nodes` took part.
 struct TestFilter {
@@ -314,15 +335,16 @@ class VerdictBuilder {
     std::stable_sort(
         findings.pointer_begin(), findings.pointer_end(),
         [](const Finding* a, const Finding* b) { return a->verdict() > b->verdict(); });
+    std::vector<std::string> absent;
     for (const Finding& finding : findings) {
       if (finding.verdict() != MISSING) continue;
       for (const std::string& host : finding.hosts()) {
-        // An absent host keeps its domain if, without that, it would have the name of a node that
-        // joined.
-        const std::string name(ShortHostName(host));
-        if (!joined_names.contains(host)) bad.push_back(joined_names.contains(name) ? host : name);
+        if (!joined_names.contains(host)) absent.push_back(host);
       }
     }
+    const bool keeps_domains = NeedsDomains(report_, absent);
+    for (const std::string& host : absent)
+      bad.push_back(keeps_domains ? host : std::string(ShortHostName(host)));
     report_.set_good_hosts(FoldHosts(good));
     report_.set_bad_hosts(FoldHosts(bad));
     report_.set_verdict(findings.empty() ? HEALTHY : findings[0].verdict());

@@ -20,13 +20,15 @@ void FindMissingHosts(const std::vector<Inventory>& inventories,
   if (joined >= needed && !hosts_required) return;
   const std::set<std::string_view> listed(hosts.begin(), hosts.end());
   std::set<std::string> claimed;
-  // These nodes were lost before they could say which entry of `hosts` is theirs.
-  std::set<std::string> vanished;
+  // These nodes were lost before they could say which entry of `hosts` is theirs. The key is the
+  // name without its domain.
+  std::map<std::string, std::vector<std::string>> vanished;
   std::vector<int> unexpected;
   for (int node = 0; node < joined; ++node) {
     const Inventory& inventory = inventories[static_cast<size_t>(node)];
     if (!inventory.has_node()) {
-      vanished.insert(absl::AsciiStrToLower(ShortHostName(report.nodes(node).host())));
+      const std::string& host = report.nodes(node).host();
+      vanished[absl::AsciiStrToLower(ShortHostName(host))].push_back(host);
     } else if (!inventory.listed_as().empty()) {
       for (const std::string& entry : inventory.listed_as())
         claimed.insert(absl::AsciiStrToLower(entry));
@@ -39,7 +41,9 @@ void FindMissingHosts(const std::vector<Inventory>& inventories,
   std::vector<std::string> absent;
   for (const std::string& host : hosts) {
     const std::string name = absl::AsciiStrToLower(host);
-    if (!claimed.contains(name) && !vanished.contains(std::string(ShortHostName(name))))
+    const auto is_this_host = [&host](const std::string& lost) { return NamesAgree(host, lost); };
+    if (!claimed.contains(name) &&
+        std::ranges::none_of(vanished[std::string(ShortHostName(name))], is_this_host))
       absent.push_back(host);
   }
   if (absent.empty() && joined >= needed) {

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/console.h"
-#include "base/file_io.h"
+#include "base/log_queue.h"
 #include "base/time.h"
 
 namespace muster::check {
@@ -14,10 +14,9 @@ ProgressLine::ProgressLine(absl::Time started)
 
 void ProgressLine::Show(const std::string& text) const {
   if (!on_terminal_) return;
-  WriteAll(STDERR_FILENO,
-           text.empty() ? "\x1b[K"
-                        : absl::StrCat("\x1b[Kchecking, ", absl::ToInt64Seconds(Now() - started_),
-                                       "s: ", text, "\r"));
+  WriteToLog(text.empty() ? "\x1b[K"
+                          : absl::StrCat("\x1b[Kchecking, ", absl::ToInt64Seconds(Now() - started_),
+                                         "s: ", text, "\r"));
 }
 
 void ProgressLine::Announce(const std::string& text, const std::string& log_line) const {

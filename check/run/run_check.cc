@@ -2,7 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/console.h"
 #include "base/error.h"
+#include "base/message_text.h"
 #include "base/rank_set.h"
 #include "base/time.h"
 #include "check/plan/judge.h"
@@ -17,27 +19,53 @@ namespace {
 
 // How much longer than a test's timeout another node may take to kill its workers and report.
 constexpr absl::Duration kReportMargin = absl::Seconds(20);
-constexpr absl::Duration kLastCallsTimeout = absl::Seconds(2);
+constexpr absl::Duration kCleanUpTimeout = absl::Seconds(2);
+// The other nodes may be waiting meanwhile, so this is well within kReportMargin.
+constexpr absl::Duration kVerdictKeyTimeout = absl::Seconds(5);
 
-// Returns a client of `job` for the calls that follow the check, whose errors are ignored.
-absl::StatusOr<Client> ConnectAfterCheck(const Client& member, const std::string& job,
-                                         const Credentials& credentials) {
-  ClientOptions options = {member.address(), job, kLastCallsTimeout,
-                           [](const std::string& /*text*/) {}, member.TokenFor(job).value_or("")};
+// Returns a client of `job` for calls without which the check can go on.
+absl::StatusOr<Client> ConnectBeside(const Client& member, const std::string& job,
+                                     const Credentials& credentials, absl::Duration timeout) {
+  MUSTER_ASSIGN_OR_RETURN(std::string token, member.TokenFor(job));
+  ClientOptions options = {member.address(), job, timeout, [](const std::string& /*text*/) {},
+                           std::move(token)};
   options.all_attempts = job == member.job();
   return Client::Create(WithCredentials(std::move(options), credentials));
 }
 
+// A node whose token does not cover `job` has no verdict there to look after.
+void WarnOfVerdictKey(const absl::Status& status, const char* verb, const std::string& job) {
+  if (status.ok() || absl::IsPermissionDenied(status)) return;
+  PrintWarning(absl::StrCat("cannot ", verb, " the verdict in key ", Quoted(kVerdictKey),
+                            " of job ", Quoted(job), ": ", Error(status).headline()));
+}
+
 // Stores the report, without its nodes and links, under kVerdictKey in `job`.
-void PublishVerdict(Report report, const Client& member, const std::string& job,
-                    const Credentials& credentials) {
+absl::Status PublishVerdict(Report report, const Client& member, const std::string& job,
+                            const Credentials& credentials) {
   report.clear_nodes();
   report.clear_links();
-  absl::StatusOr<Client> client = ConnectAfterCheck(member, job, credentials);
-  if (client.ok()) client->Set(kVerdictKey, ToJson(report)).IgnoreError();
+  MUSTER_ASSIGN_OR_RETURN(Client client,
+                          ConnectBeside(member, job, credentials, kVerdictKeyTimeout));
+  // A pass replaces nothing, since this node may have been paused until after a later check.
+  return report.passed() ? client.SetIfAbsent(kVerdictKey, ToJson(report)).status()
+                         : client.Set(kVerdictKey, ToJson(report));
 }
 
 }  // namespace
+
+absl::Duration StepTimeout(const Options& options) {
+  return kReportMargin + (options.deep
+                              ? DeepTimeout(options)
+                              : options.TimeoutOn(options.backend != Options::Backend::kTcp));
+}
+
+void WithdrawVerdict(const Client& check_client, const std::string& job,
+                     const Credentials& credentials) {
+  absl::StatusOr<Client> client = ConnectBeside(check_client, job, credentials, kVerdictKeyTimeout);
+  WarnOfVerdictKey(client.ok() ? client->Delete({kVerdictKey}).status() : client.status(), "delete",
+                   job);
+}
 
 JoinOptions RequireSameOptions(JoinOptions join, const Options& options) {
   const auto or_default = [](const auto& value) {
@@ -64,27 +92,30 @@ absl::StatusOr<NodeVerdict> RunCheck(Client& client, const std::string& job,
   const absl::Time started = Now();
   const Membership me = client.membership().value_or(Membership());
   LocalNode node(client, join, options, started);
+  bool has_withdrawn = false;
   const auto judge = [&](Nodes& nodes) {
+    // Another check may have ended while the nodes were joining.
+    if (!std::exchange(has_withdrawn, true)) WithdrawVerdict(client, job, options.credentials);
     const int needed = join.world_size_min.value_or(join.world_size.value_or(0));
     absl::StatusOr<Report> report =
         JudgeNodes(nodes, {me.run_id, me.node_count, needed, hosts}, options);
     if (report.ok()) report->set_seconds(absl::ToDoubleSeconds(Now() - started));
     return report;
   };
-  const absl::Duration test_time =
-      options.deep ? DeepTimeout(options)
-                   : options.TimeoutOn(options.backend != Options::Backend::kTcp);
+  const auto publish = [&](const Report& report) {
+    WarnOfVerdictKey(PublishVerdict(report, client, job, options.credentials), "store", job);
+  };
   absl::StatusOr<CheckResult> result = TakePart(
       client, {[&node](const Instruction& instruction) { return node.CarryOut(instruction); },
-               judge, test_time + kReportMargin, options.wants_report});
+               judge, StepTimeout(options), options.wants_report, publish});
   if (absl::IsUnavailable(result.status()) || absl::IsDataLoss(result.status()))
     return Error(result.status()).During("cannot tell whether the nodes are healthy");
   MUSTER_RETURN_IF_ERROR(result.status());
 
   node.RemoveLastTestJob();
-  if (result->has_judged) PublishVerdict(*result->report, client, job, options.credentials);
   if (result->cleans_up) {
-    absl::StatusOr<Client> cleaner = ConnectAfterCheck(client, client.job(), options.credentials);
+    absl::StatusOr<Client> cleaner =
+        ConnectBeside(client, client.job(), options.credentials, kCleanUpTimeout);
     if (cleaner.ok()) DeleteStepKeys(*cleaner).IgnoreError();
   }
   MUSTER_ASSIGN_OR_RETURN(const RankSet usable, RankSet::Parse(result->summary.usable_nodes()));

@@ -23,6 +23,16 @@ inline std::string CheckJobName(const std::string& job) { return job + kCheckSuf
 // Returns `join`, extended so that joining fails unless all nodes pass the same test options.
 JoinOptions RequireSameOptions(JoinOptions join, const Options& options);
 
+// Returns how long a node waits for the others in one step of a check, and for the store in one
+// call.
+absl::Duration StepTimeout(const Options& options);
+
+// Deletes the verdict of an earlier check of `job`, so that it cannot pass for that of a check
+// which gives none. `check_client` is connected to the check's job. A failure is printed as a
+// warning.
+void WithdrawVerdict(const Client& check_client, const std::string& job,
+                     const Credentials& credentials);
+
 // What one node learns from a check.
 struct NodeVerdict {
   Summary summary;

@@ -95,8 +95,8 @@ class Participant final : public Nodes {
   std::string InstructionKey(int node) const {
     return absl::StrCat(prefix_, "from-", group_.first(), "/", node);
   }
-  std::string ReportKey(uint32_t piece) const {
-    return absl::StrCat(prefix_, "from-", group_.first(), "/report/", piece);
+  std::string ReportKey(int judge, uint32_t piece) const {
+    return absl::StrCat(prefix_, "from-", judge, "/report/", piece);
   }
 
   absl::Status Write(const Entries& entries) {
@@ -190,7 +190,7 @@ class Participant final : public Nodes {
     const std::string bytes = report.SerializeAsString();
     Entries pieces;
     for (uint32_t piece = 0; piece * kReportPieceBytes < bytes.size(); ++piece)
-      pieces.emplace_back(ReportKey(piece),
+      pieces.emplace_back(ReportKey(me_.node_rank, piece),
                           bytes.substr(piece * kReportPieceBytes, kReportPieceBytes));
     MUSTER_RETURN_IF_ERROR(Write(pieces));
     decision.set_report_pieces(static_cast<uint32_t>(pieces.size()));
@@ -199,22 +199,35 @@ class Participant final : public Nodes {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<Report> FetchReport(int judge, uint32_t pieces) {
+    std::string bytes;
+    for (uint32_t piece = 0; piece < pieces; ++piece) {
+      MUSTER_ASSIGN_OR_RETURN(const auto part, client_.Get(ReportKey(judge, piece), role_.timeout));
+      bytes += part;
+    }
+    return ParseFromNode<Report>(bytes);
+  }
+
   absl::StatusOr<CheckResult> Finish(Decision decision) {
     CheckResult result = {std::move(*decision.mutable_summary())};
-    result.has_judged = group_.first() == me_.node_rank;
+    const int judge = group_.first();
+    result.has_judged = judge == me_.node_rank;
     if (result.has_judged) {
       result.report = std::move(own_report_);
     } else if (role_.wants_report) {
-      std::string bytes;
-      for (uint32_t piece = 0; piece < decision.report_pieces(); ++piece) {
-        MUSTER_ASSIGN_OR_RETURN(const auto part, client_.Get(ReportKey(piece), role_.timeout));
-        bytes += part;
-      }
-      MUSTER_ASSIGN_OR_RETURN(result.report, ParseFromNode<Report>(bytes));
+      MUSTER_ASSIGN_OR_RETURN(result.report, FetchReport(judge, decision.report_pieces()));
     }
-    // The store's host must stay until all have the report. The verdict stands whatever happens
-    // now.
-    result.cleans_up = group_.Meet(role_.timeout).ok() && group_.first() == me_.node_rank;
+    // The store's host must stay until all have the report and it is published. The verdict stands
+    // whatever happens now.
+    for (int publisher = -1; std::exchange(publisher, group_.first()) != group_.first();) {
+      if (publisher == me_.node_rank && role_.publish) {
+        const absl::StatusOr<Report> report =
+            result.report ? *result.report : FetchReport(judge, decision.report_pieces());
+        if (report.ok()) role_.publish(*report);
+      }
+      if (!group_.Meet(role_.timeout).ok()) return result;
+    }
+    result.cleans_up = group_.first() == me_.node_rank;
     return result;
   }
 

@@ -35,6 +35,9 @@ struct Role {
   absl::Duration timeout;
   // Whether this node needs the whole report, whose size grows with the number of nodes.
   bool wants_report = false;
+  // If set, the judge calls it with the report that the nodes have agreed on, before any of them
+  // finishes. If that node is lost meanwhile, the next one calls it.
+  std::function<void(const Report&)> publish = nullptr;
 };
 
 struct CheckResult {
@@ -47,7 +50,8 @@ struct CheckResult {
   bool cleans_up = false;
 };
 
-// Takes this node through the check. `client` must have joined with one rank for each node.
+// Takes this node through the check. `client` must have joined with one rank for each node, and
+// should have the role's timeout as its own.
 absl::StatusOr<CheckResult> TakePart(Client& client, const Role& role);
 
 // Deletes the keys that the checks in `client`'s job have written, which include those of checks

@@ -15,6 +15,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/file_io.h"
+#include "base/log_queue.h"
 #include "base/time.h"
 #include "check/run/nccl_log_parser.h"
 #include "check/run/worker_main.h"
@@ -76,8 +77,7 @@ void ShowLog(const std::string& log) {
   const bool all =
       absl::EqualsIgnoreCase(*level, "INFO") || absl::EqualsIgnoreCase(*level, "TRACE");
   for (const absl::string_view line : absl::StrSplit(log, '\n', absl::SkipEmpty())) {
-    if (all || !absl::StrContains(line, kNcclInfoMark))
-      WriteAll(STDERR_FILENO, absl::StrCat(line, "\n"));
+    if (all || !absl::StrContains(line, kNcclInfoMark)) WriteToLog(absl::StrCat(line, "\n"));
   }
 }
 

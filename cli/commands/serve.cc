@@ -162,8 +162,9 @@ absl::StatusOr<int> Serve(Invocation& invocation) {
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
   options.log = std::bind_front(WriteLog, format);
   StartLog(format);
-  // This stays set, so that a blocked log cannot keep a store that has failed from exiting.
   SetConsoleSink(QueueLogLine);
+  // A store that has failed is to be started again soon, so its error waits only for FlushLog().
+  LimitLogWaits(absl::ZeroDuration());
   const absl::Status status = ServeUntilStopped(invocation, options, credentials);
   if (status.ok()) return 0;
   if (format == LogFormat::kText) return status;

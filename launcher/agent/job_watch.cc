@@ -149,7 +149,7 @@ void JobWatch::AdvanceUnfilledWorld() {
 void JobWatch::AdvanceFailure() {
   // Nothing that the other ranks could say would move the blame from a rank that crashed or was
   // killed, so the restart does not wait for them.
-  if (failure_->exit().by_own_signal() && !IsExitBySignal(failure_->exit().code(), SIGTERM))
+  if (failure_->exit().by_own_signal())
     return facts_.Propose(
         ProposeFailure(watch::BlameFirstFailure(*failure_, facts_.info.world_size())));
   if (!failure_survey_ && context_.Due(next_failure_survey_)) failure_survey_ = Ask({});

@@ -8,8 +8,26 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/file_io.h"
+#include "base/log_queue.h"
 
 namespace muster::launcher {
+namespace {
+
+// Another thread does the writing, so that this one can give up when the job is over.
+void WriteToStderr(std::string text) {
+  if (text.empty()) return;
+  QueueLogLine(std::move(text));
+  AwaitLog();
+}
+
+// Output that goes where stdout does may hold results, so it is never given up.
+bool WriteWorkersText(int fd, const std::string& text) {
+  if (fd == STDOUT_FILENO || HasOneConsole()) return WriteAll(fd, text);
+  WriteToStderr(text);
+  return true;
+}
+
+}  // namespace
 
 bool HasOneConsole() {
   static const bool is_same = IsSameFile(STDOUT_FILENO, STDERR_FILENO);
@@ -32,7 +50,7 @@ bool SharedConsole::WriteOutput(int fd, const void* writer,
   if (!prefix) {
     absl::StrAppend(&text, bytes);
     last_byte_ = bytes.back();
-    if (WriteAll(fd, text)) return true;
+    if (WriteWorkersText(fd, text)) return true;
     if (errno != EPIPE) lost_output_error_ = errno;
     return false;
   }
@@ -41,17 +59,17 @@ bool SharedConsole::WriteOutput(int fd, const void* writer,
     if (starts_line && byte != '\r') text += *prefix;
     text += last_byte_ = byte;
   }
-  return WriteAll(fd, text);
+  return WriteWorkersText(fd, text);
 }
 
 void SharedConsole::EndLine(int fd, const void* writer) {
   const std::lock_guard lock(mutex_);
-  if (writer == writer_ && std::exchange(last_byte_, '\n') != '\n') WriteAll(fd, "\n");
+  if (writer == writer_ && std::exchange(last_byte_, '\n') != '\n') WriteWorkersText(fd, "\n");
 }
 
 void SharedConsole::WriteMessage(absl::string_view lines) {
   const std::lock_guard lock(mutex_);
-  WriteAll(STDERR_FILENO, absl::StrCat(std::exchange(last_byte_, '\n') == '\n' ? "" : "\n", lines));
+  WriteToStderr(absl::StrCat(std::exchange(last_byte_, '\n') == '\n' ? "" : "\n", lines));
 }
 
 }  // namespace muster::launcher

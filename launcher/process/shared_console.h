@@ -3,7 +3,8 @@
 // and a message of the launcher's each start a line of their own.
 //
 // There is one for each destination, and it lasts as long as the process. Any thread may call it,
-// and blocks for as long as the console does.
+// and blocks for as long as the console does. LimitLogWaits() in base/log_queue.h ends that for
+// messages, and for output to a stderr that goes elsewhere than stdout.
 #pragma once
 
 #include <atomic>

@@ -49,8 +49,7 @@ watch::Exit::Symptom WorkerFailure::FindSymptom() const {
 }
 
 bool WorkerFailure::DiedOfOwnSignal() const {
-  // PyTorch aborts a rank whose collective has failed or timed out.
-  return WIFSIGNALED(status) && WTERMSIG(status) != SIGABRT && WTERMSIG(status) != SIGPIPE;
+  return WIFSIGNALED(status) && watch::IsOwnSignal(WTERMSIG(status));
 }
 
 int WorkerFailure::code() const {

@@ -19,6 +19,8 @@ constexpr size_t kQueuedMessagesMax = 1000;
 constexpr absl::Duration kDrainTimeAfterSignal = absl::Seconds(2);
 // A launcher that has to wait longer than this for its stdout says so, and how the job has ended.
 constexpr absl::Duration kStdoutTime = absl::Seconds(1);
+// How long the error still waits for a stderr that has already had kLastErrorTime.
+constexpr absl::Duration kLastChanceTime = absl::Seconds(1);
 
 }  // namespace
 
@@ -40,6 +42,7 @@ ConsoleQueue::ConsoleQueue() {
 ConsoleQueue::~ConsoleQueue() { SetConsoleSink(nullptr); }
 
 void ConsoleQueue::Drain(const Signals& signals, const absl::Status& result) {
+  LimitLogWaits(kLastErrorTime);
   absl::Time give_up_at = absl::InfiniteFuture();
   const auto await = [&](TaskThread& thread) {
     while (!thread.AwaitIdle(absl::Milliseconds(50))) {
@@ -55,15 +58,20 @@ void ConsoleQueue::Drain(const Signals& signals, const absl::Status& result) {
         "the job is over, but the reader of stdout has yet to take the workers' last output");
     await(stdout_thread_);
   }
+  await(thread_);
+}
+
+void ConsoleQueue::Finish(const Signals& signals, const absl::Status& result) {
   if (!result.ok()) {
     Post([] {
       // The error is printed once this queue is gone, and must start a line too.
       SharedConsole::Of(STDERR_FILENO).WriteMessage("");
       pollfd console = {STDERR_FILENO, POLLOUT, 0};
-      poll(&console, 1, -1);
+      const auto timeout = static_cast<int>(absl::ToInt64Milliseconds(kLastErrorTime));
+      if (!AwaitLog() || poll(&console, 1, timeout) == 0) LimitLogWaits(kLastChanceTime);
     });
   }
-  await(thread_);
+  Drain(signals, result);
 }
 
 }  // namespace muster::launcher

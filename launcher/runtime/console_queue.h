@@ -23,10 +23,13 @@ class ConsoleQueue {
   void Post(std::function<void()> task) { thread_.Post(std::move(task)); }
   // Runs work that waits for the reader of stdout, which must not hold up any message.
   void PostForStdout(std::function<void()> task) { stdout_thread_.Post(std::move(task)); }
-  // Waits until everything has been written and the console has room for more. As for any program,
-  // that lasts as long as the reader takes. After a stop signal, it exits with the code of `result`
-  // instead.
+  // Waits until everything has been written. For stdout that lasts as long as the reader takes, as
+  // for any program, but stderr is given up once it has taken nothing for kLastErrorTime. After a
+  // stop signal, it exits with the code of `result` instead.
   void Drain(const Signals& signals, const absl::Status& result);
+  // Is like Drain(), but also waits for stderr to have room for the error in `result`, which is
+  // printed when signals are no longer handled.
+  void Finish(const Signals& signals, const absl::Status& result);
 
  private:
   std::atomic<uint64_t> dropped_ = 0;

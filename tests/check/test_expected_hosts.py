@@ -109,3 +109,8 @@ def test_missing_hosts_are_named_where_they_are_listed(network):
     where = node.using(MUSTER_ADDR=node.serve().address)
     report = where.run(MUSTER, "check", "--hosts", "gpu-[01-04]", "--timeout", 1, code=1).out
     assert "missing: gpu-[02-04]: never came" in report
+
+
+def test_missing_hosts_that_differ_only_in_domain_stay_apart(network):
+    report = check_listed(Cluster(network, 1), "node1,g2.a,g2.b,g3.b", "--timeout=1")
+    assert (report["good_hosts"], report["bad_hosts"]) == ("node1", "g2.a,g2.b,g3.b")

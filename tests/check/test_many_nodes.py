@@ -50,6 +50,12 @@ def test_the_verdict_survives_the_loss_of_the_judge_in_any_step(user, when):
         assert result["group_size"] == 6 * 8
 
 
+@pytest.mark.parametrize("lost", [0, 1, 2])
+def test_the_first_node_that_remains_publishes_the_verdict(user, lost):
+    result = simulate(user, 8, "pairs", *(f"{node}:0:publishing" for node in range(lost)))
+    assert result["published"] == {str(lost): "BAD_NODE"}
+
+
 def test_the_verdict_survives_the_loss_of_several_judges(user):
     result = simulate(user, 8, "pairs", "0:3:judging", "1:2:judging", "2:6:working")
     assert result["findings"] == [*(["MISSING", f"gpu-0000{n}"] for n in range(3)), BAD_NODE]

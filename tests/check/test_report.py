@@ -2,6 +2,7 @@
 
 import os
 import pty
+import signal
 import subprocess
 from html.parser import HTMLParser
 
@@ -10,7 +11,7 @@ import pytest
 from support.check_cluster import Cluster
 from support.check_local import COLLECTIVES, QUICK_CHECK
 from support.gpu_doubles import with_gpus
-from support.processes import MUSTER, TIMEOUT, clean_environment
+from support.processes import MUSTER, TIMEOUT, clean_environment, serve_with_user
 
 
 @pytest.mark.parametrize("workers", [1, 2, 3, 5])
@@ -39,6 +40,34 @@ def test_nccl_logs_reach_the_user_only_when_asked_for(host, tmp_path):
 def test_the_verdict_is_stored_in_a_key_of_the_job(user):
     user.run(*QUICK_CHECK, "--job=llama", "--backend=tcp")
     assert user.run(MUSTER, "get", "muster/check", "--job=llama").json["verdict"] == "HEALTHY"
+
+
+@pytest.mark.parametrize(
+    "command", [["check"], ["run", "--check", "--no-python", "true"]], ids=["check", "run"]
+)
+def test_an_earlier_verdict_does_not_outlast_a_check_that_gives_none(user, command):
+    user.run(MUSTER, "set", "muster/check", '{"verdict":"HEALTHY"}')
+    check = user.start(MUSTER, command[0], "--nnodes=2", *command[1:])
+    user.await_status("default/check")
+    check.kill()
+    assert user.run(MUSTER, "list").out == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hosted", [False, True], ids=["served", "hosted"])
+def test_a_check_that_loses_its_store_ends_within_its_own_limits(host, tmp_path, hosted):
+    store, user = serve_with_user(host)
+    where = [f"--addr=file://{tmp_path}/meet"] if hosted else []
+    flags = ["--backend=tcp", "--nnodes=2", "--test-timeout=2", "--iterations=100000", *where]
+    first = user.start(MUSTER, "check", *flags)
+    if hosted:
+        first.until(lambda: any(file.read_text() for file in tmp_path.glob("meet")), "a store")
+    second = user.start(MUSTER, "check", *flags)
+    second.expect("round 2")
+    (first if hosted else store).signal(signal.SIGKILL)
+    error = second.finish(4).err.partition("error: ")[2]
+    assert "gave up after 22s" in error
+    assert ("muster serve" in error) != hosted
 
 
 def test_a_terminal_shows_live_progress_in_one_line():

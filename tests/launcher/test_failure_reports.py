@@ -4,6 +4,8 @@ import os
 import re
 import signal
 
+import pytest
+
 from support.launcher import WAIT_FOR_GO, final_error, launch, start_nodes
 from support.processes import is_alive
 
@@ -45,3 +47,11 @@ def test_a_node_that_has_finished_still_reports_anothers_failure(user, tmp_path)
     done.expect("waiting for the other nodes")
     (tmp_path / "fail1").touch()
     assert final_error(done) == final_error(other)
+
+
+@pytest.mark.parametrize("name", ["ALRM", "XCPU", "TERM", "USR1", "SEGV", "KILL"])
+def test_only_a_signal_that_no_wait_can_cause_makes_its_rank_the_cause(host, name):
+    script = f"[ $RANK = 1 ] && exec sleep 500; ulimit -c 0; kill -{name} $$"
+    error = final_error(launch(host, "--nproc-per-node=2", script=script))
+    assert f"was killed by SIG{name}" in error
+    assert ("only the first to fail" not in error) == (name in ("SEGV", "KILL"))

@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <csignal>
+
 #include <random>
 
 #include "base/limits.h"
@@ -179,6 +181,21 @@ TEST(DiagnoseTest, ARankThatWasKilledIsBlamedThoughAnotherFailedFirst) {
   job.Fail(2, Exit::NONE).set_by_own_signal(true);
   EXPECT_FALSE(AwaitsExit(job.reports));
   EXPECT_EQ(DiagnoseFailure(job.reports, 0).cause(), "rank 2 failed");
+}
+
+TEST(DiagnoseTest, ARankThatASignalMayHaveCutShortIsBlamedOnlyIfNoOtherIsLate) {
+  TestJob job(3);
+  job.Enter(2);
+  Exit& exit = job.Fail(0, Exit::NONE);
+  exit.set_code(-SIGALRM);
+  EXPECT_EQ(DiagnoseFailure(job.reports, 0).culprits(), "1");
+  exit.set_code(-SIGTERM);
+  EXPECT_EQ(DiagnoseFailure(job.reports, 0).diagnosis(), v1::Diagnosis::FIRST_TO_FAIL);
+  job.Enter(1);
+  for (const int signal : {SIGALRM, SIGTERM}) {
+    exit.set_code(-signal);
+    EXPECT_EQ(DiagnoseFailure(job.reports, 0).culprits(), "0");
+  }
 }
 
 TEST(DiagnoseTest, ADiagnosisOfAHugeJobIsSmall) {

@@ -6,7 +6,8 @@
 // `simulate_check store NODES FAULTS [NODE:STEP:WHEN]...` gives each node a thread and a real
 // client of the store at MUSTER_ADDR. Each further argument makes a node leave in a step, which
 // counts from 0. WHEN is "working" or "judging", or "stalls" for a judge that does not go on until
-// the others have finished. With "reports" among the FAULTS, every node asks for the whole report.
+// the others have finished. NODE:0:publishing leaves instead of publishing the verdict. With
+// "reports" among the FAULTS, every node asks for the whole report.
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <sys/resource.h>
@@ -146,6 +147,7 @@ struct NodeRun {
   absl::StatusOr<Client> client;
   absl::StatusOr<CheckResult> result;
   int steps = 0;
+  std::string published_verdict;
   double cpu_seconds = 0;
 };
 
@@ -170,10 +172,14 @@ absl::StatusOr<CheckResult> RunNode(const Simulation& simulation, int node, Node
     before_step(observed.steps());
     return report;
   };
+  const auto publish = [&](const Report& report) {
+    if (simulation.Leaves(node, 0, "publishing")) return client.Close();
+    run.published_verdict = Verdict_Name(report.verdict());
+  };
   const bool has_stall = std::ranges::any_of(
       simulation.departures, [](const std::string& each) { return each.ends_with("stalls"); });
   return TakePart(client, {carry_out, judge, has_stall ? absl::Seconds(5) : absl::Minutes(2),
-                           absl::StrContains(simulation.faults, "reports")});
+                           absl::StrContains(simulation.faults, "reports"), publish});
 }
 
 Json RunWithStore(const Simulation& simulation) {
@@ -203,6 +209,8 @@ Json RunWithStore(const Simulation& simulation) {
   for (size_t node = 0; node < runs.size(); ++node) {
     const absl::StatusOr<CheckResult>& result = runs[node].result;
     cpu_seconds.push_back(runs[node].cpu_seconds);
+    if (!runs[node].published_verdict.empty())
+      json["published"][absl::StrCat(node)] = runs[node].published_verdict;
     if (!result.ok()) {
       json["errors"][absl::StrCat(node)] = Error(result.status()).headline();
       continue;

@@ -9,6 +9,7 @@
 //   hang|resume HOST...               its first worker hangs before a collective, or goes on
 //   import|imported HOST...           its fork server begins to import PyTorch, or has finished
 //   time-out HOST...                  one of its workers dies of PyTorch's timeout
+//   crash|alarm HOST...               one of its workers dies of SIGSEGV, or of SIGALRM
 //   term|usr1|kill|kill-all HOST...   signals a launcher; kill-all kills its keeper too
 //   pause|isolate HOST...             pauses a launcher or the store, or cuts a host off
 //   cut HOST from HOST...             cuts those paths in both directions
@@ -176,6 +177,8 @@ class Story {
       node.keeper()->ExitWorker(verb == "fail" ? 7 : 0);
     } else if (verb == "time-out") {
       node.keeper()->ExitWorker(1, /*is_secondary=*/true);
+    } else if (verb == "crash" || verb == "alarm") {
+      node.keeper()->ExitWorker(verb == "crash" ? -SIGSEGV : -SIGALRM);
     } else if (verb == "hang" || verb == "resume") {
       node.keeper()->Hang(verb == "hang");
     } else if (verb == "import" || verb == "imported") {

@@ -1,6 +1,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "tests/launcher/agent/simulator/cluster.h"
+#include "watch/symptom.h"
 
 namespace muster::sim {
 namespace {
@@ -92,7 +93,7 @@ void SimulatedKeeper::OnExit(int local_rank, int code, bool is_secondary) {
     exited.how = stopping_ ? WorkerExited::How::kStopped : WorkerExited::How::kFailed;
     if (is_secondary && !stopping_) exited.symptom = watch::Exit::TIMED_OUT;
     if (!is_secondary && code > 0) raised_.insert(local_rank);
-    exited.by_own_signal = code == kKilled;
+    exited.by_own_signal = watch::IsOwnSignal(-code);
     exited.code = code;
     exited.digest = static_cast<uint32_t>(code);
     exited.had_hook = node_.habits.is_watched;
