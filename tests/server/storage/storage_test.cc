@@ -159,6 +159,7 @@ TEST_F(StorageTest, NoKeyOutlivesATombstoneWhereverACrashStopsThePurge) {
                              {{core::RecordKind::kPort, "job", "port"}, "v"}}),
             absl::OkStatus());
   std::vector<core::Record> old_keys;
+  old_keys.reserve(1800);
   for (size_t i = 0; i < 1800; ++i) {
     old_keys.push_back({{core::kKeyRecordKinds.at(i % 3), "job", absl::StrCat(i)}, "old"});
   }
