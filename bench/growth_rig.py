@@ -137,6 +137,8 @@ class Rig:
         self._start()
 
     def store_ms(self) -> float:
+        if self._state:
+            self.server.wait_until_quiet()
         self.server.wait_until_idle()
         return self._earlier_ms + self.server.cpu_ms()
 

@@ -27,6 +27,8 @@ PEERS = ROOT / "build" / "unpacked-peers"
 HOST = "127.0.0.1"
 # In seconds. No healthy step takes nearly this long: the timeout only turns a hang into a failure.
 TIMEOUT = 240
+# A quiet server uses at most QUIET_CPU_MS in QUIET_SECONDS.
+QUIET_CPU_MS, QUIET_SECONDS = 1, 0.1
 
 # Processes that are started from this context have PyTorch imported already.
 TORCH_PROCESSES = multiprocessing.get_context("forkserver")
@@ -92,6 +94,15 @@ class Server:
         """Waits for the server to finish the work that follows its last reply, for at most a
         second."""
         holds_within(1, self._is_idle)
+
+    def wait_until_quiet(self) -> None:
+        """Waits for work that is done in slices, between which the server is idle for a moment."""
+
+        def is_quiet() -> bool:
+            before = self.cpu_ms()
+            return not holds_within(QUIET_SECONDS, lambda: self.cpu_ms() > before + QUIET_CPU_MS)
+
+        require(holds_within(TIMEOUT, is_quiet), "the server stayed busy")
 
     def memory_mib(self, field: str) -> float:
         status = (self._proc / "status").read_text()
