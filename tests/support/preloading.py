@@ -1,6 +1,7 @@
 """Under pytest's option `--preload`, adds that flag to each `muster run` of a Python script."""
 
 import os
+import re
 from pathlib import Path
 
 # conftest.py sets it, so that it also reaches pytest's other processes.
@@ -25,5 +26,6 @@ def with_preload(command, cwd):
     scripts = [Path(cwd or ".", word) for word in words[start:] if word.endswith(".py")]
     if not scripts or not scripts[0].is_file():
         return command
-    modules = "torch" if b"import torch" in scripts[0].read_bytes() else "auto"
+    imports_torch = re.search(rb"\b(import ([\w.]+, )*|from )torch\b", scripts[0].read_bytes())
+    modules = "torch" if imports_torch else "auto"
     return [*command[:start], f"--preload={modules}", *command[start:]]

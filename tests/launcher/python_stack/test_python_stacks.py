@@ -158,9 +158,11 @@ def check_scene(host, python, source):
     def has_left_report():
         threads = read(host, pid)
         assert isinstance(threads, list), threads
-        return all(frame[2] != "report" for _, frames in threads for frame in frames) and threads
+        return all(frame[2] != "report" for _, frames in threads for frame in frames)
 
-    threads = eventually(has_left_report, "the process to wait")
+    eventually(has_left_report, "the process to wait")
+    # A read during the return from report() has only the frames that were there all along.
+    threads = read(host, pid)
     assert [threads[0], *sorted(threads[1:])] == expected
     return process
 

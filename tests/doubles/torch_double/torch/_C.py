@@ -13,6 +13,21 @@ entries = []
 status = {}
 
 
+class Generator:
+    def __init__(self):
+        self.seed()
+
+    def seed(self):
+        self._seed = time.perf_counter_ns()
+        return self._seed
+
+    def get_state(self):
+        return memoryview(self._seed.to_bytes(8, "little"))
+
+
+default_generator = Generator()
+
+
 class ProcessGroup:
     _device_types = ("cuda",)
     made = 0
