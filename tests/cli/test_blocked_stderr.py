@@ -5,7 +5,7 @@ import pytest
 from support.blocked_log import BlockedLog
 from support.processes import MUSTER, eventually
 
-# The worker writes more than a pipe holds, but not so much that it must wait for the launcher.
+# The worker writes more than a pipe holds.
 PRINTS_AND_FAILS = "head -c 100000 /dev/zero | tr '\\0' o; echo why >&2; exit 3"
 
 
@@ -26,7 +26,8 @@ def test_every_command_ends_and_no_result_is_lost(cleanup, tmp_path, store, user
     host = BlockedLog(cleanup, tmp_path / "log").host.using(MUSTER_ADDR=store.address)
     shared = BlockedLog(cleanup, tmp_path / "both", '>"$0" 2>&1')
     worker = ["--no-python", "sh", "-c", PRINTS_AND_FAILS]
-    on_one_console = shared.host.start(MUSTER, "run", *worker)
+    # The watcher's warning about a worker that waits to write would split its long line.
+    on_one_console = shared.host.start(MUSTER, "run", "--no-watch", *worker)
     run = host.start(MUSTER, "run", *worker)
     logged = host.start(MUSTER, "run", "--redirects=1", "--log-dir", tmp_path / "logs", *worker)
     get = host.start(MUSTER, "get", "k", "--timeout=1h")

@@ -162,7 +162,8 @@ def test_finished_jobs_do_not_pile_up(durable, jobs):
         for batch in range(first, first + count, 500):
             user.run(BIN / "many_jobs", batch, 500)
         eventually(lambda: len(user.run(MUSTER, "status", "--json").json["jobs"]) == 100)
-        return memory(durable.process)
+        # The resident pages of the executable and its libraries come and go with other load.
+        return memory(durable.process, "RssAnon")
 
     warm = run(0, 1000)
     assert run(1000, jobs) - warm < 4 * MIB
