@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/error.h"
@@ -77,6 +78,32 @@ absl::StatusOr<Endpoint> Endpoint::Parse(absl::string_view text, uint16_t defaul
 std::string Endpoint::ToString() const {
   return absl::StrContains(host, ':') ? absl::StrCat("[", host, "]:", port)
                                       : absl::StrCat(host, ":", port);
+}
+
+absl::StatusOr<std::vector<Endpoint>> Endpoint::ParseList(absl::string_view text,
+                                                          uint16_t default_port) {
+  const std::vector<absl::string_view> items = absl::StrSplit(text, ',');
+  if (items.size() > kListedStoresMax) {
+    return UsageError(absl::StrCat("a list may have up to ", kListedStoresMax, " addresses"));
+  }
+  std::vector<Endpoint> endpoints;
+  for (const absl::string_view item : items) {
+    // An empty item most likely comes from an unset shell variable, and a lone number from "a:1,2".
+    // Either would otherwise mean this host.
+    if (items.size() > 1 && item.find_first_not_of(" \t\r\n:0123456789") == kNpos &&
+        !Ip::Parse(absl::StripAsciiWhitespace(item))) {
+      return UsageError(absl::StrCat("an address in the list ", Quoted(text), " has no host"))
+          .Hint("write it like node-1,node-2 or 10.0.0.5:29400,10.0.0.6:29400");
+    }
+    MUSTER_ASSIGN_OR_RETURN(Endpoint endpoint, Parse(item, default_port));
+    if (std::ranges::count(endpoints, endpoint) == 0) endpoints.push_back(std::move(endpoint));
+  }
+  return endpoints;
+}
+
+std::string JoinEndpoints(const std::vector<Endpoint>& endpoints) {
+  return absl::StrJoin(endpoints, ",",
+                       [](std::string* out, const Endpoint& each) { *out += each.ToString(); });
 }
 
 Ip Ip::Loopback() { return Parse("127.0.0.1").value_or(Ip()); }

@@ -26,9 +26,17 @@ struct Endpoint {
   // such as "tcp://host:port/". A missing host means 127.0.0.1.
   static absl::StatusOr<Endpoint> Parse(absl::string_view text,
                                         uint16_t default_port = kDefaultPort);
+  // Parses one or more of those with commas between them, and drops any that is repeated.
+  static absl::StatusOr<std::vector<Endpoint>> ParseList(absl::string_view text,
+                                                         uint16_t default_port = kDefaultPort);
   // Returns "host:port", with an IPv6 address in brackets.
   std::string ToString() const;
+
+  bool operator==(const Endpoint&) const = default;
 };
+
+// Returns the endpoints as a list that ParseList() takes.
+std::string JoinEndpoints(const std::vector<Endpoint>& endpoints);
 
 // An IPv4 or IPv6 address. An IPv4-mapped address, such as ::ffff:10.0.0.5, counts as IPv4.
 class Ip {

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/crypto.h"
@@ -14,7 +15,6 @@
 namespace muster {
 namespace {
 
-constexpr size_t kReplyBytes = 2048;
 constexpr size_t kShownBytes = 40;
 
 // Returns the value of the header `name` in an HTTP reply, or "" if it is absent.
@@ -30,6 +30,22 @@ std::string Header(absl::string_view reply, absl::string_view name) {
 
 }  // namespace
 
+ReplicaRole ReplicaRole::Parse(absl::string_view text) {
+  if (text == "standby") return {Kind::kStandby};
+  if (text == "standby without etcd") return {Kind::kWithoutEtcd};
+  const std::vector<absl::string_view> words = absl::StrSplit(text, ' ');
+  ReplicaRole role = {Kind::kActive};
+  const bool is_active = words.size() >= 3 && words[0] == "active" &&
+                         absl::SimpleAtoi(words[1], &role.state) &&
+                         absl::SimpleAtoi(words[2], &role.term);
+  return is_active ? role : ReplicaRole();
+}
+
+std::string ReplicaRole::ToString() const {
+  if (kind == Kind::kActive) return absl::StrCat("active ", state, " ", term);
+  return kind == Kind::kStandby ? "standby" : "standby without etcd";
+}
+
 absl::StatusOr<std::string> DigestOfJob(const std::string& job) {
   MUSTER_ASSIGN_OR_RETURN(const std::string digest, Sha256({job}));
   return absl::BytesToHexString(digest);
@@ -39,10 +55,12 @@ Identity Identify(const Ip& ip, uint16_t port, const Deadline& deadline) {
   const SocketResult socket = Connect(ip, port, deadline);
   if (socket.error != 0) return {Identity::Kind::kGone, ErrnoText(socket.error), socket.error};
   const int fd = socket.fd.get();
-  SendAll(fd, "GET /healthz HTTP/1.0\r\n\r\n", deadline);
+  SendAll(fd, kIdentifyRequest, deadline);
   if (!AwaitReady(fd, POLLIN, deadline)) return {Identity::Kind::kSilent, "it says nothing"};
+  return ClassifyReply(ReceiveUpTo(fd, kIdentifyReplyBytes, deadline));
+}
 
-  const std::string reply = ReceiveUpTo(fd, kReplyBytes, deadline);
+Identity ClassifyReply(const std::string& reply) {
   if (reply.empty())
     return {Identity::Kind::kOther, "it hangs up without a word, as PyTorch's own store does"};
   if (absl::StartsWith(reply, "HTTP/")) {
@@ -52,7 +70,8 @@ Identity Identify(const Ip& ip, uint16_t port, const Deadline& deadline) {
               .store_identity = store,
               .tls = Header(reply, kTlsHeader),
               .reached_connection_limit = Header(reply, kFullHeader),
-              .job_digest = Header(reply, kJobHeader)};
+              .job_digest = Header(reply, kJobHeader),
+              .role = ReplicaRole::Parse(Header(reply, kRoleHeader))};
     }
     const std::string server = Header(reply, "Server");
     return {Identity::Kind::kOther,

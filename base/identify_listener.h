@@ -20,6 +20,22 @@ inline constexpr absl::string_view kTlsHeader = "Muster-Tls";
 inline constexpr absl::string_view kFullHeader = "Muster-Full";
 // DigestOfJob() of the job's name, if one of a job's nodes hosts the store.
 inline constexpr absl::string_view kJobHeader = "Muster-Job";
+// ReplicaRole::ToString(), if the store is one of several on etcd.
+inline constexpr absl::string_view kRoleHeader = "Muster-Role";
+
+// What a store on etcd tells anyone about its role.
+struct ReplicaRole {
+  enum class Kind { kNone, kActive, kStandby, kWithoutEtcd };
+
+  // Text that is not a role gives kNone.
+  static ReplicaRole Parse(absl::string_view text);
+  std::string ToString() const;
+
+  Kind kind = Kind::kNone;
+  // For kActive, a hash of the store's id, and the term of its commits.
+  uint64_t state = 0;
+  uint64_t term = 0;
+};
 
 // What Identify() found on a port.
 struct Identity {
@@ -42,11 +58,12 @@ struct Identity {
   std::string description;
   // For kGone, the errno value with which connecting failed.
   int connect_error = 0;
-  // For kStore, the values of the four headers above. One that was absent is empty.
+  // For kStore, the values of the headers above. One that was absent is empty.
   std::string store_identity = {};
   std::string tls = {};
   std::string reached_connection_limit = {};
   std::string job_digest = {};
+  ReplicaRole role = {};
 };
 
 // Returns the SHA-256 of a job's name in hexadecimal. It lets the job's nodes recognise their store
@@ -56,5 +73,11 @@ absl::StatusOr<std::string> DigestOfJob(const std::string& job);
 // Connects to the port, requests /healthz and classifies the reply. Blocks until `deadline` at
 // most.
 Identity Identify(const Ip& ip, uint16_t port, const Deadline& deadline);
+
+// These are the parts of Identify(), for a caller that asks several listeners at once. It sends the
+// request, and reads until the connection ends or it has that many bytes.
+inline constexpr absl::string_view kIdentifyRequest = "GET /healthz HTTP/1.0\r\n\r\n";
+inline constexpr size_t kIdentifyReplyBytes = 2048;
+Identity ClassifyReply(const std::string& reply);
 
 }  // namespace muster

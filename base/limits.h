@@ -39,6 +39,8 @@ inline constexpr size_t kNameBytesMax = 256;
 // Free text, such as the cause of an attempt's end or the settings that members must agree on. It
 // is kept small because every member gets a copy.
 inline constexpr size_t kTextBytesMax = size_t{64} << 10;
+// The stores in MUSTER_ADDR, or the members in an etcd:// URL.
+inline constexpr size_t kListedStoresMax = 16;
 // The IP addresses that one client may report.
 inline constexpr size_t kAddressesMax = 32;
 // This is well within the size that gRPC and HTTP allow for a header.

@@ -51,6 +51,7 @@ constexpr auto kCommands = std::to_array<CommandEntry>({
     {"Jobs", "env", "Print the variables that send PyTorch to a store", PrintTorchVariables},
     {"Jobs", "token", "Print the token that opens your stores, or one job", PrintToken},
     {"Jobs", "reset", "Delete a job's keys and fail its waiters", Reset},
+    {"Jobs", "copy-state", "Copy a store's state between a folder and etcd", CopyState},
     {"Watching", "status", "Show who is there, who waits and who is missing", Status},
     {"Watching", "history", "Show a job's attempts, and how each ended", History},
     {"Watching", "logs", "Print a worker's output", Logs},

@@ -69,7 +69,9 @@ void Client::Close() { session_->Close(); }
 absl::Status Client::AwaitStore(absl::Duration timeout) { return session_->AwaitStore(timeout); }
 void Client::MarkStopping() { session_->MarkStopping(); }
 const std::string& Client::job() const { return session_->job(); }
-std::string Client::address() const { return session_->endpoint().ToString(); }
+std::string Client::address() const { return session_->address(); }
+
+std::string Client::active_address() const { return session_->endpoint().ToString(); }
 absl::StatusOr<std::string> Client::TokenFor(const std::string& job) const {
   return session_->TokenFor(job);
 }

@@ -1,5 +1,6 @@
 #include "client/dialer.h"
 
+#include <algorithm>
 #include <cerrno>
 
 #include "absl/strings/match.h"
@@ -9,14 +10,21 @@
 #include "base/message_text.h"
 #include "base/socket.h"
 #include "base/time.h"
+#include "client/store_choice.h"
 
 namespace muster {
 namespace {
 
-// This is short, so that the end of a network partition is noticed within kResumeGrace.
-constexpr absl::Duration kConnectTimeout = absl::Seconds(2);
 // This is longer than a resolver's own retries take.
 constexpr absl::Duration kResolveTimeout = absl::Seconds(60);
+// One name in a list must not keep a client from the others for long.
+constexpr absl::Duration kListedResolveTimeout = absl::Seconds(6);
+// After this long the names are resolved again.
+constexpr absl::Duration kSearchTime = absl::Seconds(5);
+constexpr absl::Duration kSuccessorSearchTime = absl::Seconds(1);
+// How long a new client that has found an active store waits for the others' answers, to see whether
+// they are separate stores.
+constexpr absl::Duration kSecondAnswerTime = absl::Milliseconds(50);
 constexpr absl::Duration kIdentifyTimeout = absl::Seconds(1);
 // A store may take this long when thousands of clients connect at once.
 constexpr absl::Duration kHandshakeTimeout = absl::Seconds(15);
@@ -78,41 +86,120 @@ DialError SilentBehindProxyError() {
           "check that the store's process is running and not stopped, and the network to its host"};
 }
 
-Dialer::Dialer(Endpoint endpoint, TlsContext tls, std::function<void(DialError)> report,
-               std::function<bool()> cancelled)
-    : endpoint_(std::move(endpoint)),
+Dialer::Dialer(std::vector<Endpoint> stores, bool accepts_standby, TlsContext tls,
+               std::function<void(DialError)> report, std::function<bool()> cancelled)
+    : stores_(std::move(stores)),
+      accepts_standby_(accepts_standby),
       tls_(std::move(tls)),
       report_(std::move(report)),
       cancelled_(std::move(cancelled)) {}
 
 std::optional<Connection> Dialer::Dial() {
-  report_(Tentative(ResolveError(endpoint_, "the name server does not answer")));
-  const auto ips = Resolve(endpoint_.host, {Now() + kResolveTimeout, cancelled_});
-  if (!ips.ok()) {
-    report_(ResolveError(endpoint_, ips.status().message()));
-    return {};
+  std::vector<Endpoint> unresolved;
+  report_(Tentative(ResolveError(stores_.front(), "the name server does not answer")));
+  const std::vector<StoreTarget> targets =
+      ResolveAll(stores_.size() == 1 ? kResolveTimeout : kListedResolveTimeout, unresolved);
+  if (targets.empty()) return {};
+  // A name with one IPv4 and one IPv6 address is taken for one host.
+  const bool is_one_host =
+      stores_.size() == 1 &&
+      (targets.size() == 1 || (targets.size() == 2 && targets[0].ip.is_v4() != targets[1].ip.is_v4()));
+  if (is_one_host) return ConnectToFirst(targets, /*is_one_of_many=*/false);
+  const std::optional<StoreTarget> chosen = Search(targets, unresolved);
+  if (!chosen) return {};
+  const auto namesakes = std::ranges::count(targets, chosen->endpoint, &StoreTarget::endpoint);
+  return ConnectToFirst({*chosen}, /*is_one_of_many=*/namesakes > 1 && is_replicated_);
+}
+
+std::vector<StoreTarget> Dialer::ResolveAll(absl::Duration timeout,
+                                            std::vector<Endpoint>& unresolved) {
+  std::vector<StoreTarget> targets;
+  for (const Endpoint& store : stores_) {
+    const auto ips = Resolve(store.host, {Now() + timeout, cancelled_});
+    if (!ips.ok()) {
+      unresolved.push_back(store);
+      if (unresolved.size() == stores_.size()) report_(ResolveError(store, ips.status().message()));
+      continue;
+    }
+    for (const Ip& ip : *ips) targets.push_back({store, ip});
   }
+  return targets;
+}
+
+std::optional<StoreTarget> Dialer::Search(std::vector<StoreTarget> targets,
+                                          const std::vector<Endpoint>& unresolved) {
+  StoreChoice choice;
+  absl::Time first_found = absl::InfiniteFuture();
+  AskUntil(targets, {Now() + kSearchTime, cancelled_}, [&] {
+    is_replicated_ |= std::ranges::any_of(
+        targets, [](const StoreTarget& each) { return each.is_active() || each.is_standby(); });
+    choice = ChooseStore(targets, is_replicated_, turn_);
+    if (!choice.is_final) report_(Tentative(DescribeTargets(targets, unresolved)));
+    if (choice.target == nullptr || !choice.target->is_active() || has_found_active_) {
+      return choice.is_final;
+    }
+    first_found = std::min(first_found, Now());
+    return Now() - first_found >= kSecondAnswerTime ||
+           std::ranges::all_of(targets, [](const auto& each) { return each.identity.has_value(); });
+  });
+  if (const std::optional<DialError> separate = FindSeparateStores(targets)) {
+    report_(*separate);
+    return std::nullopt;
+  }
+  if (choice.target != nullptr) {
+    has_found_active_ |= choice.target->is_active();
+    return *choice.target;
+  }
+  const auto standby = std::ranges::find_if(targets, &StoreTarget::is_standby);
+  if (accepts_standby_ && standby != targets.end()) return *standby;
+  const StoreTarget& first = targets.front();
+  report_(stores_.size() == 1 && standby == targets.end() && first.identity &&
+                  first.is(Identity::Kind::kGone)
+              ? ConnectError(first.endpoint, first.ip, first.identity->connect_error)
+              : DescribeTargets(targets, unresolved));
+  return std::nullopt;
+}
+
+bool Dialer::FindsSuccessor(uint64_t term) {
+  std::vector<Endpoint> unresolved;
+  std::vector<StoreTarget> targets = ResolveAll(kSuccessorSearchTime, unresolved);
+  bool found = false;
+  AskUntil(targets, {Now() + kSuccessorSearchTime, cancelled_}, [&] {
+    bool is_still_active = false;
+    for (const StoreTarget& target : targets) {
+      if (!target.identity || !target.is_active()) continue;
+      (target.identity->role.term == term ? is_still_active : found) = true;
+    }
+    return found || is_still_active;
+  });
+  return found;
+}
+
+std::optional<Connection> Dialer::ConnectToFirst(const std::vector<StoreTarget>& targets,
+                                                 bool is_one_of_many) {
   std::optional<DialError> first_error;
-  for (const Ip& ip : *ips) {
-    report_(Tentative(first_error.value_or(ConnectError(endpoint_, ip, ETIMEDOUT))));
-    SocketResult socket = Connect(ip, endpoint_.port, {Now() + kConnectTimeout, cancelled_});
+  for (const auto& [endpoint, ip, identity] : targets) {
+    report_(Tentative(first_error.value_or(ConnectError(endpoint, ip, ETIMEDOUT))));
+    SocketResult socket = Connect(ip, endpoint.port, {Now() + kConnectTimeout, cancelled_});
     if (socket.error == 0) {
+      endpoint_ = endpoint;
       last_ip_ = ip;
       report_(Tentative(NoAnswerError()));
-      return FinishConnection(std::move(socket.fd));
+      return FinishConnection(std::move(socket.fd),
+                              is_one_of_many ? Endpoint{ip.ToString(), endpoint.port} : endpoint);
     }
-    if (!first_error) first_error = ConnectError(endpoint_, ip, socket.error);
+    if (!first_error) first_error = ConnectError(endpoint, ip, socket.error);
   }
   if (first_error) report_(*first_error);
   return {};
 }
 
-std::optional<Connection> Dialer::FinishConnection(Fd socket) {
+std::optional<Connection> Dialer::FinishConnection(Fd socket, const Endpoint& reached) {
   const SocketAddress local = LocalAddress(socket.get());
-  if (tls_ == nullptr) return Connection{std::move(socket), local};
+  if (tls_ == nullptr) return Connection{std::move(socket), endpoint_, reached, local};
   auto tunnel = TlsTunnel::Open(tls_, std::move(socket), endpoint_.host,
                                 {Now() + kHandshakeTimeout, cancelled_});
-  if (tunnel.ok()) return Connection{(*tunnel)->TakePlainFd(), local, *std::move(tunnel)};
+  if (tunnel.ok()) return Connection{(*tunnel)->TakePlainFd(), endpoint_, reached, local, *std::move(tunnel)};
   if (absl::IsPermissionDenied(tunnel.status())) {
     report_(
         {"its TLS certificate is not trusted", std::string(tunnel.status().message()),

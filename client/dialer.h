@@ -9,29 +9,17 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "base/address.h"
 #include "base/fd.h"
 #include "base/identify_listener.h"
+#include "client/dial_error.h"
+#include "client/store_search.h"
 #include "client/tls_tunnel.h"
 
 namespace muster {
-
-// Why the store cannot be reached.
-struct DialError {
-  // The end of the error's headline, such as "connection refused".
-  std::string summary;
-  std::string note;
-  std::string hint;
-  // Set if the step, such as a name lookup, is still under way. This is then the error to show if
-  // the caller's deadline passes before the step finishes.
-  bool tentative = false;
-  // Any code other than kUnavailable means that trying again will not help.
-  absl::StatusCode code = absl::StatusCode::kUnavailable;
-  // The errno value with which connecting failed, or zero if another step failed.
-  int connect_error = 0;
-};
 
 // Returns the error for a store that has gone silent behind a proxy.
 DialError SilentBehindProxyError();
@@ -40,6 +28,9 @@ DialError SilentBehindProxyError();
 struct Connection {
   // The TCP socket, or with TLS, the plaintext end of `tunnel`.
   Fd socket;
+  // The store as the user listed it, and the same with its IP address if its name has several.
+  Endpoint listed;
+  Endpoint reached;
   // This host's end of the TCP connection.
   SocketAddress local;
   // Null without TLS. It must outlive the use of `socket`.
@@ -50,28 +41,45 @@ class Dialer {
  public:
   // `tls` is null for a connection without TLS. `report` is called with each error, including
   // tentative ones. `cancelled` is polled during every wait, and ends it by returning true.
-  Dialer(Endpoint endpoint, TlsContext tls, std::function<void(DialError)> report,
-         std::function<bool()> cancelled);
+  // `accepts_standby` is as in HelloRequest.
+  Dialer(std::vector<Endpoint> stores, bool accepts_standby, TlsContext tls,
+         std::function<void(DialError)> report, std::function<bool()> cancelled);
 
-  // Resolves the store's name again and tries each of its addresses once. Returns the first
-  // connection that opens, or nullopt if none does or the TLS handshake fails.
+  // Resolves the stores' names again, and connects to the active store, or else to the first address
+  // that accepts. Returns nullopt if there is none, or the TLS handshake fails.
   std::optional<Connection> Dial();
+  // Looks briefly for an active store whose term is not `term`.
+  bool FindsSuccessor(uint64_t term);
+  // Call this when a connection has brought no hello, so that Dial() prefers another address.
+  void PassOver() { ++turn_; }
   // Finds out what listens at the address that was last connected to, and reports that as an error.
   // Call it when a connection from Dial() brought no hello from a store. `grpc_message` is what
   // Stream::Finish() returned. `was_proxied` says that the store was last reached through a proxy.
   void DiagnoseMissingHello(const std::string& grpc_message = "", bool was_proxied = false);
 
  private:
+  // Returns every address of every store, and adds those that have none to `unresolved`.
+  std::vector<StoreTarget> ResolveAll(absl::Duration timeout, std::vector<Endpoint>& unresolved);
+  // Returns the target to connect to, or reports why there is none.
+  std::optional<StoreTarget> Search(std::vector<StoreTarget> targets,
+                                    const std::vector<Endpoint>& unresolved);
+  std::optional<Connection> ConnectToFirst(const std::vector<StoreTarget>& targets, bool is_one_of_many);
   // Does the TLS handshake on `socket`, if TLS is on.
-  std::optional<Connection> FinishConnection(Fd socket);
+  std::optional<Connection> FinishConnection(Fd socket, const Endpoint& reached);
   // Returns the likely reason why `store`, which is a muster store, did not answer this client.
   DialError DiagnoseStore(const Identity& store);
 
-  const Endpoint endpoint_;
+  const std::vector<Endpoint> stores_;
+  const bool accepts_standby_;
   const TlsContext tls_;
   const std::function<void(DialError)> report_;
   const std::function<bool()> cancelled_;
+  // Where the last connection led.
+  Endpoint endpoint_;
   Ip last_ip_;
+  bool is_replicated_ = false;
+  bool has_found_active_ = false;
+  size_t turn_ = 0;
   int mutual_tls_failures_ = 0;
 };
 

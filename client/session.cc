@@ -9,6 +9,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/console.h"
 #include "base/environment_variables.h"
 #include "base/error.h"
@@ -34,6 +35,9 @@ constexpr absl::Duration kBackOffMin = absl::Milliseconds(20);
 constexpr absl::Duration kBackOffMax = absl::Milliseconds(500);
 // A store may take this long to answer the hello when thousands of clients connect at once.
 constexpr absl::Duration kHelloTimeout = absl::Seconds(15);
+// A launcher hears from the store more often than this at the default lease, and so never has to ask.
+constexpr double kQuietShareOfLease = 0.7;
+constexpr absl::Duration kSuccessorSearchPause = absl::Milliseconds(250);
 constexpr absl::Duration kCancelPollInterval = absl::Milliseconds(50);
 constexpr absl::Duration kGoodbyeTimeout = absl::Milliseconds(100);
 
@@ -66,16 +70,16 @@ std::optional<std::string> NamedJob(const ClientOptions& options,
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, pid_t owner,
-                                                         bool job_is_unnamed) {
-  absl::StatusOr<Endpoint> endpoint = Endpoint::Parse(
+                                                         bool job_is_unnamed, bool accepts_standby) {
+  absl::StatusOr<std::vector<Endpoint>> stores = Endpoint::ParseList(
       options.address.empty() ? Env("MUSTER_ADDR").value_or("127.0.0.1") : options.address);
-  if (endpoint.ok() && endpoint->port == 0) {
-    endpoint = absl::Status(
+  if (stores.ok() && std::ranges::count(*stores, 0, &Endpoint::port) > 0) {
+    stores = absl::Status(
         UsageError("port 0 cannot be dialled").Hint("use the address that `muster serve` printed"));
   }
-  if (!endpoint.ok()) {
-    if (!options.address.empty()) return endpoint.status();
-    return Error(endpoint.status()).During("MUSTER_ADDR");
+  if (!stores.ok()) {
+    if (!options.address.empty()) return stores.status();
+    return Error(stores.status()).During("MUSTER_ADDR");
   }
   // A name that was read from a file often ends with a line break.
   if (!options.job.empty()) {
@@ -93,22 +97,25 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, 
   MUSTER_ASSIGN_OR_RETURN(v1::HelloRequest identity, MakeAttemptFields(options));
   identity.set_client_id(RandomHex(32));
   identity.set_job(options.job);
+  identity.set_accepts_standby(accepts_standby && stores->size() == 1);
   MUSTER_ASSIGN_OR_RETURN(TlsContext tls, ChooseTls(options));
-  return std::unique_ptr<Session>(new Session(std::move(options), *std::move(endpoint),
+  return std::unique_ptr<Session>(new Session(std::move(options), *std::move(stores),
                                               std::move(tls), std::move(login), identity, owner,
                                               job_is_named));
 }
 
-Session::Session(ClientOptions options, Endpoint endpoint, TlsContext tls, TokenLogin login,
+Session::Session(ClientOptions options, std::vector<Endpoint> stores, TlsContext tls, TokenLogin login,
                  v1::HelloRequest identity, pid_t owner, bool job_is_named)
     : options_(std::move(options)),
-      endpoint_(std::move(endpoint)),
+      stores_(std::move(stores)),
+      accepts_standby_(identity.accepts_standby()),
       tls_(std::move(tls)),
       pid_(getpid()),
       owner_(owner),
       job_is_named_(job_is_named),
       login_(std::move(login)),
       state_(std::move(identity), [this](const v1::Request& request) { stream_->Write(request); }),
+      endpoint_(stores_.front()),
       thread_([this] { Run(); }) {}
 
 Session::~Session() { Close(); }
@@ -212,7 +219,7 @@ void Session::AwaitResult(PendingCall& pending, absl::Duration timeout, const Ho
 }
 
 absl::Status Session::DescribeOutage(absl::Duration time, bool final) const {
-  const std::string store = "the store at " + endpoint_.ToString();
+  const std::string store = "the store at " + (state_.connected() ? endpoint_.ToString() : address());
   if (state_.connected() || !dial_error_) {
     return Error(absl::StatusCode::kUnavailable,
                  absl::StrCat(store, " gave no answer within ", DescribeDuration(time)))
@@ -226,7 +233,7 @@ Error Session::DescribeDialError() const {
   const DialError dial_error = dial_error_.value_or(DialError{"the connection closed", "", ""});
   return Error(dial_error.code,
                absl::StrCat(state_.has_connected() ? "lost contact with" : "cannot reach",
-                            " the store at ", endpoint_.ToString(), ": ", dial_error.summary))
+                            " the store at ", address(), ": ", dial_error.summary))
       .Note(dial_error.note)
       .Hint(dial_error.hint)
       .CausedBy(dial_error.connect_error);
@@ -260,7 +267,7 @@ void Session::Run() {
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
 
-  Dialer dialer(endpoint_, tls_, std::bind_front(&Session::OnDialError, this),
+  Dialer dialer(stores_, accepts_standby_, tls_, std::bind_front(&Session::OnDialError, this),
                 [this] { return finished_.load(); });
   std::minstd_rand random(std::random_device{}());
   absl::Duration back_off = kBackOffMin;
@@ -290,30 +297,30 @@ void Session::OnDialError(DialError dial_error) {
 
 bool Session::RunConnection(Connection connection, Dialer& dialer) {
   std::unique_ptr<Stream> stream =
-      Stream::Open(std::move(connection.socket), endpoint_.ToString(), silence_limit_);
+      Stream::Open(std::move(connection.socket), connection.listed.ToString(), silence_limit_);
   Lock lock(mutex_);
   if (finished_) return false;
   stream_ = stream.get();
   lock.unlock();
 
   const absl::StatusOr<std::optional<v1::HelloReply>> hello_or_error =
-      ExchangeHello(*stream, connection.local);
+      ExchangeHello(*stream, connection);
   const std::optional<v1::HelloReply> hello = hello_or_error.value_or(std::nullopt);
   // gRPC's keepalive settings are fixed when a connection opens. If the store's silence limit is
   // shorter than was assumed, drop this connection and open another with that limit.
   const absl::Duration limit = hello ? FromProto(hello->silence_limit()) : absl::ZeroDuration();
-  bool went_silent = false;
+  std::optional<DialError> silence;
   if (limit >= kSilenceLimitMin && limit < silence_limit_) {
     silence_limit_ = limit;
   } else if (hello) {
-    Resume(*hello);
-    went_silent = !ReadReplies(*stream, *hello);
+    Resume(*hello, connection.reached);
+    silence = ReadReplies(*stream, *hello, dialer);
   }
 
   lock.lock();
   stream_ = nullptr;
-  if (went_silent) {
-    dial_error_ = SilentBehindProxyError();
+  if (silence) {
+    dial_error_ = silence;
   } else if (state_.connected()) {
     FailRefusedCall();
   }
@@ -330,24 +337,50 @@ bool Session::RunConnection(Connection connection, Dialer& dialer) {
   // A store that is nearly full needs this connection's place to answer the diagnosis.
   stream.reset();
   connection.tunnel.reset();
-  if (!hello && !finished_) dialer.DiagnoseMissingHello(grpc_message, was_proxied);
-  return hello.has_value();
+  if (hello || finished_) return hello.has_value();
+  dialer.PassOver();
+  if (hello_or_error.ok()) {
+    dialer.DiagnoseMissingHello(grpc_message, was_proxied);
+  } else {
+    const Error refusal(hello_or_error.status());
+    OnDialError({refusal.headline(), absl::StrJoin(refusal.notes(), "; "), refusal.hint()});
+  }
+  return false;
 }
 
-bool Session::ReadReplies(Stream& stream, const v1::HelloReply& hello) {
+std::optional<DialError> Session::ReadReplies(Stream& stream, const v1::HelloReply& hello, Dialer& dialer) {
   const absl::Duration interval = FromProto(hello.heartbeat_interval());
   HeartbeatMonitor monitor(HeartbeatMonitor::Side::kClient,
                            interval > absl::ZeroDuration() ? interval : absl::InfiniteDuration());
   absl::Time next_heartbeat = Now() + monitor.interval();
+  // If the active store's host has gone, nothing ends this connection for a long time. So once the
+  // store has been quiet for a lease, although it was asked to speak, the others are searched for a
+  // successor. Only finding one ends the connection, so a store that is merely slow keeps it.
+  const absl::Duration lease = hello.has_lease() && !accepts_standby_ ? FromProto(hello.lease())
+                                                                      : absl::InfiniteDuration();
+  absl::Time next_check = Now() + lease * kQuietShareOfLease;
+  bool has_asked = false;
   while (true) {
-    if (std::optional<v1::Reply> reply = stream.Next(next_heartbeat)) {
+    if (std::optional<v1::Reply> reply = stream.Next(std::min(next_heartbeat, next_check))) {
       monitor.OnMessage(reply->heartbeat().next_bytes());
       HandleReply(*std::move(reply));
+      next_check = Now() + lease * kQuietShareOfLease;
+      has_asked = false;
     } else if (stream.has_ended()) {
-      return true;
+      return std::nullopt;
+    } else if (Now() >= next_check) {
+      Lock lock(mutex_);
+      const uint64_t term = state_.seen().term();
+      if (!has_asked && state_.connected()) state_.AskForHeartbeat();
+      lock.unlock();
+      if (has_asked && dialer.FindsSuccessor(term)) {
+        return DialError{"another store has taken over", "", ""};
+      }
+      next_check = Now() + (has_asked ? kSuccessorSearchPause : lease * (1 - kQuietShareOfLease));
+      has_asked = true;
     }
     if (Now() < next_heartbeat) continue;
-    if (monitor.OnInterval()) return false;
+    if (monitor.OnInterval()) return SilentBehindProxyError();
     next_heartbeat = Now() + interval;
     const Lock lock(mutex_);
     if (state_.connected()) state_.SendHeartbeat();
@@ -363,13 +396,13 @@ void Session::FailRefusedCall() {
 }
 
 absl::StatusOr<std::optional<v1::HelloReply>> Session::ExchangeHello(Stream& stream,
-                                                                     const SocketAddress& local) {
+                                                                     const Connection& connection) {
   const absl::Time deadline = Now() + kHelloTimeout;
   const std::optional<std::string> challenge = stream.AwaitChallenge(deadline);
   if (!challenge) return std::nullopt;
   // A store that refuses the call at once sends its reason in place of a challenge.
   if (!challenge->empty()) {
-    v1::Request hello = MakeHello(local);
+    v1::Request hello = MakeHello(connection.local);
     const Lock lock(mutex_);
     MUSTER_RETURN_IF_ERROR(
         login_.Begin(stream, *challenge, *hello.mutable_hello()->mutable_login()));
@@ -379,7 +412,14 @@ absl::StatusOr<std::optional<v1::HelloReply>> Session::ExchangeHello(Stream& str
   const Lock lock(mutex_);
   if (reply && reply->has_error()) return login_.AddTokenSource(ToStatus(reply->error()));
   if (!reply || !reply->has_hello() || challenge->empty()) return std::nullopt;
-  MUSTER_RETURN_IF_ERROR(login_.Finish(stream, tls_ != nullptr, endpoint_.ToString()));
+  MUSTER_RETURN_IF_ERROR(login_.Finish(stream, tls_ != nullptr, connection.listed.ToString()));
+  if (stores_.size() > 1 && !state_.has_connected() && !reply->hello().has_lease()) {
+    return UsageError(absl::StrCat("several stores are listed, but the one at ",
+                                   connection.listed.ToString(), " shares its state with no other"))
+        .Note("a job's processes could split between them")
+        .Hint("list one store, or start them all with the same `--state etcd://...`");
+  }
+  state_.NoteCommit(*reply);
   return std::optional(reply->hello());
 }
 
@@ -406,8 +446,9 @@ v1::Request Session::MakeHello(const SocketAddress& local_end) {
   return request;
 }
 
-void Session::Resume(const v1::HelloReply& hello) {
+void Session::Resume(const v1::HelloReply& hello, const Endpoint& endpoint) {
   const Lock lock(mutex_);
+  endpoint_ = endpoint;
   if (const absl::Status resumed = state_.Resume(hello, Now()); !resumed.ok())
     return FailPermanently(resumed);
   dial_error_.reset();
@@ -418,6 +459,7 @@ void Session::Resume(const v1::HelloReply& hello) {
 
 void Session::HandleReply(v1::Reply reply) {
   const Lock lock(mutex_);
+  state_.NoteCommit(reply);
   if (reply.has_heartbeat()) return state_.ReceiveHeartbeat(reply.heartbeat());
   if (reply.ping()) {
     // A bridge must not report its Python process as alive while that is stopped.
@@ -449,6 +491,11 @@ void Session::HandleReply(v1::Reply reply) {
     pending.result = std::move(reply);
   }
   pending.changed.notify_one();
+}
+
+Endpoint Session::endpoint() const {
+  const Lock lock(mutex_);
+  return endpoint_;
 }
 
 std::vector<std::string> Session::addresses() const {

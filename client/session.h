@@ -57,10 +57,11 @@ class Session {
   // Checks the options and starts connecting in the background. `owner` is the process that the
   // store is told about: this one, or the Python process for which this is the bridge.
   // `job_is_unnamed` says that the user did not choose the name in `options`: an earlier session
-  // took it from its token.
+  // took it from its token. With `accepts_standby`, the session is good only for `status`, and may be
+  // with a standby unless several stores are listed.
   static absl::StatusOr<std::unique_ptr<Session>> Create(ClientOptions options,
                                                          pid_t owner = getpid(),
-                                                         bool job_is_unnamed = false);
+                                                         bool job_is_unnamed = false, bool accepts_standby = false);
   ~Session();
 
   // Sends `request` and returns its reply, or the reply's error as a status. `timeout` includes the
@@ -81,8 +82,10 @@ class Session {
   // Returns false for the job "default", and for a job whose name came only from the token. Several
   // unrelated programs of one user may end up in such a job.
   bool job_is_named() const { return job_is_named_; }
-  const Endpoint& endpoint() const { return endpoint_; }
-  std::string address() const { return endpoint_.ToString(); }
+  // Returns the list of stores, in the form of MUSTER_ADDR.
+  std::string address() const { return JoinEndpoints(stores_); }
+  // Returns the store that answered last, or the first in the list if none has.
+  Endpoint endpoint() const;
   // Returns whether this is a copy in a forked child, which must be neither used nor destroyed.
   bool inherited() const;
   std::vector<std::string> addresses() const;
@@ -105,7 +108,7 @@ class Session {
   };
   using Lock = std::unique_lock<std::mutex>;
 
-  Session(ClientOptions options, Endpoint endpoint, TlsContext tls, TokenLogin login,
+  Session(ClientOptions options, std::vector<Endpoint> stores, TlsContext tls, TokenLogin login,
           v1::HelloRequest identity, pid_t owner, bool job_is_named);
 
   // These two run on callers' threads. The first sends a request that has been validated, and
@@ -126,18 +129,18 @@ class Session {
   // Exchanges hellos, and then handles replies until the connection ends. Returns whether the store
   // answered the hello, and has `dialer` find out why if it did not.
   bool RunConnection(Connection connection, Dialer& dialer);
-  // Handles replies, and exchanges heartbeats if `hello` asks for them. Returns true when the
-  // stream ends, and false if the store's heartbeats stop first.
-  bool ReadReplies(Stream& stream, const v1::HelloReply& hello);
+  // Handles replies, and exchanges heartbeats if `hello` asks for them. Returns nullopt when the
+  // stream ends, and an error if the store goes silent first.
+  std::optional<DialError> ReadReplies(Stream& stream, const v1::HelloReply& hello, Dialer& dialer);
   // Logs in and sends the hello. Returns the store's reply, nullopt if the peer does not answer as
   // a store, or an error if either side refuses the other.
   absl::StatusOr<std::optional<v1::HelloReply>> ExchangeHello(Stream& stream,
-                                                              const SocketAddress& local);
+                                                              const Connection& connection);
   void OnDialError(DialError dial_error);
   v1::Request MakeHello(const SocketAddress& local_end);
   // Marks the session as connected and sends every unanswered request. Fails the session instead if
   // the store has forgotten it.
-  void Resume(const v1::HelloReply& hello);
+  void Resume(const v1::HelloReply& hello, const Endpoint& endpoint);
   void HandleReply(v1::Reply reply);
 
   // Fails the call whose message a proxy keeps refusing, if there is one. The caller must hold
@@ -148,7 +151,8 @@ class Session {
   void FailPermanently(const absl::Status& error);
 
   const ClientOptions options_;
-  const Endpoint endpoint_;
+  const std::vector<Endpoint> stores_;
+  const bool accepts_standby_;
   const TlsContext tls_;
   // The process that created the session, by which inherited() detects a fork.
   const pid_t pid_;
@@ -171,6 +175,7 @@ class Session {
   SessionState state_;
   std::vector<std::string> addresses_;
   std::string local_address_;
+  Endpoint endpoint_;
   std::optional<DialError> dial_error_;
   // OK until FailPermanently() is called.
   absl::Status fatal_error_;

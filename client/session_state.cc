@@ -31,7 +31,7 @@ v1::Request SessionState::MakeHello(v1::Process process) {
   *hello.mutable_process() = std::move(process);
   hello.set_generation(++generation_);
   hello.set_store_id(store_id_);
-  hello.set_recorded_generation(recorded_generation_);
+  if (seen_.number() > 0) *hello.mutable_seen() = seen_;
   for (const auto& [id, unanswered] : unanswered_) hello.add_unanswered(id);
   to_acknowledge_.clear();
   return request;
@@ -44,7 +44,6 @@ absl::Status SessionState::Resume(const v1::HelloReply& hello, absl::Time now) {
         .Hint("make a new client, and join again");
   }
   store_id_ = hello.store_id();
-  recorded_generation_ = std::max(recorded_generation_, hello.recorded_generation());
   connected_ = true;
   is_proxied_ = hello.has_heartbeat_interval();
   for (auto& [id, unanswered] : unanswered_) Send(unanswered, now);
@@ -124,6 +123,16 @@ bool SessionState::Receive(const v1::Reply& reply) {
   }
   to_acknowledge_.push_back(reply.id());
   return unanswered_.erase(reply.id()) > 0;
+}
+
+void SessionState::NoteCommit(const v1::Reply& reply) {
+  if (reply.has_commit()) seen_ = reply.commit();
+}
+
+void SessionState::AskForHeartbeat() {
+  v1::Request request;
+  request.mutable_heartbeat()->set_wants_answer(true);
+  write_(request);
 }
 
 void SessionState::AnswerPing(bool stopping) {

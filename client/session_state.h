@@ -51,6 +51,9 @@ class SessionState {
   bool Abandon(uint64_t id);
   // Returns whether `reply` belongs to a request that was still unanswered.
   bool Receive(const v1::Reply& reply);
+  // Call this with every reply, so that a store that goes back to an older state is noticed.
+  void NoteCommit(const v1::Reply& reply);
+  void AskForHeartbeat();
   void AnswerPing(bool stopping);
   void SendHeartbeat(uint64_t next_bytes = 0);
   void ReceiveHeartbeat(const v1::Heartbeat& heartbeat);
@@ -59,6 +62,7 @@ class SessionState {
   bool has_connected() const { return !store_id_.empty(); }
   // Returns whether the latest connection had heartbeats, as one through a proxy does.
   bool is_proxied() const { return is_proxied_; }
+  const v1::Commit& seen() const { return seen_; }
   // Returns the number of the latest connection.
   uint64_t connection() const { return generation_; }
 
@@ -84,7 +88,7 @@ class SessionState {
   // Empty until a store has first answered.
   std::string store_id_;
   uint64_t generation_ = 0;
-  uint64_t recorded_generation_ = 0;
+  v1::Commit seen_;
   uint64_t last_id_ = 0;
   std::map<uint64_t, Unanswered> unanswered_;
   // The ids of replies that have arrived. The next request tells the store that it may forget them.

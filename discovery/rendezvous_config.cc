@@ -56,7 +56,8 @@ absl::Status UseAddress(const std::string& address, RendezvousConfig& config) {
     return absl::OkStatus();
   }
   config.hosting = Hosting::kNever;
-  MUSTER_ASSIGN_OR_RETURN(config.endpoint, Endpoint::Parse(address));
+  MUSTER_ASSIGN_OR_RETURN(config.stores, Endpoint::ParseList(address));
+  config.endpoint = config.stores.front();
   return absl::OkStatus();
 }
 

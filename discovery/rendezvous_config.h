@@ -63,6 +63,8 @@ struct RendezvousConfig {
 
   Hosting hosting = Hosting::kAlone;
   Endpoint endpoint;
+  // For kNever, every store that the user has listed. `endpoint` is the first.
+  std::vector<Endpoint> stores;
   // The number of consecutive ports, starting at the endpoint's, that the store may be on. Its host
   // takes the first that is free.
   int port_count = 1;

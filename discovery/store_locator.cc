@@ -189,7 +189,11 @@ absl::Status StoreLocator::Reach(const std::function<absl::Status(const std::str
   absl::Time refused_since = absl::InfiniteFuture();
   while (true) {
     const absl::StatusOr<Endpoint> endpoint = Locate(deadline);
-    const absl::Status status = endpoint.ok() ? try_store(endpoint->ToString()) : endpoint.status();
+    absl::Status status = endpoint.status();
+    if (status.ok()) {
+      status = try_store(config_.stores.size() > 1 ? JoinEndpoints(config_.stores)
+                                                   : endpoint->ToString());
+    }
     if (status.ok()) return status;
     if (absl::IsUnavailable(endpoint.status())) absl::SleepFor(kRelocateInterval);
     if (absl::IsPermissionDenied(status) && !deadline.Passed()) {

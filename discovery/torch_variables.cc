@@ -94,7 +94,7 @@ absl::StatusOr<std::map<std::string, std::string>> RequestTorchVariables(
   }
 
   std::map<std::string, std::string> variables = {
-      {"MUSTER_ADDR", session->endpoint().ToString()},
+      {"MUSTER_ADDR", session->address()},
       {"MUSTER_JOB", session->job()},
       {"MASTER_ADDR", endpoint.host},
       {"MASTER_PORT", absl::StrCat(port)},

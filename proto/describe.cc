@@ -1,6 +1,7 @@
 #include "proto/describe.h"
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/host_list.h"
 #include "base/message_text.h"
 #include "base/rank_set.h"
@@ -92,6 +93,25 @@ std::string Describe(const v1::Straggler& straggler) {
 
 std::string StatusHint(absl::string_view job) {
   return absl::StrCat("`muster status --job ", Printable(ShellWord(job)), "` lists every rank");
+}
+
+std::string DescribeStandbys(const v1::Replication& replication) {
+  if (replication.standbys().empty()) return "no standby";
+  return absl::StrCat(Count(static_cast<uint64_t>(replication.standbys_size()), "standby"), ": ",
+                      Printable(absl::StrJoin(replication.standbys(), ", ")));
+}
+
+v1::Problem DescribeStandby(const v1::Replication& replication) {
+  if (!replication.problem().empty()) {
+    return MakeProblem(v1::Problem::NO_STORE, "this store is a standby, and cannot use etcd",
+                       {Printable(replication.problem())},
+                       "check etcd with `etcdctl endpoint health`; the stores go on once it works");
+  }
+  return MakeProblem(v1::Problem::NO_STORE, "this store is a standby",
+                     {replication.active().empty()
+                          ? "no store is active at the moment"
+                          : "the active store is " + Printable(replication.active())},
+                     "list every store in --addr or MUSTER_ADDR, with commas between them");
 }
 
 }  // namespace muster

@@ -32,4 +32,9 @@ v1::Problem DescribeStall(const v1::Diagnosis& stall);
 // Returns a sentence that names the rank and gives its share of waiting.
 std::string Describe(const v1::Straggler& straggler);
 
+// Returns text such as "no standby" or "2 standbys: 10.0.0.6:29400, 10.0.0.7:29400".
+std::string DescribeStandbys(const v1::Replication& replication);
+// Returns the refusal with which a standby answers.
+v1::Problem DescribeStandby(const v1::Replication& replication);
+
 }  // namespace muster

@@ -48,9 +48,10 @@ absl::StatusOr<std::string> Fingerprint(Pieces body) {
   return "#" + digest;
 }
 
-std::string ReplyHead(uint64_t id) {
+std::string ReplyHead(uint64_t id, const v1::Commit* commit) {
   v1::Reply head;
   head.set_id(id);
+  if (commit != nullptr) *head.mutable_commit() = *commit;
   return head.SerializeAsString();
 }
 

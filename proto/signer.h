@@ -22,6 +22,9 @@ class ByteBuffer;
 }
 
 namespace muster {
+namespace v1 {
+class Commit;
+}
 
 inline constexpr const char* kLoginMetadata = "muster-login";
 inline constexpr const char* kChallengeMetadata = "muster-challenge";
@@ -31,7 +34,8 @@ inline constexpr size_t kNonceDigits = 32;
 // reply which goes to thousands of clients is read only once.
 absl::StatusOr<std::string> Fingerprint(Pieces body);
 
-std::string ReplyHead(uint64_t id);
+// Returns the encoded fields that differ between the recipients of one reply. `commit` may be null.
+std::string ReplyHead(uint64_t id, const v1::Commit* commit);
 
 class Signer {
  public:

@@ -13,15 +13,18 @@
 #include "base/identify_listener.h"
 #include "base/limits.h"
 #include "base/message_text.h"
+#include "base/network_interfaces.h"
 #include "base/random_hex.h"
 #include "base/socket.h"
 #include "base/this_host.h"
 #include "base/time.h"
 #include "base/version.h"
+#include "server/failover.h"
 #include "server/net/bind_port.h"
 #include "server/net/connection_router.h"
 #include "server/net/job_ports.h"
 #include "server/net/listener.h"
+#include "server/storage/folder_storage.h"
 #include "server/web/http_routes.h"
 
 namespace muster {
@@ -78,37 +81,38 @@ class RunningServer final : public Server {
                 std::bind_front(&web::HttpRoutes::Respond, &routes_)),
         done_check_alarm_(loop_, [this] { CheckIfDone(); }) {}
 
-  absl::Status Serve(Fd socket, const std::optional<net::ServerCertificate>& tls) {
+  // `etcd` is null unless the state is there.
+  absl::Status Serve(Fd socket, const std::optional<net::ServerCertificate>& tls,
+                     const std::shared_ptr<etcd::Client>& etcd) {
     tls_ = tls;
     port_ = LocalPort(socket.get());
     if (!options_.torch_only) MUSTER_RETURN_IF_ERROR(router_.StartGrpc(tls));
-    const auto warn = std::bind_front(&runtime::Engine::Log, &engine_, EventType::kStoreProblem);
-    const auto route = std::bind_front(&net::ConnectionRouter::Route, &router_);
-    const absl::Duration first_bytes = options_.limits.first_bytes;
-    listener_.emplace(loop_, router_.unauthenticated(), std::move(socket), first_bytes,
-                      std::bind_front(route, std::cref(torch_job_)), warn);
-    const auto in_use = [this](const std::string& job) {
-      return engine_.store().ports().by_job().contains(job) || engine_.store().HasTorchClients(job);
-    };
+    listener_.emplace(loop_, router_.unauthenticated(), std::move(socket),
+                      options_.limits.first_bytes,
+                      std::bind_front(&net::ConnectionRouter::Route, &router_, std::cref(torch_job_)),
+                      std::bind_front(&runtime::Engine::Log, &engine_, EventType::kStoreProblem));
     router_.SetConnectionLimit();
-    job_ports_.emplace(loop_, router_.unauthenticated(), options_.bind,
-                       JobPortRange(options_, router_.connections_max()), first_bytes,
-                       net::JobPorts::Hooks{route, in_use, warn});
-    for (const auto& [job, port] : engine_.store().ports().by_job()) {
-      if (job != torch_job_) job_ports_->Reopen(job, port.number);
+    if (etcd != nullptr) {
+      StandBy(etcd);
+    } else {
+      OpenJobPorts();
     }
     if (options_.stop_when_done) done_check_alarm_.Set(kDoneCheckInterval);
     thread_ = std::thread([this] { loop_.Run(); });
-    return absl::OkStatus();
+    return failover_ ? failover_->Start() : absl::OkStatus();
   }
 
   ~RunningServer() override {
     if (!thread_.joinable()) return;
-    RunOnLoop([this] {
+    if (failover_) failover_->Stop();
+    std::promise<void> stopped;
+    RunOnLoop([this, &stopped] {
       listener_.reset();
-      engine_.Shutdown();
+      engine_.Shutdown([&stopped] { stopped.set_value(); });
       job_ports_.reset();
     });
+    stopped.get_future().wait();
+    if (failover_) failover_->Resign();
     router_.StopGrpc();
     loop_.Stop();
     thread_.join();
@@ -118,17 +122,23 @@ class RunningServer final : public Server {
   uint16_t port() const override { return port_; }
   const std::string& identity() const override { return identity_; }
 
-  std::string ChooseHost(const std::vector<std::string>& hosts) const override {
-    if (!tls_) return hosts.front();
-    for (const std::string& host : hosts) {
-      if (tls_->Covers(host)) return host;
+  Endpoint address() const override {
+    std::vector<std::string> hosts;
+    for (const Ip& ip : ReachableAt(options_.bind)) hosts.push_back(ip.ToString());
+    hosts.push_back(HostName());
+    return {ChooseHost(hosts), port_};
+  }
+
+  std::vector<Endpoint> ListPeers() override {
+    v1::Replication view =
+        RunOnLoop([this] { return engine_.store().replication().value_or(v1::Replication()); });
+    view.add_standbys(view.active());
+    std::vector<Endpoint> peers;
+    for (const std::string& name : view.standbys()) {
+      const absl::StatusOr<Endpoint> peer = Endpoint::Parse(name);
+      if (peer.ok() && *peer != address()) peers.push_back(*peer);
     }
-    std::vector<std::string> others = tls_->Hosts();
-    // Certificates often list loopback names first, but those are of no use to another host.
-    std::stable_partition(others.begin(), others.end(), [](const std::string& host) {
-      return host != "localhost" && !Ip::Parse(host).value_or(Ip()).is_loopback();
-    });
-    return others.empty() ? hosts.front() : others.front();
+    return peers;
   }
 
   size_t CountMembers() override {
@@ -168,6 +178,64 @@ class RunningServer final : public Server {
     return result.get();
   }
 
+  std::string ChooseHost(const std::vector<std::string>& hosts) const {
+    if (!tls_) return hosts.front();
+    for (const std::string& host : hosts) {
+      if (tls_->Covers(host)) return host;
+    }
+    std::vector<std::string> others = tls_->Hosts();
+    // Certificates often list loopback names first, but those are of no use to another host.
+    std::stable_partition(others.begin(), others.end(), [](const std::string& host) {
+      return host != "localhost" && !Ip::Parse(host).value_or(Ip()).is_loopback();
+    });
+    return others.empty() ? hosts.front() : others.front();
+  }
+
+  // Replaces the jobs' ports with those that the engine's core has.
+  void OpenJobPorts() {
+    const auto in_use = [this](const std::string& job) {
+      return engine_.store().ports().by_job().contains(job) || engine_.store().HasTorchClients(job);
+    };
+    job_ports_.emplace(
+        loop_, router_.unauthenticated(), options_.bind,
+        JobPortRange(options_, router_.connections_max()), options_.limits.first_bytes,
+        net::JobPorts::Hooks{
+            std::bind_front(&net::ConnectionRouter::Route, &router_), in_use,
+            std::bind_front(&runtime::Engine::Log, &engine_, EventType::kStoreProblem)});
+    for (const auto& [job, port] : engine_.store().ports().by_job()) {
+      if (job != torch_job_) job_ports_->Reopen(job, port.number);
+    }
+  }
+
+  void StandBy(const std::shared_ptr<etcd::Client>& etcd) {
+    engine_.SetReplication({});
+    router_.SetServing(false);
+    core::Options durable = engine_.store().options();
+    durable.durable = true;
+    Failover::Hooks hooks = {
+        .activate =
+            [this](core::Store store, std::shared_ptr<Storage> storage) {
+              RunOnLoop([&] {
+                engine_.Activate(std::move(store), std::move(storage));
+                OpenJobPorts();
+                router_.SetServing(true);
+              });
+            },
+        .show = [this](const auto& view) { RunOnLoop([&] { engine_.SetReplication(view); }); },
+        .log =
+            [this](const core::Event& event) {
+              loop_.Post([this, event] { engine_.Log(event.type, event.text); });
+            },
+        .fail = options_.on_stop_needed};
+    failover_.emplace(etcd, address().ToString(), durable, std::move(hooks));
+  }
+
+  void OnReplaced(const absl::Status& reason) {
+    job_ports_.reset();
+    router_.SetServing(false);
+    if (failover_) failover_->OnReplaced(reason);
+  }
+
   runtime::Engine::Hooks MakeHooks() {
     return {[this](const core::Event& event) {
               event_log_.Add(event, engine_.store().RunIdOf(event.job));
@@ -180,7 +248,7 @@ class RunningServer final : public Server {
               if (job == torch_job_ || !job_ports_) return port_;
               return job_ports_->Open(job);
             },
-            options_.on_stop_needed};
+            options_.on_stop_needed, std::bind_front(&RunningServer::OnReplaced, this)};
   }
 
   void CheckIfDone() {
@@ -205,6 +273,7 @@ class RunningServer final : public Server {
   net::ConnectionRouter router_;
   std::optional<net::Listener> listener_;
   std::optional<net::JobPorts> job_ports_;
+  std::optional<Failover> failover_;
   Alarm done_check_alarm_;
   int done_checks_in_a_row_ = 0;
   uint16_t port_ = 0;
@@ -212,7 +281,8 @@ class RunningServer final : public Server {
 };
 
 // Loads the store from `storage`, and commits once to make sure that the folder can be written.
-absl::StatusOr<core::Store> Recover(Storage& storage, const core::Options& core_options,
+absl::StatusOr<core::Store> Recover(Storage& storage, const std::string& folder,
+                                    const core::Options& core_options,
                                     const ServerOptions& options) {
   MUSTER_ASSIGN_OR_RETURN(core::Store store, runtime::LoadStore(storage, core_options));
   const bool is_new = store.has_changes();
@@ -221,12 +291,24 @@ absl::StatusOr<core::Store> Recover(Storage& storage, const core::Options& core_
   if (!written.ok() && (is_new || !absl::IsResourceExhausted(written))) return written;
   if (!is_new && options.log) {
     options.log({EventType::kStore, absl::StrCat("loaded ", Count(store.stats().jobs, "job"),
-                                                 " from ", Quoted(options.state_folder))});
+                                                 " from ", Quoted(folder))});
   }
+  if (!written.ok()) return runtime::LoadStore(storage, core_options);
+  store.MarkSaved();
   return store;
 }
 
 }  // namespace
+
+std::vector<Ip> ReachableAt(const Ip& bind) {
+  if (!bind.is_wildcard()) return {bind};
+  std::vector<Ip> ips;
+  for (const Interface& interface : Interfaces()) {
+    if (interface.ip.is_v4() || !bind.is_v4()) ips.push_back(interface.ip);
+  }
+  if (ips.empty()) ips.push_back(Ip::Loopback());
+  return ips;
+}
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& options) {
   // Members get a random token that is valid only at this store. A token derived from the owner's
@@ -243,13 +325,16 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   if (options.token) {
     MUSTER_ASSIGN_OR_RETURN(token_id, options.token->hmac().Sign({"id\n"}));
   }
+  const StatePlace* const state = options.state ? &*options.state : nullptr;
+  const auto* const folder = std::get_if<std::string>(state);
+  // A store on etcd starts as a standby, whose core is not durable.
   const core::Options core_options = {.store_id = RandomHex(16),
                                       .seed = std::random_device()(),
                                       .default_world_size = options.default_world_size,
                                       .owner_job = options.owner_job,
                                       .file_limit = RaiseFileLimit(),
                                       .limits = options.limits,
-                                      .durable = !options.state_folder.empty(),
+                                      .durable = folder != nullptr,
                                       .member_token = member_token ? member_token->Text() : "",
                                       .token_id = token_id,
                                       .make_secret = RandomHex,
@@ -261,14 +346,17 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
                                                        options.tls_client_ca));
   std::unique_ptr<Storage> storage;
   core::Store store(core_options, Now());
-  if (core_options.durable) {
-    MUSTER_ASSIGN_OR_RETURN(storage, Storage::Open(options.state_folder));
-    MUSTER_ASSIGN_OR_RETURN(store, Recover(*storage, core_options, options));
+  std::shared_ptr<etcd::Client> etcd;
+  if (folder != nullptr) {
+    MUSTER_ASSIGN_OR_RETURN(storage, FolderStorage::Open(*folder));
+    MUSTER_ASSIGN_OR_RETURN(store, Recover(*storage, *folder, core_options, options));
+  } else if (const auto* url = std::get_if<etcd::Url>(state)) {
+    MUSTER_ASSIGN_OR_RETURN(etcd, etcd::Client::Create(*url));
   }
   MUSTER_ASSIGN_OR_RETURN(Fd socket, net::BindPort(options.bind, options.port, options.port_flag));
   auto server = std::make_unique<RunningServer>(options, AccessRulesFor(options, member_token),
                                                 job_digest, std::move(store), std::move(storage));
-  MUSTER_RETURN_IF_ERROR(server->Serve(std::move(socket), tls));
+  MUSTER_RETURN_IF_ERROR(server->Serve(std::move(socket), tls, etcd));
   return std::unique_ptr<Server>(std::move(server));
 }
 

@@ -5,7 +5,7 @@
 //   Announce(server->port());
 //
 // The caller owns the Server, which runs on threads of its own. Destroying it stops the store.
-// Clients that wait are told so first, unless the store has a state folder, in which case they can
+// Clients that wait are told so first, unless the store has `state`, in which case they can
 // resume when it is back.
 //
 // Any thread may call the methods, but the callbacks in the options must not, because most methods
@@ -26,6 +26,7 @@
 #include "base/token.h"
 #include "muster/v1/store.pb.h"
 #include "server/core/common/event.h"
+#include "server/state_place.h"
 
 namespace muster {
 
@@ -65,11 +66,12 @@ struct ServerOptions {
   std::string tls_certificate = {};
   std::string tls_key = {};
   std::string tls_client_ca = {};
-  std::string state_folder = {};
+  // If this is unset, the state is kept only in memory.
+  std::optional<StatePlace> state = std::nullopt;
   StoreLimits limits = {};
 
-  // Called when the owner should destroy the server: with an error if its disk has failed, and with
-  // OK if `stop_when_done` is set and its jobs have ended. It is required if `state_folder` or
+  // Called when the owner should destroy the server: with an error if it can no longer use its state, and with
+  // OK if `stop_when_done` is set and its jobs have ended. It is required if `state` or
   // `stop_when_done` is set.
   std::function<void(const absl::Status&)> on_stop_needed = nullptr;
   bool stop_when_done = false;
@@ -87,6 +89,9 @@ struct WorkerStoreOptions {
   std::vector<uid_t> users = {};
 };
 
+// Returns the addresses at which a store that listens on `bind` may be reached, the likeliest first.
+std::vector<Ip> ReachableAt(const Ip& bind);
+
 class Server {
  public:
   // Starts a store, and raises the process's limit on open files. Fails with kAlreadyExists if the
@@ -99,10 +104,11 @@ class Server {
   // Returns the description that Identify() gets from this store, and from no other.
   virtual const std::string& identity() const = 0;
 
-  // Returns the host name that clients should use for this store. That is the first of `hosts` that
-  // the TLS certificate covers, or failing that another name from the certificate. Without TLS it
-  // is the first of `hosts`.
-  virtual std::string ChooseHost(const std::vector<std::string>& hosts) const = 0;
+  // Returns the address that clients should use for this store. Its host is the first of ReachableAt()
+  // and this host's name that any TLS certificate covers, or failing that a name from the certificate.
+  virtual Endpoint address() const = 0;
+  // Returns the other stores that share this one's state, as far as they are known.
+  virtual std::vector<Endpoint> ListPeers() = 0;
 
   // These count the clients that would notice if the store stopped.
   virtual size_t CountMembers() = 0;

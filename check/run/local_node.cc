@@ -63,7 +63,7 @@ absl::Status LocalNode::Identify() {
     MUSTER_ASSIGN_OR_RETURN(echo_server_, EchoServer::Start(Ip(), GreetingOf(me_, me_.node_rank)));
   }
   progress_.Show("looking at this node");
-  inventory_ = IdentifyThisNode(join_.listed_as, me_.addresses, client_.address());
+  inventory_ = IdentifyThisNode(join_.listed_as, me_.addresses, client_.active_address());
   return TestPathToStore(client_, me_, inventory_, options_.credentials);
 }
 

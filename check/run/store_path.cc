@@ -64,7 +64,7 @@ absl::Status TestPathToStore(Client& member, const Membership& me, const Invento
   // This exits as for a store that cannot be reached, but kUnavailable would make callers retry.
   return WithExitCode(
       Failure(absl::StrCat("small packets pass between this node and the store at ",
-                           member.address(), ", but large ones do not"))
+                           member.active_address(), ", but large ones do not"))
           .Note(
               "this node has left the check; if all the others have too, suspect the store's host")
           .Hint(kMtuHint),

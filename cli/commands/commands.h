@@ -15,6 +15,7 @@ using Command = absl::Status(Invocation&);
 using ReportingCommand = absl::StatusOr<int>(Invocation&);
 
 ReportingCommand Serve;
+Command CopyState;
 Command Run;
 
 Command Set;

@@ -59,10 +59,11 @@ absl::Status ChooseSshSize(const discovery::RendezvousFlags& flags, ssh::Job& jo
 }
 
 bool IsLoopbackAddress(const std::string& address) {
-  const absl::StatusOr<Endpoint> endpoint = Endpoint::Parse(address);
-  if (!endpoint.ok()) return false;
-  const std::optional<Ip> ip = Ip::Parse(endpoint->host);
-  return ip ? ip->is_loopback() : endpoint->host == "localhost";
+  return std::ranges::any_of(Endpoint::ParseList(address).value_or(std::vector<Endpoint>()),
+                             [](const Endpoint& store) {
+                               const std::optional<Ip> ip = Ip::Parse(store.host);
+                               return ip ? ip->is_loopback() : store.host == "localhost";
+                             });
 }
 
 // The hosts get a token that opens this job alone. Only one that starts the store gets the user's

@@ -13,9 +13,7 @@
 #include "base/error.h"
 #include "base/log_queue.h"
 #include "base/message_text.h"
-#include "base/network_interfaces.h"
 #include "base/system/child_process.h"
-#include "base/this_host.h"
 #include "base/token_file.h"
 #include "base/version.h"
 #include "cli/commands/commands.h"
@@ -29,17 +27,6 @@ namespace muster::cli {
 namespace {
 
 using EventType = core::Event::Type;
-
-// Returns the addresses at which workers may reach the store, the likeliest first.
-std::vector<Ip> ReachableAt(const ServerOptions& options) {
-  if (!options.bind.is_wildcard()) return {options.bind};
-  std::vector<Ip> ips;
-  for (const Interface& interface : Interfaces()) {
-    if (interface.ip.is_v4() || !options.bind.is_v4()) ips.push_back(interface.ip);
-  }
-  if (ips.empty()) ips.push_back(Ip::Loopback());
-  return ips;
-}
 
 std::string DescribeAccess(const ServerOptions& options) {
   if (!options.tls_client_ca.empty()) {
@@ -64,13 +51,11 @@ absl::Status PrintOrLeavePending(std::function<absl::Status()> print) {
 }
 
 absl::Status AnnounceAddress(const Invocation& invocation, const ServerOptions& options,
-                             const Server& server, const Token& token) {
-  const uint16_t port = server.port();
-  std::vector<std::string> hosts;
+                             Server& server, const Token& token) {
+  const std::vector<Ip> ips = ReachableAt(options.bind);
   std::string all;
-  for (const Ip& ip : ReachableAt(options)) {
-    hosts.push_back(ip.ToString());
-    absl::StrAppend(&all, all.empty() ? "" : ", ", Endpoint{hosts.back(), port}.ToString());
+  for (const Ip& ip : ips) {
+    absl::StrAppend(&all, all.empty() ? "" : ", ", Endpoint{ip.ToString(), server.port()}.ToString());
   }
   const auto log = [&options](std::string text) {
     options.log({EventType::kStore, std::move(text)});
@@ -79,12 +64,16 @@ absl::Status AnnounceAddress(const Invocation& invocation, const ServerOptions& 
                    server.connections_max(), " connections"));
   log("it admits " + DescribeAccess(options));
   if (!token.job().empty()) log("that token opens only job " + Quoted(token.job()));
-  if (ReachableAt(options).front().is_loopback()) log("only this host can reach that address");
-  hosts.push_back(HostName());
-  const std::string address = Endpoint{server.ChooseHost(hosts), port}.ToString();
+  if (ips.front().is_loopback()) log("only this host can reach that address");
+  std::vector<Endpoint> stores = server.ListPeers();
+  stores.push_back(server.address());
+  const std::string address = JoinEndpoints(stores);
+  if (options.state && std::holds_alternative<etcd::Url>(*options.state)) {
+    log("MUSTER_ADDR should list every store, so use the line that the last one to start prints");
+  }
   const bool tls = !options.tls_key.empty();
   if (tls) log("clients also need --tls-ca or MUSTER_TLS_CA, with the certificate's authority");
-  log(absl::StrCat("its status page is ", tls ? "https" : "http", "://", address,
+  log(absl::StrCat("its status page is ", tls ? "https" : "http", "://", server.address().ToString(),
                    "/ (password: the token)"));
   if (invocation.json) {
     return PrintOrLeavePending([=] { return PrintIfJson(invocation, "address", address); });
@@ -154,7 +143,8 @@ absl::StatusOr<int> Serve(Invocation& invocation) {
        "It serves any number of jobs, and admits those who have your token, which it makes if need "
        "be.",
        "muster serve\nmuster serve --port 0 --bind 127.0.0.1\n"
-       "muster serve --state /var/lib/muster --token-file /etc/muster/token"});
+       "muster serve --state /var/lib/muster --token-file /etc/muster/token\n"
+       "muster serve --state etcd://10.0.0.1,10.0.0.2,10.0.0.3/muster"});
   ServerOptions options;
   LogFormat format = LogFormat::kText;
   Credentials credentials;

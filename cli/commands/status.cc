@@ -75,6 +75,15 @@ std::string Render(const std::string& address, const v1::StoreStatus& store,
   std::string text = absl::StrCat(
       "store ", address, ": version ", Printable(store.version()), ", started ",
       absl::FormatTime("%F %T UTC", FromProto(store.started()), absl::UTCTimeZone()), "\n");
+  if (const v1::Replication& replication = store.replication(); store.has_replication()) {
+    const std::string state =
+        replication.state().empty() ? "" : "; its state is in " + Printable(replication.state());
+    if (replication.role() == v1::Replication::STANDBY) {
+      return absl::StrCat(text, "it is a standby", state, "\nthe active store, which has the jobs, is ",
+                          Printable(replication.active()), "\n");
+    }
+    absl::StrAppend(&text, "it is active, with ", DescribeStandbys(replication), state, "\n");
+  }
   if (store.jobs().empty()) {
     text += job_name ? absl::StrCat("it holds nothing for job ", Quoted(*job_name), "\n")
                      : "it holds no jobs\n";
@@ -154,8 +163,12 @@ absl::Status Status(Invocation& invocation) {
   v1::Request request;
   request.mutable_status()->set_all_jobs(!flags.job);
   if (watch) return WatchStatus(invocation, flags, request);
-  MUSTER_ASSIGN_OR_RETURN(const auto session, flags.OpenSession());
+  MUSTER_ASSIGN_OR_RETURN(const auto session, flags.OpenSession(/*accepts_standby=*/!flags.job));
   MUSTER_ASSIGN_OR_RETURN(const v1::Reply reply, session->Call(request));
+  if (const v1::Replication& replication = reply.status().replication();
+      replication.role() == v1::Replication::STANDBY && replication.active().empty()) {
+    return ToStatus(DescribeStandby(replication));
+  }
   return Print(invocation.json ? ToJson(reply.status()) + "\n"
                                : Render(session->endpoint().ToString(), reply.status(), flags.job));
 }

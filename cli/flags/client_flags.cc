@@ -24,7 +24,7 @@ ClientFlags::ClientFlags(Parser& parser, const std::string& waits_for,
                 [this](const std::string& value) {
                   address = value;
                   return value.starts_with(kFileScheme) ? absl::OkStatus()
-                                                        : Endpoint::Parse(value).status();
+                                                        : Endpoint::ParseList(value).status();
                 });
   parser.Option(
       "--job", "NAME",
@@ -57,7 +57,7 @@ ClientOptions ClientFlags::Options() const {
                          credentials);
 }
 
-absl::StatusOr<std::unique_ptr<Session>> ClientFlags::OpenSession() const {
+absl::StatusOr<std::unique_ptr<Session>> ClientFlags::OpenSession(bool accepts_standby) const {
   ClientOptions options = Options();
   if (const std::string given = address.value_or(Env("MUSTER_ADDR").value_or(""));
       given.starts_with(kFileScheme)) {
@@ -66,7 +66,7 @@ absl::StatusOr<std::unique_ptr<Session>> ClientFlags::OpenSession() const {
     options.address = store.endpoint.ToString();
     if (options.token.empty()) options.token = store.member_token;
   }
-  return Session::Create(std::move(options));
+  return Session::Create(std::move(options), getpid(), /*job_is_unnamed=*/false, accepts_standby);
 }
 
 absl::StatusOr<std::string> ReadValue(const std::string& operand) {

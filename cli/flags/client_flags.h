@@ -34,7 +34,7 @@ struct ClientFlags {
   ClientOptions Options() const;
   absl::StatusOr<Client> Connect() const { return Client::Create(Options()); }
   // Unlike Connect(), this also finds a store through the file of `muster run --addr file://`.
-  absl::StatusOr<std::unique_ptr<Session>> OpenSession() const;
+  absl::StatusOr<std::unique_ptr<Session>> OpenSession(bool accepts_standby = false) const;
 
   std::optional<std::string> address;
   std::optional<std::string> job;

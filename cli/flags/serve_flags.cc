@@ -57,14 +57,18 @@ void DeclarePath(Parser& parser, const std::string& name, const std::string& kin
   parser.Option(name, kind, help, [&target](const std::string& path) -> absl::Status {
     target = path;
     // An empty path most likely comes from an unset shell variable. Accepting it would run the
-    // store without the TLS or the saved state that was asked for.
+    // store without the TLS that was asked for.
     return path.empty() ? UsageError("the path is empty") : absl::OkStatus();
   });
 }
 
 void DeclareSafetyFlags(Parser& parser, ServerOptions& options, Credentials& credentials) {
-  DeclarePath(parser, "--state", "DIR", options.state_folder,
-              "Keep everything in this folder, so that jobs outlive a restart of the store");
+  parser.Option("--state", "DIR|URL",
+                "Keep everything in this folder, or in etcd://HOST:PORT,.../PREFIX with standbys",
+                [&options](const std::string& value) {
+                  MUSTER_ASSIGN_OR_RETURN(options.state, ParseStatePlace(value));
+                  return absl::OkStatus();
+                });
   CredentialFlag token_flag = kTokenFlag;
   token_flag.help = "Require the token in this file (default: MUSTER_TOKEN, else your own)";
   DeclareCredentialFlag(parser, token_flag, credentials);

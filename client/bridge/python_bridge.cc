@@ -117,6 +117,11 @@ absl::StatusOr<v1::Reply> AnswerCall(Session& session, CallChannel& channel, std
     reply.set_number(IsLaunchedWorker(session.job(), variables) ? 1 : 0);
     return reply;
   }
+  if (verb == "active_address") {
+    v1::Reply reply;
+    reply.add_values(session.endpoint().ToString());
+    return reply;
+  }
   if (verb != "call") {
     return Failure("the Python package and this executable are of different versions")
         .Hint("install the muster-store wheel again, which brings its own executable");
@@ -222,7 +227,7 @@ int RunBridge(const std::vector<std::string>& arguments) {
   }
   std::vector<std::string> host_addresses;
   for (const Interface& interface : Interfaces()) host_addresses.push_back(interface.ip.ToString());
-  SendGreeting({{"address", (*session)->endpoint().ToString()},
+  SendGreeting({{"address", (*session)->address()},
                 {"job", (*session)->job()},
                 {"job_is_named", (*session)->job_is_named()},
                 {"job_token", JobToken((*session)->job())},

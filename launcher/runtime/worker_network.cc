@@ -52,9 +52,13 @@ std::vector<std::string> OrderAddresses(const FindLeader& search) {
 // Returns a sign that the leader, which cannot be reached, is behind NAT, or the empty string.
 std::string FindSignOfNat(const FindLeader& search) {
   const v1::LeaderInfo& leader = search.leader;
-  const std::string store_host = Endpoint::Parse(search.store_address).value_or(Endpoint()).host;
-  const std::vector<Ip> store =
-      Resolve(store_host, {Now() + kNameTimeout}).value_or(std::vector<Ip>());
+  std::vector<Ip> store;
+  const Deadline deadline = {Now() + kNameTimeout};
+  for (const Endpoint& listed :
+       Endpoint::ParseList(search.store_address).value_or(std::vector<Endpoint>())) {
+    std::ranges::copy(Resolve(listed.host, deadline).value_or(std::vector<Ip>()),
+                      std::back_inserter(store));
+  }
   const auto is_leaders = [&leader](const Ip& ip) {
     return std::ranges::count(leader.addresses(), ip.ToString()) > 0;
   };

@@ -182,6 +182,11 @@ class Bridge:
         reply = self._ask("launched", {"variables": self._variables()}, {}, 0, lambda _text: None)
         return int(reply["number"]) == 1
 
+    def active_address(self) -> str:
+        """Returns the store that answered last, which is one of those in `address`."""
+        reply = self._ask("active_address", {}, {}, 0, lambda _text: None)
+        return bytes(reply["values"][0]).decode()
+
     def _variables(self) -> dict[str, str]:
         # JSON cannot carry bytes that are not UTF-8.
         return {

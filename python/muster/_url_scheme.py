@@ -60,7 +60,7 @@ def rendezvous(
         host, port = os.environ["MASTER_ADDR"], os.environ["MASTER_PORT"]
         prefix = f"use-{_uses[prefix]}"
     else:
-        host, _colon, port = client.address.rpartition(":")
+        host, _colon, port = client._own_bridge().active_address().rpartition(":")
     store = PrefixStore(prefix, TCPStore(host.strip("[]"), int(port), timeout=timeout))
     # The store learns which attempt a connection belongs to from the prefix of its first key.
     store.add("connected", 1)

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/time.h"
+#include "proto/describe.h"
 #include "proto/messages.h"
 #include "proto/operations.h"
 #include "proto/problem.h"
@@ -17,8 +18,8 @@
 #include "server/core/jobs/job_table.h"
 #include "server/core/jobs/session_table.h"
 #include "server/core/operations/handlers.h"
+#include "server/core/persist/commit_history.h"
 #include "server/core/persist/load_records.h"
-#include "server/core/persist/store_id.h"
 #include "server/core/sessions/conflict_resolver.h"
 #include "server/core/sessions/permissions.h"
 #include "server/core/torch/connections.h"
@@ -73,12 +74,16 @@ class Store::Impl {
   }
 
   Effects Apply(Command command, absl::Time now) {
+    const uint64_t changes_before = context_.changes.count();
+    key_read_.reset();
     DetectPause(now);
     FireTimers(now);
     context_.now = now;
     std::visit([this](auto& specific) { On(specific); }, command);
     FireTimers(now);
     if (!context_.effects.empty() || !std::holds_alternative<Tick>(command)) jobs_.SweepSoon();
+    dependency_ = context_.changes.count() != changes_before ? Dependency::kNextCommit
+                                                             : DependencyOfReplies();
     return std::exchange(context_.effects, {});
   }
 
@@ -122,16 +127,80 @@ class Store::Impl {
     // Null until the first request.
     SessionPtr session = nullptr;
     Timer hello_deadline = {};
+    // Whether it has asked about another job than its session's.
+    bool sees_other_jobs = false;
   };
+
+  // A `get` or a `wait`, whose immediate reply shows no other keys than those that it names.
+  struct KeyRead {
+    LinkId link;
+    uint64_t request_id;
+    Dependency dependency;
+  };
+
+  // Returns what the replies depend on, for a command that has changed nothing.
+  Dependency DependencyOfReplies() const {
+    const ChangeTracker& changes = context_.changes;
+    Dependency latest = Dependency::kNone;
+    for (const Effect& effect : context_.effects) {
+      if (latest == changes.OfStore()) break;
+      if (const auto* send = std::get_if<Send>(&effect)) {
+        latest = std::max(latest, DependencyOf(*send));
+      } else if (const auto* output = std::get_if<TorchOutput>(&effect)) {
+        const std::string* job = torch_.JobOf(output->link);
+        latest = std::max(latest, job != nullptr ? changes.OfJob(*job) : changes.OfStore());
+      }
+    }
+    return latest;
+  }
+
+  Dependency DependencyOf(const Send& send) const {
+    if (key_read_ && key_read_->link == send.link && key_read_->request_id == send.request_id) {
+      return key_read_->dependency;
+    }
+    const auto link = links_.find(send.link);
+    if (link == links_.end() || link->second.session == nullptr || link->second.sees_other_jobs) {
+      return context_.changes.OfStore();
+    }
+    return context_.changes.OfJob(link->second.session->job());
+  }
+
+  // Records which parts of the state the replies to `request` may show.
+  void NoteWhatIsRead(LinkId link_id, Link& link, const v1::Request& request) {
+    const std::string& job = JobOf(request).empty() ? link.session->job() : JobOf(request);
+    link.sees_other_jobs |= job != link.session->job() || request.status().all_jobs();
+    if (!request.has_get() && !request.has_wait()) return;
+    Dependency dependency = context_.changes.OfJobExceptKeys(job);
+    for (const std::string& key : (request.has_get() ? request.get() : request.wait()).keys()) {
+      dependency = std::max(dependency, context_.changes.OfKey(job, key));
+    }
+    key_read_ = {link_id, request.id(), dependency};
+  }
+
+  // Counts no client as lost for a while, because the store has kept them waiting for `time`. The
+  // longer that was, the more of them gave up on their connections and have to redial. Returns the
+  // length of the grace period.
+  absl::Duration ExcuseClients(absl::Duration time, absl::Time now) {
+    const absl::Duration grace = std::min(context_.options.limits.silence, time + kResumeGrace);
+    context_.grace_until = std::max(context_.grace_until, now + grace);
+    return grace;
+  }
+
+  // Fails in a standby, unless `allowed` is set.
+  absl::Status CheckActive(bool allowed) const {
+    const std::optional<v1::Replication>& replication = context_.replication;
+    if (allowed || !replication || replication->role() == v1::Replication::ACTIVE) {
+      return absl::OkStatus();
+    }
+    return ToStatus(DescribeStandby(*replication));
+  }
 
   // If this process has not run for a while, its clients' silence was not their fault. This gives
   // them a grace period in which none is counted as lost.
   void DetectPause(absl::Time now) {
     const absl::Duration late = now - next_tick();
     if (late <= kStall || sessions_.size() == 0) return;
-    // The longer the pause, the more clients gave up on their connections and have to redial.
-    const absl::Duration grace = std::min(context_.options.limits.silence, late + kResumeGrace);
-    context_.grace_until = std::max(context_.grace_until, now + grace);
+    const absl::Duration grace = ExcuseClients(late, now);
     if (late < kResumeGrace) return;
     context_.Log(Event::Type::kStoreProblem, "",
                  absl::StrCat("the store did not run for ", DescribeDuration(late),
@@ -146,6 +215,7 @@ class Store::Impl {
   }
 
   void On(const Tick& /*tick*/) {}
+  void On(const RepliesDelayed& delayed) { ExcuseClients(delayed.time, context_.now); }
   void On(const Continue& /*unused*/) const { context_.sliced_work->RunSlice(); }
 
   void On(const Opened& opened) {
@@ -250,6 +320,7 @@ class Store::Impl {
     if (const absl::Status valid = Validate(request); !valid.ok()) return call.Fail(valid);
     if (request.has_hello()) return call.Fail(UsageError("this session has already said hello"));
     if (request.has_goodbye()) return sessions_.OnGoodbye(call);
+    if (context_.changes.enabled()) NoteWhatIsRead(received.link, link, request);
     Dispatch(call, request, nullptr);
   }
 
@@ -258,11 +329,13 @@ class Store::Impl {
     const v1::HelloRequest& hello = request.hello();
     absl::Status valid = Validate(request);
     if (!request.has_hello()) valid = UsageError("a session must begin with `hello`");
+    if (valid.ok()) valid = CheckActive(hello.accepts_standby());
     if (valid.ok() && !hello.store_id().empty() && hello.store_id() != context_.options.store_id) {
       valid = Error(absl::StatusCode::kDataLoss, "the store restarted, and its state is gone")
                   .Note("the one that answers now started at " + FormatClock(context_.started))
                   .Hint("start the job again; `muster serve --state DIR` would have kept it");
     }
+    if (valid.ok()) valid = history_.CheckHas(hello.seen());
     const std::string job = JobOrDefault(hello.job(), link.rights);
     if (valid.ok()) valid = CheckPermitted(context_.options, link.rights, job, request);
     if (!valid.ok()) {
@@ -271,11 +344,12 @@ class Store::Impl {
     }
     link.hello_deadline = {};
     link.session = sessions_.OnHello(link_id, request, WithPeer(hello.process(), link.peer), job,
-                                     link.rights, /*is_recorded=*/!refuses_all_writes_);
+                                     link.rights);
     if (link.session == nullptr) HangUpLink(link_id);
   }
 
   absl::Status CheckAdmitted(const std::string& job, const v1::Request& request) const {
+    MUSTER_RETURN_IF_ERROR(CheckActive(request.status().all_jobs()));
     if (AccessOf(request) == OperationAccess::kInspectsStore) return absl::OkStatus();
     if (!IsReadOnly(request) &&
         (refuses_all_writes_ || AccessOf(request) != OperationAccess::kFreesSpace))
@@ -327,7 +401,7 @@ class Store::Impl {
 
   Context context_;
 
-  const PersistentRecord store_id_record_ = StoreIdRecord(context_);
+  CommitHistory history_{context_};
   JobTable jobs_;
   torch::Connections torch_;
   ConflictResolver conflicts_;
@@ -336,6 +410,9 @@ class Store::Impl {
   absl::node_hash_map<LinkId, Link> links_;
   absl::Status write_refusal_;
   bool refuses_all_writes_ = false;
+  // These two describe the latest command.
+  std::optional<KeyRead> key_read_;
+  Dependency dependency_ = Dependency::kNone;
   uint64_t requests_ = 0;
   bool has_served_ = false;
   bool shut_down_ = false;
@@ -346,9 +423,11 @@ Store::Store(Options options, absl::Time now)
 
 absl::StatusOr<Store> Store::Load(Options options, std::vector<Record> records, absl::Time now) {
   if (records.empty()) return Store(std::move(options), now);
-  MUSTER_ASSIGN_OR_RETURN(options.store_id, SavedStoreId(records));
+  MUSTER_ASSIGN_OR_RETURN(const CommitHistory::Saved history, CommitHistory::Find(records));
+  options.store_id = history.store_id;
   Store store(std::move(options), now);
   Impl& impl = *store.impl_;
+  impl.history_.Load(history);
   MUSTER_RETURN_IF_ERROR(
       LoadRecords(std::move(records), impl.context_, impl.jobs_, impl.sessions_, impl.ports_));
   impl.context_.changes.Discard();
@@ -371,7 +450,31 @@ bool Store::has_sliced_work() const { return !impl_->context_.sliced_work->empty
 
 bool Store::has_changes() const { return !impl_->context_.changes.empty(); }
 
-std::vector<Record> Store::TakeChanges() { return impl_->context_.changes.Take(); }
+std::vector<Record> Store::TakeChanges() {
+  impl_->history_.StartCommit();
+  return impl_->context_.changes.Take();
+}
+
+void Store::MarkSaved() {
+  impl_->history_.MarkSaved();
+  impl_->context_.changes.MarkSaved();
+}
+
+const v1::Commit& Store::saved_commit() const { return impl_->history_.saved(); }
+
+uint64_t Store::commit_for_last_effects() const {
+  const uint64_t taken = impl_->history_.taken().number();
+  if (impl_->dependency_ == Dependency::kNone) return 0;
+  return impl_->dependency_ == Dependency::kTakenCommit ? taken : taken + 1;
+}
+
+void Store::set_replication(v1::Replication replication) {
+  impl_->context_.replication = std::move(replication);
+}
+
+const std::optional<v1::Replication>& Store::replication() const {
+  return impl_->context_.replication;
+}
 
 void Store::RefuseWrites(absl::Status reason, bool even_if_freeing_space) {
   impl_->write_refusal_ = std::move(reason);

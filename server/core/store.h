@@ -6,7 +6,8 @@
 //
 // It has no sockets, threads, clock or disk, so the same commands at the same times always give the
 // same effects. Bad input gets an error reply, and never an assertion. If the store is durable, its
-// caller must not perform an effect until the changes made up to then are on disk.
+// caller must not perform an effect until the commit that it depends on has been saved, and must
+// keep the order of each link's effects.
 //
 // The Engine in server/runtime/ owns it and calls it from the event loop's thread. It is not
 // thread-safe, and nor is anything that it owns.
@@ -46,8 +47,18 @@ class Store {
   bool has_sliced_work() const;
 
   bool has_changes() const;
-  // Returns the records that have changed since the last call, for the caller to save.
+  // Starts the next commit, and returns its records for the caller to save. Call MarkSaved() once
+  // they are saved, and before taking more.
   std::vector<Record> TakeChanges();
+  void MarkSaved();
+  // Its number is zero if nothing has been saved.
+  const v1::Commit& saved_commit() const;
+  // Returns the number of the commit on which the effects of the last Apply() depend, or zero.
+  uint64_t commit_for_last_effects() const;
+
+  // Says where the store stands among those on etcd. A standby refuses all but `status`.
+  void set_replication(v1::Replication replication);
+  const std::optional<v1::Replication>& replication() const;
   // Makes requests that could change something fail with `reason`, until this is called with OK.
   // Those that free space, such as delete, still work unless `even_if_freeing_space` is set.
   void RefuseWrites(absl::Status reason, bool even_if_freeing_space = false);

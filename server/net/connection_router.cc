@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/identify_listener.h"
 #include "base/message_text.h"
+#include "base/stable_hash.h"
 #include "server/core/torch/connections.h"
 
 namespace muster::net {
@@ -76,6 +77,9 @@ void ConnectionRouter::Route(const std::string& job, Protocol protocol, Fd socke
 }
 
 void ConnectionRouter::RouteTcpStore(const std::string& job, Fd socket, const SocketAddress& peer) {
+  if (!engine_.is_active()) {
+    return LogCallerProblem(peer.ip, "was refused: it is PyTorch's client, and this is a standby");
+  }
   const std::string origin = access_.OriginOf(socket.get(), peer);
   const bool admitted =
       access_.AdmitsTcpStoreClient(peer.ip, origin) || engine_.store().ports().Admits(job, origin);
@@ -94,7 +98,18 @@ HttpResponse ConnectionRouter::Respond(const Ip& peer, bool full,
   if (may_identify && !job_digest_.empty()) response.headers.emplace_back(kJobHeader, job_digest_);
   if (tls_) response.headers.emplace_back(kTlsHeader, tls_->client_ca.empty() ? "on" : "mutual");
   if (full) response.headers.emplace_back(kFullHeader, absl::StrCat(connections_max_));
+  if (engine_.store().replication()) response.headers.emplace_back(kRoleHeader, Role().ToString());
   return response;
+}
+
+ReplicaRole ConnectionRouter::Role() const {
+  const core::Store& store = engine_.store();
+  if (engine_.is_active()) {
+    return {ReplicaRole::Kind::kActive, HashOfName(store.options().store_id, UINT32_MAX),
+            store.saved_commit().term()};
+  }
+  const bool has_etcd = store.replication().value_or(v1::Replication()).problem().empty();
+  return {has_etcd ? ReplicaRole::Kind::kStandby : ReplicaRole::Kind::kWithoutEtcd};
 }
 
 void ConnectionRouter::LogRefusal(const Ip& peer, const absl::Status& refusal) {

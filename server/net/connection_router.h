@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "base/identify_listener.h"
 #include "server/net/access_control.h"
 #include "server/net/grpc_server.h"
 #include "server/net/http_server.h"
@@ -33,6 +34,8 @@ class ConnectionRouter {
   // Stops the gRPC server. Call it from another thread while the loop still runs, as
   // GrpcServer::Stop() requires.
   void StopGrpc();
+  // Tells gRPC's health checks whether this is the active store.
+  void SetServing(bool serving) { grpc_->SetServing(serving); }
   // Works out how many connections the store can take. Call it before the loop runs, once the
   // store's own descriptors are open, because all later descriptors are counted as connections.
   void SetConnectionLimit();
@@ -48,6 +51,7 @@ class ConnectionRouter {
   // Returns the HTTP handler's response, with the headers that describe the store to Identify().
   // `full` says that the connection came when the store was at its limit.
   HttpResponse Respond(const Ip& peer, bool full, const HttpRequest& request) const;
+  ReplicaRole Role() const;
   void LogRefusal(const Ip& peer, const absl::Status& refusal);
   void LogCallerProblem(const Ip& peer, const std::string& problem);
 

@@ -61,6 +61,7 @@ class GrpcCall : public runtime::Link {
   void Submit(v1::Request request) {
     dispatcher_.engine_.Submit(core::Received{link_, std::move(request)});
   }
+  bool IsBackedUp() const { return dispatcher_.engine_.IsBackedUp(link_); }
   // Replies with `error`, and ends the call.
   void Refuse(const absl::Status& error);
 

@@ -33,21 +33,26 @@ health::HealthCheckResponse HealthResponse(health::HealthCheckResponse::ServingS
   return response;
 }
 
-grpc::Status CheckHealth(HealthService* /*service*/, grpc::ServerContext* /*context*/,
+health::HealthCheckResponse::ServingStatus StatusOf(const HealthService& service) {
+  return service.is_serving() ? health::HealthCheckResponse::SERVING
+                              : health::HealthCheckResponse::NOT_SERVING;
+}
+
+grpc::Status CheckHealth(HealthService* service, grpc::ServerContext* /*context*/,
                          const grpc::ByteBuffer* bytes, health::HealthCheckResponse* response) {
   health::HealthCheckRequest request;
   if (grpc::Status decoded = DecodeSmallRequest(*bytes, request); !decoded.ok()) return decoded;
   if (!IsKnownService(request.service())) return {grpc::StatusCode::NOT_FOUND, "unknown service"};
-  response->set_status(health::HealthCheckResponse::SERVING);
+  response->set_status(StatusOf(*service));
   return grpc::Status::OK;
 }
 
-grpc::Status ListHealth(HealthService* /*service*/, grpc::ServerContext* /*context*/,
+grpc::Status ListHealth(HealthService* service, grpc::ServerContext* /*context*/,
                         const grpc::ByteBuffer* bytes, health::HealthListResponse* response) {
   health::HealthListRequest request;
   if (grpc::Status decoded = DecodeSmallRequest(*bytes, request); !decoded.ok()) return decoded;
   for (const char* name : kHealthyServices) {
-    (*response->mutable_statuses())[name].set_status(health::HealthCheckResponse::SERVING);
+    (*response->mutable_statuses())[name].set_status(StatusOf(*service));
   }
   return grpc::Status::OK;
 }
@@ -72,10 +77,17 @@ class HealthService::WatchCall {
     if (service_.calls_.empty() && service_.on_drained_) service_.on_drained_();
   }
 
-  // Ends the call with NOT_SERVING if the store is stopping, and no write is under way.
-  void MaybeFinish() {
-    if (!service_.on_drained_ || busy_ || is_done_ || std::exchange(is_finished_, true)) return;
-    busy_ = true;
+  // Unless a write is under way, sends the status if it has changed, or ends the call with
+  // NOT_SERVING if the store is stopping.
+  void MaybeWrite() {
+    if (busy_ || is_done_ || is_finished_) return;
+    if (!service_.on_drained_) {
+      if (sent_ == health::HealthCheckResponse::SERVICE_UNKNOWN || sent_ == StatusOf(service_)) return;
+      busy_ = true;
+      sent_ = StatusOf(service_);
+      return writer_.Write(HealthResponse(sent_), &written_);
+    }
+    busy_ = is_finished_ = true;
     writer_.WriteAndFinish(HealthResponse(health::HealthCheckResponse::NOT_SERVING), {},
                            {grpc::StatusCode::UNAVAILABLE, "the store is shutting down"},
                            &written_);
@@ -96,10 +108,9 @@ class HealthService::WatchCall {
       is_finished_ = true;
       return writer_.Finish(decoded, &written_);
     }
-    writer_.Write(HealthResponse(IsKnownService(request.service())
-                                     ? health::HealthCheckResponse::SERVING
-                                     : health::HealthCheckResponse::SERVICE_UNKNOWN),
-                  &written_);
+    sent_ = IsKnownService(request.service()) ? StatusOf(service_)
+                                              : health::HealthCheckResponse::SERVICE_UNKNOWN;
+    writer_.Write(HealthResponse(sent_), &written_);
   }
 
   HealthService& service_;
@@ -107,6 +118,7 @@ class HealthService::WatchCall {
   grpc::ByteBuffer request_;
   grpc::ServerAsyncWriter<health::HealthCheckResponse> writer_;
   std::string peer_;
+  health::HealthCheckResponse::ServingStatus sent_ = health::HealthCheckResponse::SERVICE_UNKNOWN;
   // Whether the call has yet to start, or a write is under way.
   bool busy_ = true;
   bool is_finished_ = false;
@@ -118,7 +130,7 @@ class HealthService::WatchCall {
   };
   Completion written_ = [this](bool /*ok*/) {
     busy_ = false;
-    if (!is_done_) return MaybeFinish();
+    if (!is_done_) return MaybeWrite();
     delete this;
   };
   Completion done_ = [this](bool /*ok*/) {
@@ -149,9 +161,14 @@ void HealthService::Start(grpc::ServerCompletionQueue& queue) {
   new WatchCall(*this);
 }
 
+void HealthService::SetServing(bool serving) {
+  is_serving_ = serving;
+  for (WatchCall* call : calls_) call->MaybeWrite();
+}
+
 void HealthService::Stop(std::function<void()> on_drained) {
   on_drained_ = std::move(on_drained);
-  for (WatchCall* call : calls_) call->MaybeFinish();
+  for (WatchCall* call : calls_) call->MaybeWrite();
 }
 
 }  // namespace muster::net

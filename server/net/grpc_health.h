@@ -3,13 +3,14 @@
 // take turns at polling the sockets, so most requests would be read on one thread and handed to
 // another.
 //
-// The GrpcServer owns the HealthService. Check and List run on gRPC's threads, and read no state.
-// Watch runs as callbacks of the event loop, and only those may call Stop().
+// The GrpcServer owns the HealthService. Check and List run on gRPC's threads.
+// Watch runs as callbacks of the event loop, and only those may call SetServing() and Stop().
 #pragma once
 
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/impl/service_type.h>
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <set>
@@ -23,6 +24,9 @@ class HealthService final : public grpc::Service {
 
   // Starts waiting for calls of Watch. Every tag that it puts on `queue` is a Completion.
   void Start(grpc::ServerCompletionQueue& queue);
+  // A standby does not serve.
+  void SetServing(bool serving);
+  bool is_serving() const { return is_serving_; }
   // Tells the watchers that the store no longer serves, and runs `on_drained` once no call object
   // is left. That happens only after gRPC's server has been shut down.
   void Stop(std::function<void()> on_drained);
@@ -31,6 +35,7 @@ class HealthService final : public grpc::Service {
   class WatchCall;
 
   grpc::ServerCompletionQueue* queue_ = nullptr;
+  std::atomic<bool> is_serving_ = true;
   // Each call owns itself. One of them waits for the next caller.
   std::set<WatchCall*> calls_;
   std::map<std::string, int> calls_by_connection_;

@@ -20,12 +20,12 @@ ReplyEncoder::ReplyEncoder(EventLoop& loop)
         encoding_ = {};
       }) {}
 
-std::optional<grpc::ByteBuffer> ReplyEncoder::Encode(uint64_t request_id,
+std::optional<grpc::ByteBuffer> ReplyEncoder::Encode(uint64_t request_id, const v1::Commit* commit,
                                                      const core::SharedReply& reply,
                                                      Signer* signer) {
   // Protobuf merges two encoded messages that follow each other, so each recipient's id can be
   // encoded separately and put in front of the shared body.
-  const std::string head = ReplyHead(request_id);
+  const std::string head = ReplyHead(request_id, commit);
   if (reply != encoded_reply_) {
     const size_t size = reply->ByteSizeLong();
     if (size < kSharedReplyBytes) {

@@ -103,6 +103,8 @@ class RunningGrpcServer final : public GrpcServer {
     (encrypted ? tls_acceptor_ : acceptor_)->HandleNewConnection(&parameters);
   }
 
+  void SetServing(bool serving) override { health_.SetServing(serving); }
+
   void Stop() override {
     std::promise<void> refusing;
     std::promise<void> drained;

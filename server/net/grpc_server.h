@@ -28,6 +28,8 @@ class GrpcServer {
   // Hands a connection to gRPC. Call it from the event loop. `encrypted` may be set only if the
   // server was started with TLS.
   virtual void Adopt(Fd socket, bool encrypted) = 0;
+  // Sets what health checks answer. Call it from the event loop, or before that runs.
+  virtual void SetServing(bool serving) = 0;
   // Stops the server, after giving replies that are being sent a moment to leave. It must be called
   // before destruction: from another thread, while the loop still runs, and after the last Adopt().
   virtual void Stop() = 0;

@@ -65,8 +65,13 @@ class SessionCall final : public GrpcCall {
 
   void Queue(uint64_t request_id, const core::SharedReply& reply) {
     if (closing_) return;
+    const v1::Commit& commit = dispatcher().engine_.store().saved_commit();
+    // A caller that has not been admitted learns nothing of the store's state.
+    has_session_ |= reply->has_hello();
+    const bool is_news =
+        has_session_ && std::exchange(sent_commit_, commit.number()) != commit.number();
     std::optional<grpc::ByteBuffer> bytes =
-        dispatcher().encoder_.Encode(request_id, reply, signer_ ? &*signer_ : nullptr);
+        dispatcher().encoder_.Encode(request_id, is_news ? &commit : nullptr, reply, signer_ ? &*signer_ : nullptr);
     if (!bytes) return Close();
     unsent_.push_back({*std::move(bytes), reply});
     unsent_bytes_ += unsent_.back().bytes.Length();
@@ -136,7 +141,7 @@ class SessionCall final : public GrpcCall {
       stream_.Finish(grpc::Status::OK, Await(finished_));
     }
     if (!reading_ && !closing_ && unsent_bytes_ < kUnsentBytesMax &&
-        unsent_.size() < kUnsentRepliesMax) {
+        unsent_.size() < kUnsentRepliesMax && !IsBackedUp()) {
       reading_ = true;
       stream_.Read(&incoming_, Await(read_));
     }
@@ -186,7 +191,7 @@ class SessionCall final : public GrpcCall {
     const v1::HelloRequest& hello = request.hello();
     absl::StatusOr<AccessControl::Admission> admission =
         access().CheckLogin(caller().address.ip, challenge, hello.login(), incoming_);
-    if (!admission.ok() && !hello.store_id().empty() &&
+    if (!admission.ok() && !hello.store_id().empty() && dispatcher().engine_.is_active() &&
         hello.store_id() != dispatcher().engine_.store().options().store_id) {
       return Error(absl::StatusCode::kDataLoss, "the store restarted, and its state is gone")
           .Note("the one that answers now has another token");
@@ -235,6 +240,7 @@ class SessionCall final : public GrpcCall {
     if (const absl::Status decoded = DecodeIncoming(request); !decoded.ok()) return Refuse(decoded);
     incoming_.Clear();
     if (monitor_) monitor_->OnMessage(request.heartbeat().next_bytes());
+    if (request.heartbeat().wants_answer() && has_session_) SendHeartbeat(0, 0);
     if (request.has_heartbeat()) return ResumeReading();
     if (request.has_hello()) wants_heartbeats_ = NeedsHeartbeats(request.hello());
     // See ReadDelays. There is no delay after a read-only request, because that may wait for a long
@@ -274,6 +280,8 @@ class SessionCall final : public GrpcCall {
   bool reading_ = false;
   bool writing_ = false;
   bool closing_ = false;
+  bool has_session_ = false;
+  uint64_t sent_commit_ = 0;
   uint64_t last_id_ = 0;
   bool is_sequential_ = true;
   // Set while the next read is delayed. `reading_` stays set meanwhile.

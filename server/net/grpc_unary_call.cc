@@ -31,7 +31,7 @@ class UnaryCall final : public GrpcCall {
     if (std::exchange(answered_, true)) return;
     reply_ = send.reply;
     responder_.Finish(
-        dispatcher().encoder_.Encode(0, send.reply, nullptr).value_or(grpc::ByteBuffer()),
+        dispatcher().encoder_.Encode(0, nullptr, send.reply, nullptr).value_or(grpc::ByteBuffer()),
         grpc::Status::OK, Await(finished_));
   }
   void Perform(const core::HangUp& /*hang_up*/) override { CloseLink(); }

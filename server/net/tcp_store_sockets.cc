@@ -31,13 +31,15 @@ class TcpStoreSockets::Connection final : public runtime::Link {
       unsent_ += output.bytes;
     }
     Write();
-    if (core_has_more_ || !unsent_.empty()) AwaitWritable();
+    if (std::exchange(is_backed_up_, false) || core_has_more_ || !unsent_.empty()) AwaitWritable();
   }
 
   void Perform(const core::HangUp& /*hang_up*/) override { Close(); }
 
  private:
   void Read() {
+    is_backed_up_ = server_.engine_.IsBackedUp(link_);
+    if (is_backed_up_) return readable_.SetEnabled(false);
     std::vector<char>& buffer = server_.read_buffer_;
     const ssize_t got = recv(socket_.get(), buffer.data(), buffer.size(), 0);
     if (got > 0) return Submit({buffer.data(), static_cast<size_t>(got)});
@@ -86,6 +88,8 @@ class TcpStoreSockets::Connection final : public runtime::Link {
   size_t sent_ = 0;
   // Set if the core holds further requests, which it handles when it gets an empty TorchInput.
   bool core_has_more_ = false;
+  // Set while reading has stopped because much output waits for a commit.
+  bool is_backed_up_ = false;
 };
 
 TcpStoreSockets::TcpStoreSockets(EventLoop& loop, runtime::Engine& engine)

@@ -1,11 +1,13 @@
 // Runs the core, which is a pure state machine, on an event loop. The engine gives the core the
 // time, commits its changes to storage, and delivers its effects to the connections.
 //
-// With storage, no effect is delivered until the changes before it are committed. There is at most
-// one commit in each turn of the loop, so the requests that arrive during one fsync share the next.
+// Commits run on another thread, one at a time, so the changes that are made during one share the
+// next. Meanwhile HeldEffects keeps back the effects that must wait, and only those.
+//
+// Among stores that share a state in etcd, a standby's engine runs an empty core without storage.
 //
 // So that one job cannot stall another, long work is done in slices: the core's own, the
-// delivery of many effects (see Outbox), and the deletion of many rows (see Tombstones).
+// delivery of many effects (see Outbox), and the cleaning of storage.
 //
 // The Server owns the Engine, which owns the core and the storage. Only the event loop's callbacks
 // may call it.
@@ -14,11 +16,14 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <set>
 
 #include "base/system/event_loop.h"
 #include "server/core/store.h"
+#include "server/runtime/held_effects.h"
 #include "server/runtime/outbox.h"
+#include "server/runtime/storage_thread.h"
 #include "server/storage/storage.h"
 
 namespace muster::runtime {
@@ -26,7 +31,7 @@ namespace muster::runtime {
 enum class LinkKind { kGrpc, kTcpStore };
 
 // Returns the store that `storage` holds, or a new one if it is empty.
-absl::StatusOr<core::Store> LoadStore(Storage& storage, const core::Options& options);
+absl::StatusOr<core::Store> LoadStore(Storage& storage, core::Options options);
 
 class Engine {
  public:
@@ -38,10 +43,12 @@ class Engine {
     std::function<absl::StatusOr<uint16_t>(const std::string& job)> open_port;
     // Called when the disk has failed. The engine answers no request after that.
     std::function<void(const absl::Status&)> on_disk_failure;
+    // Called when the engine has become a standby again, with the reason.
+    std::function<void(const absl::Status&)> on_replaced;
   };
 
-  // `storage` is null for a store that keeps its state only in memory.
-  Engine(EventLoop& loop, core::Store store, std::unique_ptr<Storage> storage, Hooks hooks);
+  // `storage` is null for a store that keeps its state only in memory, and for a standby.
+  Engine(EventLoop& loop, core::Store store, std::shared_ptr<Storage> storage, Hooks hooks);
 
   // Returns a new id, whose effects go to `link`. The link must stay alive until Close() or
   // Abort().
@@ -57,40 +64,61 @@ class Engine {
     grpc_outbox_.set_request_slice(std::move(request_slice));
   }
   void DeliverGrpcSlice() { DeliverSlice(grpc_outbox_); }
-  // Tells the core that the store is stopping, and commits what remains if the disk allows.
-  void Shutdown();
+  // Returns whether so much waits to be sent on `link` that its requests should not be read until
+  // it next gets an effect.
+  bool IsBackedUp(core::LinkId link) const { return held_.IsBackedUp(link); }
+  // Tells the core that the store is stopping. It calls `on_stopped` once it has committed what
+  // remains, or has failed to.
+  void Shutdown(std::function<void()> on_stopped);
+
+  // Says which stores share the state. The engine fills in its own role.
+  void SetReplication(v1::Replication replication);
+  // Makes a standby the active store. `store` must have saved all its changes.
+  void Activate(core::Store store, std::shared_ptr<Storage> storage);
+  // Returns false for a standby, and for a store that etcd has not confirmed for a whole lease.
+  bool is_active() const;
 
   void Log(core::Event::Type type, std::string text) { Perform({type, std::move(text)}); }
   const core::Store& store() const { return store_; }
   uint64_t commits() const { return commits_; }
-  bool disk_is_full() const { return disk_ == DiskState::kOnReserve || disk_ == DiskState::kFull; }
+  bool is_full() const { return space_ == Space::kReserve || space_ == Space::kNone; }
 
  private:
-  enum class DiskState {
-    kNone,  // The store has no storage.
-    kWritable,
-    kOnReserve,  // The disk has filled. Only requests that free space are accepted.
-    kFull,       // The reserve is used up too, so nothing is committed.
+  // What room the storage has.
+  enum class Space {
+    kEnough,
+    kReserve,  // It has filled. Only requests that free space are accepted.
+    kNone,     // Any reserve is used up too, so nothing is committed.
     kFailed,
   };
 
   void ApplyQueuedCommands();
   void Apply(core::Command command, absl::Time now);
   void DeliverSlice(Outbox& outbox);
-  // Commits the core's changes, and then delivers the effects that were held back for them.
-  void Commit();
-  // Schedules PurgeSlice(), if the storage has dead rows.
-  void PurgeAfter(absl::Duration delay);
-  void PurgeSlice();
   void PerformAll(core::Effects effects);
-  // Handles a full disk: reloads the core from the last commit, aborts every link, and refuses
-  // writes until there is space.
+
+  // Runs `work(storage)` on `thread`, and then `done(result)` on the event loop, unless the engine
+  // has given up that storage by then.
+  template <typename Work, typename Done>
+  void CallStorage(StorageThread& thread, Work work, Done done);
+  void UseStorage(std::shared_ptr<Storage> storage);
+  // Drops the core and its held effects, and aborts every link with `reason`.
+  void ReplaceCore(core::Store store, const absl::Status& reason);
+  // Starts whichever of a commit, a check of the fence and cleaning is due.
+  void ScheduleStorageWork();
+  void Commit();
+  void CheckFence();
+  // Tells the core if effects have been held for long.
+  void CheckDelay();
+  void CleanSlice();
+  // Handles storage that is full: reloads the core from the last commit, and refuses writes until
+  // there is space.
   void RollBack(const absl::Status& error);
-  // Accepts writes again if the disk has space, and otherwise schedules another check.
-  void CheckDiskSpace();
-  // Handles any other disk error. What the disk holds is then unknown, so the engine stops
-  // answering.
-  void FailStop(const absl::Status& error);
+  // Accepts writes again if there is space, and otherwise schedules another check.
+  void CheckSpace();
+  // Handles any other error, after which what storage holds is unknown. The engine becomes a standby
+  // if the storage is shared, and otherwise stops answering.
+  void GiveUpStorage(const absl::Status& error);
 
   void Perform(const core::Event& event);
   void Perform(core::TorchFinding& finding) const { hooks_.torch_finding(finding.problem); }
@@ -112,7 +140,6 @@ class Engine {
   }
 
   core::Store store_;
-  const std::unique_ptr<Storage> storage_;
   const Hooks hooks_;
   Alarm tick_alarm_;
   absl::Time tick_time_ = absl::InfiniteFuture();
@@ -126,19 +153,37 @@ class Engine {
   // Set while commands are applied or effects delivered, so that Submit() only queues.
   bool busy_ = false;
 
-  DiskState disk_;
+  bool is_stopping_ = false;
+  std::function<void()> on_stopped_;
+
+  std::shared_ptr<Storage> storage_;
+  std::optional<v1::Replication> replication_;
+  Space space_ = Space::kEnough;
+  HeldEffects held_;
   Alarm commit_alarm_;
-  Alarm disk_space_alarm_;
-  Alarm purge_alarm_;
-  bool purge_is_due_ = false;
+  Alarm fence_alarm_;
+  Alarm delay_alarm_;
+  Alarm space_alarm_;
+  Alarm clean_alarm_;
   bool commit_is_due_ = false;
-  // The effects of each command since the last commit.
-  std::vector<core::Effects> held_effects_;
+  bool delay_check_is_due_ = false;
+  // This stays set after a commit has failed, until the core has been rolled back.
+  bool is_committing_ = false;
+  bool is_checking_fence_ = false;
+  bool needs_cleaning_ = false;
+  bool is_cleaning_ = false;
+  // When the latest commit or check of the fence that succeeded began.
+  absl::Time confirmed_at_;
+  absl::Time delay_logged_at_;
   uint64_t commits_ = 0;
 
   // The problems of callers that have been logged since `window_start_`.
   std::set<std::string> logged_caller_problems_;
   absl::Time window_start_;
+
+  // The fence has a thread of its own, so that reads do not wait for a long commit.
+  StorageThread write_thread_;
+  StorageThread fence_thread_;
 };
 
 }  // namespace muster::runtime

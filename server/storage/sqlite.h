@@ -1,7 +1,7 @@
-// A small wrapper around the part of SQLite that Storage needs, which turns its errors into
+// A small wrapper around the part of SQLite that FolderStorage needs, which turns its errors into
 // statuses.
 //
-// Storage owns the Database. Not thread-safe.
+// FolderStorage owns the Database. Not thread-safe.
 #pragma once
 
 #include <cstdint>

@@ -1,7 +1,7 @@
 // The folder in which a store keeps its state (`muster serve --state`): creating it, locking it
 // against a second store, and wording the errors about it.
 //
-// Storage owns the StateFolder, which holds the lock until it is destroyed. Not thread-safe.
+// FolderStorage owns the StateFolder, which holds the lock until it is destroyed. Not thread-safe.
 #pragma once
 
 #include <string>

@@ -5,7 +5,7 @@
 // so the job can be used again at once, provided that its rows are replaced and not updated in
 // place. The tombstone is deleted with the last dead row.
 //
-// Storage owns it. Not thread-safe.
+// FolderStorage owns it. Not thread-safe.
 #pragma once
 
 #include <cstdint>

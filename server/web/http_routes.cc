@@ -14,6 +14,8 @@ net::HttpResponse HttpRoutes::Respond(const net::HttpRequest& request, const Ip&
             .headers = {{"Allow", "GET, HEAD"}}};
   }
   if (request.path == "/healthz") return {.body = "ok\n"};
+  if (request.path == "/readyz" && engine_.is_active()) return {.body = "ok\n"};
+  if (request.path == "/readyz") return {"503 Service Unavailable", "this store is a standby\n"};
   if (!has_pages_) return {"404 Not Found", "this store serves PyTorch and /healthz alone\n"};
   // This is a 403 because a 401 would make a browser ask for the token and send it unencrypted.
   if (access_.has_tls() && !request.encrypted) {
@@ -40,7 +42,7 @@ net::HttpResponse HttpRoutes::Route(const net::HttpRequest& request,
   }
   if (request.path == "/page/data") {
     return {
-        .body = RenderStatusPageData(engine_.store(), event_log_, rights, request.Parameter("job")),
+        .body = RenderStatusPageData(engine_, event_log_, rights, request.Parameter("job")),
         .content_type = "application/json"};
   }
   if (request.path == "/metrics") {
@@ -50,7 +52,7 @@ net::HttpResponse HttpRoutes::Route(const net::HttpRequest& request,
     return {.body = RenderMetrics(engine_, event_log_),
             .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   }
-  return {"404 Not Found", "this is a muster store; its pages are /, /healthz and /metrics\n"};
+  return {"404 Not Found", "this is a muster store; its pages are /, /healthz, /readyz and /metrics\n"};
 }
 
 }  // namespace muster::web

@@ -96,6 +96,16 @@ void AddRestarts(const core::Store::Stats& stats, MetricsWriter& out) {
   }
 }
 
+void AddRole(const runtime::Engine& engine, MetricsWriter& out) {
+  out.Single("muster_active", "0 for a standby, and otherwise 1.", engine.is_active() ? 1 : 0);
+  const std::optional<v1::Replication>& replication = engine.store().replication();
+  if (!replication) return;
+  out.Single("muster_standbys", "Stores that stand by, as etcd last listed them.",
+             replication->standbys_size());
+  out.Single("muster_etcd_problem", "1 while the store cannot use etcd.",
+             replication->problem().empty() ? 0 : 1);
+}
+
 void AddProcess(MetricsWriter& out) {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -119,6 +129,7 @@ std::string RenderMetrics(const runtime::Engine& engine, const EventLog& event_l
   MetricsWriter out;
   out.Begin("muster_build_info", "Always 1, with the store's version.");
   out.Sample("version", std::string(Version()), 1);
+  AddRole(engine, out);
   AddJobs(engine.store(), out);
   AddRestarts(stats, out);
   out.Begin("muster_clients", "Open gRPC sessions and calls, and PyTorch connections.");
@@ -128,9 +139,9 @@ std::string RenderMetrics(const runtime::Engine& engine, const EventLog& event_l
   out.Single("muster_held_bytes", "Bytes that count against the limit.", stats.bytes);
   out.Single("muster_limit_bytes", "The value of --max-bytes.",
              engine.store().options().limits.bytes);
-  out.Single("muster_commits_total", "Commits to the state folder.", engine.commits());
-  out.Single("muster_disk_full", "1 while writes are refused for want of disk space.",
-             engine.disk_is_full() ? 1 : 0);
+  out.Single("muster_commits_total", "Commits to the state folder, or to etcd.", engine.commits());
+  out.Single("muster_disk_full", "1 while writes are refused for want of space on the disk, or in etcd.",
+             engine.is_full() ? 1 : 0);
   out.Begin("muster_events_total", "Lines logged, by event.");
   for (size_t i = 0; i < event_log.counts().size(); ++i) {
     out.Sample("event", core::Event::kNames.at(i), event_log.counts().at(i));

@@ -190,11 +190,12 @@ function renderJobs({ jobs, count, shown }) {
 function render(data) {
   const job = data.job;
   document.title = job ? `${job.label}: ${phaseOf(job)} · muster` : "muster";
-  document.getElementById("version").textContent = `${data.version} at ${location.host}`;
+  document.getElementById("version").textContent = [`${data.version} at ${location.host}`, data.role].filter(Boolean).join(" · ");
   draw("jobs", { jobs: data.jobs, count: data.job_count, shown: job?.name }, renderJobs);
   const absent = location.search ? "The store holds nothing for that job" : "No jobs yet";
   const advice = "A job appears here as soon as one of its processes calls the store.";
-  draw("heading", job ? [job.label, `${phaseOf(job)} · ${job.facts}`] : [absent, advice],
+  const empty = data.standby ? ["This store is a standby", data.standby] : [absent, advice];
+  draw("heading", job ? [job.label, `${phaseOf(job)} · ${job.facts}`] : empty,
     ([name, facts]) => [element("h2", "", name), element("p", "quiet", facts)]);
   draw("problems", job && [job.stall, job.stragglers, job.exclusions, job.waits, job.first_failure, job.ending, job.phase],
     ([stall, stragglers, exclusions, waits, first, ending, phase]) => [

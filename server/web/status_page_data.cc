@@ -202,10 +202,13 @@ json DescribeJob(core::Store::JobView& view, const EventLog& event_log) {
 
 }  // namespace
 
-std::string RenderStatusPageData(const core::Store& store, const EventLog& event_log,
+std::string RenderStatusPageData(const runtime::Engine& engine, const EventLog& event_log,
                                  const core::Rights& rights,
                                  const std::optional<std::string>& job) {
-  std::vector<core::JobSummary> jobs = store.Summarise();
+  const core::Store& store = engine.store();
+  const bool is_active = engine.is_active();
+  std::vector<core::JobSummary> jobs;
+  if (is_active) jobs = store.Summarise();
   std::erase_if(jobs,
                 [&rights](const core::JobSummary& each) { return !rights.Covers(each.name); });
   std::stable_sort(jobs.begin(), jobs.end(), [](const auto& a, const auto& b) {
@@ -222,7 +225,11 @@ std::string RenderStatusPageData(const core::Store& store, const EventLog& event
     if (data["jobs"].size() < kShownJobsMax) data["jobs"].push_back(ToJson(summary));
   }
   const std::string shown = job.value_or(jobs.empty() ? "" : jobs.front().name);
-  if (auto view = rights.Covers(shown) ? store.ViewJob(shown) : std::nullopt)
+  if (const std::optional<v1::Replication>& replication = store.replication()) {
+    data["role"] = is_active ? "active, with " + DescribeStandbys(*replication) : "standby";
+    if (!is_active) data["standby"] = DescribeStandby(*replication).notes(0);
+  }
+  if (auto view = is_active && rights.Covers(shown) ? store.ViewJob(shown) : std::nullopt)
     data["job"] = DescribeJob(*view, event_log);
   for (auto it = event_log.recent().rbegin(); it != event_log.recent().rend(); ++it) {
     if (data["events"].size() == kShownEventsMax) break;

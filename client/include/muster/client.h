@@ -68,8 +68,10 @@ class Client {
 
   // Returns the name of the job that this client uses.
   const std::string& job() const;
-  // Returns the store's address as "host:port".
+  // Returns the store's address as "host:port", or a list of those with commas between them.
   std::string address() const;
+  // Returns the store that answered last, which is one of those in address().
+  std::string active_address() const;
   // Returns a token that gives access only to `job` and the jobs below it, for another client's
   // `token` option or a child's MUSTER_TOKEN. Fails as kPermissionDenied if this client's own token
   // does not cover `job`. Returns "none" if the store has not accepted a token from this client, so

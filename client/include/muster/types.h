@@ -19,8 +19,8 @@ namespace muster {
 using Timeout = std::optional<absl::Duration>;
 
 struct ClientOptions {
-  // The store's address, as "host" or "host:port". Empty means MUSTER_ADDR, else 127.0.0.1. The
-  // default port is 29400.
+  // The store's address, as "host" or "host:port", or a list of stores on etcd with commas between
+  // them. Empty means MUSTER_ADDR, else 127.0.0.1. The default port is 29400.
   std::string address = {};
   // The job's name. Empty means MUSTER_JOB, else the scheduler's, such as "slurm-1234.0" from
   // Slurm's job and step, else "default". If the token is for the job NAME, the last two become

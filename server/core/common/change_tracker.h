@@ -3,6 +3,9 @@
 // The saved state is a set of records. A record is serialised when it is taken and not when it
 // changes, so one that changes a thousand times between two commits costs one write.
 //
+// The tracker also knows which changes are not saved yet, so that a reply that shows none of them
+// need not wait for a commit.
+//
 // The Context owns the ChangeTracker. Only the thread that calls the Store may use it.
 #pragma once
 
@@ -13,6 +16,8 @@
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "absl/container/flat_hash_map.h"
 
 namespace muster::core {
 
@@ -38,6 +43,8 @@ enum class RecordKind {
   // Stands for the deletion of all the job's key records that earlier commits saved. It has no name
   // and an empty value. Storage applies it, so it is never loaded. See storage/tombstones.h.
   kTombstone = 14,
+  // The v1.Commit that was saved last. Every commit has it.
+  kCommit = 15,
 };
 
 // The kinds of record that hold a job's keys.
@@ -59,6 +66,9 @@ struct Record {
   std::optional<std::string> value;
 };
 
+// The commit that must be saved before some part of the state may be shown.
+enum class Dependency { kNone, kTakenCommit, kNextCommit };
+
 class ChangeTracker {
  public:
   using Save = std::function<std::string()>;
@@ -67,7 +77,9 @@ class ChangeTracker {
   explicit ChangeTracker(bool enabled) : enabled_(enabled) {}
 
   bool enabled() const { return enabled_; }
-  bool empty() const { return pending_.empty(); }
+  bool empty() const { return pending_.records.empty(); }
+  // Returns how many changes have ever been noted.
+  uint64_t count() const { return count_; }
   // Marks a record as changed. `save` must stay callable until Take(), or until the record is noted
   // again. A null `save` deletes the record.
   void Note(const RecordId& id, Save save);
@@ -75,11 +87,37 @@ class ChangeTracker {
   void NoteTombstone(const std::string& job);
   // Serialises and returns the changed records, which then no longer count as changed.
   std::vector<Record> Take();
-  void Discard() { pending_.clear(); }
+  // Call this when what Take() last returned has been saved.
+  void MarkSaved() { taken_ = {}; }
+  void Discard() { pending_ = {}; }
+
+  // These return what a reply depends on if it may show anything in the store, anything in a job,
+  // anything in a job but its keys, or one key's value and writer. The records of sessions count
+  // only for the first, since they show in no other session's replies.
+  Dependency OfStore() const;
+  Dependency OfJob(const std::string& job) const;
+  Dependency OfJobExceptKeys(const std::string& job) const;
+  Dependency OfKey(const std::string& job, const std::string& key) const;
 
  private:
+  struct Changes {
+    std::map<RecordId, Save> records;
+    // The jobs that those records belong to. The value is true unless they are all values and
+    // writers of keys.
+    absl::flat_hash_map<std::string, bool> jobs;
+  };
+
+  template <typename Predicate>
+  Dependency LatestThat(Predicate matches) const {
+    if (matches(pending_)) return Dependency::kNextCommit;
+    return matches(taken_) ? Dependency::kTakenCommit : Dependency::kNone;
+  }
+
   const bool enabled_;
-  std::map<RecordId, Save> pending_;
+  uint64_t count_ = 0;
+  Changes pending_;
+  // The Save functions of these must not be called.
+  Changes taken_;
 };
 
 // Keeps a record on disk for as long as this object exists. An object that is saved holds one as a

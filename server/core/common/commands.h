@@ -93,6 +93,12 @@ struct PortGranted {
   absl::StatusOr<uint16_t> port;
 };
 
+// Replies have waited this long for storage. Clients cannot answer what they have not been sent, so
+// the store counts none as lost for a while.
+struct RepliesDelayed {
+  absl::Duration time;
+};
+
 // Time has passed.
 struct Tick {};
 // Does one slice of long work. Send this for as long as Store::has_sliced_work() is true.
@@ -103,7 +109,7 @@ struct Shutdown {};
 
 using Command =
     std::variant<Opened, LoggedIn, Received, Closed, TorchOpened, TorchInput, RenewWorkers,
-                 ExpectWorkers, ConfirmAuthority, PortGranted, Tick, Continue, Shutdown>;
+                 ExpectWorkers, ConfirmAuthority, PortGranted, RepliesDelayed, Tick, Continue, Shutdown>;
 
 // Send a reply on a link.
 struct Send {

@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <random>
 #include <string>
 #include <utility>
@@ -61,6 +62,8 @@ struct Context {
   // No client counts as lost before this time, because the store itself was paused or has
   // restarted.
   absl::Time grace_until = absl::InfinitePast();
+  // Unset unless the state is in etcd.
+  std::optional<v1::Replication> replication;
   // See ConfirmAuthority.
   absl::Time authority_until = absl::InfiniteFuture();
   std::mt19937_64 random;

@@ -15,7 +15,7 @@ namespace muster::core {
 struct Options {
   // Tells this store from any other, and from itself before a restart that lost its state.
   std::string store_id;
-  // Seeds the random part of run ids.
+  // Seeds the random part of run ids, and is the term of commits. It must differ at each load.
   uint64_t seed = 0;
   // The world size for callers that give none. If it is zero, they must give one.
   uint32_t default_world_size = 0;

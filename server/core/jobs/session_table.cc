@@ -8,28 +8,15 @@
 namespace muster::core {
 namespace {
 
-SharedReply HelloReply(const Options& options, bool resumed, uint64_t recorded_generation = 0) {
+SharedReply HelloReply(const Context& context, bool resumed) {
   auto reply = std::make_shared<v1::Reply>();
   v1::HelloReply& hello = *reply->mutable_hello();
-  hello.set_store_id(options.store_id);
+  hello.set_store_id(context.options.store_id);
   hello.set_version(Version());
   hello.set_resumed(resumed);
-  hello.set_recorded_generation(recorded_generation);
-  *hello.mutable_silence_limit() = ToProto(options.limits.silence);
+  *hello.mutable_silence_limit() = ToProto(context.options.limits.silence);
+  if (context.replication) *hello.mutable_lease() = context.replication->lease();
   return reply;
-}
-
-// Returns the refusal if this caller may not resume the client's session.
-std::optional<v1::Problem> Resume(Session& session, const v1::HelloRequest& hello,
-                                  const Rights& rights) {
-  if (!session.TakeRights(rights)) {
-    return MakeProblem(v1::Problem::DENIED, "that session is another client's", {},
-                       "choose a random client_id");
-  }
-  if (hello.recorded_generation() <= session.generation()) return std::nullopt;
-  return MakeProblem(
-      v1::Problem::STATE_LOST, "the store has gone back to an older copy of its state",
-      {"what this client has read or written since then may be undone"}, "start the job again");
 }
 
 }  // namespace
@@ -46,11 +33,11 @@ SessionTable::SessionTable(Context& context, JobTable& jobs, ConflictResolver& c
 }
 
 SessionPtr SessionTable::OnHello(LinkId link, const v1::Request& request, v1::Process process,
-                                 std::string job, const Rights& rights, bool is_recorded) {
+                                 std::string job, const Rights& rights) {
   // This client wants to resume a session that was forgotten. It gets no new one, because if it
   // missed this reply, its next hello would seem to have resumed the old session.
   if (!request.hello().store_id().empty() && !sessions_.contains(request.hello().client_id())) {
-    context_.effects.emplace_back(Send{link, request.id(), HelloReply(context_.options, false)});
+    context_.effects.emplace_back(Send{link, request.id(), HelloReply(context_, false)});
     return nullptr;
   }
   const auto [entry, is_new] = sessions_.try_emplace(request.hello().client_id());
@@ -60,8 +47,11 @@ SessionPtr SessionTable::OnHello(LinkId link, const v1::Request& request, v1::Pr
     entry->second.session->StartRecording();
   }
   SessionPtr session = entry->second.session;
-  if (const auto refusal = is_new ? std::nullopt : Resume(*session, request.hello(), rights)) {
-    context_.effects.emplace_back(Send{link, request.id(), ErrorReply(*refusal)});
+  if (!is_new && !session->TakeRights(rights)) {
+    context_.effects.emplace_back(
+        Send{link, request.id(),
+             ErrorReply(MakeProblem(v1::Problem::DENIED, "that session is another client's", {},
+                                    "choose a random client_id"))});
     return nullptr;
   }
   if (!session->Accept(request.hello())) return nullptr;
@@ -71,7 +61,7 @@ SessionPtr SessionTable::OnHello(LinkId link, const v1::Request& request, v1::Pr
   session->Connect(link);
 
   session->Notify(request.id(),
-                  HelloReply(context_.options, !is_new, is_recorded ? session->generation() : 0));
+                  HelloReply(context_, !is_new));
   if (Job* own = jobs_.Find(session->job())) own->MarkReconnected(*session);
   conflicts_.Resolve(*session, /*alive=*/true);
   return session;

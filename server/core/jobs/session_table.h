@@ -24,10 +24,9 @@ class SessionTable {
   // link should be closed, because the session was forgotten, the caller may not resume it, or a
   // later hello has overtaken this one.
   //
-  // `process` is the hello's, with its address added. `is_recorded` is false while the disk takes
-  // no changes.
+  // `process` is the hello's, with its address added.
   SessionPtr OnHello(LinkId link, const v1::Request& request, v1::Process process, std::string job,
-                     const Rights& rights, bool is_recorded);
+                     const Rights& rights);
   // Adds a session that was loaded from disk, and whose client has yet to reconnect.
   void AddLoaded(const SessionPtr& session);
   void OnDisconnect(const SessionPtr& session);

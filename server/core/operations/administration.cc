@@ -27,6 +27,10 @@ void HandleStatus(Operation& operation, v1::StatusRequest& request) {
   status.set_store_id(operation.context.options.store_id);
   status.set_version(Version());
   *status.mutable_started() = ToProto(operation.context.started);
+  if (operation.context.replication) {
+    *status.mutable_replication() = *operation.context.replication;
+    if (!rights.job.empty()) status.mutable_replication()->clear_state();
+  }
   operation.jobs.AddStatus(request.all_jobs() ? nullptr : &operation.job_name, rights, status);
   if (rights.applicant) RedactForApplicant(status);
   operation.call.Answer(std::move(reply));

@@ -24,6 +24,7 @@ class Loader {
   absl::Status Add(Record& record) {
     switch (record.id.kind) {
       case RecordKind::kStore:
+      case RecordKind::kCommit:
         return absl::OkStatus();
       case RecordKind::kKey:
         jobs_.Get(record.id.job).keys().Put(record.id.name, std::move(record.value).value_or(""));

@@ -59,8 +59,6 @@ class Session {
           Rights rights = {});
 
   uint64_t serial() const { return serial_; }
-  // Returns the generation of the last hello that was accepted.
-  uint64_t generation() const { return generation_; }
   const std::string& id() const { return id_; }
   const v1::Process& process() const { return process_; }
   // Returns the host name that the client gave, which Rename() leaves as it is.

@@ -56,6 +56,11 @@ Connections::~Connections() {
   for (const LinkId link : SortedKeys(connections_)) Close(link);
 }
 
+const std::string* Connections::JobOf(LinkId link) const {
+  const auto found = connections_.find(link);
+  return found == connections_.end() ? nullptr : &found->second->job;
+}
+
 void Connections::Open(const TorchOpened& opened) {
   v1::Process process;
   process.set_host(opened.peer.ToString());

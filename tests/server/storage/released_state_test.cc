@@ -16,7 +16,7 @@ namespace {
 TEST(SampleOfFormat1, ItsClientsResumeAndGetTheRepliesThatTheyMissed) {
   const std::string folder = testing::TempDir() + "sample-test-" + std::to_string(getpid());
   std::filesystem::copy(SAMPLE_DIR "/state-1", folder);
-  const auto storage = Storage::Open(folder).value();
+  const auto storage = FolderStorage::Open(folder).value();
   core::Store store = runtime::LoadStore(*storage, {.store_id = "", .durable = true}).value();
   const std::vector<core::Record> records = storage->ReadAll().value();
   std::filesystem::remove_all(folder);

@@ -1,6 +1,6 @@
-// Tests that Storage keeps every commit through a power loss, recognises a full disk, and refuses a
+// Tests that FolderStorage keeps every commit through a power loss, recognises a full disk, and refuses a
 // folder that is damaged or is not its own without changing it.
-#include "server/storage/storage.h"
+#include "server/storage/folder_storage.h"
 #include "base/file_io.h"
 
 #include <gmock/gmock.h>
@@ -70,7 +70,7 @@ class StorageTest : public testing::Test {
   fs::path Folder(const std::string& name) const { return root_ / name; }
 
   // Commits a few random changes, and applies them to `contents` too.
-  void CommitRandomChanges(Storage& storage, Contents& contents) {
+  void CommitRandomChanges(FolderStorage& storage, Contents& contents) {
     std::vector<core::Record> records;
     for (uint64_t i = 0; i <= random_() % 4; ++i) {
       const std::string key = absl::StrCat(std::string(1, '\0'), "key", random_() % 20);
@@ -85,7 +85,7 @@ class StorageTest : public testing::Test {
   }
 
   static absl::StatusOr<Contents> Read(const fs::path& folder) {
-    const auto storage = Storage::Open(folder);
+    const auto storage = FolderStorage::Open(folder);
     if (!storage.ok()) return storage.status();
     const auto records = (*storage)->ReadAll();
     if (!records.ok()) return records.status();
@@ -106,7 +106,7 @@ class StorageTest : public testing::Test {
   // Makes 30 commits, and returns a copy of the folder taken while it is still open, which is what
   // kill -9 leaves. The original is then closed cleanly, and stays as NAME-live.
   fs::path CopyAsIfCrashed(const std::string& name, Contents& contents) {
-    const auto storage = Storage::Open(Folder(name + "-live")).value();
+    const auto storage = FolderStorage::Open(Folder(name + "-live")).value();
     for (int i = 0; i < 30; ++i) CommitRandomChanges(*storage, contents);
     fs::copy(Folder(name + "-live"), Folder(name));
     return Folder(name);
@@ -133,13 +133,13 @@ class StorageTest : public testing::Test {
 
 TEST_F(StorageTest, EveryCommitSurvivesTheLossOfAllThatWasNotSynced) {
   fs::create_directory(synced_folder = Folder("platters"));
-  const auto storage = Storage::Open(Folder("live")).value();
+  const auto storage = FolderStorage::Open(Folder("live")).value();
   Contents contents;
   for (int i = 0; i < 200; ++i) {
     CommitRandomChanges(*storage, contents);
-    // RegainReserve() copies the write-ahead log into the main file.
+    // RegainSpace() copies the write-ahead log into the main file.
     if (i == 100) {
-      ASSERT_TRUE(storage->RegainReserve());
+      ASSERT_TRUE(storage->RegainSpace());
     }
     if (i % 10 != 1) continue;
     const fs::path synced = std::exchange(synced_folder, {});
@@ -153,7 +153,7 @@ TEST_F(StorageTest, EveryCommitSurvivesTheLossOfAllThatWasNotSynced) {
 TEST_F(StorageTest, NoKeyOutlivesATombstoneWhereverACrashStopsThePurge) {
   constexpr auto kKey = core::RecordKind::kKey;
   const core::Record tombstone = {{core::RecordKind::kTombstone, "job", ""}, ""};
-  auto storage = Storage::Open(Folder("live")).value();
+  auto storage = FolderStorage::Open(Folder("live")).value();
   const Contents others = {{"neighbour's", "v"}, {"port", "v"}};
   ASSERT_EQ(storage->Commit({{{kKey, "job2", "neighbour's"}, "v"},
                              {{core::RecordKind::kPort, "job", "port"}, "v"}}),
@@ -166,7 +166,7 @@ TEST_F(StorageTest, NoKeyOutlivesATombstoneWhereverACrashStopsThePurge) {
   ASSERT_EQ(storage->Commit(old_keys), absl::OkStatus());
   Contents contents;
   int slices = 0;
-  for (; slices == 0 || storage->has_dead_rows(); ++slices) {
+  for (; slices == 0 || storage->needs_cleaning(); ++slices) {
     ASSERT_LT(slices, 100);
     // Each commit uses the name of an old key again. The second tombstone interrupts the purge.
     const std::string key = absl::StrCat(999 - 3 * slices);
@@ -179,15 +179,15 @@ TEST_F(StorageTest, NoKeyOutlivesATombstoneWhereverACrashStopsThePurge) {
     ASSERT_EQ(storage->Commit(records), absl::OkStatus());
     if (slices == 5) {
       storage.reset();
-      storage = Storage::Open(Folder("live")).value();
+      storage = FolderStorage::Open(Folder("live")).value();
       ASSERT_EQ(storage->Commit({}), absl::OkStatus());
     }
     if (slices == 1) {
       sync_error = ENOSPC;
-      ASSERT_EQ(storage->PurgeSlice(false).code(), absl::StatusCode::kResourceExhausted);
+      ASSERT_EQ(storage->CleanSlice(false).code(), absl::StatusCode::kResourceExhausted);
       sync_error = 0;
     }
-    ASSERT_EQ(storage->PurgeSlice(/*disk_is_full=*/slices % 2 == 0), absl::OkStatus());
+    ASSERT_EQ(storage->CleanSlice(/*disk_is_full=*/slices % 2 == 0), absl::OkStatus());
     fs::remove_all(Folder("crashed"));
     fs::copy(Folder("live"), Folder("crashed"));
     ASSERT_TRUE(Read(Folder("crashed")).value() == contents) << "slice " << slices;
@@ -200,19 +200,19 @@ TEST_F(StorageTest, NoKeyOutlivesATombstoneWhereverACrashStopsThePurge) {
 }
 
 TEST_F(StorageTest, ATombstoneThatWasRefusedDeletesNothing) {
-  const auto storage = Storage::Open(Folder("live")).value();
+  const auto storage = FolderStorage::Open(Folder("live")).value();
   Contents contents;
   for (int i = 0; i < 5; ++i) CommitRandomChanges(*storage, contents);
   sync_error = ENOSPC;
   ASSERT_FALSE(storage->Commit({{{core::RecordKind::kTombstone, "job", ""}, ""}}).ok());
   sync_error = 0;
-  while (storage->has_dead_rows()) ASSERT_EQ(storage->PurgeSlice(true), absl::OkStatus());
+  while (storage->needs_cleaning()) ASSERT_EQ(storage->CleanSlice(true), absl::OkStatus());
   fs::copy(Folder("live"), Folder("crashed"));
   EXPECT_TRUE(Read(Folder("crashed")).value() == contents);
 }
 
 TEST_F(StorageTest, AQuotaThatSyncReportsIsAFullDiskAndTheCommitNeverComesBack) {
-  const auto storage = Storage::Open(Folder("live")).value();
+  const auto storage = FolderStorage::Open(Folder("live")).value();
   Contents contents;
   for (const int error : {EDQUOT, ENOSPC}) {
     for (int i = 0; i < 3; ++i) CommitRandomChanges(*storage, contents);
@@ -225,14 +225,14 @@ TEST_F(StorageTest, AQuotaThatSyncReportsIsAFullDiskAndTheCommitNeverComesBack) 
     EXPECT_TRUE(Read(crashed).value() == contents);
 
     sync_error = error;
-    EXPECT_FALSE(storage->RegainReserve());
+    EXPECT_FALSE(storage->RegainSpace());
     sync_error = 0;
-    EXPECT_TRUE(storage->RegainReserve());
+    EXPECT_TRUE(storage->RegainSpace());
   }
 }
 
 TEST_F(StorageTest, AnotherErrorFromSyncIsNotTakenForAFullDisk) {
-  const auto storage = Storage::Open(Folder("live")).value();
+  const auto storage = FolderStorage::Open(Folder("live")).value();
   ASSERT_EQ(storage->Commit({}), absl::OkStatus());
   sync_error = EDQUOT;
   ASSERT_EQ(storage->Commit({}).code(), absl::StatusCode::kResourceExhausted);
@@ -241,7 +241,7 @@ TEST_F(StorageTest, AnotherErrorFromSyncIsNotTakenForAFullDisk) {
 }
 
 TEST_F(StorageTest, ADatabaseAtTheLimitOnFileSizeIsNotSaidToHaveRoom) {
-  const auto storage = Storage::Open(Folder("live")).value();
+  const auto storage = FolderStorage::Open(Folder("live")).value();
   signal(SIGXFSZ, SIG_IGN);
   rlimit original{};
   getrlimit(RLIMIT_FSIZE, &original);
@@ -253,21 +253,21 @@ TEST_F(StorageTest, ADatabaseAtTheLimitOnFileSizeIsNotSaidToHaveRoom) {
     status = storage->Commit(
         {{{core::RecordKind::kKey, "job", absl::StrCat(i)}, std::string(50'000, 'v')}});
   }
-  const bool had_room = storage->RegainReserve();
+  const bool had_room = storage->RegainSpace();
   setrlimit(RLIMIT_FSIZE, &original);
   EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);
   EXPECT_FALSE(had_room);
-  EXPECT_TRUE(storage->RegainReserve());
+  EXPECT_TRUE(storage->RegainSpace());
 }
 
 TEST_F(StorageTest, ASecondUserOfTheFolderIsRefused) {
-  const auto storage = Storage::Open(Folder("live")).value();
+  const auto storage = FolderStorage::Open(Folder("live")).value();
   ASSERT_EQ(storage->Commit({}), absl::OkStatus());
   ExpectRefusedUntouched(Folder("live"), absl::StrCat("that store is pid ", getpid()));
 }
 
 TEST_F(StorageTest, ANewerFormatIsRefused) {
-  ASSERT_EQ(Storage::Open(Folder("newer")).value()->Commit({}), absl::OkStatus());
+  ASSERT_EQ(FolderStorage::Open(Folder("newer")).value()->Commit({}), absl::OkStatus());
   ASSERT_EQ(Database::Open(Folder("newer") / "muster.db")->Run("PRAGMA user_version = 4"),
             absl::OkStatus());
   ExpectRefusedUntouched(Folder("newer"), "it has format 4, and this muster knows 3");

@@ -1,4 +1,4 @@
-#include "server/storage/storage.h"
+#include "server/storage/folder_storage.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -59,8 +59,8 @@ uintmax_t SizeOf(const std::string& path) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Storage>> Storage::Open(const std::string& folder) {
-  std::unique_ptr<Storage> storage(new Storage(folder));
+absl::StatusOr<std::unique_ptr<FolderStorage>> FolderStorage::Open(const std::string& folder) {
+  std::unique_ptr<FolderStorage> storage(new FolderStorage(folder));
   MUSTER_RETURN_IF_ERROR(storage->folder_.Create());
   MUSTER_RETURN_IF_ERROR(storage->folder_.Lock());
   const absl::Status status = storage->OpenAndVerify();
@@ -71,13 +71,13 @@ absl::StatusOr<std::unique_ptr<Storage>> Storage::Open(const std::string& folder
   return storage->folder_.Refusal(status.message()).Hint("check the folder's owner, and its disk");
 }
 
-Storage::~Storage() {
+FolderStorage::~FolderStorage() {
   database_.reset();
   const bool used = commit_marker_.valid();
   if (!used) folder_.RestoreLockFile();
 }
 
-absl::Status Storage::OpenAndVerify() {
+absl::Status FolderStorage::OpenAndVerify() {
   const int64_t marked = ReadCommitMarker(folder_.PathOf(kCommitMarkerFile));
   const bool has_wal = SizeOf(folder_.PathOf(kWalFile)) > 0;
   // This is checked before SQLite opens the database, since it would delete the write-ahead log.
@@ -118,7 +118,7 @@ absl::Status Storage::OpenAndVerify() {
                                           kCommitMarkerFile, " accepts the loss"));
 }
 
-absl::StatusOr<std::vector<core::Record>> Storage::ReadAll() {
+absl::StatusOr<std::vector<core::Record>> FolderStorage::ReadAll() {
   std::vector<core::Record> records;
   if (!has_tables_ || !database_) return records;
   const absl::StatusOr<Tombstones::Rowids> tombstones = Tombstones::Read(*database_);
@@ -144,11 +144,12 @@ absl::StatusOr<std::vector<core::Record>> Storage::ReadAll() {
   return records;
 }
 
-void Storage::ReleaseReserve() const {
+bool FolderStorage::ReleaseReserve() {
   [[maybe_unused]] const int released = ftruncate(reserve_.get(), 0);
+  return true;
 }
 
-bool Storage::RegainReserve() {
+bool FolderStorage::RegainSpace() {
   // Under a limit on file size, the reserve can be allocated even though the database cannot grow,
   // so the database is checked too.
   bool database_is_full = false;
@@ -168,12 +169,12 @@ bool Storage::RegainReserve() {
   return false;
 }
 
-absl::Status Storage::Commit(const std::vector<core::Record>& records) {
+absl::Status FolderStorage::Commit(const std::vector<core::Record>& records) {
   const bool is_first = !reserve_.valid();
   absl::Status status = is_first ? PrepareForWriting() : absl::OkStatus();
   if (status.ok()) status = Write(records);
   if (status.ok()) {
-    if (is_first) RegainReserve();
+    if (is_first) RegainSpace();
     has_tables_ = has_current_format_ = true;
     ++commits_;
     WriteCommitMarker();
@@ -187,8 +188,8 @@ absl::Status Storage::Commit(const std::vector<core::Record>& records) {
   return WriteError(status);
 }
 
-absl::Status Storage::PurgeSlice(bool disk_is_full) {
-  if (!database_) return absl::OkStatus();
+absl::Status FolderStorage::CleanSlice(bool disk_is_full) {
+  if (!database_ || tombstones_.empty()) return absl::OkStatus();
   // After a checkpoint the write-ahead log starts again, so the slices do not use up the reserve.
   if (disk_is_full) database_->Run("PRAGMA wal_checkpoint(PASSIVE)").IgnoreError();
   const absl::Status status = tombstones_.PurgeSlice(*database_);
@@ -197,13 +198,13 @@ absl::Status Storage::PurgeSlice(bool disk_is_full) {
   return WriteError(status);
 }
 
-absl::Status Storage::WriteError(const absl::Status& cause) const {
+absl::Status FolderStorage::WriteError(const absl::Status& cause) const {
   return {absl::IsResourceExhausted(cause) ? cause.code() : absl::StatusCode::kInternal,
           absl::StrCat("the store cannot write its state to ", Quoted(folder_.path()), ": ",
                        cause.message())};
 }
 
-bool Storage::OverwriteFailedCommit() {
+bool FolderStorage::OverwriteFailedCommit() {
   ReleaseReserve();
   const absl::Status status = Write({});
   if (status.ok()) {
@@ -217,7 +218,7 @@ bool Storage::OverwriteFailedCommit() {
   return written;
 }
 
-absl::Status Storage::PrepareForWriting() {
+absl::Status FolderStorage::PrepareForWriting() {
   const auto create = [this](const char* file) {
     return Fd(
         open(folder_.PathOf(file).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
@@ -243,7 +244,7 @@ absl::Status Storage::PrepareForWriting() {
   return absl::OkStatus();
 }
 
-absl::Status Storage::Write(const std::vector<core::Record>& records) {
+absl::Status FolderStorage::Write(const std::vector<core::Record>& records) {
   Database& database = *database_;
   MUSTER_RETURN_IF_ERROR(database.Run("BEGIN"));
   // Formats 2 and 3 only add kinds of records, so an older folder is upgraded by setting its
@@ -272,7 +273,7 @@ absl::Status Storage::Write(const std::vector<core::Record>& records) {
   return database.Run("COMMIT");
 }
 
-absl::Status Storage::WriteRecord(const core::Record& record) {
+absl::Status FolderStorage::WriteRecord(const core::Record& record) {
   const auto& [id, value] = record;
   const auto kind = static_cast<int64_t>(id.kind);
   if (!database_) return absl::InternalError("the database is not open");
@@ -289,7 +290,7 @@ absl::Status Storage::WriteRecord(const core::Record& record) {
                         {kind, id.job, id.name, Checksum(id, *value), *value});
 }
 
-void Storage::WriteCommitMarker() {
+void FolderStorage::WriteCommitMarker() {
   const std::string text = absl::StrFormat("%019d %010d\n", commits_, getpid());
   // A failure is ignored, since a marker that is behind only weakens the check for lost commits.
   [[maybe_unused]] const ssize_t written =
