@@ -15,6 +15,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import failover
 import growth
 import large_jobs
 import launchers
@@ -36,6 +37,8 @@ BENCHMARKS = workloads.BENCHMARKS | {
     "check": large_jobs.check,
     "sizes": large_jobs.other_work,
     "recovery": recovery.recovery,
+    "failover": failover.failover,
+    "replicated": failover.replicated,
 }
 # These benchmarks get fewer runs, because each run takes a minute or more.
 SLOW_RUNS = {
@@ -48,6 +51,7 @@ SLOW_RUNS = {
     "check": 1,
     "sizes": 1,
     "recovery": 3,
+    "failover": 3,
     "restart": 3,
 }
 RUNS = 9

@@ -4,6 +4,7 @@ the figures derived from them, such as ratios between sides."""
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
+import failover
 import growth
 import large_jobs
 import launchers
@@ -94,6 +95,11 @@ def derive(benchmark: str, results: Results, sizes: Sizes) -> Iterator[Derived]:
             ours = median(workloads.DURABLE, muster.name, "writes_per_s")
             theirs = median(workloads.DURABLE, workloads.ETCD.name, "writes_per_s")
             yield f"{workloads.DURABLE}: rate of muster ÷ etcd", ours / theirs
+        case "replicated":
+            for work in dict.fromkeys(work for work, _ in results):
+                ours = median(work, failover.ON_ETCD, "writes_per_s")
+                theirs = median(work, workloads.ETCD.name, "writes_per_s")
+                yield f"{work}: rate of {failover.ON_ETCD} ÷ etcd", ours / theirs
         case "restart":
             for work in (restart.START, *restart.RESTARTS.values()):
                 ours = median(work, restart.PRELOADED, "wall_ms")

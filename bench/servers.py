@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import http.client
 import itertools
+import json
 import mmap
 import multiprocessing
 import os
@@ -16,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
@@ -80,6 +82,7 @@ def scratch() -> AbstractContextManager[str]:
 
 class Server:
     def __init__(self, pid: int, port: int) -> None:
+        self.pid = pid
         self.port = port
         self._proc = Path(f"/proc/{pid}")
         clock = ctypes.c_int()
@@ -124,10 +127,10 @@ def _listens(port: int) -> bool:
         return probe.connect_ex((HOST, port)) == 0
 
 
-def _etcd_is_healthy(port: int) -> bool:
+def _answers(path: str, port: int) -> bool:
     with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=TIMEOUT)) as probe:
         try:
-            probe.request("GET", "/health")
+            probe.request("GET", path)
             return probe.getresponse().status == 200
         except OSError:
             return False
@@ -159,7 +162,23 @@ def _serve(
 def muster(state: str | None = None, *flags: str) -> AbstractContextManager[Server]:
     port = next(_ports)
     durable = ["--state", state] if state else []
-    return _serve(port, MUSTER, "serve", "--bind", HOST, "--port", port, *durable, *flags)
+    command = [MUSTER, "serve", "--bind", HOST, "--port", port, *durable, *flags]
+    # A store on etcd listens before it knows whether it is the active one.
+    on_etcd = state is not None and state.startswith("etcd://")
+    return _serve(port, *command, ready=_knows_its_role if on_etcd else _listens)
+
+
+def _knows_its_role(port: int) -> bool:
+    command = [str(MUSTER), "status", f"--addr={HOST}:{port}"]
+    return subprocess.run(command, capture_output=True, timeout=TIMEOUT).returncode == 0
+
+
+def await_closed(server: Server) -> None:
+    require(holds_within(TIMEOUT, lambda: not _listens(server.port)), "the server still listens")
+
+
+def await_ready(store: Server) -> None:
+    require(holds_within(TIMEOUT, partial(_answers, "/readyz", store.port)), "no store is active")
 
 
 def bare_epoll() -> AbstractContextManager[Server]:
@@ -178,24 +197,55 @@ def redis() -> AbstractContextManager[Server]:
     return _serve(port, *peer_command("redis-server"), "--bind", HOST, "--port", port, *settings)
 
 
+def _etcd_command(folder: str, port: int, peer: str, *flags: str) -> list[str]:
+    return [
+        *peer_command("etcd"),
+        f"--data-dir={folder}",
+        f"--listen-client-urls=http://{HOST}:{port}",
+        f"--advertise-client-urls=http://{HOST}:{port}",
+        f"--listen-peer-urls={peer}",
+        "--logger=zap",
+        "--log-level=error",
+        *flags,
+    ]
+
+
 @contextlib.contextmanager
 def etcd(state: str | None = None) -> Iterator[Server]:
     """Runs etcd. Without `state` it does not sync to disk, since the servers that it is then
     compared with keep nothing on disk."""
-    port = next(_ports)
-    url = f"http://{HOST}:{port}"
+    port, peer = next(_ports), f"http://{HOST}:{next(_ports)}"
     with scratch() as folder:
-        flags = [
-            f"--data-dir={state or folder}",
-            f"--listen-client-urls={url}",
-            f"--advertise-client-urls={url}",
-            f"--listen-peer-urls=http://{HOST}:{next(_ports)}",
-            "--logger=zap",
-            "--log-level=error",
-            *([] if state else ["--unsafe-no-fsync"]),
-        ]
-        with _serve(port, *peer_command("etcd"), *flags, ready=_etcd_is_healthy) as server:
+        command = _etcd_command(
+            state or folder, port, peer, *([] if state else ["--unsafe-no-fsync"])
+        )
+        with _serve(port, *command, ready=partial(_answers, "/health")) as server:
             yield server
+
+
+def _leads_etcd(member: Server) -> bool:
+    with contextlib.closing(http.client.HTTPConnection(HOST, member.port, timeout=TIMEOUT)) as call:
+        call.request("POST", "/v3/maintenance/status", "{}")
+        status = json.load(call.getresponse())
+    return bool(status["leader"] == status["header"]["member_id"])
+
+
+@contextlib.contextmanager
+def etcd_cluster() -> Iterator[list[Server]]:
+    """Runs three members of etcd, which sync to disk. The leader comes first."""
+    peers = {f"m{index}": f"http://{HOST}:{next(_ports)}" for index in range(3)}
+    cluster = "--initial-cluster=" + ",".join(f"{name}={peer}" for name, peer in peers.items())
+    with scratch() as folder, contextlib.ExitStack() as stack:
+        members = []
+        for name, peer in peers.items():
+            port = next(_ports)
+            flags = [f"--name={name}", cluster, f"--initial-advertise-peer-urls={peer}"]
+            command = _etcd_command(f"{folder}/{name}", port, peer, *flags)
+            members.append(stack.enter_context(_serve(port, *command)))
+        for member in members:
+            is_healthy = partial(_answers, "/health", member.port)
+            require(holds_within(TIMEOUT, is_healthy), "etcd elected no leader")
+        yield sorted(members, key=_leads_etcd, reverse=True)
 
 
 def _host_tcpstore(port: int, pipe: Connection) -> None:

@@ -22,8 +22,8 @@ constexpr absl::Duration kListedResolveTimeout = absl::Seconds(6);
 // After this long the names are resolved again.
 constexpr absl::Duration kSearchTime = absl::Seconds(5);
 constexpr absl::Duration kSuccessorSearchTime = absl::Seconds(1);
-// How long a new client that has found an active store waits for the others' answers, to see whether
-// they are separate stores.
+// How long a new client that has found an active store waits for the others' answers, to see
+// whether they are separate stores.
 constexpr absl::Duration kSecondAnswerTime = absl::Milliseconds(50);
 constexpr absl::Duration kIdentifyTimeout = absl::Seconds(1);
 // A store may take this long when thousands of clients connect at once.
@@ -103,7 +103,8 @@ std::optional<Connection> Dialer::Dial() {
   // A name with one IPv4 and one IPv6 address is taken for one host.
   const bool is_one_host =
       stores_.size() == 1 &&
-      (targets.size() == 1 || (targets.size() == 2 && targets[0].ip.is_v4() != targets[1].ip.is_v4()));
+      (targets.size() == 1 ||
+       (targets.size() == 2 && targets[0].ip.is_v4() != targets[1].ip.is_v4()));
   if (is_one_host) return ConnectToFirst(targets, /*is_one_of_many=*/false);
   const std::optional<StoreTarget> chosen = Search(targets, unresolved);
   if (!chosen) return {};
@@ -199,7 +200,8 @@ std::optional<Connection> Dialer::FinishConnection(Fd socket, const Endpoint& re
   if (tls_ == nullptr) return Connection{std::move(socket), endpoint_, reached, local};
   auto tunnel = TlsTunnel::Open(tls_, std::move(socket), endpoint_.host,
                                 {Now() + kHandshakeTimeout, cancelled_});
-  if (tunnel.ok()) return Connection{(*tunnel)->TakePlainFd(), endpoint_, reached, local, *std::move(tunnel)};
+  if (tunnel.ok())
+    return Connection{(*tunnel)->TakePlainFd(), endpoint_, reached, local, *std::move(tunnel)};
   if (absl::IsPermissionDenied(tunnel.status())) {
     report_(
         {"its TLS certificate is not trusted", std::string(tunnel.status().message()),

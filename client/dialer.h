@@ -45,8 +45,8 @@ class Dialer {
   Dialer(std::vector<Endpoint> stores, bool accepts_standby, TlsContext tls,
          std::function<void(DialError)> report, std::function<bool()> cancelled);
 
-  // Resolves the stores' names again, and connects to the active store, or else to the first address
-  // that accepts. Returns nullopt if there is none, or the TLS handshake fails.
+  // Resolves the stores' names again, and connects to the active store, or else to the first
+  // address that accepts. Returns nullopt if there is none, or the TLS handshake fails.
   std::optional<Connection> Dial();
   // Looks briefly for an active store whose term is not `term`.
   bool FindsSuccessor(uint64_t term);
@@ -63,7 +63,8 @@ class Dialer {
   // Returns the target to connect to, or reports why there is none.
   std::optional<StoreTarget> Search(std::vector<StoreTarget> targets,
                                     const std::vector<Endpoint>& unresolved);
-  std::optional<Connection> ConnectToFirst(const std::vector<StoreTarget>& targets, bool is_one_of_many);
+  std::optional<Connection> ConnectToFirst(const std::vector<StoreTarget>& targets,
+                                           bool is_one_of_many);
   // Does the TLS handshake on `socket`, if TLS is on.
   std::optional<Connection> FinishConnection(Fd socket, const Endpoint& reached);
   // Returns the likely reason why `store`, which is a muster store, did not answer this client.

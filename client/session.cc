@@ -35,7 +35,8 @@ constexpr absl::Duration kBackOffMin = absl::Milliseconds(20);
 constexpr absl::Duration kBackOffMax = absl::Milliseconds(500);
 // A store may take this long to answer the hello when thousands of clients connect at once.
 constexpr absl::Duration kHelloTimeout = absl::Seconds(15);
-// A launcher hears from the store more often than this at the default lease, and so never has to ask.
+// A launcher hears from the store more often than this at the default lease, and so never has to
+// ask.
 constexpr double kQuietShareOfLease = 0.7;
 constexpr absl::Duration kSuccessorSearchPause = absl::Milliseconds(250);
 constexpr absl::Duration kCancelPollInterval = absl::Milliseconds(50);
@@ -70,7 +71,8 @@ std::optional<std::string> NamedJob(const ClientOptions& options,
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, pid_t owner,
-                                                         bool job_is_unnamed, bool accepts_standby) {
+                                                         bool job_is_unnamed,
+                                                         bool accepts_standby) {
   absl::StatusOr<std::vector<Endpoint>> stores = Endpoint::ParseList(
       options.address.empty() ? Env("MUSTER_ADDR").value_or("127.0.0.1") : options.address);
   if (stores.ok() && std::ranges::count(*stores, 0, &Endpoint::port) > 0) {
@@ -104,8 +106,8 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(ClientOptions options, 
                                               job_is_named));
 }
 
-Session::Session(ClientOptions options, std::vector<Endpoint> stores, TlsContext tls, TokenLogin login,
-                 v1::HelloRequest identity, pid_t owner, bool job_is_named)
+Session::Session(ClientOptions options, std::vector<Endpoint> stores, TlsContext tls,
+                 TokenLogin login, v1::HelloRequest identity, pid_t owner, bool job_is_named)
     : options_(std::move(options)),
       stores_(std::move(stores)),
       accepts_standby_(identity.accepts_standby()),
@@ -219,7 +221,8 @@ void Session::AwaitResult(PendingCall& pending, absl::Duration timeout, const Ho
 }
 
 absl::Status Session::DescribeOutage(absl::Duration time, bool final) const {
-  const std::string store = "the store at " + (state_.connected() ? endpoint_.ToString() : address());
+  const std::string store =
+      "the store at " + (state_.connected() ? endpoint_.ToString() : address());
   if (state_.connected() || !dial_error_) {
     return Error(absl::StatusCode::kUnavailable,
                  absl::StrCat(store, " gave no answer within ", DescribeDuration(time)))
@@ -348,7 +351,8 @@ bool Session::RunConnection(Connection connection, Dialer& dialer) {
   return false;
 }
 
-std::optional<DialError> Session::ReadReplies(Stream& stream, const v1::HelloReply& hello, Dialer& dialer) {
+std::optional<DialError> Session::ReadReplies(Stream& stream, const v1::HelloReply& hello,
+                                              Dialer& dialer) {
   const absl::Duration interval = FromProto(hello.heartbeat_interval());
   HeartbeatMonitor monitor(HeartbeatMonitor::Side::kClient,
                            interval > absl::ZeroDuration() ? interval : absl::InfiniteDuration());
@@ -356,8 +360,8 @@ std::optional<DialError> Session::ReadReplies(Stream& stream, const v1::HelloRep
   // If the active store's host has gone, nothing ends this connection for a long time. So once the
   // store has been quiet for a lease, although it was asked to speak, the others are searched for a
   // successor. Only finding one ends the connection, so a store that is merely slow keeps it.
-  const absl::Duration lease = hello.has_lease() && !accepts_standby_ ? FromProto(hello.lease())
-                                                                      : absl::InfiniteDuration();
+  const absl::Duration lease =
+      hello.has_lease() && !accepts_standby_ ? FromProto(hello.lease()) : absl::InfiniteDuration();
   absl::Time next_check = Now() + lease * kQuietShareOfLease;
   bool has_asked = false;
   while (true) {

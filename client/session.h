@@ -57,11 +57,12 @@ class Session {
   // Checks the options and starts connecting in the background. `owner` is the process that the
   // store is told about: this one, or the Python process for which this is the bridge.
   // `job_is_unnamed` says that the user did not choose the name in `options`: an earlier session
-  // took it from its token. With `accepts_standby`, the session is good only for `status`, and may be
-  // with a standby unless several stores are listed.
+  // took it from its token. With `accepts_standby`, the session is good only for `status`, and may
+  // be with a standby unless several stores are listed.
   static absl::StatusOr<std::unique_ptr<Session>> Create(ClientOptions options,
                                                          pid_t owner = getpid(),
-                                                         bool job_is_unnamed = false, bool accepts_standby = false);
+                                                         bool job_is_unnamed = false,
+                                                         bool accepts_standby = false);
   ~Session();
 
   // Sends `request` and returns its reply, or the reply's error as a status. `timeout` includes the

@@ -20,7 +20,9 @@ inline constexpr absl::Duration kConnectTimeout = absl::Seconds(2);
 
 // One address of one of the stores that the user has listed.
 struct StoreTarget {
-  ReplicaRole::Kind role() const { return identity ? identity->role.kind : ReplicaRole::Kind::kNone; }
+  ReplicaRole::Kind role() const {
+    return identity ? identity->role.kind : ReplicaRole::Kind::kNone;
+  }
   bool is_active() const { return role() == ReplicaRole::Kind::kActive; }
   bool is_standby() const { return role() != ReplicaRole::Kind::kNone && !is_active(); }
   bool is(Identity::Kind kind) const { return identity && identity->kind == kind; }

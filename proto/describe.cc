@@ -107,11 +107,11 @@ v1::Problem DescribeStandby(const v1::Replication& replication) {
                        {Printable(replication.problem())},
                        "check etcd with `etcdctl endpoint health`; the stores go on once it works");
   }
-  return MakeProblem(v1::Problem::NO_STORE, "this store is a standby",
-                     {replication.active().empty()
-                          ? "no store is active at the moment"
-                          : "the active store is " + Printable(replication.active())},
-                     "list every store in --addr or MUSTER_ADDR, with commas between them");
+  return MakeProblem(
+      v1::Problem::NO_STORE, "this store is a standby",
+      {replication.active().empty() ? "no store is active at the moment"
+                                    : "the active store is " + Printable(replication.active())},
+      "list every store in --addr or MUSTER_ADDR, with commas between them");
 }
 
 }  // namespace muster

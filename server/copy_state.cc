@@ -78,7 +78,8 @@ absl::StatusOr<CopiedState> CopyState(const StatePlace& from, const StatePlace& 
   CopiedState copied;
   {
     // A copy that no store could load would be no backup.
-    const absl::StatusOr<core::Store> store = core::Store::Load({.store_id = ""}, records, Now());
+    const absl::StatusOr<core::Store> store =
+        core::Store::Load({.store_id = "", .durable = true}, records, Now());
     if (!store.ok()) {
       return Error(absl::StatusCode::kFailedPrecondition, NameOf(from) + " holds a damaged state")
           .Note(Printable(store.status().message()));

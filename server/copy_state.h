@@ -16,8 +16,8 @@ struct CopiedState {
   uint64_t keys = 0;
 };
 
-// Copies the state as it was at one commit, all of it or none. It leaves `from` as it is, and fails if
-// `to` holds a state already. A store may be running on `from` only if that is in etcd.
+// Copies the state as it was at one commit, all of it or none. It leaves `from` as it is, and fails
+// if `to` holds a state already. A store may be running on `from` only if that is in etcd.
 absl::StatusOr<CopiedState> CopyState(const StatePlace& from, const StatePlace& to);
 
 }  // namespace muster

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/message_text.h"
+#include "base/random_hex.h"
 #include "base/time.h"
 #include "server/runtime/engine.h"
 
@@ -96,7 +97,10 @@ absl::Status Failover::TakeOver(const std::shared_ptr<Storage>& storage) {
     if (stopping_) return absl::CancelledError();
     loading_ = storage;
   }
-  MUSTER_ASSIGN_OR_RETURN(core::Store store, runtime::LoadStore(*storage, options_));
+  core::Options options = options_;
+  // If the prefix has been emptied, clients must not take the new state for the one that they knew.
+  options.store_id = RandomHex(options.store_id.size());
+  MUSTER_ASSIGN_OR_RETURN(core::Store store, runtime::LoadStore(*storage, options));
   MUSTER_RETURN_IF_ERROR(storage->Commit(store.TakeChanges()));
   store.MarkSaved();
   {
@@ -122,9 +126,9 @@ void Failover::Show(const absl::Status& problem) {
     view.clear_standbys();
   }
   // The notes of one outage vary from try to try, so only a new headline is logged.
-  const std::string role = !problem.ok()
-                               ? Error(problem).headline()
-                               : "this store is a standby, and the active store is " + view.active();
+  const std::string role =
+      !problem.ok() ? Error(problem).headline()
+                    : "this store is a standby, and the active store is " + view.active();
   if (!is_active_ && (!problem.ok() || !view.active().empty()) &&
       std::exchange(logged_role_, role) != role) {
     if (problem.ok()) {

@@ -1,4 +1,5 @@
-// Takes a store that shares a state in etcd from standby to active and back, on a thread of its own.
+// Takes a store that shares a state in etcd from standby to active and back, on a thread of its
+// own.
 //
 // The Server owns it. The hooks run on that thread, and during Start() on the caller's.
 #pragma once

@@ -87,10 +87,10 @@ class RunningServer final : public Server {
     tls_ = tls;
     port_ = LocalPort(socket.get());
     if (!options_.torch_only) MUSTER_RETURN_IF_ERROR(router_.StartGrpc(tls));
-    listener_.emplace(loop_, router_.unauthenticated(), std::move(socket),
-                      options_.limits.first_bytes,
-                      std::bind_front(&net::ConnectionRouter::Route, &router_, std::cref(torch_job_)),
-                      std::bind_front(&runtime::Engine::Log, &engine_, EventType::kStoreProblem));
+    listener_.emplace(
+        loop_, router_.unauthenticated(), std::move(socket), options_.limits.first_bytes,
+        std::bind_front(&net::ConnectionRouter::Route, &router_, std::cref(torch_job_)),
+        std::bind_front(&runtime::Engine::Log, &engine_, EventType::kStoreProblem));
     router_.SetConnectionLimit();
     if (etcd != nullptr) {
       StandBy(etcd);

@@ -70,9 +70,9 @@ struct ServerOptions {
   std::optional<StatePlace> state = std::nullopt;
   StoreLimits limits = {};
 
-  // Called when the owner should destroy the server: with an error if it can no longer use its state, and with
-  // OK if `stop_when_done` is set and its jobs have ended. It is required if `state` or
-  // `stop_when_done` is set.
+  // Called when the owner should destroy the server: with an error if it can no longer use its
+  // state, and with OK if `stop_when_done` is set and its jobs have ended. It is required if
+  // `state` or `stop_when_done` is set.
   std::function<void(const absl::Status&)> on_stop_needed = nullptr;
   bool stop_when_done = false;
 };
@@ -89,7 +89,8 @@ struct WorkerStoreOptions {
   std::vector<uid_t> users = {};
 };
 
-// Returns the addresses at which a store that listens on `bind` may be reached, the likeliest first.
+// Returns the addresses at which a store that listens on `bind` may be reached, the likeliest
+// first.
 std::vector<Ip> ReachableAt(const Ip& bind);
 
 class Server {
@@ -104,8 +105,9 @@ class Server {
   // Returns the description that Identify() gets from this store, and from no other.
   virtual const std::string& identity() const = 0;
 
-  // Returns the address that clients should use for this store. Its host is the first of ReachableAt()
-  // and this host's name that any TLS certificate covers, or failing that a name from the certificate.
+  // Returns the address that clients should use for this store. Its host is the first of
+  // ReachableAt() and this host's name that any TLS certificate covers, or failing that a name from
+  // the certificate.
   virtual Endpoint address() const = 0;
   // Returns the other stores that share this one's state, as far as they are known.
   virtual std::vector<Endpoint> ListPeers() = 0;

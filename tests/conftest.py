@@ -10,6 +10,7 @@ import signal
 
 import pytest
 
+from support.etcd import Etcd
 from support.gpu_doubles import Nccl
 from support.network import Network, namespaces_work
 from support.preloading import PRELOAD_VARIABLE
@@ -90,6 +91,12 @@ def user(host, store):
 def durable(host, port, tmp_path):
     """A store with --state that the test can start, crash and start again."""
     return DurableStore(host, port, tmp_path / "state")
+
+
+@pytest.fixture
+def etcd(host, tmp_path):
+    """A running etcd of one member, on loopback."""
+    return Etcd([host], tmp_path).start()
 
 
 @pytest.fixture

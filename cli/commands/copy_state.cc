@@ -12,12 +12,13 @@
 namespace muster::cli {
 
 absl::Status CopyState(Invocation& invocation) {
-  Parser parser(invocation,
-                {"FROM TO",
-                 "Copies a store's whole state. Each of FROM and TO is a folder or an etcd:// URL.\n"
-                 "TO must hold no state. Stop the store first, unless this is a backup from etcd.",
-                 "muster copy-state /var/lib/muster etcd://10.0.0.1:2379/muster\n"
-                 "muster copy-state etcd://10.0.0.1:2379/muster ./backup"});
+  Parser parser(
+      invocation,
+      {"FROM TO",
+       "Copies a store's whole state. Each of FROM and TO is a folder or an etcd:// URL.\n"
+       "TO must hold no state. Stop the store first, unless this is a backup from etcd.",
+       "muster copy-state /var/lib/muster etcd://10.0.0.1:2379/muster\n"
+       "muster copy-state etcd://10.0.0.1:2379/muster ./backup"});
   parser.Json();
   MUSTER_ASSIGN_OR_RETURN(const std::vector<std::string> operands, parser.Parse(2, 2));
   MUSTER_ASSIGN_OR_RETURN(const StatePlace from, ParseStatePlace(operands[0]));

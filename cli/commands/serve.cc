@@ -55,7 +55,8 @@ absl::Status AnnounceAddress(const Invocation& invocation, const ServerOptions& 
   const std::vector<Ip> ips = ReachableAt(options.bind);
   std::string all;
   for (const Ip& ip : ips) {
-    absl::StrAppend(&all, all.empty() ? "" : ", ", Endpoint{ip.ToString(), server.port()}.ToString());
+    absl::StrAppend(&all, all.empty() ? "" : ", ",
+                    Endpoint{ip.ToString(), server.port()}.ToString());
   }
   const auto log = [&options](std::string text) {
     options.log({EventType::kStore, std::move(text)});
@@ -73,8 +74,8 @@ absl::Status AnnounceAddress(const Invocation& invocation, const ServerOptions& 
   }
   const bool tls = !options.tls_key.empty();
   if (tls) log("clients also need --tls-ca or MUSTER_TLS_CA, with the certificate's authority");
-  log(absl::StrCat("its status page is ", tls ? "https" : "http", "://", server.address().ToString(),
-                   "/ (password: the token)"));
+  log(absl::StrCat("its status page is ", tls ? "https" : "http", "://",
+                   server.address().ToString(), "/ (password: the token)"));
   if (invocation.json) {
     return PrintOrLeavePending([=] { return PrintIfJson(invocation, "address", address); });
   }

@@ -79,7 +79,8 @@ std::string Render(const std::string& address, const v1::StoreStatus& store,
     const std::string state =
         replication.state().empty() ? "" : "; its state is in " + Printable(replication.state());
     if (replication.role() == v1::Replication::STANDBY) {
-      return absl::StrCat(text, "it is a standby", state, "\nthe active store, which has the jobs, is ",
+      return absl::StrCat(text, "it is a standby", state,
+                          "\nthe active store, which has the jobs, is ",
                           Printable(replication.active()), "\n");
     }
     absl::StrAppend(&text, "it is active, with ", DescribeStandbys(replication), state, "\n");

@@ -343,8 +343,8 @@ class Store::Impl {
       return HangUpLink(link_id);
     }
     link.hello_deadline = {};
-    link.session = sessions_.OnHello(link_id, request, WithPeer(hello.process(), link.peer), job,
-                                     link.rights);
+    link.session =
+        sessions_.OnHello(link_id, request, WithPeer(hello.process(), link.peer), job, link.rights);
     if (link.session == nullptr) HangUpLink(link_id);
   }
 

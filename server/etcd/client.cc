@@ -20,7 +20,8 @@ namespace {
 using google::protobuf::Message;
 using Code = grpc::StatusCode;
 
-// A member that is paused or cut off costs a try, which must leave time to renew the lease elsewhere.
+// A member that is paused or cut off costs a try, which must leave time to renew the lease
+// elsewhere.
 constexpr int kFirstTriesPerLease = 4;
 constexpr absl::Duration kFirstTryMax = absl::Seconds(1);
 constexpr absl::Duration kRetryPause = absl::Milliseconds(25);
@@ -76,7 +77,8 @@ grpc::Status CallOnce(const std::shared_ptr<grpc::Channel>& channel, const std::
 // Returns the error for a call that no member has answered. `failures` has the last of each member.
 absl::Status DescribeOutage(const Url& url, const std::map<std::string, grpc::Status>& failures) {
   const auto any_says = [&failures](absl::string_view text) {
-    return std::ranges::any_of(failures, [text](const auto& each) { return Says(each.second, text); });
+    return std::ranges::any_of(failures,
+                               [text](const auto& each) { return Says(each.second, text); });
   };
   const bool lacks_quorum = any_says("no leader");
   const std::string members = JoinEndpoints(url.members);
@@ -86,12 +88,14 @@ absl::Status DescribeOutage(const Url& url, const std::map<std::string, grpc::St
   for (const auto& [member, failure] : failures) {
     error.Note(absl::StrCat(member, ": ", Printable(failure.error_message())));
   }
-  if (lacks_quorum) return error.Hint("more than half of its members must run and reach each other");
+  if (lacks_quorum)
+    return error.Hint("more than half of its members must run and reach each other");
   if (any_says("refused") || any_says("no answer") || any_says("does not resolve")) {
     return error.Hint("check the addresses, and etcd with `etcdctl endpoint health`");
   }
-  return error.Hint(url.tls ? "check that etcd speaks TLS there, and `ca_cert` and `ssl_cert`"
-                            : "check that this is etcd's client port; for TLS, add `?ca_cert=FILE`");
+  return error.Hint(url.tls
+                        ? "check that etcd speaks TLS there, and `ca_cert` and `ssl_cert`"
+                        : "check that this is etcd's client port; for TLS, add `?ca_cert=FILE`");
 }
 
 }  // namespace
@@ -124,8 +128,9 @@ absl::Status Client::Call(const std::string& method, const Message& request, Mes
     std::unique_lock lock(mutex_);
     Route route = route_;
     lock.unlock();
-    const grpc::Status status = Try(route, method, request, response,
-                                    {std::min(Now() + try_time, deadline.time), deadline.cancelled});
+    const grpc::Status status =
+        Try(route, method, request, response,
+            {std::min(Now() + try_time, deadline.time), deadline.cancelled});
     const bool is_cut_short = !status.ok() && deadline.Passed();
     const bool moves_on = IsWorthRetrying(status) && !HasExpiredToken(status);
     lock.lock();
@@ -140,7 +145,8 @@ absl::Status Client::Call(const std::string& method, const Message& request, Mes
     if (!is_cut_short || !failures.contains(member)) failures[member] = status;
     if (is_cut_short) return DescribeOutage(url_, failures);
     // Once every member has been too slow, the request itself may need longer.
-    if (status.error_code() == Code::DEADLINE_EXCEEDED && ++silent_tries % url_.members.size() == 0) {
+    if (status.error_code() == Code::DEADLINE_EXCEEDED &&
+        ++silent_tries % url_.members.size() == 0) {
       try_time *= 2;
     }
     absl::SleepFor(kRetryPause);
@@ -158,7 +164,8 @@ grpc::Status Client::Try(Route& route, const std::string& method, const Message&
     login.set_name(url_.user);
     login.set_password(url_.password);
     api::AuthenticateResponse granted;
-    grpc::Status status = CallOnce(route.channel, "", "Auth/Authenticate", login, granted, deadline);
+    grpc::Status status =
+        CallOnce(route.channel, "", "Auth/Authenticate", login, granted, deadline);
     if (!status.ok() && !Says(status, "authentication is not enabled")) return status;
     route.token = status.ok() ? granted.token() : kNoToken;
   }
@@ -171,7 +178,8 @@ grpc::Status Client::Try(Route& route, const std::string& method, const Message&
 }
 
 grpc::Status Client::Connect(Route& route, const Deadline& deadline) const {
-  // gRPC would keep to the first of a name's addresses that accepts, even if that member is cut off.
+  // gRPC would keep to the first of a name's addresses that accepts, even if that member is cut
+  // off.
   const Endpoint& member = url_.members[route.turn % url_.members.size()];
   const absl::StatusOr<std::vector<Ip>> ips = Resolve(member.host, deadline);
   if (!ips.ok()) {

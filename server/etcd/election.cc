@@ -51,7 +51,8 @@ absl::StatusOr<Control> Election::Follow(const NextDeadline& deadline) {
 }
 
 absl::Status Election::Register(const Control& control, const NextDeadline& deadline) {
-  if (lease_ != nullptr && std::ranges::count(control.stores, lease_->id(), &Candidate::lease) > 0) {
+  if (lease_ != nullptr &&
+      std::ranges::count(control.stores, lease_->id(), &Candidate::lease) > 0) {
     return absl::OkStatus();
   }
   lease_.reset();

@@ -1,6 +1,6 @@
-// One store's part in choosing the active store. Whichever creates the active key first has won, and
-// stays active until it resigns or its lease ends. etcd decides that, so muster has no consensus of
-// its own.
+// One store's part in choosing the active store. Whichever creates the active key first has won,
+// and stays active until it resigns or its lease ends. etcd decides that, so muster has no
+// consensus of its own.
 //
 //   while ((storage = election.TryToWin(deadline).value()) == nullptr) Pause();
 //

@@ -118,7 +118,8 @@ Error Refusal(const Url& url, absl::string_view why) {
 absl::Status Damaged(const Url& url, absl::string_view cause) {
   return Refusal(url, "what it holds is damaged")
       .Note(Printable(cause))
-      .Hint("its records were not changed; restore a backup, or name another prefix to start empty");
+      .Hint(
+          "its records were not changed; restore a backup, or name another prefix to start empty");
 }
 
 void RequireValue(api::TxnRequest& txn, std::string key, std::string value) {

@@ -38,7 +38,8 @@ struct Control {
   std::vector<Candidate> stores;
 };
 
-// Fails with kFailedPrecondition if the prefix holds something else, a newer format, or damaged keys.
+// Fails with kFailedPrecondition if the prefix holds something else, a newer format, or damaged
+// keys.
 absl::StatusOr<Control> ReadControl(Client& client, const Deadline& deadline);
 // Makes an empty state, unless the prefix has any key by then.
 absl::Status CreateState(Client& client, const Deadline& deadline);

@@ -1,5 +1,5 @@
-// Reads the log's entries from etcd. A standby follows the log with a LogReader, so that it has little
-// left to read when it takes over.
+// Reads the log's entries from etcd. A standby follows the log with a LogReader, so that it has
+// little left to read when it takes over.
 //
 // The caller owns the LogReader. It is not thread-safe.
 #pragma once
@@ -27,7 +27,8 @@ absl::Status ReadEntries(Client& client, uint64_t first, uint64_t end, int64_t r
 class LogReader {
  public:
   // Reads what has been committed since the last call, and returns the control keys that go with
-  // state(). It starts again if the log is no longer the one that it was reading, as after a restore.
+  // state(). It starts again if the log is no longer the one that it was reading, as after a
+  // restore.
   absl::StatusOr<Control> CatchUp(Client& client, const NextDeadline& deadline);
   // Call this only just after CatchUp() has succeeded. The reader is then empty again.
   LogState TakeState() { return std::exchange(state_, LogState()); }

@@ -56,7 +56,8 @@ void LogState::Apply(Entry entry) {
     if (id.kind == core::RecordKind::kTombstone) {
       for (const core::RecordKind kind : core::kKeyRecordKinds) {
         const auto end = places_.lower_bound({kind, id.job + '\0', ""});
-        for (auto place = places_.lower_bound({kind, id.job, ""}); place != end;) place = Erase(place);
+        for (auto place = places_.lower_bound({kind, id.job, ""}); place != end;)
+          place = Erase(place);
       }
       continue;
     }
@@ -97,7 +98,8 @@ bool LogState::needs_cleaning() const { return total_.bytes > 2 * total_.live_by
 
 uint64_t LogState::EndOfOldest(uint64_t bytes) const {
   size_t count = 0;
-  for (uint64_t sum = 0; count < entries_.size() && sum < bytes; ++count) sum += entries_[count].bytes;
+  for (uint64_t sum = 0; count < entries_.size() && sum < bytes; ++count)
+    sum += entries_[count].bytes;
   return first_ + count;
 }
 

@@ -112,8 +112,8 @@ absl::Status LogStorage::Write(api::TxnRequest txn, Head* head) {
   if (response.ok() && response->succeeded()) {
     revision_ = response->header().revision();
   } else {
-    // An earlier try of this transaction may have been applied, and so may one that etcd has refused
-    // for lack of space.
+    // An earlier try of this transaction may have been applied, and so may one that etcd has
+    // refused for lack of space.
     MUSTER_ASSIGN_OR_RETURN(const Control control, ReadControl(*client_, WriteDeadline()));
     MUSTER_RETURN_IF_ERROR(CheckControl(control, last_));
     if (head == nullptr || control.head.nonce() != head->nonce()) {

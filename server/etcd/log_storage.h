@@ -1,8 +1,9 @@
 // The Storage of the active store: it appends each commit to the log in etcd.
 //
 // A commit can be larger than etcd allows a transaction to be. So its pieces are written beyond the
-// head, where nobody reads them, and the last transaction moves the head past them. Every transaction
-// holds only if this store still has the active key, and the head is the one that it last wrote.
+// head, where nobody reads them, and the last transaction moves the head past them. Every
+// transaction holds only if this store still has the active key, and the head is the one that it
+// last wrote.
 //
 // An Election makes it. storage.h says who may call it.
 #pragma once
@@ -19,8 +20,8 @@ namespace muster::etcd {
 
 class LogStorage final : public Storage {
  public:
-  // `self` is the value of the active key, and `state` is the log up to `head`. `warn` may be called
-  // during CleanSlice().
+  // `self` is the value of the active key, and `state` is the log up to `head`. `warn` may be
+  // called during CleanSlice().
   LogStorage(std::shared_ptr<Client> client, Candidate self, Head head, LogState state,
              std::function<void(const absl::Status&)> warn);
 
@@ -41,8 +42,8 @@ class LogStorage final : public Storage {
   Deadline WriteDeadline() const;
   // Commits `records`, and with them deletes the entries before `first`.
   absl::Status Append(const std::vector<core::Record>& records, uint64_t first);
-  // Deletes what an unfinished commit has left beyond the head, and keeps any of its writes that are
-  // still on their way from taking effect.
+  // Deletes what an unfinished commit has left beyond the head, and keeps any of its writes that
+  // are still on their way from taking effect.
   absl::Status DropUncommitted();
   // Runs `txn` behind the fence. It also writes `head`, unless that is null.
   absl::Status Write(api::TxnRequest txn, Head* head);

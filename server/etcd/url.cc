@@ -114,11 +114,13 @@ absl::StatusOr<Url> Url::Parse(absl::string_view text, const Variables& variable
     return UsageError("etcd's members are listed without http:// or https://")
         .Hint(absl::StrCat(kExample, ", and add ?protocol=https for TLS"));
   }
-  auto [hosts, prefix] = Halves(absl::StrSplit(place.substr(kScheme.size()), absl::MaxSplits('/', 1)));
+  auto [hosts, prefix] =
+      Halves(absl::StrSplit(place.substr(kScheme.size()), absl::MaxSplits('/', 1)));
   while (absl::ConsumeSuffix(&prefix, "/")) {
   }
   if (hosts.empty()) return UsageError("the URL names no member of etcd").Hint(kExample);
-  if (prefix.empty()) return UsageError("the URL needs a prefix for the store's keys").Hint(kExample);
+  if (prefix.empty())
+    return UsageError("the URL needs a prefix for the store's keys").Hint(kExample);
   if (prefix.find_first_of("&=,") != absl::string_view::npos) {
     return UsageError("a prefix cannot hold `&`, `=` or a comma")
         .Hint(absl::StrCat(kExample, ", and put any settings after a `?`"));

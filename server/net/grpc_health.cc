@@ -82,7 +82,8 @@ class HealthService::WatchCall {
   void MaybeWrite() {
     if (busy_ || is_done_ || is_finished_) return;
     if (!service_.on_drained_) {
-      if (sent_ == health::HealthCheckResponse::SERVICE_UNKNOWN || sent_ == StatusOf(service_)) return;
+      if (sent_ == health::HealthCheckResponse::SERVICE_UNKNOWN || sent_ == StatusOf(service_))
+        return;
       busy_ = true;
       sent_ = StatusOf(service_);
       return writer_.Write(HealthResponse(sent_), &written_);

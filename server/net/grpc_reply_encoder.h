@@ -23,8 +23,8 @@ class ReplyEncoder {
 
   // Returns the bytes of `reply` with `request_id` as its id and with `commit`, and signed.
   // `commit` and `signer` may be null. Returns nullopt if signing fails.
-  std::optional<grpc::ByteBuffer> Encode(uint64_t request_id, const v1::Commit* commit, const core::SharedReply& reply,
-                                         Signer* signer);
+  std::optional<grpc::ByteBuffer> Encode(uint64_t request_id, const v1::Commit* commit,
+                                         const core::SharedReply& reply, Signer* signer);
   // Returns the size of `reply` without its id and signature.
   size_t SizeOf(const core::SharedReply& reply) const {
     return reply == encoded_reply_ ? encoding_.size() : reply->ByteSizeLong();

@@ -70,8 +70,8 @@ class SessionCall final : public GrpcCall {
     has_session_ |= reply->has_hello();
     const bool is_news =
         has_session_ && std::exchange(sent_commit_, commit.number()) != commit.number();
-    std::optional<grpc::ByteBuffer> bytes =
-        dispatcher().encoder_.Encode(request_id, is_news ? &commit : nullptr, reply, signer_ ? &*signer_ : nullptr);
+    std::optional<grpc::ByteBuffer> bytes = dispatcher().encoder_.Encode(
+        request_id, is_news ? &commit : nullptr, reply, signer_ ? &*signer_ : nullptr);
     if (!bytes) return Close();
     unsent_.push_back({*std::move(bytes), reply});
     unsent_bytes_ += unsent_.back().bytes.Length();

@@ -116,8 +116,8 @@ class Engine {
   void RollBack(const absl::Status& error);
   // Accepts writes again if there is space, and otherwise schedules another check.
   void CheckSpace();
-  // Handles any other error, after which what storage holds is unknown. The engine becomes a standby
-  // if the storage is shared, and otherwise stops answering.
+  // Handles any other error, after which what storage holds is unknown. The engine becomes a
+  // standby if the storage is shared, and otherwise stops answering.
   void GiveUpStorage(const absl::Status& error);
 
   void Perform(const core::Event& event);

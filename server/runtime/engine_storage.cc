@@ -163,10 +163,10 @@ void Engine::RollBack(const absl::Status& error) {
         Error refusal(error);
         refusal.Note("nothing that it acknowledged is lost, and it can still be read");
         if (refusal.hint().empty()) {
-          refusal.Hint(absl::StrCat(
-              "free some space there",
-              space_ == Space::kNone ? "" : ", or delete keys or `muster reset` a job",
-              "; the store then takes writes again"));
+          refusal.Hint(
+              absl::StrCat("free some space there",
+                           space_ == Space::kNone ? "" : ", or delete keys or `muster reset` a job",
+                           "; the store then takes writes again"));
         }
         Log(EventType::kStoreProblem, refusal.OneLine());
         committed->RefuseWrites(refusal, /*even_if_freeing_space=*/space_ == Space::kNone);

@@ -1,7 +1,8 @@
 // Holds back the effects of commands until it is safe to perform them. That takes two things:
 //
 // - The commit on which they depend has been saved.
-// - If another store can take over, storage has confirmed that none had when the command was applied.
+// - If another store can take over, storage has confirmed that none had when the command was
+// applied.
 //   Any commit or check of the fence that began after the command confirms that. No clock is
 //   involved, so a store that was paused for any length of time cannot answer from stale state.
 //

@@ -1,8 +1,8 @@
 // Keeps the core's records on disk, in an SQLite database in the state folder, so that a store
 // survives a restart. docs/state.md describes the files.
 //
-// A FolderStorage that is destroyed before its first Commit() leaves the folder as it was. The Engine
-// owns it. Not thread-safe.
+// A FolderStorage that is destroyed before its first Commit() leaves the folder as it was. The
+// Engine owns it. Not thread-safe.
 #pragma once
 
 #include <cstdint>

@@ -41,9 +41,8 @@ net::HttpResponse HttpRoutes::Route(const net::HttpRequest& request,
     return {.body = kPageJs, .content_type = "text/javascript; charset=utf-8"};
   }
   if (request.path == "/page/data") {
-    return {
-        .body = RenderStatusPageData(engine_, event_log_, rights, request.Parameter("job")),
-        .content_type = "application/json"};
+    return {.body = RenderStatusPageData(engine_, event_log_, rights, request.Parameter("job")),
+            .content_type = "application/json"};
   }
   if (request.path == "/metrics") {
     if (!rights.job.empty()) {
@@ -52,7 +51,8 @@ net::HttpResponse HttpRoutes::Route(const net::HttpRequest& request,
     return {.body = RenderMetrics(engine_, event_log_),
             .content_type = "text/plain; version=0.0.4; charset=utf-8"};
   }
-  return {"404 Not Found", "this is a muster store; its pages are /, /healthz, /readyz and /metrics\n"};
+  return {"404 Not Found",
+          "this is a muster store; its pages are /, /healthz, /readyz and /metrics\n"};
 }
 
 }  // namespace muster::web

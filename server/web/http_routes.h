@@ -1,6 +1,6 @@
 // Answers the store's HTTP requests: checks the caller's access, and picks the response by path.
-// `/`, `/healthz`, `/readyz` and `/metrics` are stable interfaces. The paths under `/page/` serve the status
-// page, and may change.
+// `/`, `/healthz`, `/readyz` and `/metrics` are stable interfaces. The paths under `/page/` serve
+// the status page, and may change.
 //
 // The Server owns HttpRoutes. Only the event loop's callbacks may call it.
 #pragma once

@@ -140,7 +140,8 @@ std::string RenderMetrics(const runtime::Engine& engine, const EventLog& event_l
   out.Single("muster_limit_bytes", "The value of --max-bytes.",
              engine.store().options().limits.bytes);
   out.Single("muster_commits_total", "Commits to the state folder, or to etcd.", engine.commits());
-  out.Single("muster_disk_full", "1 while writes are refused for want of space on the disk, or in etcd.",
+  out.Single("muster_disk_full",
+             "1 while writes are refused for want of space on the disk, or in etcd.",
              engine.is_full() ? 1 : 0);
   out.Begin("muster_events_total", "Lines logged, by event.");
   for (size_t i = 0; i < event_log.counts().size(); ++i) {

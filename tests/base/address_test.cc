@@ -24,6 +24,18 @@ TEST(Endpoint, ReadsWhatPeopleType) {
   }
 }
 
+TEST(Endpoint, TakesAListAsPeopleTypeIt) {
+  EXPECT_EQ(JoinEndpoints(Endpoint::ParseList(" a, b:7 ,[::1],::2,a:29400\r\n").value()),
+            "a:29400,b:7,[::1]:29400,[::2]:29400");
+  EXPECT_EQ(JoinEndpoints(Endpoint::ParseList("7").value()), "127.0.0.1:7");
+  for (const char* text : {"a,", ",a", "a,,b", "a:1,2", "a,:2", "a;b", "a b", "a, \r"}) {
+    EXPECT_FALSE(Endpoint::ParseList(text).ok()) << text;
+  }
+  std::string many = "a";
+  for (size_t i = 0; i < kListedStoresMax; ++i) many += ",a";
+  EXPECT_FALSE(Endpoint::ParseList(many).ok());
+}
+
 TEST(Subnet, HoldsExactlyItsAddresses) {
   const auto holds = [](const char* range, const char* ip) {
     return Subnet::Parse(range).value().Contains(Ip::Parse(ip).value());

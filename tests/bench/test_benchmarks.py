@@ -19,6 +19,8 @@ SIDES = {
     "wire": {"muster, TCPStore protocol", "bare epoll", "TCPStore"},
     "meet": {"muster", "c10d"},
     "durable": {"muster", "etcd"},
+    "failover": {"the store is killed", "its host goes silent", "a clean stop"},
+    "replicated": {"muster on etcd", "etcd"},
     "scale": {"muster, by node", "bare gRPC, by node"},
     "idle": {"muster, by node", "bare gRPC, by node"},
     "quiet": {"muster"},

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from support.processes import BUILD, ROOT
+from support.processes import BUILD, ROOT, clean_environment
 
 SETUP_TIMEOUT = 500
 FRAMEWORKS = ["accelerate", "deepspeed", "jax", "lightning", "transformers"]
@@ -26,7 +26,7 @@ def run_script(name, *arguments, **env):
 
 def need(*programs):
     for program in programs:
-        if not shutil.which(program):
+        if not shutil.which(program, path=clean_environment()["PATH"]):
             pytest.skip(f"needs {program}")
 
 

@@ -15,7 +15,8 @@ void ChangeTracker::Note(const RecordId& id, Save save) {
 void ChangeTracker::NoteTombstone(const std::string& job) {
   std::map<RecordId, Save>& records = pending_.records;
   for (const RecordKind kind : kKeyRecordKinds) {
-    records.erase(records.lower_bound({kind, job, ""}), records.lower_bound({kind, job + '\0', ""}));
+    records.erase(records.lower_bound({kind, job, ""}),
+                  records.lower_bound({kind, job + '\0', ""}));
   }
   Note({RecordKind::kTombstone, job, ""}, [] { return std::string(); });
 }

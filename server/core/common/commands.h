@@ -107,9 +107,9 @@ struct Continue {};
 // the caller can resume when it is back.
 struct Shutdown {};
 
-using Command =
-    std::variant<Opened, LoggedIn, Received, Closed, TorchOpened, TorchInput, RenewWorkers,
-                 ExpectWorkers, ConfirmAuthority, PortGranted, RepliesDelayed, Tick, Continue, Shutdown>;
+using Command = std::variant<Opened, LoggedIn, Received, Closed, TorchOpened, TorchInput,
+                             RenewWorkers, ExpectWorkers, ConfirmAuthority, PortGranted,
+                             RepliesDelayed, Tick, Continue, Shutdown>;
 
 // Send a reply on a link.
 struct Send {

@@ -60,8 +60,7 @@ SessionPtr SessionTable::OnHello(LinkId link, const v1::Request& request, v1::Pr
   lost_.erase(session->serial());
   session->Connect(link);
 
-  session->Notify(request.id(),
-                  HelloReply(context_, !is_new));
+  session->Notify(request.id(), HelloReply(context_, !is_new));
   if (Job* own = jobs_.Find(session->job())) own->MarkReconnected(*session);
   conflicts_.Resolve(*session, /*alive=*/true);
   return session;

@@ -18,7 +18,8 @@ absl::StatusOr<CommitHistory::Saved> CommitHistory::Find(const std::vector<Recor
   Saved found;
   bool has_id = false;
   for (const auto& [id, value] : records) {
-    if (state::Store store; id.kind == RecordKind::kStore && value && store.ParseFromString(*value)) {
+    if (state::Store store;
+        id.kind == RecordKind::kStore && value && store.ParseFromString(*value)) {
       has_id = true;
       found.store_id = store.id();
       found.terms.assign(store.terms().begin(), store.terms().end());
@@ -32,7 +33,8 @@ absl::StatusOr<CommitHistory::Saved> CommitHistory::Find(const std::vector<Recor
 
 CommitHistory::CommitHistory(Context& context)
     : context_(context),
-      store_record_(context.changes, {RecordKind::kStore, "", ""}, [this] { return SaveStore(); }) {}
+      store_record_(context.changes, {RecordKind::kStore, "", ""}, [this] { return SaveStore(); }) {
+}
 
 void CommitHistory::Load(const Saved& saved) {
   terms_ = saved.terms;

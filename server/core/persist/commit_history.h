@@ -1,5 +1,5 @@
-// The store's id and the commits that it has made. By these a client tells a store that has kept its
-// state from one that has lost it, or that has gone back to an older copy.
+// The store's id and the commits that it has made. By these a client tells a store that has kept
+// its state from one that has lost it, or that has gone back to an older copy.
 //
 // Numbers alone would not do, because a store that is restored from a backup uses the later numbers
 // again. So each load of the state starts a term, and a commit is named by its number and its term.

@@ -44,7 +44,8 @@ class Connections {
   void HangUpAll();
 
   DuplicateRankZeroDetector& rank_zero_detector() { return rank_zero_detector_; }
-  // Returns the job whose port the client connected to, or null if `link` is not a PyTorch client's.
+  // Returns the job whose port the client connected to, or null if `link` is not a PyTorch
+  // client's.
   const std::string* JobOf(LinkId link) const;
   size_t size() const { return connections_.size(); }
   bool has_served() const { return has_served_; }

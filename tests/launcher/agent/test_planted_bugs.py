@@ -4,14 +4,12 @@ Each test compiles one folder's sources with a line changed, links the simulator
 of the folder's library, and expects some seed to break the rule.
 """
 
-import json
-import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from support.processes import BIN, BUILD, ROOT
+from support.planted_bugs import build_with_bug
+from support.processes import BIN
 
 pytestmark = [pytest.mark.slow, pytest.mark.unsanitized, pytest.mark.timeout(900)]
 
@@ -115,43 +113,11 @@ BUGS = {
 }
 
 
-def run_in_build(*command):
-    return subprocess.run(command, cwd=BUILD, check=True, capture_output=True, text=True).stdout
-
-
-def compile_with(changed, copy, output):
-    """Compiles all the sources of the folder that `changed` is in, with `copy` in its place."""
-    entries = json.loads((BUILD / "compile_commands.json").read_text())
-    (entry,) = (
-        each
-        for each in entries
-        if "/Unity/" in each["file"] and f'"{changed}"' in Path(each["file"]).read_text()
-    )
-    unity = output.with_suffix(".cc")
-    unity.write_text(Path(entry["file"]).read_text().replace(str(changed), str(copy)))
-    words = shlex.split(entry["command"])
-    run_in_build(*words[: words.index("-o")], "-O1", "-w", "-o", output, "-c", unity)
-
-
-def link_with(replacement, program):
-    """The replacement defines every symbol of its library, so the linker takes none from there."""
-    last = run_in_build("ninja", "-t", "commands", "simulate_launchers").splitlines()[-1]
-    words = [word for word in shlex.split(last) if word not in (":", "&&")]
-    words[words.index("-o") + 1] = program
-    run_in_build(words[0], replacement, *words[1:])
-
-
 @pytest.mark.parametrize("bug", BUGS)
-def test_the_simulator_catches_a_planted_bug(bug, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(BUILD / "toolchain/bin"), prepend=":")
-    rule, name, old, new = BUGS[bug]
-    source = (ROOT / name).read_text()
-    assert source.count(old) == 1
-    (tmp_path / "changed.cc").write_text(source.replace(old, new))
-    compile_with(ROOT / name, tmp_path / "changed.cc", tmp_path / "folder.o")
-    link_with(tmp_path / "folder.o", tmp_path / "simulate")
-
-    result = subprocess.run([tmp_path / "simulate", "0", "100000"], capture_output=True, text=True)
+def test_the_simulator_catches_a_planted_bug(bug, tmp_path):
+    rule, *change = BUGS[bug]
+    simulate = build_with_bug("simulate_launchers", *change, tmp_path)
+    result = subprocess.run([simulate, "0", "100000"], capture_output=True, text=True)
     complaint = f": rule {rule}: " if isinstance(rule, int) else rule
     failures = [line for line in result.stderr.splitlines() if complaint in line]
     assert failures, result.stderr

@@ -1,5 +1,6 @@
 """TLS and mutual TLS, for gRPC and for HTTP, and the error for each mistake in setting them up."""
 
+import functools
 import json
 import socket
 import ssl
@@ -7,6 +8,7 @@ import ssl
 import grpc
 import pytest
 
+from support.certificates import issue_certificate
 from support.launcher import launch, ranks
 from support.processes import BEARER, MUSTER, TOKEN, join_all
 from support.raw_requests import LONG_TIMEOUT_FLAG, http, page
@@ -17,13 +19,7 @@ def pki(host, tmp_path):
     """Certificates in tmp_path, as NAME.crt and NAME.key, with the flags that name each of them.
     The entry "issue" is a function that makes another."""
 
-    def issue(name, *options):
-        key, certificate = tmp_path / f"{name}.key", tmp_path / f"{name}.crt"
-        curve = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-        files = ["-subj", f"/CN={name}", "-keyout", key, "-out", certificate]
-        host.run("openssl", "req", "-x509", *curve, *files, *options)
-        return ["--tls-cert", certificate, "--tls-key", key]
-
+    issue = functools.partial(issue_certificate, host, tmp_path)
     issue("ca")
     signed = ["-CA", tmp_path / "ca.crt", "-CAkey", tmp_path / "ca.key"]
     return {

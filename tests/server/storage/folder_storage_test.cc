@@ -1,5 +1,5 @@
-// Tests that FolderStorage keeps every commit through a power loss, recognises a full disk, and refuses a
-// folder that is damaged or is not its own without changing it.
+// Tests that FolderStorage keeps every commit through a power loss, recognises a full disk, and
+// refuses a folder that is damaged or is not its own without changing it.
 #include "server/storage/folder_storage.h"
 #include "base/file_io.h"
 

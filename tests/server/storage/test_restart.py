@@ -113,6 +113,26 @@ def test_clients_are_told_if_an_older_copy_of_the_folder_is_restored(durable, tm
     assert user.run(MUSTER, "get", "n").out == "1"
 
 
+@pytest.mark.parametrize("later_commits", [0, 20])
+def test_going_back_is_noticed_without_a_reconnect_since_the_copy(durable, tmp_path, later_commits):
+    """The copy is made while the store runs, as a snapshot of its volume would be. The restored store
+    may have made more commits than the client has seen by the time that the client is back."""
+    client = durable.start().scripted_client()
+    assert client.call("add", key="n", delta=1) == 1
+    shutil.copytree(durable.folder, tmp_path / "copy")
+    assert client.call("add", key="n", delta=1) == 2
+    client.process.freeze()
+    durable.process.kill()
+    shutil.rmtree(durable.folder)
+    shutil.copytree(tmp_path / "copy", durable.folder)
+    other = durable.start().scripted_client()
+    for _ in range(later_commits):
+        other.call("add", key="m", delta=1)
+    client.process.signal(signal.SIGCONT)
+    answer = client.begin("add", key="n", delta=1).answer()
+    assert "the store has gone back to an older copy of its state" in answer.get("text", "")
+
+
 def test_after_a_restart_without_state_clients_say_that_the_state_is_gone(host, port):
     store = host.serve(port=port)
     user = host.using(MUSTER_ADDR=store.address)

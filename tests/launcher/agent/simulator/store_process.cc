@@ -73,6 +73,7 @@ void StoreProcess::Apply(core::Command command) {
       disk_->erase(record.id);
     }
   }
+  store_.MarkSaved();
   for (core::Effect& effect : effects) Perform(effect);
   if (store_.next_tick() >= tick_at_) return;
   tick_at_ = store_.next_tick();

@@ -44,6 +44,7 @@ void SimulatedClient::HangUp() {
 }
 
 void SimulatedClient::OnReceive(const v1::Reply& reply) {
+  session_.NoteCommit(reply);
   if (!session_.connected()) {
     Require(reply.has_hello(), "a hello was refused: " + reply.error().message());
     forgotten_ = !session_.Resume(reply.hello(), absl::UnixEpoch()).ok();

@@ -42,26 +42,48 @@ SimulatedStore::SimulatedStore(uint64_t seed, std::function<void(const core::Eff
 }
 
 void SimulatedStore::Apply(core::Command command) {
-  for (core::Effect& effect : store_.Apply(std::move(command), now_)) {
+  core::Effects effects = store_.Apply(std::move(command), now_);
+  for (const core::Effect& effect : effects) {
     const auto* event = std::get_if<core::Event>(&effect);
     if (event != nullptr && event->type == core::Event::Type::kMemberLost) {
       Require(now_ >= no_losses_until_, "a member was lost for the store's own absence");
     }
-    held_.push_back(std::move(effect));
   }
   RequireInvariants(store_);
-  if (disk_full_ || !store_.has_changes()) Commit();
+  if (!held_.MaybeHold(effects, disk_full_ ? 0 : store_.commit_for_last_effects(), now_)) {
+    PerformAll(effects);
+  }
 }
 
-void SimulatedStore::Commit() {
-  for (core::Record& record : disk_full_ ? std::vector<core::Record>() : store_.TakeChanges()) {
+void SimulatedStore::PerformAll(const core::Effects& effects) const {
+  for (const core::Effect& effect : effects) perform_(effect);
+}
+
+void SimulatedStore::Write(std::vector<core::Record> records) {
+  for (core::Record& record : records) {
     if (record.value) {
       disk_[record.id] = *std::move(record.value);
     } else {
       disk_.erase(record.id);
     }
   }
-  for (const core::Effect& effect : std::exchange(held_, {})) perform_(effect);
+}
+
+void SimulatedStore::AdvanceCommit() {
+  if (under_way_) {
+    Write(*std::move(under_way_));
+    under_way_.reset();
+    store_.MarkSaved();
+    for (const core::Effects& effects : held_.FinishCommit()) PerformAll(effects);
+  } else if (!disk_full_ && store_.has_changes()) {
+    held_.StartCommit();
+    under_way_ = store_.TakeChanges();
+  }
+}
+
+void SimulatedStore::Commit() {
+  while (under_way_ || (!disk_full_ && store_.has_changes())) AdvanceCommit();
+  Require(held_.empty(), "a reply waits although everything is committed");
 }
 
 void SimulatedStore::Run(absl::Duration time) {
@@ -91,12 +113,14 @@ core::Store SimulatedStore::Load() const {
   return *std::move(store);
 }
 
-void SimulatedStore::Restart(absl::Duration downtime, bool disk_full) {
-  held_.clear();
+void SimulatedStore::Restart(absl::Duration downtime, bool disk_full, bool saves_commit) {
+  if (under_way_ && saves_commit) Write(*std::move(under_way_));
+  under_way_.reset();
   now_ += downtime;
   options_.store_id = "an id that the disk overrules";
   options_.seed = options_.seed * 31 + 1;
   store_ = Load();
+  held_ = runtime::HeldEffects(/*is_fenced=*/false, store_.saved_commit().number());
   no_losses_until_ = now_ + options_.limits.silence;
   disk_full_ = disk_full;
   if (disk_full)

@@ -85,7 +85,7 @@ class Simulation {
     SimulatedClient& client = *clients_[index];
     const uint64_t choice = RandomBelow(20);
     if (choice < 7) return DeliverToStore();
-    if (choice < 9) return server_.Commit();
+    if (choice < 9) return server_.AdvanceCommit();
     if (choice < 10) return server_.Run(absl::Milliseconds(RandomBelow(without_faults ? 100 : 40)));
     if (client.forgotten()) return Replace(index);
     if (choice < 13) return client.Act(without_faults);
@@ -155,7 +155,7 @@ class Simulation {
     } else if (fault == 8 || fault == 9) {
       const bool disk_full = RandomBelow(8) == 0;
       Note(disk_full ? "fault: the disk fills" : "fault: the store crashes");
-      server_.Restart(RandomDuration(absl::Seconds(1)), disk_full);
+      server_.Restart(RandomDuration(absl::Seconds(1)), disk_full, /*saves_commit=*/fault == 9);
       for (const auto& [link, each] : std::exchange(connections_, {})) {
         each->to_client.resize(RandomBelow(each->to_client.size() + 1));
         each->store_gone = true;
@@ -179,6 +179,7 @@ class Simulation {
     } else if (const auto* send = std::get_if<core::Send>(&effect)) {
       v1::Reply reply = *send->reply;
       reply.set_id(send->request_id);
+      *reply.mutable_commit() = server_.store().saved_commit();
       ++counts_[reply.has_error() ? "reply: " + v1::Problem::Code_Name(reply.error().code())
                                   : "reply"];
       digest_ = digest_ * 31 + std::hash<std::string>()(reply.SerializeAsString()) + send->link;
@@ -225,7 +226,8 @@ class Simulation {
     server_.Run(absl::Minutes(1));
     const core::Store::Stats stats = server_.store().stats();
     Require(stats.jobs == 0 && stats.bytes == 0, "something is left in memory");
-    Require(server_.records() == 1, "something is left on disk");
+    // The two that stay are the store's id and its last commit.
+    Require(server_.records() == 2, "something is left on disk");
   }
 
   std::mt19937_64 random_;
