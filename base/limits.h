@@ -84,6 +84,9 @@ inline constexpr absl::Duration kDiagnosisWait = absl::Milliseconds(750);
 // How long a member whose connection closed has to reconnect before it counts as lost. This is long
 // enough to reconnect, and short enough that the others hear of a killed member within 3 s.
 inline constexpr absl::Duration kResumeGrace = absl::Seconds(2);
+// Thousands of clients may take longer than the silence limit to return to a store that has loaded
+// its state. So none counts as lost until no other has returned for this long.
+inline constexpr absl::Duration kReturnGrace = absl::Seconds(5);
 // How long a member has to answer a ping, and so keep its rank, when another process claims it.
 inline constexpr absl::Duration kPingTimeout = absl::Seconds(2);
 // How long a disconnected session and its replies are kept, in case its client resumes.

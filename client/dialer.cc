@@ -19,8 +19,6 @@ namespace {
 constexpr absl::Duration kResolveTimeout = absl::Seconds(60);
 // One name in a list must not keep a client from the others for long.
 constexpr absl::Duration kListedResolveTimeout = absl::Seconds(6);
-// After this long the names are resolved again.
-constexpr absl::Duration kSearchTime = absl::Seconds(5);
 constexpr absl::Duration kSuccessorSearchTime = absl::Seconds(1);
 // How long a new client that has found an active store waits for the others' answers, to see
 // whether they are separate stores.
@@ -130,8 +128,9 @@ std::vector<StoreTarget> Dialer::ResolveAll(absl::Duration timeout,
 std::optional<StoreTarget> Dialer::Search(std::vector<StoreTarget> targets,
                                           const std::vector<Endpoint>& unresolved) {
   StoreChoice choice;
-  absl::Time first_found = absl::InfiniteFuture();
-  AskUntil(targets, {Now() + kSearchTime, cancelled_}, [&] {
+  report_(Tentative(DescribeTargets(targets, unresolved)));
+  Deadline deadline = {Now() + kHandshakeTimeout, cancelled_};
+  AskUntil(targets, deadline, [&] {
     is_replicated_ |= std::ranges::any_of(
         targets, [](const StoreTarget& each) { return each.is_active() || each.is_standby(); });
     choice = ChooseStore(targets, is_replicated_, turn_);
@@ -139,9 +138,8 @@ std::optional<StoreTarget> Dialer::Search(std::vector<StoreTarget> targets,
     if (choice.target == nullptr || !choice.target->is_active() || has_found_active_) {
       return choice.is_final;
     }
-    first_found = std::min(first_found, Now());
-    return Now() - first_found >= kSecondAnswerTime ||
-           std::ranges::all_of(targets, [](const auto& each) { return each.identity.has_value(); });
+    deadline.time = std::min(deadline.time, Now() + kSecondAnswerTime);
+    return std::ranges::all_of(targets, [](const auto& each) { return each.identity.has_value(); });
   });
   if (const std::optional<DialError> separate = FindSeparateStores(targets)) {
     report_(*separate);

@@ -34,6 +34,7 @@ struct StoreTarget {
 };
 
 // Keeps the targets' identities up to date, until `is_done` returns true or the deadline passes.
+// `is_done` is called after each answer, and may move the deadline.
 void AskUntil(std::vector<StoreTarget>& targets, const Deadline& deadline,
               const std::function<bool()>& is_done);
 

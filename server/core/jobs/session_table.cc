@@ -56,6 +56,9 @@ SessionPtr SessionTable::OnHello(LinkId link, const v1::Request& request, v1::Pr
   }
   if (!session->Accept(request.hello())) return nullptr;
   HangUp(*session);
+  if (std::exchange(entry->second.is_awaited, false) && context_.now < context_.grace_until) {
+    context_.grace_until = std::max(context_.grace_until, context_.now + kReturnGrace);
+  }
   entry->second.timer = {};
   lost_.erase(session->serial());
   session->Connect(link);
@@ -68,7 +71,7 @@ SessionPtr SessionTable::OnHello(LinkId link, const v1::Request& request, v1::Pr
 
 void SessionTable::AddLoaded(const SessionPtr& session) {
   session->StartRecording();
-  WaitForReconnect(sessions_.try_emplace(session->id(), Entry{session, {}}).first);
+  WaitForReconnect(sessions_.try_emplace(session->id(), Entry{session, {}, true}).first);
 }
 
 void SessionTable::OnDisconnect(const SessionPtr& session) {

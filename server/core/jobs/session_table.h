@@ -43,6 +43,8 @@ class SessionTable {
     SessionPtr session;
     // Runs while the session has no link. It first marks the session as lost, and later forgets it.
     Timer timer;
+    // Set if the session was loaded, until its client has reconnected.
+    bool is_awaited = false;
   };
   using Table = std::map<std::string, Entry>;
 

@@ -28,12 +28,20 @@ class ManyClients {
  public:
   explicit ManyClients(uint32_t count, bool durable = false)
       : store_({.store_id = "store", .seed = 1, .file_limit = 10'000, .durable = durable}, now_) {
-    for (uint32_t client = 0; client < count; ++client) {
-      Apply(Opened{client + 1, Ip::Loopback(), false});
-      Send(client, absl::StrFormat(R"(hello { client_id: "client-%016d" job: "j"
-                                              process { host: "gpu%d" pid: %d } })",
-                                   client, client, client + 1));
-    }
+    for (uint32_t client = 0; client < count; ++client) Connect(client);
+  }
+
+  void Connect(uint32_t client) {
+    Apply(Opened{client + 1, Ip::Loopback(), false});
+    Send(client, absl::StrFormat(R"(hello { client_id: "client-%016d" job: "j"
+                                            process { host: "gpu%d" pid: %d } })",
+                                 client, client, client + 1));
+  }
+  // Replaces the store with one that has loaded its state. Nothing may have been taken before.
+  void Reload() {
+    std::vector<Record> records = store_.TakeChanges();
+    std::erase_if(records, [](const Record& record) { return !record.value; });
+    store_ = Store::Load(store_.options(), std::move(records), now_).value();
   }
 
   void Send(uint32_t client, const std::string& text) {
@@ -214,6 +222,25 @@ TEST_P(DifferentNames, RanksThatTimedOutUnderOtherNamesAreReportedUntilTheyGoOn)
 
 INSTANTIATE_TEST_SUITE_P(LargeJob, DifferentNames, ::testing::Bool(),
                          [](const auto& test) { return test.param ? "Guests" : "Members"; });
+
+TEST(ManyMembers, NoneIsLostWhileOthersAreStillReturningToAStoreThatHasLoaded) {
+  constexpr uint32_t kCount = 100;
+  ManyClients clients(kCount, /*durable=*/true);
+  clients.JoinAll(kCount);
+  clients.Reload();
+  for (uint32_t client = 0; client + 1 < kCount; ++client) {
+    clients.Advance(absl::Seconds(1));
+    clients.Connect(client);
+  }
+  EXPECT_EQ(clients.CountLogged(Event::Type::kMemberLost), 0);
+  // A client that reconnects again and again does not put off the verdict on the last one.
+  for (int second = 0; second < 6; ++second) {
+    clients.Advance(absl::Seconds(1));
+    clients.Apply(Closed{1});
+    clients.Connect(0);
+  }
+  EXPECT_EQ(clients.CountLogged(Event::Type::kMemberLost), 1);
+}
 
 TEST(LargeJob, ARankThatRunsAheadIsNotSaidToUseWrongNames) {
   ManyClients clients(32);
