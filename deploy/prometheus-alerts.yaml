@@ -9,7 +9,19 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: The store does not answer, so no job can restart.
+          summary: A store does not answer. Unless it has a standby, no job can restart.
+      - alert: MusterNoActiveStore
+        expr: max by (job) (muster_active) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Every store is a standby, so no job can restart. Check etcd.
+      - alert: MusterNoStandby
+        expr: muster_standbys == 0 and muster_active == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The active store has no standby.
       - alert: MusterJobStalled
         expr: muster_stalled_ranks > 0
         for: 5m
@@ -36,4 +48,4 @@ groups:
         expr: muster_disk_full == 1
         labels: {severity: critical}
         annotations:
-          summary: The store's disk is full, so it refuses writes.
+          summary: The store's disk or its etcd is full, so it refuses writes.

@@ -19,6 +19,7 @@ metadata:
 spec:
   serviceName: muster
   # Keep this at 1. A second replica would be a separate store that shares nothing with the first.
+  # replicated-store.yaml has standbys.
   replicas: 1
   selector:
     matchLabels: {app: muster}

@@ -9,6 +9,7 @@ import shutil
 
 import pytest
 
+from support.etcd import Etcd
 from support.external_tools import from_conda
 from support.processes import ROOT, eventually
 from support.training import TRAIN, weights
@@ -23,7 +24,7 @@ users: [{{name: test, user: {{token: test}}}}]
 contexts: [{{name: test, context: {{cluster: test, user: test}}}}]
 current-context: test
 """
-CONTROLLERS = "job,statefulset,serviceaccount"
+CONTROLLERS = "job,statefulset,serviceaccount,endpointslice"
 
 
 class Cluster:
@@ -110,10 +111,13 @@ class Cluster:
             words = [re.sub(f"^{mount['mountPath']}", str(folder), word) for word in words]
         return words
 
-    def start(self, pod, store=None, entrypoint=()):
-        """Returns the pod's process. The Service's name resolves to the host of `store`."""
+    def start(self, pod, store=None, entrypoint=(), hosts=None):
+        """Returns the pod's process. The Service's name resolves to the host of `store`, and the names
+        in `hosts` to their addresses."""
         node = self.network.add(pod["spec"]["hostname"])
         node.add_hosts_entry("muster", (store.node if store else node).address)
+        for name, address in (hosts or {}).items():
+            node.add_hosts_entry(name, address)
         container = pod["spec"]["containers"][0]
         words = [*container.get("command", entrypoint), *container.get("args", [])]
         process = node.start(*self.mounted(pod, words), env=self.variables(pod), cwd=self.folder)
@@ -175,6 +179,54 @@ def test_the_store_is_admitted_as_restricted_and_answers_its_probes(cluster):
     assert all(json.loads(line) for line in store.finish().err.splitlines())
     _, store = cluster.start_store()
     assert user.run("muster", "get", "kept", "--addr", store.node.address).out.strip() == "yes"
+
+
+def test_the_replicated_stores_service_follows_the_active_pod(cluster, network, tmp_path):
+    rules = [f"pod-security.kubernetes.io/{mode}=restricted" for mode in ("enforce", "warn")]
+    cluster.kubectl("label", "namespace", "default", *rules)
+    members = [network.add() for _ in range(3)]
+    Etcd(members, tmp_path).start()
+    hosts = {f"etcd-{index}.etcd": node.address for index, node in enumerate(members)}
+    cluster.apply(MANIFESTS / "replicated-store.yaml")
+    pods = cluster.pods("app=muster", 3)
+    stores = []
+    for pod in pods:
+        stores.append(cluster.start(pod, entrypoint=["muster"], hosts=hosts))
+        stores[-1].expect("MUSTER_ADDR=")
+
+    def ready_addresses(service):
+        """Probes the pods as the kubelet would, and returns where the Service then leads."""
+        for pod, store in zip(pods, stores, strict=True):
+            path = pod["spec"]["containers"][0]["readinessProbe"]["httpGet"]["path"]
+            url = f"http://{store.node.address}:29400{path}"
+            is_ready = cluster.control.run("curl", "--fail", url, code=None).popen.returncode == 0
+            conditions = [{"type": "Ready", "status": str(is_ready)}]
+            ip = store.node.address
+            status = {"phase": "Running", "podIP": ip, "podIPs": [{"ip": ip}]}
+            cluster.report(pod, status | {"conditions": conditions})
+        slices = cluster.get("endpointslices", "-l", f"kubernetes.io/service-name={service}")
+        endpoints = [each for item in slices["items"] for each in item["endpoints"] or []]
+        return sorted(each["addresses"][0] for each in endpoints if each["conditions"]["ready"])
+
+    # The controller lists only pods that are bound to a node.
+    node = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}}
+    cluster.kubectl("create", "-f", "-", stdin=json.dumps(node).encode())
+    for pod in pods:
+        name = {"name": pod["metadata"]["name"]}
+        binding = {"apiVersion": "v1", "kind": "Binding", "metadata": name}
+        binding["target"] = {"name": "node"}
+        cluster.kubectl("create", "-f", "-", stdin=json.dumps(binding).encode())
+
+    addresses = [store.node.address for store in stores]
+    eventually(lambda: ready_addresses("muster") == addresses[:1], "the active pod alone")
+    eventually(lambda: ready_addresses("muster-all") == sorted(addresses), "every pod")
+    user = cluster.control.using(MUSTER_TOKEN=cluster.secret("muster")["token"])
+    user.run("muster", "set", "kept", "yes", "--addr", addresses[0])
+    stores[0].kill()
+    (successor,) = eventually(
+        lambda: set(ready_addresses("muster")) - {addresses[0]}, "a successor"
+    )
+    assert user.run("muster", "get", "kept", "--addr", successor).out == "yes"
 
 
 def test_the_job_checks_then_trains(cluster, tmp_path):

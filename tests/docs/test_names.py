@@ -19,6 +19,7 @@ COMMAND = re.compile(r"(?:^|[ (])muster ([a-z][\w-]*)((?: (?:(?! \| )[^#;&)`\n])
 NOT_A_COMMAND = re.compile(r" # .*|(--name|docker exec|secret generic) muster\b")
 # Flags that the pages name on their own, and that belong to other programs.
 OTHER_PROGRAMS_FLAGS = {"--gpus-per-node", "--network", "--local-rank", "--local_rank"}
+OTHER_PROGRAMS_FLAGS |= {"--auto-compaction-retention", "--quota-backend-bytes"}
 PRODUCT_FOLDERS = "base|check|cli|client|discovery|gpu|launcher|proto|python|server|ssh|watch"
 
 
@@ -27,7 +28,7 @@ class Commands:
 
     def __init__(self, host):
         self._host = host
-        names = re.findall(r"^  ([a-z]+)  +[A-Z]", host.run(MUSTER, "--help").out, re.MULTILINE)
+        names = re.findall(r"^  ([a-z-]+)  +[A-Z]", host.run(MUSTER, "--help").out, re.MULTILINE)
         helps = {name: host.run(MUSTER, name, "--help").out for name in names}
         self.flags = {
             name: set(FLAG.findall(" ".join(re.findall(r"^  (-\S+)", text, re.MULTILINE))))
@@ -110,7 +111,7 @@ def test_every_flag_named_on_its_own_belongs_to_some_command(page, commands):
 
 
 def test_the_table_of_commands_is_complete(commands):
-    listed = re.findall(r"^\| `muster (\w+)", prose(ROOT / "docs/commands.md"), re.MULTILINE)
+    listed = re.findall(r"^\| `muster ([\w-]+)", prose(ROOT / "docs/commands.md"), re.MULTILINE)
     assert set(listed) == set(commands.flags)
 
 
@@ -129,7 +130,8 @@ def test_every_message_in_troubleshooting_is_in_the_product(string_literals):
     assert {part for part in parts if not can_print(string_literals, part)} == set()
 
 
-def test_the_table_of_metrics_lists_those_that_the_store_serves(store):
+def test_the_table_of_metrics_lists_those_that_the_store_serves(host, etcd):
+    store = host.serve("--state", etcd.url())
     request = urllib.request.Request(f"http://{store.address}/metrics", headers=dict(BEARER))
     without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with without_proxy.open(request) as reply:

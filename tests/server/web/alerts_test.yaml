@@ -10,10 +10,14 @@ tests:
       - {series: 'muster_restarts_total{after="resized"}', values: 0+1x120}
       - {series: muster_excluded_hosts, values: 0x60 1x60}
       - {series: muster_disk_full, values: 0x60 1x60}
+      - {series: 'muster_active{job="a"}', values: 1x60 0x60}
+      - {series: 'muster_active{job="a",instance="standby"}', values: 0x120}
+      - {series: 'muster_active{job="b"}', values: 1x120}
+      - {series: 'muster_standbys{job="b"}', values: 1x60 0x60}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 60m
         exp_samples: []
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 100m
-        exp_samples: [{labels: "{}", value: 6}]
+        exp_samples: [{labels: "{}", value: 8}]

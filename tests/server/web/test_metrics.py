@@ -72,7 +72,8 @@ def test_promtool_accepts_the_metrics(host, store, promtool):
     host.run(promtool, "check", "metrics", stdin=http_get(store, "/metrics").encode())
 
 
-def test_the_example_alerts_use_real_metrics_and_fire_when_they_should(host, store, promtool):
+def test_the_example_alerts_use_real_metrics_and_fire_when_they_should(host, etcd, promtool):
+    store = host.serve("--state", etcd.url())
     rules = ROOT / "deploy/prometheus-alerts.yaml"
     served = {name.partition("{")[0] for name in metrics(store)}
     assert set(re.findall(r"muster_\w+", rules.read_text())) <= served

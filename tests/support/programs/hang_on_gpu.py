@@ -6,6 +6,7 @@ Usage: hang_on_gpu.py none|sleep|op|first_call
 import os
 import sys
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -24,4 +25,6 @@ for step in range(40):
     dist.all_reduce(tensor)
     time.sleep(tensor.sum().item() + 0.05)
 dist.destroy_process_group()
-print("trained")
+# The kernel sets this flag, PF_FORKNOEXEC, in a process that was forked and has executed nothing since.
+is_forked = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6]) & 0x40
+print("trained, and was forked" if is_forked else "trained")
