@@ -1,6 +1,6 @@
-# A muster store that outlives any one node: three pods that keep their state in etcd, of which one is
-# active. Use it in place of store.yaml. It needs the Secret `muster`, which docs/deploy.md shows how
-# to create, and an etcd of your own, whose members go in `--state` below.
+# A muster store that outlives any one node: three pods that keep their state in etcd, of which one
+# is active. Use it in place of store.yaml. It needs the Secret `muster`, which docs/deploy.md shows
+# how to create, and an etcd of your own, whose members go in `--state` below.
 apiVersion: v1
 kind: Service
 metadata:

@@ -56,6 +56,8 @@ absl::StatusOr<std::vector<core::Record>> LogStorage::ReadAll() {
 }
 
 absl::Status LogStorage::Commit(const std::vector<core::Record>& records) {
+  // A slice of cleaning must not grow with what was written while none was needed.
+  if (!state_.needs_cleaning()) bytes_since_cleaning_ = 0;
   return Append(records, head_.first());
 }
 

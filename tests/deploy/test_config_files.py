@@ -41,7 +41,7 @@ def test_systemd_accepts_the_variant_for_etcd_and_hears_from_a_standby(host, uni
     systemd.bind("")
     (unit.parent / "token").touch(0o600)
     (unit.parent / "token").write_text(TOKEN)
-    env = {"MUSTER_STATE": etcd.url(), "CREDENTIALS_DIRECTORY": unit.parent}
+    env = {"STATE_URL": etcd.url(), "CREDENTIALS_DIRECTORY": unit.parent}
     env["NOTIFY_SOCKET"] = "@" + systemd.getsockname()[1:].decode()
     for role in ("active", "a standby"):
         store = host.start("sh", "-c", f"exec {command} --bind 127.0.0.1 --port 0", env=env)

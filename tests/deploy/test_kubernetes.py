@@ -112,8 +112,8 @@ class Cluster:
         return words
 
     def start(self, pod, store=None, entrypoint=(), hosts=None):
-        """Returns the pod's process. The Service's name resolves to the host of `store`, and the names
-        in `hosts` to their addresses."""
+        """Returns the pod's process. The Service's name resolves to the host of `store`, and the
+        names in `hosts` to their addresses."""
         node = self.network.add(pod["spec"]["hostname"])
         node.add_hosts_entry("muster", (store.node if store else node).address)
         for name, address in (hosts or {}).items():

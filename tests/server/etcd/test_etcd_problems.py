@@ -1,4 +1,4 @@
-"""An etcd that is unreachable, full, restored or without a quorum, and a prefix that is not ours."""
+"""An etcd that is unreachable, full, restored or without a quorum, and another's prefix."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""What the stores keep in etcd stays bounded, and other programs' keys and history are left alone."""
+"""The state in etcd stays bounded, and other programs' keys and history are left alone."""
 
 import signal
 

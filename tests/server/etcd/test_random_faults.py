@@ -1,5 +1,5 @@
-"""Stores and the members of a real three-member etcd are killed, paused and cut off while clients write
-and pass barriers. What the clients saw must be linearizable, and no member may be lost."""
+"""Stores and the members of a real three-member etcd are killed, paused and cut off while clients
+write and pass barriers. What they saw must be linearizable, and no member may be lost."""
 
 import collections
 import contextlib
@@ -15,8 +15,8 @@ from support.workload import Workload
 
 
 class Cluster:
-    """Three stores and three members of etcd, each on a host of its own. Each method that is a context
-    manager causes one fault, and mends it afterwards."""
+    """Three stores and three members of etcd, each on a host of its own. Each method that is a
+    context manager causes one fault, and mends it afterwards."""
 
     def __init__(self, network, folder, muster=MUSTER):
         client_host = network.add()
@@ -26,9 +26,12 @@ class Cluster:
             host.muster = muster
         url = self.etcd.url(SHORT_LEASE, "compact=true")
         self.stores = Stores(hosts, url, client_host=client_host)
-        self.workload = Workload(self.stores.user)
-        # Each of these keeps to one store, and so goes on asking one that has been replaced.
-        self.readers = [client_host.scripted_client(MUSTER_ADDR=a) for a in self.stores.addresses]
+        # Each reader keeps to one store, and so goes on asking one that has been replaced.
+        self.workload = Workload(self.stores.user, self.stores.addresses, self._check_stores)
+
+    def _check_stores(self):
+        for store in self.stores:
+            assert (store.popen.poll() or 0) <= 0, f"a store gave up: {store.err[-500:]}"
 
     @staticmethod
     @contextlib.contextmanager
@@ -119,7 +122,7 @@ def run_rounds(cluster, rounds, store_faults=STORE_FAULTS):
     same time. The clients must get on before the faults are mended. Every tenth round loses the
     quorum."""
     rng, counts = random.Random(0), collections.Counter()
-    with cluster.workload.running(cluster.readers):
+    with cluster.workload.running():
         for number in range(rounds):
             cluster.workload.await_laps(2)
             active, member = cluster.stores.active(), cluster.etcd.leader()
@@ -138,43 +141,41 @@ def run_rounds(cluster, rounds, store_faults=STORE_FAULTS):
                     for fault, index in chosen:
                         faults.enter_context(fault(cluster, index))
                     cluster.workload.await_laps(3)
+                    cluster.workload.mark()
             cluster.etcd.await_health()
     print(dict(counts))
+    cluster.workload.check()
 
 
 @pytest.mark.timeout(2400)
 @pytest.mark.parametrize("rounds", [4, pytest.param(100, marks=pytest.mark.slow)])
 def test_faults_lose_no_write_repeat_none_and_show_nothing_stale(network, tmp_path, rounds):
-    cluster = Cluster(network, tmp_path)
-    run_rounds(cluster, rounds)
-    cluster.workload.check()
+    run_rounds(Cluster(network, tmp_path), rounds)
 
 
-STORAGE = "server/etcd/log_storage.cc"
-
-
-@pytest.mark.slow
-@pytest.mark.unsanitized
-def test_the_checker_catches_a_missing_fence_on_reads(network, tmp_path):
-    old, new = "return CheckControl(control, last);", "return absl::OkStatus();"
-    cluster = Cluster(network, tmp_path, build_with_bug("muster", STORAGE, old, new, tmp_path))
-    workload = cluster.workload
-    with workload.running(cluster.readers):
-        for _ in range(10):
-            workload.await_laps(2)
-            with cluster.pause_store(cluster.stores.active()):
-                workload.await_laps(3)
-    assert not workload.is_linearizable()
-
-
-@pytest.mark.slow
-@pytest.mark.unsanitized
-def test_the_rounds_catch_a_missing_fence_on_writes(network, tmp_path):
-    old = """  RequireValue(txn, ActiveKey(url), self_.SerializeAsString());
-  RequireValue(txn, HeadKey(url), head_.SerializeAsString());
-"""
-    cluster = Cluster(network, tmp_path, build_with_bug("muster", STORAGE, old, "", tmp_path))
+# The text that each bug removes or replaces, and what the rounds must then complain of.
+MISSING_FENCES = {
+    "reads": (
+        "return CheckControl(control, last);",
+        "return absl::OkStatus();",
+        "not linearizable",
+    ),
     # A replaced store's write undoes its successor's commits, or damages the log.
-    with pytest.raises(AssertionError, match=r"gone back|damaged|is_linearizable"):
-        run_rounds(cluster, 9, [Cluster.pause_store])
-        cluster.workload.check()
+    "writes": (
+        "  RequireValue(txn, ActiveKey(url), self_.SerializeAsString());\n"
+        "  RequireValue(txn, HeadKey(url), head_.SerializeAsString());\n",
+        "",
+        "not linearizable|gone back|damaged",
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("fence", MISSING_FENCES)
+def test_the_rounds_catch_a_missing_fence(network, tmp_path, fence):
+    old, new, complaint = MISSING_FENCES[fence]
+    muster = build_with_bug("muster", "server/etcd/log_storage.cc", old, new, tmp_path)
+    with pytest.raises(AssertionError, match=complaint) as caught:
+        run_rounds(Cluster(network, tmp_path, muster), 9, [Cluster.pause_store])
+    print(caught.value)

@@ -115,8 +115,8 @@ def test_clients_are_told_if_an_older_copy_of_the_folder_is_restored(durable, tm
 
 @pytest.mark.parametrize("later_commits", [0, 20])
 def test_going_back_is_noticed_without_a_reconnect_since_the_copy(durable, tmp_path, later_commits):
-    """The copy is made while the store runs, as a snapshot of its volume would be. The restored store
-    may have made more commits than the client has seen by the time that the client is back."""
+    """The copy is made while the store runs, as a snapshot of its volume would be. The restored
+    store may have made more commits than the client has seen by the time that it is back."""
     client = durable.start().scripted_client()
     assert client.call("add", key="n", delta=1) == 1
     shutil.copytree(durable.folder, tmp_path / "copy")

@@ -25,6 +25,6 @@ for step in range(40):
     dist.all_reduce(tensor)
     time.sleep(tensor.sum().item() + 0.05)
 dist.destroy_process_group()
-# The kernel sets this flag, PF_FORKNOEXEC, in a process that was forked and has executed nothing since.
+# The kernel sets this flag, PF_FORKNOEXEC, in a process that has not called exec since its fork.
 is_forked = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6]) & 0x40
 print("trained, and was forked" if is_forked else "trained")

@@ -4,8 +4,8 @@
 
 Its arithmetic is exact, so the weights do not depend on the world's size. With --bad-host, workers
 on that host fail three steps after they start, a world of four waits at step 12 for a node to be
-killed, and rank 2 hangs once at step 20. With --wait-to-be-killed, the first attempt goes no further
-than step 12.
+killed, and rank 2 hangs once at step 20. With --wait-to-be-killed, the first attempt goes no
+further than step 12.
 """
 
 import hashlib
