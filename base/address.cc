@@ -65,6 +65,9 @@ absl::StatusOr<Endpoint> Endpoint::Parse(absl::string_view text, uint16_t defaul
     host = host.substr(1, host.size() - 2);
   }
   if (host.empty()) host = "127.0.0.1";
+  if (absl::StrContains(host, ',')) {
+    return malformed("it is a list, as only --addr and MUSTER_ADDR may be");
+  }
   if (!IsHost(host)) {
     return malformed(absl::StrCat(Quoted(host), " is neither a host name nor an IP address"));
   }

@@ -2,6 +2,9 @@
 
 #include <poll.h>
 
+#include <algorithm>
+#include <array>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
@@ -16,6 +19,9 @@ namespace muster {
 namespace {
 
 constexpr size_t kShownBytes = 40;
+// In the order of ReplicaRole::Kind.
+constexpr std::array<absl::string_view, 4> kRoleNames = {"none", "active", "standby",
+                                                         "without-etcd"};
 
 // Returns the value of the header `name` in an HTTP reply, or "" if it is absent.
 std::string Header(absl::string_view reply, absl::string_view name) {
@@ -31,19 +37,17 @@ std::string Header(absl::string_view reply, absl::string_view name) {
 }  // namespace
 
 ReplicaRole ReplicaRole::Parse(absl::string_view text) {
-  if (text == "standby") return {Kind::kStandby};
-  if (text == "standby without etcd") return {Kind::kWithoutEtcd};
   const std::vector<absl::string_view> words = absl::StrSplit(text, ' ');
-  ReplicaRole role = {Kind::kActive};
-  const bool is_active = words.size() >= 3 && words[0] == "active" &&
-                         absl::SimpleAtoi(words[1], &role.state) &&
-                         absl::SimpleAtoi(words[2], &role.term);
-  return is_active ? role : ReplicaRole();
+  const auto* const name = std::ranges::find(kRoleNames, words[0]);
+  ReplicaRole role = {static_cast<Kind>(name - kRoleNames.begin())};
+  const bool is_role = name != kRoleNames.end() && words.size() >= 3 &&
+                       absl::SimpleAtoi(words[1], &role.prefix_id) &&
+                       absl::SimpleAtoi(words[2], &role.term);
+  return is_role ? role : ReplicaRole();
 }
 
 std::string ReplicaRole::ToString() const {
-  if (kind == Kind::kActive) return absl::StrCat("active ", state, " ", term);
-  return kind == Kind::kStandby ? "standby" : "standby without etcd";
+  return absl::StrCat(kRoleNames.at(static_cast<size_t>(kind)), " ", prefix_id, " ", term);
 }
 
 absl::StatusOr<std::string> DigestOfJob(const std::string& job) {

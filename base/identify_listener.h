@@ -32,8 +32,9 @@ struct ReplicaRole {
   std::string ToString() const;
 
   Kind kind = Kind::kNone;
-  // For kActive, a hash of the store's id, and the term of its commits.
-  uint64_t state = 0;
+  // Replication.prefix_id, or zero if it is not known yet.
+  uint64_t prefix_id = 0;
+  // The term of the active store's commits.
   uint64_t term = 0;
 };
 

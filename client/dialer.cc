@@ -20,7 +20,7 @@ constexpr absl::Duration kResolveTimeout = absl::Seconds(60);
 // One name in a list must not keep a client from the others for long.
 constexpr absl::Duration kListedResolveTimeout = absl::Seconds(6);
 constexpr absl::Duration kSuccessorSearchTime = absl::Seconds(1);
-// How long a new client that has found an active store waits for the others' answers, to see
+// How long a client that has found an active store waits for the others' answers, to see
 // whether they are separate stores.
 constexpr absl::Duration kSecondAnswerTime = absl::Milliseconds(50);
 constexpr absl::Duration kIdentifyTimeout = absl::Seconds(1);
@@ -135,7 +135,7 @@ std::optional<StoreTarget> Dialer::Search(std::vector<StoreTarget> targets,
         targets, [](const StoreTarget& each) { return each.is_active() || each.is_standby(); });
     choice = ChooseStore(targets, is_replicated_, turn_);
     if (!choice.is_final) report_(Tentative(DescribeTargets(targets, unresolved)));
-    if (choice.target == nullptr || !choice.target->is_active() || has_found_active_) {
+    if (choice.target == nullptr || !choice.target->is_active()) {
       return choice.is_final;
     }
     deadline.time = std::min(deadline.time, Now() + kSecondAnswerTime);
@@ -145,10 +145,7 @@ std::optional<StoreTarget> Dialer::Search(std::vector<StoreTarget> targets,
     report_(*separate);
     return std::nullopt;
   }
-  if (choice.target != nullptr) {
-    has_found_active_ |= choice.target->is_active();
-    return *choice.target;
-  }
+  if (choice.target != nullptr) return *choice.target;
   const auto standby = std::ranges::find_if(targets, &StoreTarget::is_standby);
   if (accepts_standby_ && standby != targets.end()) return *standby;
   const StoreTarget& first = targets.front();

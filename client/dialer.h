@@ -79,7 +79,6 @@ class Dialer {
   Endpoint endpoint_;
   Ip last_ip_;
   bool is_replicated_ = false;
-  bool has_found_active_ = false;
   size_t turn_ = 0;
   int mutual_tls_failures_ = 0;
 };

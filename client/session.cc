@@ -23,6 +23,7 @@
 #include "client/build_requests.h"
 #include "client/proto_conversion.h"
 #include "proto/heartbeat.h"
+#include "proto/lease.h"
 #include "proto/messages.h"
 #include "proto/operations.h"
 #include "proto/validate.h"
@@ -124,15 +125,24 @@ Session::~Session() { Close(); }
 
 bool Session::inherited() const { return getpid() != pid_; }
 
+absl::Duration Session::TimeToClose() const {
+  const Lock lock(mutex_);
+  if (!has_joined_) return kGoodbyeTimeout;
+  const absl::Time since = state_.connected() ? Now() : disconnected_at_;
+  return std::max(kGoodbyeTimeout, Until(since + failover_time_));
+}
+
 void Session::Close() {
   if (inherited()) return;
   std::call_once(closed_, [this] {
+    const absl::Duration timeout = TimeToClose();
     Lock lock(mutex_);
-    if (state_.connected() && fatal_error_.ok()) {
+    if ((state_.connected() || timeout > kGoodbyeTimeout) && fatal_error_.ok()) {
       lock.unlock();
       v1::Request goodbye;
       goodbye.mutable_goodbye();
-      SendAndAwait(std::move(goodbye), kGoodbyeTimeout, {}).IgnoreError();
+      SendAndAwait(std::move(goodbye), timeout, {[](const std::string& /*progress*/) {}, nullptr})
+          .IgnoreError();
       lock.lock();
     }
     FailPermanently(absl::CancelledError("the client was closed"));
@@ -181,7 +191,8 @@ absl::StatusOr<v1::Reply> Session::SendAndAwait(v1::Request request, absl::Durat
 void Session::Observe(Observer observer) {
   const Lock lock(mutex_);
   observer_ = std::move(observer);
-  if (state_.connected()) observer_.on_connected(state_.connection(), addresses_, local_address_);
+  if (state_.connected())
+    observer_.on_connected(state_.connection(), addresses_, local_address_, failover_time_);
 }
 
 void Session::Post(uint64_t connection, uint64_t tag, v1::Request request, absl::Time deadline) {
@@ -329,6 +340,7 @@ bool Session::RunConnection(Connection connection, Dialer& dialer) {
   }
   if (state_.connected() && observer_.on_disconnected)
     observer_.on_disconnected(DescribeDialError());
+  if (state_.connected()) disconnected_at_ = Now();
   state_.Disconnect();
   posted_.clear();
   if (!hello_or_error.ok() && !absl::IsUnavailable(hello_or_error.status()))
@@ -406,6 +418,9 @@ absl::StatusOr<std::optional<v1::HelloReply>> Session::ExchangeHello(Stream& str
   if (!challenge) return std::nullopt;
   // A store that refuses the call at once sends its reason in place of a challenge.
   if (!challenge->empty()) {
+    OnDialError({"it has accepted the connection, but has not answered yet",
+                 "it may be waiting for its disk or for etcd", "its log says so if it is",
+                 /*tentative=*/true});
     v1::Request hello = MakeHello(connection.local);
     const Lock lock(mutex_);
     MUSTER_RETURN_IF_ERROR(
@@ -453,12 +468,14 @@ v1::Request Session::MakeHello(const SocketAddress& local_end) {
 void Session::Resume(const v1::HelloReply& hello, const Endpoint& endpoint) {
   const Lock lock(mutex_);
   endpoint_ = endpoint;
+  failover_time_ =
+      hello.has_lease() ? FailoverTime(FromProto(hello.lease())) : absl::ZeroDuration();
   if (const absl::Status resumed = state_.Resume(hello, Now()); !resumed.ok())
     return FailPermanently(resumed);
   dial_error_.reset();
   connected_or_failed_.notify_all();
   if (observer_.on_connected)
-    observer_.on_connected(state_.connection(), addresses_, local_address_);
+    observer_.on_connected(state_.connection(), addresses_, local_address_, failover_time_);
 }
 
 void Session::HandleReply(v1::Reply reply) {
@@ -492,6 +509,7 @@ void Session::HandleReply(v1::Reply reply) {
   } else if (reply.has_error()) {
     pending.result = ToStatus(reply.error());
   } else {
+    has_joined_ |= reply.has_membership();
     pending.result = std::move(reply);
   }
   pending.changed.notify_one();

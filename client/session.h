@@ -45,8 +45,9 @@ class Session {
   // only hand their arguments to another thread.
   struct Observer {
     // `connection` numbers the session's connections. `local_address` is empty if it is loopback.
+    // `failover_time` is zero unless the store is on etcd.
     std::function<void(uint64_t connection, const std::vector<std::string>& addresses,
-                       const std::string& local_address)>
+                       const std::string& local_address, absl::Duration failover_time)>
         on_connected;
     // Is called when the connection ends, and again after each failed try to make another.
     std::function<void(const absl::Status& reason)> on_disconnected;
@@ -78,6 +79,10 @@ class Session {
   absl::Status AwaitStore(absl::Duration timeout);
   void Close();
   void MarkStopping() { stopping_ = true; }
+
+  // Returns how long Close() may wait for the store. A member waits out a failover, since it would
+  // otherwise count as lost.
+  absl::Duration TimeToClose() const;
 
   const std::string& job() const { return options_.job; }
   // Returns false for the job "default", and for a job whose name came only from the token. Several
@@ -177,6 +182,10 @@ class Session {
   std::vector<std::string> addresses_;
   std::string local_address_;
   Endpoint endpoint_;
+  absl::Duration failover_time_;
+  absl::Time disconnected_at_;
+  // Set once Call() has brought a membership.
+  bool has_joined_ = false;
   std::optional<DialError> dial_error_;
   // OK until FailPermanently() is called.
   absl::Status fatal_error_;

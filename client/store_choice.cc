@@ -48,15 +48,16 @@ StoreChoice ChooseStore(const std::vector<StoreTarget>& targets, bool is_replica
 
 std::optional<DialError> FindSeparateStores(const std::vector<StoreTarget>& targets) {
   const StoreTarget* first = nullptr;
-  uint64_t state = 0;
+  uint64_t prefix_id = 0;
   for (const StoreTarget& target : targets) {
-    if (!target.identity || !target.is_active()) continue;
+    if (!target.identity || target.identity->role.prefix_id == 0) continue;
     if (first == nullptr) {
       first = &target;
-      state = target.identity->role.state;
-    } else if (target.identity->role.state != state) {
+      prefix_id = target.identity->role.prefix_id;
+    } else if (target.identity->role.prefix_id != prefix_id) {
       return DialError{"these are separate stores, and a job's processes could split between them",
-                       absl::StrCat(NameOf(*first), " and ", NameOf(target), " are both active"),
+                       absl::StrCat(NameOf(*first), " and ", NameOf(target),
+                                    " keep their states in different places"),
                        "start them all with the same --state, or list only one", false,
                        absl::StatusCode::kInvalidArgument};
     }

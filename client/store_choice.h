@@ -23,7 +23,7 @@ struct StoreChoice {
 // `is_replicated` says that some store has shown a role before.
 StoreChoice ChooseStore(const std::vector<StoreTarget>& targets, bool is_replicated, size_t turn);
 
-// Returns an error if two of the targets are active on different states.
+// Returns an error if two of the targets do not share a state.
 std::optional<DialError> FindSeparateStores(const std::vector<StoreTarget>& targets);
 
 // Returns why no target was chosen. `unresolved` are the listed stores that have no target.

@@ -33,6 +33,12 @@ inline absl::Time LeaseOutlivedAt(absl::Time heard, absl::Duration lease) {
   return heard + AtMost(lease) + kKillMargin;
 }
 
+// Returns how long a client waits for a standby to take over, if the active store's lease in etcd
+// has that length. An election in etcd renews every lease, so a failover may take two.
+inline absl::Duration FailoverTime(absl::Duration store_lease) {
+  return 2 * store_lease + absl::Seconds(5);
+}
+
 // Returns what `proposal` comes to while that many spares wait.
 inline v1::Proposal ResolveProposal(v1::Proposal proposal, uint32_t spares) {
   if (proposal.has_spares_to_resize() && spares >= proposal.spares_to_resize()) {

@@ -1,5 +1,8 @@
 #include "server/copy_state.h"
 
+#include <unistd.h>
+
+#include <cerrno>
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
@@ -32,6 +35,11 @@ etcd::NextDeadline DeadlinesFor(const etcd::Url& url) {
 absl::StatusOr<Records> Read(const std::string& folder) {
   // Opening the folder would create it.
   if (std::error_code error; !std::filesystem::exists(folder, error) && !error) return Records();
+  if (access(folder.c_str(), W_OK) != 0) {
+    return Error(absl::StatusCode::kFailedPrecondition,
+                 absl::StrCat("cannot lock ", Quoted(folder), ": ", ErrnoText(errno)))
+        .Hint("run this as the store's user, or on a copy of the folder that you may write to");
+  }
   MUSTER_ASSIGN_OR_RETURN(const auto storage, FolderStorage::Open(folder));
   return storage->ReadAll();
 }
@@ -58,8 +66,9 @@ absl::Status Write(const etcd::Url& url, const Records& records) {
   MUSTER_ASSIGN_OR_RETURN(const etcd::Control control,
                           etcd::ReadControl(*client, DeadlinesFor(url)()));
   if (control.head.last() > 0) return IsTaken(url.ToString());
-  etcd::Election election(client, absl::StrCat("`muster copy-state` on ", HostName()), "",
-                          [](const absl::Status& /*warning*/) {});
+  etcd::Candidate self;
+  self.set_name(absl::StrCat("`muster copy-state` on ", HostName()));
+  etcd::Election election(client, self, [](const absl::Status& /*warning*/) {});
   MUSTER_ASSIGN_OR_RETURN(const auto storage, election.TryToWin(DeadlinesFor(url)));
   if (storage != nullptr) return WriteIfEmpty(*storage, url.ToString(), records);
   return etcd::Refusal(url, election.view().active() + " is using it")

@@ -17,15 +17,14 @@ constexpr absl::Duration kRefreshPause = absl::Milliseconds(500);
 
 }  // namespace
 
-Failover::Failover(const std::shared_ptr<etcd::Client>& client, std::string name,
+Failover::Failover(const std::shared_ptr<etcd::Client>& client, etcd::Candidate self,
                    core::Options options, Hooks hooks)
     : url_(client->url()),
       options_(std::move(options)),
       hooks_(std::move(hooks)),
-      election_(client, std::move(name), options_.token_id,
-                [log = hooks_.log](const absl::Status& warning) {
-                  log({EventType::kStoreProblem, Error(warning).OneLine()});
-                }) {}
+      election_(client, std::move(self), [log = hooks_.log](const absl::Status& warning) {
+        log({EventType::kStoreProblem, Error(warning).OneLine()});
+      }) {}
 
 Failover::~Failover() { Stop(); }
 
@@ -38,26 +37,28 @@ absl::Status Failover::Start() {
 
 void Failover::Stop() {
   {
-    const absl::MutexLock lock(&mutex_);
-    has_news_ = stopping_ = true;
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    changed_.notify_one();
     if (const std::shared_ptr<Storage> storage = loading_.lock()) storage->Cancel();
   }
   if (thread_.joinable()) thread_.join();
 }
 
 void Failover::OnReplaced(const absl::Status& reason) {
-  const absl::MutexLock lock(&mutex_);
-  has_news_ = true;
+  const std::lock_guard lock(mutex_);
   replaced_ = reason;
+  changed_.notify_one();
 }
 
 void Failover::Run() {
   for (absl::Status problem;;) {
-    mutex_.LockWhenWithTimeout(absl::Condition(&has_news_),
-                               is_active_ || !problem.ok() ? kRefreshPause : kFollowPause);
-    has_news_ = false;
+    const absl::Duration pause = is_active_ || !problem.ok() ? kRefreshPause : kFollowPause;
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, absl::ToChronoNanoseconds(pause),
+                      [this] { return stopping_ || !replaced_.ok(); });
     const absl::Status replaced = std::exchange(replaced_, absl::OkStatus());
-    mutex_.Unlock();
+    lock.unlock();
     if (stopping_) return;
     if (!replaced.ok()) {
       Log(EventType::kStoreProblem,
@@ -93,7 +94,7 @@ absl::Status Failover::TryToTakeOver(absl::Duration timeout) {
 
 absl::Status Failover::TakeOver(const std::shared_ptr<Storage>& storage) {
   {
-    const absl::MutexLock lock(&mutex_);
+    const std::lock_guard lock(mutex_);
     if (stopping_) return absl::CancelledError();
     loading_ = storage;
   }
@@ -104,7 +105,7 @@ absl::Status Failover::TakeOver(const std::shared_ptr<Storage>& storage) {
   MUSTER_RETURN_IF_ERROR(storage->Commit(store.TakeChanges()));
   store.MarkSaved();
   {
-    const absl::MutexLock lock(&mutex_);
+    const std::lock_guard lock(mutex_);
     if (stopping_) return absl::CancelledError();
     loading_.reset();
   }

@@ -5,11 +5,12 @@
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <thread>
 
-#include "absl/synchronization/mutex.h"
 #include "server/core/store.h"
 #include "server/etcd/election.h"
 
@@ -27,8 +28,8 @@ class Failover {
     std::function<void(const absl::Status&)> fail;
   };
 
-  // `name` is this store's address.
-  Failover(const std::shared_ptr<etcd::Client>& client, std::string name, core::Options options,
+  // `self` describes this store, without a lease.
+  Failover(const std::shared_ptr<etcd::Client>& client, etcd::Candidate self, core::Options options,
            Hooks hooks);
   ~Failover();
 
@@ -60,9 +61,9 @@ class Failover {
   v1::Replication shown_;
   std::string logged_role_;
   std::atomic<bool> stopping_ = false;
-  absl::Mutex mutex_;
-  // mutex_ guards these three. The first ends the thread's pause.
-  bool has_news_ = false;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // mutex_ guards these two.
   absl::Status replaced_;
   std::weak_ptr<Storage> loading_;
   std::thread thread_;

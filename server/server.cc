@@ -32,6 +32,8 @@ namespace {
 
 using EventType = core::Event::Type;
 
+// A store that is stopping waits this long for etcd. Clients resend what it has not answered.
+constexpr std::chrono::seconds kLastCommitTime(5);
 constexpr absl::Duration kDoneCheckInterval = absl::Milliseconds(500);
 // The store must be idle at this many checks in a row, because for a moment all of a job's
 // processes may have closed one connection and not yet opened the next.
@@ -111,7 +113,11 @@ class RunningServer final : public Server {
       engine_.Shutdown([&stopped] { stopped.set_value(); });
       job_ports_.reset();
     });
-    stopped.get_future().wait();
+    const std::future<void> has_stopped = stopped.get_future();
+    if (has_stopped.wait_for(kLastCommitTime) != std::future_status::ready) {
+      RunOnLoop([this] { engine_.CancelStorage(); });
+      has_stopped.wait();
+    }
     if (failover_) failover_->Resign();
     router_.StopGrpc();
     loop_.Stop();
@@ -227,7 +233,11 @@ class RunningServer final : public Server {
               loop_.Post([this, event] { engine_.Log(event.type, event.text); });
             },
         .fail = options_.on_stop_needed};
-    failover_.emplace(etcd, address().ToString(), durable, std::move(hooks));
+    etcd::Candidate self;
+    self.set_name(address().ToString());
+    self.set_token_id(durable.token_id);
+    self.set_tls(tls_.has_value());
+    failover_.emplace(etcd, self, durable, std::move(hooks));
   }
 
   void OnReplaced(const absl::Status& reason) {

@@ -28,6 +28,10 @@ namespace {
 
 using EventType = core::Event::Type;
 
+bool UsesEtcd(const ServerOptions& options) {
+  return options.state && std::holds_alternative<etcd::Url>(*options.state);
+}
+
 std::string DescribeAccess(const ServerOptions& options) {
   if (!options.tls_client_ca.empty()) {
     return options.token_required ? "callers with a certificate and the token"
@@ -69,7 +73,7 @@ absl::Status AnnounceAddress(const Invocation& invocation, const ServerOptions& 
   std::vector<Endpoint> stores = server.ListPeers();
   stores.push_back(server.address());
   const std::string address = JoinEndpoints(stores);
-  if (options.state && std::holds_alternative<etcd::Url>(*options.state)) {
+  if (UsesEtcd(options)) {
     log("MUSTER_ADDR should list every store, so use the line that the last one to start prints");
   }
   const bool tls = !options.tls_key.empty();
@@ -151,6 +155,9 @@ absl::StatusOr<int> Serve(Invocation& invocation) {
   Credentials credentials;
   DeclareServeFlags(parser, options, credentials, format);
   MUSTER_RETURN_IF_ERROR(parser.Parse(0, 0).status());
+  if (options.stop_when_done && UsesEtcd(options)) {
+    return UsageError("--exit-when-done cannot be used with etcd, since a standby would take over");
+  }
   options.log = std::bind_front(WriteLog, format);
   StartLog(format);
   SetConsoleSink(QueueLogLine);

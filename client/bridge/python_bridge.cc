@@ -240,6 +240,7 @@ int RunBridge(const std::vector<std::string>& arguments) {
     Fd channel;
     if (!ReceiveChannel(channel)) break;
     if (!channel.valid()) {
+      WriteAll(STDIN_FILENO, absl::StrCat(absl::ToDoubleSeconds((*session)->TimeToClose()), "\n"));
       (*session)->Close();
       break;
     }

@@ -246,10 +246,19 @@ bool Agent::StoreIsInformed() {
   const AttemptFacts& facts = attempt_->facts();
   const bool has_answered = report_status_ && report_.id == 0 && !facts.report_due;
   // Spares learn the result only from the store, so it is worth waiting for if there are any.
+  const absl::Duration failover = store_.failover_time();
   const bool is_needless = !store_.connected() &&
                            facts.state.spares() + facts.state.excluded() == 0 &&
-                           context_.Due(store_.lost_at() + kResumeGrace);
-  return has_answered || is_needless || context_.Due(*exit_began_ + kLastReportTime);
+                           context_.Due(store_.lost_at() + std::max(kResumeGrace, failover));
+  if (has_answered) return true;
+  if (!is_needless && !context_.Due(*exit_began_ + std::max(kLastReportTime, failover)))
+    return false;
+  if (failover > absl::ZeroDuration() && !exit_) {
+    context_.Warn(Failure("no store has recorded how this node ended, so it may be listed as lost")
+                      .Note(store_.DescribeOutage().headline())
+                      .Text());
+  }
+  return true;
 }
 
 void Agent::AdvanceJoining() {

@@ -38,6 +38,8 @@ struct StoreConnected {
   std::string local_address;
   // The store's address, as a user on this node would give it.
   std::string store_address;
+  // How long a standby may take to replace this store. It is zero unless the store is on etcd.
+  absl::Duration failover_time = absl::ZeroDuration();
 };
 // The connection has ended, and its calls will get no replies. This comes again whenever a try to
 // connect fails. Any code but kUnavailable means that the store has refused this launcher.

@@ -27,6 +27,7 @@ void StoreContact::On(const StoreConnected& connected) {
   addresses_ = connected.addresses;
   local_address_ = connected.local_address;
   address_ = connected.store_address;
+  failover_time_ = connected.failover_time;
   outage_ = refusal_ = absl::OkStatus();
   answered_at_ = context_.now;
   answer_due_ = absl::InfiniteFuture();

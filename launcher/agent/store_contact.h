@@ -43,6 +43,7 @@ class StoreContact {
   // Is the store's reason for refusing this launcher, if it has.
   const absl::Status& refusal() const { return refusal_; }
   const std::string& address() const { return address_; }
+  absl::Duration failover_time() const { return failover_time_; }
   absl::Time lost_at() const { return lost_at_; }
   absl::Time reconnected_at() const { return reconnected_at_; }
   bool is_hosted_here() const { return is_hosted_here_; }
@@ -61,6 +62,7 @@ class StoreContact {
   std::vector<std::string> addresses_;
   std::string local_address_;
   std::string address_;
+  absl::Duration failover_time_;
   absl::Status outage_;
   absl::Status refusal_;
   // When the connection ended, and when the store last answered.

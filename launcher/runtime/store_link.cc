@@ -80,15 +80,15 @@ void StoreLink::Observe(const std::shared_ptr<Session>& session) {
   const auto on_connected = [this, weak = std::weak_ptr(session),
                              server = std::weak_ptr(locator_.server())](
                                 uint64_t connection, const std::vector<std::string>& addresses,
-                                const std::string& local_address) {
+                                const std::string& local_address, absl::Duration failover_time) {
     loop_.Post([=, this] {
       const std::shared_ptr<Session> connected = weak.lock();
       if (connected == nullptr) return;
       const bool is_new = std::exchange(session_, connected) != connected;
       server_ = server;
       connection_ = connection;
-      on_event_(
-          StoreConnected{is_new, !server.expired(), addresses, local_address, session_->address()});
+      on_event_(StoreConnected{is_new, !server.expired(), addresses, local_address,
+                               session_->address(), failover_time});
     });
   };
   session->Observe(

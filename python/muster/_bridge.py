@@ -263,10 +263,14 @@ class Bridge:
         if self._closed or self.owner != os.getpid():
             return
         self._closed = True
-        with contextlib.suppress(OSError):
+        goodbye_seconds = 0.0
+        with contextlib.suppress(OSError, ValueError):
             self._control.socket.send(b"q")
+            # The bridge answers with how long it may wait for the store to take its goodbye.
+            self._control.socket.settimeout(_EXIT_SECONDS)
+            goodbye_seconds = float(self._control.receive_line())
         try:
-            self._process.wait(_EXIT_SECONDS)
+            self._process.wait(goodbye_seconds + _EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait(_EXIT_SECONDS)

@@ -2,16 +2,15 @@
 
 #include <set>
 
+#include "absl/strings/str_cat.h"
 #include "base/message_text.h"
 #include "proto/messages.h"
 
 namespace muster::etcd {
 
-Election::Election(std::shared_ptr<Client> client, std::string name, std::string token_id,
+Election::Election(std::shared_ptr<Client> client, Candidate self,
                    std::function<void(const absl::Status&)> warn)
-    : client_(std::move(client)), warn_(std::move(warn)) {
-  self_.set_name(std::move(name));
-  self_.set_token_id(std::move(token_id));
+    : client_(std::move(client)), warn_(std::move(warn)), self_(std::move(self)) {
   view_.set_state(client_->url().ToString());
   *view_.mutable_lease() = ToProto(client_->url().lease);
 }
@@ -19,13 +18,7 @@ Election::Election(std::shared_ptr<Client> client, std::string name, std::string
 absl::StatusOr<std::unique_ptr<LogStorage>> Election::TryToWin(const NextDeadline& deadline) {
   const Url& url = client_->url();
   MUSTER_ASSIGN_OR_RETURN(Control control, Follow(deadline));
-  // `muster copy-state` has no token.
-  if (control.active && !control.active->token_id().empty() && !self_.token_id().empty() &&
-      control.active->token_id() != self_.token_id()) {
-    return Refusal(url, "the active store has another token, so its clients could not use this one")
-        .Note("that store is " + Printable(control.active->name()))
-        .Hint("give every store the same --token-file; to change the token, stop them all first");
-  }
+  if (control.active) MUSTER_RETURN_IF_ERROR(CheckSameAccess(*control.active));
   MUSTER_RETURN_IF_ERROR(Register(control, deadline));
   if (!control.active) {
     api::TxnRequest txn;
@@ -37,6 +30,19 @@ absl::StatusOr<std::unique_ptr<LogStorage>> Election::TryToWin(const NextDeadlin
   }
   if (!control.active || control.active->lease() != self_.lease()) return nullptr;
   return std::make_unique<LogStorage>(client_, self_, control.head, reader_.TakeState(), warn_);
+}
+
+absl::Status Election::CheckSameAccess(const Candidate& active) const {
+  // `muster copy-state` has no token, and no clients.
+  if (active.token_id().empty() || self_.token_id().empty()) return absl::OkStatus();
+  const bool has_same_token = active.token_id() == self_.token_id();
+  if (has_same_token && active.tls() == self_.tls()) return absl::OkStatus();
+  return Refusal(client_->url(),
+                 has_same_token ? "this store and the active one differ in whether they use TLS"
+                                : "the active store has another token")
+      .Note(absl::StrCat("that store is ", Printable(active.name()),
+                         ", and its clients could not use this one"))
+      .Hint("give every store the same --token-file and TLS; to change those, stop them all first");
 }
 
 absl::StatusOr<Control> Election::Follow(const NextDeadline& deadline) {
@@ -71,6 +77,7 @@ absl::Status Election::Refresh(const Deadline& deadline) {
 
 void Election::UpdateView(const Control& control) {
   const Candidate active = control.active.value_or(Candidate());
+  view_.set_prefix_id(control.head.prefix_id());
   view_.set_active(Printable(active.name()));
   // A store that has restarted has two keys until its old lease ends.
   std::set<std::string> standbys;

@@ -18,8 +18,8 @@ namespace muster::etcd {
 
 class Election {
  public:
-  // `name` and `token_id` are as in Candidate. `warn` goes to the LogStorage.
-  Election(std::shared_ptr<Client> client, std::string name, std::string token_id,
+  // `self` has no lease yet. `warn` goes to the LogStorage.
+  Election(std::shared_ptr<Client> client, Candidate self,
            std::function<void(const absl::Status&)> warn);
 
   // Reads what the active store has committed, and takes over if there is none. Returns null if
@@ -34,6 +34,8 @@ class Election {
   const v1::Replication& view() const { return view_; }
 
  private:
+  // Fails if the clients of the active store could not use this one.
+  absl::Status CheckSameAccess(const Candidate& active) const;
   // Creates the state if there is none, and returns the control keys after the log has been read.
   absl::StatusOr<Control> Follow(const NextDeadline& deadline);
   // Makes sure that this store has a lease and a key under it.

@@ -1,5 +1,7 @@
 #include "server/etcd/layout.h"
 
+#include <random>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -52,6 +54,11 @@ absl::Status CheckUnused(Client& client, int64_t revision, const Deadline& deadl
 
 }  // namespace
 
+uint64_t RandomId() {
+  thread_local std::random_device random;
+  return std::uniform_int_distribution<uint64_t>(1, INT64_MAX)(random);
+}
+
 std::string ActiveKey(const Url& url) { return url.prefix + "/control/active"; }
 
 std::string HeadKey(const Url& url) { return url.prefix + "/control/head"; }
@@ -103,6 +110,7 @@ absl::Status CreateState(Client& client, const Deadline& deadline) {
   const api::RangeRequest all = KeysUnder(url.prefix);
   Head head;
   head.set_first(1);
+  head.set_prefix_id(RandomId());
   api::TxnRequest txn;
   RequireAbsent(txn, all.key(), all.end());
   AddPut(txn, FormatKey(url), absl::StrCat(kFormatText, kStateFormat));

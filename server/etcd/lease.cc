@@ -1,8 +1,7 @@
 #include "server/etcd/lease.h"
 
-#include <random>
-
 #include "base/time.h"
+#include "server/etcd/layout.h"
 
 namespace muster::etcd {
 namespace {
@@ -16,9 +15,8 @@ constexpr absl::Duration kRevokeTimeout = absl::Milliseconds(1500);
 absl::StatusOr<std::unique_ptr<Lease>> Lease::Grant(std::shared_ptr<Client> client,
                                                     const Deadline& deadline) {
   // The id is chosen here, so that the request is safe to repeat.
-  std::random_device random;
   api::GrantRequest request;
-  request.set_id(std::uniform_int_distribution<int64_t>(1)(random));
+  request.set_id(static_cast<int64_t>(RandomId()));
   request.set_seconds(absl::ToInt64Seconds(client->url().lease));
   api::LeaseResponse response;
   const absl::Status status = client->Call("Lease/LeaseGrant", request, response, deadline);

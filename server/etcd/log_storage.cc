@@ -17,10 +17,6 @@ constexpr uint64_t kBytesBetweenCompactions = uint64_t{8} << 20;
 // Twice this is an eighth of etcd's default quota.
 constexpr uint64_t kBytesBetweenHistoryChecks = uint64_t{128} << 20;
 
-uint64_t RandomId(std::random_device& random) {
-  return std::uniform_int_distribution<uint64_t>(1)(random);
-}
-
 absl::Status HeadChanged() {
   return absl::AbortedError(
       "the state in etcd is no longer what this store wrote, as after a backup is restored");
@@ -72,7 +68,7 @@ absl::Status LogStorage::Append(const std::vector<core::Record>& records, uint64
   api::TxnRequest txn;
   for (Entry& entry : entries) {
     entry.set_previous_id(head.last_id());
-    entry.set_id(RandomId(random_));
+    entry.set_id(RandomId());
     head.set_last(head.last() + 1);
     head.set_last_id(entry.id());
     for (uint32_t piece = 0; std::string & value : EncodePieces(entry)) {
@@ -106,7 +102,7 @@ absl::Status LogStorage::Write(api::TxnRequest txn, Head* head) {
   RequireValue(txn, ActiveKey(url), self_.SerializeAsString());
   RequireValue(txn, HeadKey(url), head_.SerializeAsString());
   if (head != nullptr) {
-    head->set_nonce(RandomId(random_));
+    head->set_nonce(RandomId());
     AddPut(txn, HeadKey(url), head->SerializeAsString());
   }
   const absl::StatusOr<api::TxnResponse> response = client_->Txn(txn, WriteDeadline());

@@ -11,7 +11,6 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <random>
 
 #include "server/etcd/log_reader.h"
 #include "server/storage/storage.h"
@@ -63,7 +62,6 @@ class LogStorage final : public Storage {
   LogState state_;
   bool state_has_values_ = true;
   bool may_have_uncommitted_ = true;
-  std::random_device random_;
   // etcd's revision at the latest write, and at the latest LimitHistory().
   int64_t revision_ = 0;
   int64_t history_revision_ = 0;

@@ -31,7 +31,7 @@ absl::Status PasswordInUrl() {
 
 absl::Status ApplySetting(const std::string& name, const std::string& value, Url& url,
                           std::optional<bool>& tls) {
-  if (name == "password" || (name == "user" && absl::StrContains(value, ':'))) {
+  if (name == "password" || absl::StrContains(name == "user" ? value : name, ':')) {
     return PasswordInUrl();
   }
   if (value.empty()) return UsageError(absl::StrCat("the setting ", Quoted(name), " has no value"));
@@ -75,6 +75,11 @@ absl::Status ApplySettings(absl::string_view query, const Variables& variables, 
   // As for etcdctl, the user may be NAME:PASSWORD unless a password is given.
   if (const std::optional<std::string> password = variables.Get("ETCDCTL_PASSWORD")) {
     url.password = *password;
+    // Errors show the user's name.
+    if (absl::StrContains(url.user, ':')) {
+      return UsageError("both ETCDCTL_USER and ETCDCTL_PASSWORD hold a password")
+          .Hint("unset ETCDCTL_PASSWORD, or put only the name in ETCDCTL_USER");
+    }
   } else {
     std::tie(url.user, url.password) =
         std::pair<std::string, std::string>(absl::StrSplit(url.user, absl::MaxSplits(':', 1)));

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/identify_listener.h"
 #include "base/message_text.h"
-#include "base/stable_hash.h"
 #include "server/core/torch/connections.h"
 
 namespace muster::net {
@@ -104,12 +103,10 @@ HttpResponse ConnectionRouter::Respond(const Ip& peer, bool full,
 
 ReplicaRole ConnectionRouter::Role() const {
   const core::Store& store = engine_.store();
-  if (engine_.is_active()) {
-    return {ReplicaRole::Kind::kActive, HashOfName(store.options().store_id, UINT32_MAX),
-            store.saved_commit().term()};
-  }
-  const bool has_etcd = store.replication().value_or(v1::Replication()).problem().empty();
-  return {has_etcd ? ReplicaRole::Kind::kStandby : ReplicaRole::Kind::kWithoutEtcd};
+  const v1::Replication view = store.replication().value_or(v1::Replication());
+  using Kind = ReplicaRole::Kind;
+  if (engine_.is_active()) return {Kind::kActive, view.prefix_id(), store.saved_commit().term()};
+  return {view.problem().empty() ? Kind::kStandby : Kind::kWithoutEtcd, view.prefix_id()};
 }
 
 void ConnectionRouter::LogRefusal(const Ip& peer, const absl::Status& refusal) {

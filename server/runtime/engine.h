@@ -70,6 +70,10 @@ class Engine {
   // Tells the core that the store is stopping. It calls `on_stopped` once it has committed what
   // remains, or has failed to.
   void Shutdown(std::function<void()> on_stopped);
+  // Stops waiting for etcd, so that Shutdown() ends soon. A disk is still waited for.
+  void CancelStorage() {
+    if (storage_ != nullptr) storage_->Cancel();
+  }
 
   // Says which stores share the state. The engine fills in its own role.
   void SetReplication(v1::Replication replication);

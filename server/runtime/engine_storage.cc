@@ -33,7 +33,8 @@ absl::StatusOr<core::Store> LoadStore(Storage& storage, core::Options options) {
 
 template <typename Work, typename Done>
 void Engine::CallStorage(StorageThread& thread, Work work, Done done) {
-  thread.Add([this, storage = storage_, work = std::move(work), done]() -> EventLoop::Callback {
+  thread.Add([this, storage = storage_, work = std::move(work),
+              done = std::move(done)]() -> EventLoop::Callback {
     auto result = std::make_shared<decltype(work(*storage))>(work(*storage));
     return [this, storage, result, done] {
       if (storage != storage_ || space_ == Space::kFailed) return;

@@ -86,6 +86,14 @@ void Job::RestoreRun(const Session& session, const v1::NodeReport& report) {
                          /*supervises=*/true,
                          v1::NOT_SEEN};
   AbandonAttempt("a later attempt was restored");
+  // Launchers that a restored backup lists have gone on under new sessions, and so are not lost.
+  if (attempt_ != nullptr && attempt_->spec().run_id == info.run_id()) {
+    for (const auto& [rank, member] : attempt_->members()) {
+      const Assignment* held = FindAssignment(*member.session);
+      if (held != nullptr && held->attempt == attempt_)
+        SetAssignment(*member.session, std::nullopt);
+    }
+  }
   MakeAttempt(std::move(spec), {unseen});
   launchers_.StartAttempt(info, /*is_latest=*/false);
   launchers_.StopIfMissed();

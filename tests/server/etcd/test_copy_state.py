@@ -6,6 +6,7 @@ import signal
 import sqlite3
 
 from support.etcd import Stores
+from support.launcher import await_up, launch_waiting_in
 from support.processes import MIB, MUSTER, ROOT, join_all
 
 
@@ -85,3 +86,26 @@ def test_a_copy_never_replaces_a_state_or_takes_a_folder_in_use(durable, host, e
     assert (files(durable.folder), etcd.keys()) == before
     assert not (tmp_path / "typo").exists()
     assert not (tmp_path / "new").exists()
+
+
+def test_launchers_carry_on_after_a_restore_and_are_not_logged_as_lost(host, etcd, tmp_path):
+    stores = Stores([host], etcd.url(), "--silence-limit=5")
+    flags = ["--nnodes=2", "--max-restarts=1", "--job=j"]
+    launchers = [launch_waiting_in(tmp_path, stores.user, *flags) for _ in range(2)]
+    for launcher in launchers:
+        await_up(launcher)
+    # The store gives up on this client when it gives up on every other session from the backup.
+    witness = stores.user.scripted_client(MUSTER_JOB="witness")
+    join_all([witness])
+    host.run(MUSTER, "copy-state", etcd.url(), etcd.url(prefix="backup"))
+    (tmp_path / "fail1").touch()
+    for launcher in launchers:
+        await_up(launcher, attempt=2)
+    stores.stop()
+    witness.process.kill()
+    stores.url = etcd.url(prefix="backup")
+    stores.start(0).expect("job `witness`: rank 0 .* was lost")
+    (tmp_path / "go").touch()
+    for launcher in launchers:
+        launcher.finish()
+    assert "job `j`: rank" not in stores.events()

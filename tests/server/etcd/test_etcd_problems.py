@@ -203,3 +203,31 @@ def test_no_error_shows_a_password(host, port):
         error = refusal(host, url, 2)
         assert "ETCDCTL_PASSWORD" in error
         assert "sesame" not in error
+
+
+def test_no_error_shows_a_password_from_the_variables(host, etcd):
+    both = {"ETCDCTL_USER": "me:sesame", "ETCDCTL_PASSWORD": "sesame"}
+    serve = [MUSTER, "serve", "--port=0", "--bind=127.0.0.1", "--state"]
+    assert "sesame" not in host.start(*serve, etcd.url(), env=both).finish(2, timeout=20).err
+    assert "sesame" not in refusal(host, etcd.url("me:sesame"), 2)
+
+
+@pytest.mark.parametrize("state", ["127.0.0.1:2379/muster", "etcd//a/muster", "a,b,c/muster"])
+def test_a_url_without_its_scheme_is_not_taken_for_a_new_folder(host, tmp_path, state):
+    serve = [MUSTER, "serve", "--port=0", "--bind=127.0.0.1", "--state", state]
+    assert "etcd://" in host.start(*serve, cwd=tmp_path).finish(2, timeout=20).err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_standby_would_not_exit_when_done_so_that_flag_is_refused(host, etcd):
+    serve = [MUSTER, "serve", "--port=0", "--bind=127.0.0.1", "--exit-when-done"]
+    assert "--exit-when-done" in host.start(*serve, "--state", etcd.url()).finish(2, timeout=20).err
+
+
+def test_while_etcd_stalls_a_client_is_told_and_the_store_can_be_stopped(host, etcd):
+    stores = Stores([host], etcd.url("lease=60"))
+    etcd.members[0].freeze()
+    error = stores.user.run(MUSTER, "get", "k", "--timeout=2", code=4).err
+    assert "waiting for its disk or for etcd" in error
+    stores[0].signal(signal.SIGTERM)
+    stores[0].finish(timeout=40)

@@ -4,8 +4,9 @@ import signal
 
 import pytest
 
+from support.certificates import issue_certificate
 from support.etcd import SHORT_LEASE, Etcd, Stores
-from support.launcher import await_up, launch, launch_waiting_in, ranks
+from support.launcher import await_up, history, launch, launch_waiting_in, ranks
 from support.processes import MUSTER, TOKEN, eventually, join_all, start_python
 from support.raw_requests import http, http_get, page, torch_address, torch_get
 from support.wire import call, field, open_channel
@@ -263,3 +264,58 @@ def test_one_address_that_is_moved_to_the_ready_store_works_as_a_service_does(ne
     eventually(lambda: "200 OK" in page(nodes[0], standby, "/readyz"), "readiness")
     route_to(1 - active)
     assert client.result() == 2
+
+
+def test_a_member_that_closes_during_a_failover_has_exited_and_is_not_lost(host, etcd):
+    stores = Stores([host] * 2, etcd.url("lease=5"))
+    members = [stores.user.scripted_client(), stores.user.python_scripted_client()]
+    join_all(members)
+    stores[stores.active()].kill()
+    for member in members:
+        member.process.close_input()
+    for member in members:
+        member.process.finish()
+    assert stores.status()["jobs"][0]["attempt"]["ending"]["cause"] == "every rank exited"
+
+
+@pytest.mark.parametrize(
+    ("file", "code", "result"), [("go", 0, "SUCCEEDED"), ("fail1", 1, "FAILED")]
+)
+def test_a_job_that_ends_during_a_failover_is_recorded_as_it_ended(
+    host, etcd, tmp_path, file, code, result
+):
+    stores = Stores([host] * 2, etcd.url("lease=8"))
+    flags = ["--nnodes=2", "--job=j"]
+    launchers = [launch_waiting_in(tmp_path, stores.user, *flags) for _ in range(2)]
+    for launcher in launchers:
+        await_up(launcher)
+    stores[stores.active()].kill()
+    (tmp_path / file).touch()
+    for launcher in launchers:
+        launcher.finish(code)
+    (attempt,) = history(stores.user, "--job=j", "--timeout=100")["attempts"]
+    assert attempt["result"] == result
+
+
+def test_a_launcher_says_so_if_no_store_has_taken_its_result(stores, tmp_path):
+    launcher = launch_waiting_in(tmp_path, stores.user)
+    await_up(launcher)
+    for store in stores:
+        store.kill()
+    (tmp_path / "go").touch()
+    assert "no store has recorded how this node ended" in launcher.finish().err
+
+
+def test_stores_on_a_state_and_on_its_copy_are_separate_stores(host, etcd, steady_stores):
+    host.run(MUSTER, "copy-state", etcd.url(), etcd.url(prefix="copy"))
+    copy = Stores([host], etcd.url(LONG_LEASE, prefix="copy"))
+    for original in steady_stores.addresses:
+        command = [MUSTER, "list", "--addr", f"{copy.addresses[0]},{original}"]
+        refusal = eventually(lambda c=command: host.run(*c, code=None).err, "a refusal", timeout=20)
+        assert "these are separate stores" in refusal
+
+
+def test_a_store_without_tls_cannot_stand_by_for_one_with_it(host, etcd, tmp_path):
+    Stores([host], etcd.url(), *issue_certificate(host, tmp_path, "store"))
+    serve = [MUSTER, "serve", "--port=0", "--bind=127.0.0.1", "--state", etcd.url()]
+    assert "TLS" in host.start(*serve).finish(6, timeout=20).err
