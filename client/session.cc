@@ -22,6 +22,7 @@
 #include "base/time.h"
 #include "client/build_requests.h"
 #include "client/proto_conversion.h"
+#include "client/quiet_timer.h"
 #include "proto/heartbeat.h"
 #include "proto/lease.h"
 #include "proto/messages.h"
@@ -36,10 +37,6 @@ constexpr absl::Duration kBackOffMin = absl::Milliseconds(20);
 constexpr absl::Duration kBackOffMax = absl::Milliseconds(500);
 // A store may take this long to answer the hello when thousands of clients connect at once.
 constexpr absl::Duration kHelloTimeout = absl::Seconds(15);
-// A launcher hears from the store more often than this at the default lease, and so never has to
-// ask.
-constexpr double kQuietShareOfLease = 0.7;
-constexpr absl::Duration kSuccessorSearchPause = absl::Milliseconds(250);
 constexpr absl::Duration kCancelPollInterval = absl::Milliseconds(50);
 constexpr absl::Duration kGoodbyeTimeout = absl::Milliseconds(100);
 
@@ -369,31 +366,25 @@ std::optional<DialError> Session::ReadReplies(Stream& stream, const v1::HelloRep
   HeartbeatMonitor monitor(HeartbeatMonitor::Side::kClient,
                            interval > absl::ZeroDuration() ? interval : absl::InfiniteDuration());
   absl::Time next_heartbeat = Now() + monitor.interval();
-  // If the active store's host has gone, nothing ends this connection for a long time. So once the
-  // store has been quiet for a lease, although it was asked to speak, the others are searched for a
-  // successor. Only finding one ends the connection, so a store that is merely slow keeps it.
-  const absl::Duration lease =
-      hello.has_lease() && !accepts_standby_ ? FromProto(hello.lease()) : absl::InfiniteDuration();
-  absl::Time next_check = Now() + lease * kQuietShareOfLease;
-  bool has_asked = false;
+  const bool may_be_replaced = hello.has_lease() && !accepts_standby_;
+  QuietTimer quiet(may_be_replaced ? FromProto(hello.lease()) : absl::InfiniteDuration(), Now());
   while (true) {
-    if (std::optional<v1::Reply> reply = stream.Next(std::min(next_heartbeat, next_check))) {
+    if (std::optional<v1::Reply> reply = stream.Next(std::min(next_heartbeat, quiet.due()))) {
       monitor.OnMessage(reply->heartbeat().next_bytes());
       HandleReply(*std::move(reply));
-      next_check = Now() + lease * kQuietShareOfLease;
-      has_asked = false;
+      quiet.OnMessage(Now());
     } else if (stream.has_ended()) {
       return std::nullopt;
-    } else if (Now() >= next_check) {
+    } else if (Now() >= quiet.due()) {
       Lock lock(mutex_);
       const uint64_t term = state_.seen().term();
-      if (!has_asked && state_.connected()) state_.AskForHeartbeat();
+      const bool searches = quiet.step() == QuietTimer::Step::kSearch;
+      if (!searches && state_.connected()) state_.AskForHeartbeat();
       lock.unlock();
-      if (has_asked && dialer.FindsSuccessor(term)) {
+      if (searches && dialer.FindsSuccessor(term)) {
         return DialError{"another store has taken over", "", ""};
       }
-      next_check = Now() + (has_asked ? kSuccessorSearchPause : lease * (1 - kQuietShareOfLease));
-      has_asked = true;
+      quiet.FinishStep(Now());
     }
     if (Now() < next_heartbeat) continue;
     if (monitor.OnInterval()) return SilentBehindProxyError();

@@ -31,7 +31,7 @@ v1::Request SessionState::MakeHello(v1::Process process) {
   *hello.mutable_process() = std::move(process);
   hello.set_generation(++generation_);
   hello.set_store_id(store_id_);
-  if (seen_.number() > 0) *hello.mutable_seen() = seen_;
+  if (has_connected() && seen_.number() > 0) *hello.mutable_seen() = seen_;
   for (const auto& [id, unanswered] : unanswered_) hello.add_unanswered(id);
   to_acknowledge_.clear();
   return request;

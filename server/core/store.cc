@@ -20,6 +20,7 @@
 #include "server/core/operations/handlers.h"
 #include "server/core/persist/commit_history.h"
 #include "server/core/persist/load_records.h"
+#include "server/core/persist/reply_dependencies.h"
 #include "server/core/sessions/conflict_resolver.h"
 #include "server/core/sessions/permissions.h"
 #include "server/core/torch/connections.h"
@@ -74,16 +75,14 @@ class Store::Impl {
   }
 
   Effects Apply(Command command, absl::Time now) {
-    const uint64_t changes_before = context_.changes.count();
-    key_read_.reset();
+    dependencies_.StartCommand();
     DetectPause(now);
     FireTimers(now);
     context_.now = now;
     std::visit([this](auto& specific) { On(specific); }, command);
     FireTimers(now);
     if (!context_.effects.empty() || !std::holds_alternative<Tick>(command)) jobs_.SweepSoon();
-    dependency_ = context_.changes.count() != changes_before ? Dependency::kNextCommit
-                                                             : DependencyOfReplies();
+    dependencies_.FinishCommand(context_.effects);
     return std::exchange(context_.effects, {});
   }
 
@@ -131,50 +130,12 @@ class Store::Impl {
     bool sees_other_jobs = false;
   };
 
-  // A `get` or a `wait`, whose immediate reply shows no other keys than those that it names.
-  struct KeyRead {
-    LinkId link;
-    uint64_t request_id;
-    Dependency dependency;
-  };
-
-  // Returns what the replies depend on, for a command that has changed nothing.
-  Dependency DependencyOfReplies() const {
-    const ChangeTracker& changes = context_.changes;
-    Dependency latest = Dependency::kNone;
-    for (const Effect& effect : context_.effects) {
-      if (latest == changes.OfStore()) break;
-      if (const auto* send = std::get_if<Send>(&effect)) {
-        latest = std::max(latest, DependencyOf(*send));
-      } else if (const auto* output = std::get_if<TorchOutput>(&effect)) {
-        const std::string* job = torch_.JobOf(output->link);
-        latest = std::max(latest, job != nullptr ? changes.OfJob(*job) : changes.OfStore());
-      }
-    }
-    return latest;
-  }
-
-  Dependency DependencyOf(const Send& send) const {
-    if (key_read_ && key_read_->link == send.link && key_read_->request_id == send.request_id) {
-      return key_read_->dependency;
-    }
-    const auto link = links_.find(send.link);
-    if (link == links_.end() || link->second.session == nullptr || link->second.sees_other_jobs) {
-      return context_.changes.OfStore();
-    }
-    return context_.changes.OfJob(link->second.session->job());
-  }
-
-  // Records which parts of the state the replies to `request` may show.
-  void NoteWhatIsRead(LinkId link_id, Link& link, const v1::Request& request) {
-    const std::string& job = JobOf(request).empty() ? link.session->job() : JobOf(request);
-    link.sees_other_jobs |= job != link.session->job() || request.status().all_jobs();
-    if (!request.has_get() && !request.has_wait()) return;
-    Dependency dependency = context_.changes.OfJobExceptKeys(job);
-    for (const std::string& key : (request.has_get() ? request.get() : request.wait()).keys()) {
-      dependency = std::max(dependency, context_.changes.OfKey(job, key));
-    }
-    key_read_ = {link_id, request.id(), dependency};
+  // See ReplyDependencies::JobOfLink.
+  const std::string* JobOfLink(LinkId id) const {
+    const auto link = links_.find(id);
+    if (link == links_.end()) return torch_.JobOf(id);
+    const SessionPtr& session = link->second.session;
+    return session == nullptr || link->second.sees_other_jobs ? nullptr : &session->job();
   }
 
   // Counts no client as lost for a while, because the store has kept them waiting for `time`. The
@@ -320,7 +281,9 @@ class Store::Impl {
     if (const absl::Status valid = Validate(request); !valid.ok()) return call.Fail(valid);
     if (request.has_hello()) return call.Fail(UsageError("this session has already said hello"));
     if (request.has_goodbye()) return sessions_.OnGoodbye(call);
-    if (context_.changes.enabled()) NoteWhatIsRead(received.link, link, request);
+    const std::string& job = JobOf(request).empty() ? session->job() : JobOf(request);
+    link.sees_other_jobs |= job != session->job() || request.status().all_jobs();
+    dependencies_.NoteRequest(received.link, job, request);
     Dispatch(call, request, nullptr);
   }
 
@@ -410,9 +373,7 @@ class Store::Impl {
   absl::node_hash_map<LinkId, Link> links_;
   absl::Status write_refusal_;
   bool refuses_all_writes_ = false;
-  // These two describe the latest command.
-  std::optional<KeyRead> key_read_;
-  Dependency dependency_ = Dependency::kNone;
+  ReplyDependencies dependencies_{context_.changes, [this](LinkId id) { return JobOfLink(id); }};
   uint64_t requests_ = 0;
   bool has_served_ = false;
   bool shut_down_ = false;
@@ -464,8 +425,9 @@ const v1::Commit& Store::saved_commit() const { return impl_->history_.saved(); 
 
 uint64_t Store::commit_for_last_effects() const {
   const uint64_t taken = impl_->history_.taken().number();
-  if (impl_->dependency_ == Dependency::kNone) return 0;
-  return impl_->dependency_ == Dependency::kTakenCommit ? taken : taken + 1;
+  const Dependency dependency = impl_->dependencies_.of_last_command();
+  if (dependency == Dependency::kNone) return 0;
+  return dependency == Dependency::kTakenCommit ? taken : taken + 1;
 }
 
 void Store::set_replication(v1::Replication replication) {

@@ -128,11 +128,13 @@ absl::Status Client::Call(const std::string& method, const Message& request, Mes
     std::unique_lock lock(mutex_);
     Route route = route_;
     lock.unlock();
-    const grpc::Status status =
-        Try(route, method, request, response,
-            {std::min(Now() + try_time, deadline.time), deadline.cancelled});
+    const absl::Time try_end = Now() + try_time;
+    const grpc::Status status = Try(route, method, request, response,
+                                    {std::min(try_end, deadline.time), deadline.cancelled});
     const bool is_cut_short = !status.ok() && deadline.Passed();
-    const bool moves_on = IsWorthRetrying(status) && !HasExpiredToken(status);
+    // A member that was not given its whole time has not failed.
+    const bool moves_on =
+        IsWorthRetrying(status) && !HasExpiredToken(status) && (!is_cut_short || Now() >= try_end);
     lock.lock();
     // Another thread may have moved on to the next member already.
     if (route_.turn == route.turn) route_ = moves_on ? Route{route.turn + 1} : route;
