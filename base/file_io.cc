@@ -15,7 +15,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/message_text.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 
 namespace muster {
 namespace {

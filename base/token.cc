@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/message_text.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 
 namespace muster {
 namespace {

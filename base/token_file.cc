@@ -15,7 +15,7 @@
 #include "base/file_io.h"
 #include "base/limits.h"
 #include "base/message_text.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "base/this_host.h"
 
 namespace muster {

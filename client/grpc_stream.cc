@@ -151,8 +151,7 @@ class GrpcStream final : public Stream {
     const std::lock_guard lock(mutex_);
     if (!std::exchange(has_replied_, true) && reply.signature().empty()) signer_.reset();
     reply.clear_signature();
-    const v1::Commit* commit = reply.has_commit() ? &reply.commit() : nullptr;
-    return !signer_ || signer_->Verify(incoming_, ReplyHead(reply.id(), commit).size());
+    return !signer_ || signer_->Verify(incoming_, ReplyHead(reply).size());
   }
 
   // The caller must hold mutex_.

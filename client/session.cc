@@ -15,7 +15,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/network_interfaces.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "base/scheduler_job.h"
 #include "base/socket.h"
 #include "base/this_host.h"

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 
 namespace muster {
 

@@ -16,7 +16,7 @@
 #include "base/host_ranges.h"
 #include "base/message_text.h"
 #include "base/network_interfaces.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "base/socket.h"
 #include "base/this_host.h"
 #include "base/time.h"

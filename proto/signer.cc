@@ -55,6 +55,10 @@ std::string ReplyHead(uint64_t id, const v1::Commit* commit) {
   return head.SerializeAsString();
 }
 
+std::string ReplyHead(const v1::Reply& reply) {
+  return ReplyHead(reply.id(), reply.has_commit() ? &reply.commit() : nullptr);
+}
+
 Signer::Signer(Side side, const Token& token, absl::string_view challenge, absl::string_view nonce)
     : side_(side),
       hmac_(token.hmac()),

@@ -36,6 +36,7 @@ absl::StatusOr<std::string> Fingerprint(Pieces body);
 
 // Returns the encoded fields that differ between the recipients of one reply. `commit` may be null.
 std::string ReplyHead(uint64_t id, const v1::Commit* commit);
+std::string ReplyHead(const v1::Reply& reply);
 
 class Signer {
  public:

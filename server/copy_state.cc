@@ -51,14 +51,9 @@ absl::StatusOr<Records> Read(const etcd::Url& url) {
   return reader.TakeState().TakeRecords();
 }
 
-absl::Status WriteIfEmpty(Storage& storage, const std::string& name, const Records& records) {
-  MUSTER_ASSIGN_OR_RETURN(const Records present, storage.ReadAll());
-  return present.empty() ? storage.Commit(records) : IsTaken(name);
-}
-
 absl::Status Write(const std::string& folder, const Records& records) {
   MUSTER_ASSIGN_OR_RETURN(const auto storage, FolderStorage::Open(folder));
-  return WriteIfEmpty(*storage, Quoted(folder), records);
+  return storage->has_state() ? IsTaken(Quoted(folder)) : storage->CommitCopy(records);
 }
 
 absl::Status Write(const etcd::Url& url, const Records& records) {
@@ -70,9 +65,12 @@ absl::Status Write(const etcd::Url& url, const Records& records) {
   self.set_name(absl::StrCat("`muster copy-state` on ", HostName()));
   etcd::Election election(client, self, [](const absl::Status& /*warning*/) {});
   MUSTER_ASSIGN_OR_RETURN(const auto storage, election.TryToWin(DeadlinesFor(url)));
-  if (storage != nullptr) return WriteIfEmpty(*storage, url.ToString(), records);
-  return etcd::Refusal(url, election.view().active() + " is using it")
-      .Hint("if that was interrupted, try again once its lease has ended");
+  if (storage == nullptr) {
+    return etcd::Refusal(url, election.view().active() + " is using it")
+        .Hint("if that was interrupted, try again once its lease has ended");
+  }
+  MUSTER_ASSIGN_OR_RETURN(const Records present, storage->ReadAll());
+  return present.empty() ? storage->Commit(records) : IsTaken(url.ToString());
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/message_text.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "base/time.h"
 #include "server/runtime/engine.h"
 

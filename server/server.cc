@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <future>
-#include <random>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
@@ -14,7 +13,7 @@
 #include "base/limits.h"
 #include "base/message_text.h"
 #include "base/network_interfaces.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "base/socket.h"
 #include "base/this_host.h"
 #include "base/time.h"
@@ -339,7 +338,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const ServerOptions& optio
   const auto* const folder = std::get_if<std::string>(state);
   // A store on etcd starts as a standby, whose core is not durable.
   const core::Options core_options = {.store_id = RandomHex(16),
-                                      .seed = std::random_device()(),
+                                      .seed = RandomId(),
                                       .default_world_size = options.default_world_size,
                                       .owner_job = options.owner_job,
                                       .file_limit = RaiseFileLimit(),

@@ -119,11 +119,8 @@ Task GrpcConnection::Read(v1::Reply& reply) {
   co_await AwaitRead();
   const grpc::ByteBuffer bytes = incoming_;
   FromBuffer(incoming_, reply);
-  Require(
-      !signer_ ||
-          signer_->Verify(
-              bytes, ReplyHead(reply.id(), reply.has_commit() ? &reply.commit() : nullptr).size()),
-      "the store's answer is not signed with the token");
+  Require(!signer_ || signer_->Verify(bytes, ReplyHead(reply).size()),
+          "the store's answer is not signed with the token");
   stream_->Read(&incoming_, &reading_);
 }
 

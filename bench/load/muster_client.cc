@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "base/rank_set.h"
 #include "base/token_file.h"
 #include "bench/fatal_error.h"

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
 #include "base/network_interfaces.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "base/socket.h"
 #include "base/time.h"
 #include "check/plan/blocked_nodes.h"

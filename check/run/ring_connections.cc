@@ -13,7 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/error.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "base/socket.h"
 #include "base/this_host.h"
 #include "base/time.h"

@@ -8,7 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "check/plan/blocked_nodes.h"
 #include "check/run/echo_server.h"
 #include "client/credentials.h"

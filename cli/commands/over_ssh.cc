@@ -5,7 +5,7 @@
 #include "base/environment_variables.h"
 #include "base/error.h"
 #include "base/message_text.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "base/token_file.h"
 #include "ssh/environment.h"
 

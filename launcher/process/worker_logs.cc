@@ -14,7 +14,7 @@
 #include "base/error.h"
 #include "base/file_io.h"
 #include "base/message_text.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "base/this_host.h"
 #include "launcher/process/shared_console.h"
 #include "launcher/process/worker_command.h"

@@ -33,6 +33,10 @@ std::string JobOrDefault(const std::string& job, const Rights& rights) {
   return rights.job.empty() || rights.applicant ? kDefaultJob : rights.job;
 }
 
+const std::string& JobAskedAbout(const v1::Request& request, const Session& session) {
+  return JobOf(request).empty() ? session.job() : JobOf(request);
+}
+
 // Returns `process` with the address from which it called added to its addresses.
 v1::Process WithPeer(v1::Process process, const Ip& peer) {
   const std::string address = peer.ToString();
@@ -281,7 +285,7 @@ class Store::Impl {
     if (const absl::Status valid = Validate(request); !valid.ok()) return call.Fail(valid);
     if (request.has_hello()) return call.Fail(UsageError("this session has already said hello"));
     if (request.has_goodbye()) return sessions_.OnGoodbye(call);
-    const std::string& job = JobOf(request).empty() ? session->job() : JobOf(request);
+    const std::string& job = JobAskedAbout(request, *session);
     link.sees_other_jobs |= job != session->job() || request.status().all_jobs();
     dependencies_.NoteRequest(received.link, job, request);
     Dispatch(call, request, nullptr);
@@ -324,7 +328,7 @@ class Store::Impl {
   // Checks that the request is allowed, and calls its handler. `alive` is a session that has just
   // answered a ping, so that a conflict with it is final. It may be null.
   void Dispatch(const Call& call, v1::Request& request, const Session* alive) {
-    const std::string& job = JobOf(request).empty() ? call.session()->job() : JobOf(request);
+    const std::string& job = JobAskedAbout(request, *call.session());
     const Rights& rights = call.session()->rights();
     if (const absl::Status permitted = CheckPermitted(context_.options, rights, job, request);
         !permitted.ok()) {

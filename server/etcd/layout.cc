@@ -1,12 +1,11 @@
 #include "server/etcd/layout.h"
 
-#include <random>
-
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "base/message_text.h"
+#include "base/random.h"
 #include "server/storage/storage.h"
 
 namespace muster::etcd {
@@ -53,11 +52,6 @@ absl::Status CheckUnused(Client& client, int64_t revision, const Deadline& deadl
 }
 
 }  // namespace
-
-uint64_t RandomId() {
-  thread_local std::random_device random;
-  return std::uniform_int_distribution<uint64_t>(1, INT64_MAX)(random);
-}
 
 std::string ActiveKey(const Url& url) { return url.prefix + "/control/active"; }
 

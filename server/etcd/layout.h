@@ -21,9 +21,6 @@
 
 namespace muster::etcd {
 
-// Returns a random number above zero, which also fits in an int64_t.
-uint64_t RandomId();
-
 std::string ActiveKey(const Url& url);
 std::string HeadKey(const Url& url);
 std::string StoreKey(const Url& url, int64_t lease);

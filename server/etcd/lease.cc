@@ -1,5 +1,6 @@
 #include "server/etcd/lease.h"
 
+#include "base/random.h"
 #include "base/time.h"
 #include "server/etcd/layout.h"
 

@@ -36,6 +36,7 @@ class LogState {
   // Applies the next entry. It keeps the records' values too, until TakeRecords() is called.
   void Apply(Entry entry);
   std::vector<core::Record> TakeRecords();
+  bool keeps_values() const { return keeps_values_; }
   // Forgets the entries before `first`, in which nothing may be live.
   void DropBefore(uint64_t first);
 

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/byte_size.h"
 #include "base/message_text.h"
+#include "base/random.h"
 #include "base/time.h"
 
 namespace muster::etcd {
@@ -40,7 +41,7 @@ Deadline LogStorage::DeadlineIn(absl::Duration time) const {
 Deadline LogStorage::WriteDeadline() const { return DeadlineIn(kWriteTimeout); }
 
 absl::StatusOr<std::vector<core::Record>> LogStorage::ReadAll() {
-  if (!std::exchange(state_has_values_, false)) {
+  if (!state_.keeps_values()) {
     LogReader reader;
     MUSTER_ASSIGN_OR_RETURN(const Control control,
                             reader.CatchUp(*client_, [this] { return WriteDeadline(); }));

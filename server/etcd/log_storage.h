@@ -60,7 +60,6 @@ class LogStorage final : public Storage {
   std::atomic<uint64_t> last_;
   Head head_;
   LogState state_;
-  bool state_has_values_ = true;
   bool may_have_uncommitted_ = true;
   // etcd's revision at the latest write, and at the latest LimitHistory().
   int64_t revision_ = 0;

@@ -12,7 +12,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/random_hex.h"
+#include "base/random.h"
 #include "proto/heartbeat.h"
 #include "proto/messages.h"
 #include "proto/operations.h"

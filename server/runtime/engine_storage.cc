@@ -1,9 +1,9 @@
 // The part of Engine that commits the core's changes, and handles storage that is full, has failed,
 // or has been taken over by another store.
-#include <random>
 
 #include "absl/strings/str_cat.h"
 #include "base/error.h"
+#include "base/random.h"
 #include "base/time.h"
 #include "proto/messages.h"
 #include "server/runtime/engine.h"
@@ -24,8 +24,7 @@ constexpr absl::Duration kDelayWarningInterval = absl::Minutes(1);
 
 absl::StatusOr<core::Store> LoadStore(Storage& storage, core::Options options) {
   MUSTER_ASSIGN_OR_RETURN(std::vector<core::Record> records, storage.ReadAll());
-  std::random_device random;
-  options.seed = std::uniform_int_distribution<uint64_t>()(random);
+  options.seed = RandomId();
   absl::StatusOr<core::Store> store = core::Store::Load(options, std::move(records), Now());
   if (!store.ok()) return storage.Damaged(store.status().message());
   return store;

@@ -27,6 +27,9 @@ constexpr const char* kWalFile = "muster.db-wal";
 // drops the commits in it. To detect that, this file holds the number of commits. It is written
 // after each commit and never synced, so it may be behind the database but is never ahead.
 constexpr const char* kCommitMarkerFile = "last-commit";
+// This file exists while a copy is being written. A folder that has it and no state is what a
+// failed copy has left, which would otherwise pass for the backup of an empty store.
+constexpr const char* kUnfinishedCopyFile = "unfinished-copy";
 constexpr const char* kReserveFile = "reserve";
 // "MSTR" in ASCII. It marks the database as muster's.
 constexpr int64_t kApplicationId = 0x4d535452;
@@ -120,6 +123,10 @@ absl::Status FolderStorage::OpenAndVerify() {
 
 absl::StatusOr<std::vector<core::Record>> FolderStorage::ReadAll() {
   std::vector<core::Record> records;
+  if (!has_tables_ && access(folder_.PathOf(kUnfinishedCopyFile).c_str(), F_OK) == 0) {
+    return folder_.Refusal("a copy to it did not finish, so it holds no state")
+        .Hint("run `muster copy-state` again, or delete the folder to start empty");
+  }
   if (!has_tables_ || !database_) return records;
   const absl::StatusOr<Tombstones::Rowids> tombstones = Tombstones::Read(*database_);
   if (!tombstones.ok()) return Damaged(tombstones.status().message());
@@ -186,6 +193,16 @@ absl::Status FolderStorage::Commit(const std::vector<core::Record>& records) {
     status = absl::InternalError(status.message());
   }
   return WriteError(status);
+}
+
+absl::Status FolderStorage::CommitCopy(const std::vector<core::Record>& records) {
+  const std::string marker = folder_.PathOf(kUnfinishedCopyFile);
+  if (!Fd(open(marker.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR)).valid()) {
+    return folder_.Refusal(ErrnoText(errno));
+  }
+  MUSTER_RETURN_IF_ERROR(Commit(records));
+  unlink(marker.c_str());
+  return absl::OkStatus();
 }
 
 absl::Status FolderStorage::CleanSlice(bool disk_is_full) {

@@ -30,6 +30,10 @@ class FolderStorage final : public Storage {
 
   absl::StatusOr<std::vector<core::Record>> ReadAll() override;
   absl::Status Commit(const std::vector<core::Record>& records) override;
+  bool has_state() const { return has_tables_; }
+  // Makes the first commit, for a copy of another state. If that fails or is interrupted, ReadAll()
+  // refuses the folder from then on, until a copy succeeds.
+  absl::Status CommitCopy(const std::vector<core::Record>& records);
   // What is cleaned is the rows that a tombstone has deleted.
   bool needs_cleaning() const override { return !tombstones_.empty(); }
   absl::Status CleanSlice(bool disk_is_full) override;

@@ -98,6 +98,14 @@ class Etcd:
         self.start()
 
 
+def refusal_to_serve(host, state, code, **options):
+    """Returns the error of a store that exits with `code` instead of serving `state`."""
+    serve = [MUSTER, "serve", "--port=0", "--bind=127.0.0.1", "--state", state]
+    refused = host.run(*serve, code=code, **options)
+    assert refused.out == ""
+    return refused.err
+
+
 class Stores:
     """Stores that share the state at `url`, one on each of `hosts`. The first starts as the active
     one. `user` is `client_host` with MUSTER_ADDR set to them all."""

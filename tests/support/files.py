@@ -11,6 +11,10 @@ def mode_of(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
+def contents_of(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
 def with_locks(host, domain):
     """Returns `host` with the test double of flock, under which a lock excludes only the hosts of
     the same `domain`. Some network file systems behave so."""

@@ -5,9 +5,10 @@ import shutil
 import signal
 import sqlite3
 
-from support.etcd import Stores
+from support.etcd import Stores, refusal_to_serve
+from support.files import contents_of
 from support.launcher import await_up, launch_waiting_in
-from support.processes import MIB, MUSTER, ROOT, join_all
+from support.processes import MIB, MUSTER, ROOT, join_all, serve_with_user
 
 
 def records(folder):
@@ -15,15 +16,11 @@ def records(folder):
         return set(database.execute("SELECT kind, job, name, value FROM records"))
 
 
-def files(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
-
-
 def test_the_sample_of_format_1_goes_to_etcd_and_back_whole(host, etcd, tmp_path):
     shutil.copytree(ROOT / "tests/samples/state-1", tmp_path / "old")
-    before = files(tmp_path / "old")
+    before = contents_of(tmp_path / "old")
     assert "copied 1 job" in host.run(MUSTER, "copy-state", tmp_path / "old", etcd.url()).out
-    assert files(tmp_path / "old") == before
+    assert contents_of(tmp_path / "old") == before
     host.run(MUSTER, "copy-state", etcd.url(), tmp_path / "back")
     assert records(tmp_path / "back") == records(tmp_path / "old")
     stores = Stores([host], etcd.url())
@@ -78,12 +75,12 @@ def test_a_copy_never_replaces_a_state_or_takes_a_folder_in_use(durable, host, e
     durable.process.signal(signal.SIGTERM)
     durable.process.finish()
     stores.stop()
-    before = files(durable.folder), etcd.keys()
+    before = contents_of(durable.folder), etcd.keys()
     assert "holds a store's state already" in refusal(durable.folder, etcd.url())
     assert "holds a store's state already" in refusal(etcd.url(), durable.folder)
     assert "holds no store's state" in refusal(tmp_path / "typo", etcd.url(prefix="new"))
     assert "holds no store's state" in refusal(etcd.url(prefix="typo"), tmp_path / "new")
-    assert (files(durable.folder), etcd.keys()) == before
+    assert (contents_of(durable.folder), etcd.keys()) == before
     assert not (tmp_path / "typo").exists()
     assert not (tmp_path / "new").exists()
 
@@ -109,3 +106,17 @@ def test_launchers_carry_on_after_a_restore_and_are_not_logged_as_lost(host, etc
     for launcher in launchers:
         launcher.finish()
     assert "job `j`: rank" not in stores.events()
+
+
+def test_a_copy_that_was_cut_short_does_not_pass_for_an_empty_backup(host, etcd, tmp_path):
+    stores = Stores([host], etcd.url())
+    large = os.urandom(3 * MIB)
+    stores.user.run(MUSTER, "set", "large", "-", stdin=large)
+    backup = tmp_path / "backup"
+    copy = [MUSTER, "copy-state", etcd.url(), backup]
+    assert "cannot write" in host.run("prlimit", f"--fsize={MIB}", *copy, code=6).err
+    assert "did not finish" in refusal_to_serve(host, backup, 6)
+    assert "did not finish" in host.run(MUSTER, "copy-state", backup, tmp_path / "b", code=6).err
+    host.run(*copy)
+    _, user = serve_with_user(host, "--state", backup)
+    assert user.run(MUSTER, "get", "large").out_bytes == large

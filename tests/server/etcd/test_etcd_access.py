@@ -3,12 +3,8 @@
 import pytest
 
 from support.certificates import issue_certificate
-from support.etcd import Etcd, Stores
+from support.etcd import Etcd, Stores, refusal_to_serve
 from support.processes import MUSTER
-
-
-def refusal(host, url, code):
-    return host.run(MUSTER, "serve", "--port=0", "--bind=127.0.0.1", "--state", url, code=code).err
 
 
 def assert_works(host, url):
@@ -48,14 +44,16 @@ def test_tls_works_under_either_tools_names(host, tls_etcd, tmp_path):
 
 def test_each_mistake_with_tls_is_refused(host, tls_etcd, tmp_path):
     quick = "read_timeout=1"
-    assert "for TLS, add `?ca_cert=FILE`" in refusal(host, tls_etcd.url(quick), 4)
+    assert "for TLS, add `?ca_cert=FILE`" in refusal_to_serve(host, tls_etcd.url(quick), 4)
     for url, user in [
         (tls_etcd.url(quick, f"ca_cert={tmp_path}/ca.crt"), host),
         (tls_etcd.url(quick, f"ca_cert={tmp_path}/impostor.crt"), tls_etcd.admin),
         (tls_etcd.url(quick).replace("127.0.0.1", "localhost"), tls_etcd.admin),
     ]:
-        assert "`ca_cert`" in refusal(user, url, 4)
-    assert "nowhere.crt" in refusal(host, tls_etcd.url(f"ca_cert={tmp_path}/nowhere.crt"), 2)
+        assert "`ca_cert`" in refusal_to_serve(user, url, 4)
+    assert "nowhere.crt" in refusal_to_serve(
+        host, tls_etcd.url(f"ca_cert={tmp_path}/nowhere.crt"), 2
+    )
     assert tls_etcd.keys() == {}
 
 
@@ -89,9 +87,11 @@ def test_a_store_logs_in_again_when_etcd_has_dropped_its_token(host, guarded_etc
 
 
 def test_a_missing_or_wrong_login_is_named(host, guarded_etcd):
-    assert "wants a user" in refusal(host, guarded_etcd.url(), 6)
-    error = refusal(host.using(ETCDCTL_USER="store:wrong-word"), guarded_etcd.url(), 6)
+    assert "wants a user" in refusal_to_serve(host, guarded_etcd.url(), 6)
+    error = refusal_to_serve(host.using(ETCDCTL_USER="store:wrong-word"), guarded_etcd.url(), 6)
     assert "refuses user `store`" in error
     assert "wrong-word" not in error
-    error = refusal(host.using(ETCDCTL_USER="store:se:same"), guarded_etcd.url(prefix="other"), 6)
+    error = refusal_to_serve(
+        host.using(ETCDCTL_USER="store:se:same"), guarded_etcd.url(prefix="other"), 6
+    )
     assert "the keys that start with `/other/`" in error

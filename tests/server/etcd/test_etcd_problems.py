@@ -5,23 +5,16 @@ import signal
 
 import pytest
 
-from support.etcd import SHORT_LEASE, Etcd, Stores
+from support.etcd import SHORT_LEASE, Etcd, Stores, refusal_to_serve
 from support.processes import MIB, MUSTER, eventually, join_all
 from support.raw_requests import http, http_get
 
 
-def refusal(host, url, code, **options):
-    serve = [MUSTER, "serve", "--port=0", "--bind=127.0.0.1", "--state", url]
-    refused = host.run(*serve, code=code, **options)
-    assert refused.out == ""
-    return refused.err
-
-
 def test_an_unreachable_etcd_is_named_at_the_start(host, port, store):
-    error = refusal(host, f"etcd://127.0.0.1:{port}/muster?read_timeout=1", 4)
+    error = refusal_to_serve(host, f"etcd://127.0.0.1:{port}/muster?read_timeout=1", 4)
     assert f"cannot reach etcd at 127.0.0.1:{port}" in error
     assert "Connection refused" in error
-    error = refusal(host, f"etcd://{store.address}/muster?read_timeout=1", 4)
+    error = refusal_to_serve(host, f"etcd://{store.address}/muster?read_timeout=1", 4)
     assert "check that this is etcd's client port" in error
 
 
@@ -47,7 +40,7 @@ def test_without_a_quorum_nothing_is_answered_and_afterwards_nothing_is_lost(hos
     assert "this store is a standby, and cannot use etcd" in error
     assert "\nmuster_etcd_problem 1\n" in http_get(stores[0], "/metrics")
     assert http(f"http://{stores.addresses[0]}/readyz")[0] == 503
-    assert "has no quorum" in refusal(host, etcd.url("read_timeout=2"), 4)
+    assert "has no quorum" in refusal_to_serve(host, etcd.url("read_timeout=2"), 4)
 
     etcd.start_member(0)
     assert members[0].result() == 2
@@ -68,7 +61,7 @@ def test_a_full_etcd_refuses_writes_with_the_cause_and_loses_nothing(host, tmp_p
     assert int(stores.user.run(MUSTER, "get", "k").out) == written - 1
     assert "is full" in stores.user.run(MUSTER, "set", "small", "v", code=6).err
     assert "\nmuster_disk_full 1\n" in http_get(stores[0], "/metrics")
-    assert "is full" in refusal(host, etcd.url(), 6)
+    assert "is full" in refusal_to_serve(host, etcd.url(), 6)
 
     etcd.ctl("compact", "--physical", etcd.statuses()[0]["header"]["revision"])
     etcd.ctl("defrag")
@@ -159,7 +152,7 @@ def test_clients_are_told_when_etcd_is_restored_under_running_stores(
 def test_a_prefix_that_cannot_be_used_is_refused_and_left_as_it_is(host, etcd, key, value, cause):
     etcd.ctl("put", key, value)
     before = etcd.keys()
-    assert cause in refusal(host, etcd.url(), 6)
+    assert cause in refusal_to_serve(host, etcd.url(), 6)
     assert etcd.keys() == before
 
 
@@ -175,7 +168,7 @@ def test_a_damaged_log_is_refused_and_left_as_it_is(host, etcd, damage):
     else:
         etcd.ctl("del", key if damage == "deleted" else max(log))
     before = etcd.keys()
-    assert "what it holds is damaged" in refusal(host, etcd.url(), 6)
+    assert "what it holds is damaged" in refusal_to_serve(host, etcd.url(), 6)
     assert etcd.keys() == before
 
 
@@ -200,7 +193,7 @@ def test_no_error_shows_a_password(host, port):
         f"etcd://127.0.0.1:{port}/muster?user=me:sesame",
         f"etcd://127.0.0.1:{port}/muster?password=sesame",
     ):
-        error = refusal(host, url, 2)
+        error = refusal_to_serve(host, url, 2)
         assert "ETCDCTL_PASSWORD" in error
         assert "sesame" not in error
 
@@ -209,7 +202,7 @@ def test_no_error_shows_a_password_from_the_variables(host, etcd):
     both = {"ETCDCTL_USER": "me:sesame", "ETCDCTL_PASSWORD": "sesame"}
     serve = [MUSTER, "serve", "--port=0", "--bind=127.0.0.1", "--state"]
     assert "sesame" not in host.start(*serve, etcd.url(), env=both).finish(2, timeout=20).err
-    assert "sesame" not in refusal(host, etcd.url("me:sesame"), 2)
+    assert "sesame" not in refusal_to_serve(host, etcd.url("me:sesame"), 2)
 
 
 @pytest.mark.parametrize("state", ["127.0.0.1:2379/muster", "etcd//a/muster", "a,b,c/muster"])

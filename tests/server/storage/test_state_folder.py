@@ -5,14 +5,11 @@ import shutil
 import signal
 import sqlite3
 
+from support.files import contents_of
 from support.launcher import launch
 from support.processes import MUSTER, ROOT
 
 SAMPLE = ROOT / "tests/samples/state-1"
-
-
-def files(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
 def test_the_sample_of_format_1_opens_whole(durable):
@@ -64,9 +61,9 @@ def test_the_sample_of_format_2_opens_whole_and_takes_appends(durable):
 def test_a_damaged_folder_without_a_lock_file_is_left_without_one(durable, host):
     shutil.copytree(SAMPLE, durable.folder)
     (durable.folder / "muster.db").write_bytes(b"not SQLite" * 500)
-    before = files(durable.folder)
+    before = contents_of(durable.folder)
     host.run(MUSTER, "serve", "--port=0", "--bind=127.0.0.1", "--state", durable.folder, code=6)
-    assert files(durable.folder) == before
+    assert contents_of(durable.folder) == before
 
 
 def test_a_folder_in_use_or_damaged_is_refused_and_left_alone(durable, host):
@@ -84,7 +81,7 @@ def test_a_folder_in_use_or_damaged_is_refused_and_left_alone(durable, host):
         (b"not SQLite" * 500, "not a database"),
     ]:
         database.write_bytes(damaged)
-        before = files(durable.folder)
+        before = contents_of(durable.folder)
         assert cause in host.run(*serve, code=6).err
-        assert files(durable.folder) == before
+        assert contents_of(durable.folder) == before
     assert "not a directory" in host.run(*serve[:-1], database, code=6).err

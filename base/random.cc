@@ -1,9 +1,10 @@
-#include "base/random_hex.h"
+#include "base/random.h"
 
 #include <sys/random.h>
 
 #include <cerrno>
 #include <cstdlib>
+#include <random>
 
 namespace muster {
 
@@ -19,6 +20,11 @@ std::string RandomHex(size_t count) {
   }
   for (char& c : text) c = "0123456789abcdef"[static_cast<unsigned char>(c) % 16];
   return text;
+}
+
+uint64_t RandomId() {
+  thread_local std::random_device random;
+  return std::uniform_int_distribution<uint64_t>(1, INT64_MAX)(random);
 }
 
 }  // namespace muster
