@@ -32,13 +32,32 @@ HAZARDS = {
     "import logging; logging.basicConfig()": "sets up the root logger",
     "import subprocess; subprocess.Popen(['sleep', '0.5'])": "leaves a process running",
 }
+HARMLESS = [
+    "import threading; thread = threading.Thread(); thread.start(); thread.join()",
+    f"import ctypes; ctypes.CDLL('{CUDA}')",
+    "import os; os.getenv('HOME'), os.environ['LOCAL_WORLD_SIZE'], os.environ['OMP_NUM_THREADS']",
+    "import os; own = {k: v for k, v in os.environ.items() if k.startswith('SAFE_')}",
+    "import ctypes.util, platform; ctypes.util.find_library('c'), platform.architecture()",
+    # OpenBLAS starts threads, but ends them for a fork.
+    "import numpy",
+]
 
 
 def lines_about_preloading(launcher):
     return [line for line in launcher.err.splitlines() if "preload" in line or "fork" in line]
 
 
-@pytest.mark.parametrize("source", HAZARDS, ids=range(len(HAZARDS)))
+def cases(sources):
+    # Python cannot load a double of CUDA that was built with a sanitizer.
+    return [
+        pytest.param(
+            source, id=str(i), marks=pytest.mark.unsanitized if "libcuda" in source else ()
+        )
+        for i, source in enumerate(sources)
+    ]
+
+
+@pytest.mark.parametrize("source", cases(HAZARDS))
 def test_a_module_that_workers_cannot_share_is_left_to_them_with_one_line(project, source):
     project.install("before")
     project.install("risky", source)
@@ -50,19 +69,7 @@ def test_a_module_that_workers_cannot_share_is_left_to_them_with_one_line(projec
     assert project.take_imports() == ["after", "before", *["risky"] * 3]
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "import threading; thread = threading.Thread(); thread.start(); thread.join()",
-        f"import ctypes; ctypes.CDLL('{CUDA}')",
-        "import os; os.getenv('HOME'), os.environ['LOCAL_WORLD_SIZE'], os.environ['OMP_NUM_THREADS']",
-        "import os; own = {k: v for k, v in os.environ.items() if k.startswith('SAFE_')}",
-        "import ctypes.util, platform; ctypes.util.find_library('c'), platform.architecture()",
-        # OpenBLAS starts threads, but ends them for a fork.
-        "import numpy",
-    ],
-    ids=range(6),
-)
+@pytest.mark.parametrize("source", cases(HARMLESS))
 def test_a_module_that_only_looks_like_one_of_those_is_preloaded(project, source):
     project.install("safe", source)
     project.write("train.py", "import safe")
