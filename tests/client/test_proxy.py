@@ -3,22 +3,16 @@ answers their pings itself."""
 
 import re
 import signal
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
 from support.external_tools import unpacked
-from support.processes import MIB, MUSTER, eventually, join_all, reserve_port
+from support.processes import MIB, MUSTER, accepts_connections, eventually, join_all, reserve_port
 
 pytestmark = pytest.mark.slow
 SHORT_SILENCE = "--silence-limit=5"
-
-
-def accepts_connections(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from support.launcher import final_error, launch, ranks
-from support.processes import MIB, MUSTER, Host
+from support.processes import MIB, MUSTER, Host, accepts_connections, eventually
 from support.training import ON_LOOPBACK, PYTHON, TRAIN
 
 C10D = ["--rdzv-backend=c10d", "--nnodes=2"]
@@ -79,7 +79,10 @@ def test_a_master_port_that_torchrun_ignores_may_be_in_use(host):
 def test_rank_0_hosts_the_store_when_torchruns_variable_asks_for_that(host, port):
     host = host.using(TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1, PYTHON_EXEC=PYTHON, **ON_LOOPBACK)
     flags = [*C10D, f"--rdzv-endpoint=127.0.0.1:{port}", "--master-port", port]
-    for launcher in [host.start(MUSTER, "run", *flags, TRAIN) for _ in range(2)]:
+    # If node 1 hosted the job's store, node 0 would rightly warn that its port is in use.
+    first = host.start(MUSTER, "run", *flags, "--node-rank=0", TRAIN)
+    eventually(lambda: accepts_connections(port), "the job's store")
+    for launcher in [first, host.start(MUSTER, "run", *flags, "--node-rank=1", TRAIN)]:
         assert "warning" not in launcher.finish().err
 
 

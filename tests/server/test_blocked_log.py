@@ -4,13 +4,12 @@ import json
 import os
 import re
 import signal
-import socket
 
 import pytest
 
 from support import wire
 from support.blocked_log import BlockedLog
-from support.processes import MUSTER, Host, eventually
+from support.processes import MUSTER, Host, accepts_connections, eventually
 from support.raw_requests import http_get
 from support.tcpstore import RawTorchClient
 
@@ -18,11 +17,6 @@ from support.tcpstore import RawTorchClient
 @pytest.fixture
 def log(cleanup, tmp_path):
     return BlockedLog(cleanup, tmp_path / "log")
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def dropped_lines(store):
@@ -86,7 +80,7 @@ def test_a_hosted_store_serves_although_its_log_is_blocked(log, port, command):
     """gRPC is made to log as well, which it would do from the threads that serve the sockets."""
     flags = ["--nnodes=2", "--node-rank=0", "--master-addr=127.0.0.1", f"--master-port={port}"]
     node = log.host.start(MUSTER, command[0], *flags, *command[1:], env={"GRPC_VERBOSITY": "debug"})
-    eventually(lambda: not node.running or listens(port))
+    eventually(lambda: not node.running or accepts_connections(port))
     # The store warns of each of these.
     for operation in (98, 99):
         assert RawTorchClient(port).send(operation).is_closed()

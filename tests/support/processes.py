@@ -336,6 +336,11 @@ def reserve_port(cleanup):
     return holder.getsockname()[1]
 
 
+def accepts_connections(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def with_hostname(user, name):
     """Returns `user` under another host name. It needs the fixture `privileged`."""
     rename = 'printf %s "$0" >/proc/sys/kernel/hostname && exec "$@"'
