@@ -23,9 +23,10 @@ def test_killing_the_node_that_hosts_the_store_stops_the_others(network, launch_
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 @pytest.mark.parametrize(("file", "code"), [("go", 0), ("fail1", 1)])
 def test_training_outlives_its_store_and_ends_with_its_own_result(
-    host, launch_waiting, tmp_path, how, file, code
+    host, port, launch_waiting, tmp_path, how, file, code
 ):
-    store = host.serve()
+    # The port stays reserved, so that another test's store cannot answer there afterwards.
+    store = host.serve(port=port)
     launchers, pids = start_nodes(
         launch_waiting, host.using(MUSTER_ADDR=store.address), 2, "--nnodes=2"
     )
